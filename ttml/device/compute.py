@@ -1,0 +1,23 @@
+"""How the matrix engine is set up for a program."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+
+class MathFidelity(Enum):
+    """How much of each operand's significand is multiplied. The value is the number of passes that takes."""
+
+    LoFi = 1
+    HiFi2 = 2
+    HiFi3 = 3
+    HiFi4 = 4
+
+
+@dataclass(frozen=True)
+class ComputeKernelConfig:
+    """The defaults are tt-train's."""
+
+    math_fidelity: MathFidelity = MathFidelity.HiFi4
+    fp32_dest_acc_en: bool = True
+    packer_l1_acc: bool = True
+    math_approx_mode: bool = False

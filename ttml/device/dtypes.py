@@ -1,0 +1,58 @@
+"""The card's number formats, and how they combine."""
+
+from enum import Enum
+from typing import Any, Self
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class DataType(Enum):
+    """ttnn's data types. Calling one gives itself, so `x.dtype` and tt-train's `x.dtype()` both work."""
+
+    BFLOAT16 = 0
+    FLOAT32 = 1
+    UINT32 = 2
+    BFLOAT8_B = 3
+    BFLOAT4_B = 4
+    UINT8 = 5
+    UINT16 = 6
+    INT32 = 7
+    INVALID = 8
+
+    __hash__ = object.__hash__  # Enum's own hash is Python code, and dtypes key every plan
+
+    def __call__(self) -> Self:
+        return self
+
+    def __repr__(self) -> str:
+        return f"DataType.{self.name}"
+
+    @property
+    def is_floating_point(self) -> bool:
+        return self in FLOATS
+
+
+BFLOAT16, FLOAT32 = DataType.BFLOAT16, DataType.FLOAT32
+BFLOAT8_B, BFLOAT4_B = DataType.BFLOAT8_B, DataType.BFLOAT4_B
+INT32, UINT32, UINT16, UINT8 = DataType.INT32, DataType.UINT32, DataType.UINT16, DataType.UINT8
+
+BLOCK_FLOATS = (BFLOAT4_B, BFLOAT8_B)
+FLOATS = (*BLOCK_FLOATS, BFLOAT16, FLOAT32)
+_NARROW_TO_WIDE = (UINT8, UINT16, UINT32, INT32, *FLOATS)
+
+NUMPY_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+NUMPY_INTEGERS: dict[DataType, np.dtype[Any]] = {
+    INT32: np.dtype(np.int32),
+    UINT32: np.dtype(np.uint32),
+    UINT16: np.dtype(np.uint16),
+    UINT8: np.dtype(np.uint8),
+}
+
+
+def promote(*dtypes: DataType) -> DataType:
+    """The dtype of an elementwise result: the widest, with any float above every integer."""
+    return max(dtypes, key=_NARROW_TO_WIDE.index)

@@ -1,0 +1,6 @@
+"""The engine that needs nothing but NumPy: kernels on cache-sized blocks, and BLAS."""
+
+from ttml.device.engines.numpy.kernels import compile_kernel
+from ttml.device.engines.numpy.matmul import compile_matmul
+
+__all__ = ["compile_kernel", "compile_matmul"]

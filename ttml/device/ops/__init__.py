@@ -1,0 +1,1 @@
+"""Device ops, a file for each family. An op checks, plans and launches, with its kernel beside it."""

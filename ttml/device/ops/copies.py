@@ -1,0 +1,48 @@
+"""Copies and casts."""
+
+import functools
+
+import numpy as np
+
+from ttml.device import rounding
+from ttml.device.dtypes import BFLOAT16, DataType
+from ttml.device.kernel import Kernel
+from ttml.device.launch import allocate
+from ttml.device.layout import Layout
+from ttml.device.spec import make_spec
+from ttml.device.tensor import Tensor
+from ttml.device.tracing import Block
+
+
+@functools.cache
+def _copier(name: str) -> Kernel:
+    return Kernel(lambda x: x, name)
+
+
+def copy_into(out: Tensor, source: Tensor, name: str = "copy") -> Tensor:
+    """Write `source`, broadcast, into `out`: a new tensor or a view of one. `name` is the program's."""
+    return _copier(name)(source, out=out)
+
+
+def copy(tensor: Tensor, layout: Layout | None = None, name: str = "copy") -> Tensor:
+    """A dense tensor with the same values."""
+    spec = make_spec(tensor.shape, tensor.dtype, layout or tensor.layout, tensor.spec.place)
+    return copy_into(allocate(spec), tensor, name)
+
+
+def dense(tensor: Tensor) -> Tensor:
+    return tensor if tensor.spec.is_dense else copy(tensor)
+
+
+@Kernel
+def _typecast(x: Block, *, to_bfloat16: bool) -> Block:
+    if not to_bfloat16 or x.dtype == np.float64:
+        return x
+    return rounding.nearest_even(x.astype(np.float32))
+
+
+def typecast(tensor: Tensor, dtype: DataType) -> Tensor:
+    """Convert to `dtype`. Unlike the packer, this rounds ties to even."""
+    if tensor.spec.dtype is dtype:
+        return tensor
+    return _typecast(tensor, dtype=dtype, to_bfloat16=dtype is BFLOAT16)

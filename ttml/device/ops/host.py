@@ -1,0 +1,34 @@
+"""Ops that move data by index. Each is one NumPy function that all engines share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ttml.device.dtypes import FLOAT32, Array
+from ttml.device.jobs import HostJob
+from ttml.device.launch import launch
+from ttml.device.program import Program
+from ttml.device.settings import planner
+from ttml.device.spec import Spec
+from ttml.device.tensor import Tensor
+
+
+@planner
+def _plan(function: Callable[..., None], inputs: tuple[Spec, ...], outputs: tuple[Spec, ...]) -> Program:
+    widest = max((*outputs, *inputs), key=lambda spec: spec.size) if not outputs else outputs[0]
+    name = function.__name__.strip("_")
+    return Program(name, HostJob(function), inputs, outputs, widest.shape, widest.dtype is FLOAT32)
+
+
+def run_on_host(function: Callable[..., None], operands: Sequence[Any], *outputs: Spec) -> Sequence[Tensor]:
+    """Launch `function(*operands, *outputs)` on stored arrays, as a program named after it.
+
+    Nothing rounds what it writes, so a function that does arithmetic fills float32, and its caller casts.
+    """
+    inputs = tuple(each.spec for each in operands if type(each) is Tensor)
+    return launch(_plan(function, inputs, outputs), operands)
+
+
+def check_range(op: str, what: str, indices: Array, count: int) -> None:
+    if indices.size and not 0 <= indices.min() <= indices.max() < count:
+        culprit = indices.min() if indices.min() < 0 else indices.max()
+        raise IndexError(f"{op}: {what} {culprit} is out of range; there are {count}, so use 0 to {count - 1}")

@@ -1,0 +1,102 @@
+"""Matrix products."""
+
+from dataclasses import replace
+
+from ttml.device import rounding, settings
+from ttml.device.compute import ComputeKernelConfig
+from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType, promote
+from ttml.device.jobs import MatmulJob
+from ttml.device.kernel_plan import working_float
+from ttml.device.launch import launch
+from ttml.device.ops.copies import typecast
+from ttml.device.ops.views import regroup
+from ttml.device.program import Program
+from ttml.device.spec import Spec, make_spec
+from ttml.device.strides import broadcast_shapes
+from ttml.device.tensor import Tensor
+
+
+def autocast(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The operands as a product reads them: float32 beside a narrower float is rounded to bfloat16."""
+    left, right = a.spec.dtype, b.spec.dtype
+    if left is right or FLOAT32 not in (left, right) or not (left.is_floating_point and right.is_floating_point):
+        return a, b
+    return (typecast(a, BFLOAT16), b) if left is FLOAT32 else (a, typecast(b, BFLOAT16))
+
+
+def _swapped(spec: Spec) -> Spec:
+    rank = len(spec.shape)
+    return spec.permuted([*range(rank - 2), rank - 1, rank - 2])
+
+
+@settings.planner
+def _plan(
+    a: Spec,
+    b: Spec,
+    transpose_a: bool,
+    transpose_b: bool,
+    bias: Spec | None,
+    dtype: DataType | None,
+    out: Spec | None,
+    config: ComputeKernelConfig | None,
+) -> Program:
+    if min(len(a.shape), len(b.shape)) < 2:
+        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} must both have rank 2 or more")
+    if not (a.dtype.is_floating_point and b.dtype.is_floating_point):
+        raise TypeError(f"matmul: dtypes {a.dtype.name} and {b.dtype.name} must both be floats; cast them first")
+    left, right = _swapped(a) if transpose_a else a, _swapped(b) if transpose_b else b
+    (rows, depth), (right_depth, columns) = left.shape[-2:], right.shape[-2:]
+    if depth != right_depth:
+        raise ValueError(f"matmul: shapes {left.shape} and {right.shape} do not multiply: {depth} is not {right_depth}")
+    batch = broadcast_shapes(f"matmul of {left.shape} and {right.shape}", left.shape[:-2], right.shape[:-2])
+    shape = (*batch, rows, columns)
+    out = out or make_spec(shape, dtype or promote(a.dtype, b.dtype), a.layout, a.place)
+    if out.shape != shape:
+        raise ValueError(f"matmul: a product of shape {shape} does not fit {out.shape}")
+    if bias and broadcast_shapes("matmul's bias", shape, bias.shape) != shape:
+        raise ValueError(f"matmul: a bias of shape {bias.shape} does not broadcast to the product's {shape}")
+    inputs = (a, b, bias) if bias else (a, b)
+    config = config or settings.current().compute
+    job = MatmulJob(
+        left.expanded((*batch, rows, depth)),
+        right.expanded((*batch, depth, columns)),
+        bias and bias.expanded(shape),
+        out,
+        rounding.packer(out.dtype, all(spec.dtype is not FLOAT32 for spec in inputs)),
+        working_float(),
+        config,
+    )
+    return Program("matmul", job, inputs, (out,), shape, config.fp32_dest_acc_en)
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    *,
+    bias: Tensor | None = None,
+    dtype: DataType | None = None,
+    out: Tensor | None = None,
+    compute_kernel_config: ComputeKernelConfig | None = None,
+) -> Tensor:
+    """`a @ b + bias`, rounded once, with the batch axes broadcast. To accumulate, give one tensor as `bias` and `out`."""
+    if a.spec.dtype is not b.spec.dtype:
+        a, b = autocast(a, b)
+    program = _plan(
+        a.spec, b.spec, transpose_a, transpose_b, bias and bias.spec, dtype, out and out.spec, compute_kernel_config
+    )
+    return launch(program, (a, b, bias), out and (out,))[0]
+
+
+@settings.planner
+def _plan_outer(a: Spec, b: Spec, rows_of_a: Spec, rows_of_b: Spec, dtype: DataType | None) -> Program:
+    return replace(_plan(rows_of_a, rows_of_b, True, False, None, dtype, None, None), inputs=(a, b))
+
+
+def summed_outer(a: Tensor, b: Tensor, dtype: DataType | None = None) -> Tensor:
+    """The outer products of matching rows, summed over every leading axis: a shared weight's gradient."""
+    a, b = autocast(a, b)
+    count = a.spec.size // a.shape[-1] if a.shape[-1] else b.spec.size // max(b.shape[-1], 1)
+    rows_of_a, rows_of_b = regroup(a, (count, a.shape[-1])), regroup(b, (count, b.shape[-1]))
+    return launch(_plan_outer(a.spec, b.spec, rows_of_a.spec, rows_of_b.spec, dtype), (rows_of_a, rows_of_b, None))[0]

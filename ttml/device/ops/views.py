@@ -1,0 +1,110 @@
+"""Ops that only change how memory is walked. They compose, and launch nothing unless the card would."""
+
+import math
+from collections.abc import Sequence
+
+from ttml.device.launch import observers
+from ttml.device.layout import ROW_MAJOR, TILE, TILE_SIDE, Layout, matrix_shape
+from ttml.device.ops.copies import copy
+from ttml.device.settings import planner
+from ttml.device.spec import Spec
+from ttml.device.strides import Sizes, broadcast_shapes, normalize_dim, reshaped_strides
+from ttml.device.tensor import Tensor
+
+
+def _view(tensor: Tensor, spec: Spec, skip: int = 0) -> Tensor:
+    return Tensor(spec, tensor.buffer, tensor.offset + skip)
+
+
+def moved(view: Tensor, name: str) -> Tensor:
+    """Mark a view as one that the card needs a program for. The host makes that copy only while it is observed."""
+    return copy(view, name=name) if observers else view
+
+
+@planner
+def _broadcast(spec: Spec, shape: Sizes) -> Spec:
+    if broadcast_shapes("broadcast_to", spec.shape, shape) != shape:
+        raise ValueError(f"broadcast_to: shape {spec.shape} does not broadcast to {shape}")
+    return spec.expanded(shape)
+
+
+def broadcast_to(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    return _view(tensor, _broadcast(tensor.spec, tuple(shape)))
+
+
+@planner
+def _permuted(spec: Spec, dims: Sizes) -> Spec:
+    order = [normalize_dim("permute", dim, len(spec.shape)) for dim in dims]
+    if sorted(order) != list(range(len(spec.shape))):
+        raise ValueError(f"permute: dims {dims} must name each axis of shape {spec.shape} once")
+    return spec.permuted(order)
+
+
+def permute(tensor: Tensor, dims: Sequence[int]) -> Tensor:
+    return _view(tensor, _permuted(tensor.spec, tuple(dims)))
+
+
+@planner
+def _transposed(spec: Spec, dim0: int, dim1: int) -> Spec:
+    rank = len(spec.shape)
+    first, second = normalize_dim("transpose", dim0, rank), normalize_dim("transpose", dim1, rank)
+    return spec.permuted([{first: second, second: first}.get(axis, axis) for axis in range(rank)])
+
+
+def transpose(tensor: Tensor, dim0: int = -2, dim1: int = -1) -> Tensor:
+    return _view(tensor, _transposed(tensor.spec, dim0, dim1))
+
+
+@planner
+def _narrowed(spec: Spec, dim: int, start: int | None, stop: int | None, step: int) -> tuple[Spec, int]:
+    if step < 1 or not spec.shape:
+        raise ValueError(f"slice: step {step} on shape {spec.shape}; it takes a positive step and rank 1 or more")
+    axis = normalize_dim("slice", dim, len(spec.shape))
+    kept = range(spec.shape[axis])[start:stop:step]
+    shape, strides = list(spec.shape), list(spec.strides)
+    shape[axis], strides[axis] = len(kept), strides[axis] * step
+    return spec.view(shape, strides), kept.start * spec.byte_strides[axis] if kept else 0
+
+
+def slice_dim(tensor: Tensor, dim: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
+    """`start:stop:step` along `dim`, with Python's rules for the ends."""
+    return _view(tensor, *_narrowed(tensor.spec, dim, start, stop, step))
+
+
+@planner
+def _reshaped(spec: Spec, shape: Sizes) -> Spec | None:
+    known = math.prod(size for size in shape if size != -1)
+    fits = known and not spec.size % known if -1 in shape else known == spec.size
+    if not fits or shape.count(-1) > 1 or min(shape, default=0) < -1:
+        raise ValueError(f"reshape: the {spec.size} elements of shape {spec.shape} do not fill shape {shape}")
+    target = tuple(spec.size // known if size == -1 else size for size in shape)
+    strides = reshaped_strides(spec.shape, spec.strides, target)
+    return None if strides is None else spec.view(target, strides)
+
+
+def regroup(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """`reshape` for the insides of an op, whose program on the card would read the tiles where they lie."""
+    spec = _reshaped(tensor.spec, tuple(shape))
+    return _view(tensor, spec) if spec else regroup(copy(tensor), shape)
+
+
+def _same_tiles(before: Sizes, after: Sizes) -> bool:
+    (height, width), (new_height, new_width) = matrix_shape(before)[-2:], matrix_shape(after)[-2:]
+    return width == new_width and (height == new_height or not (height % TILE_SIDE or new_height % TILE_SIDE))
+
+
+def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """The same elements in row-major order; one size may be -1. If tiles change, the card untilizes and tilizes."""
+    if observers and tensor.layout is TILE:
+        target = _reshaped(tensor.spec.view((tensor.spec.size,), (1,)), tuple(shape))
+        if target and not _same_tiles(tensor.shape, target.shape):
+            return to_layout(regroup(to_layout(tensor, ROW_MAJOR), shape), TILE)
+    return regroup(tensor, shape)
+
+
+def to_layout(tensor: Tensor, layout: Layout) -> Tensor:
+    if tensor.layout is layout:
+        return tensor
+    if observers:
+        return copy(tensor, layout, "tilize" if layout is TILE else "untilize")
+    return _view(tensor, tensor.spec.view(tensor.shape, tensor.spec.strides, layout))
