@@ -1,0 +1,81 @@
+"""State that the whole process shares: the gradient mode and the random generator."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+
+from ttml.autograd import graph
+
+DEFAULT_SEED = 5489
+
+
+class GradMode(Enum):
+    ENABLED = 0
+    DISABLED = 1
+
+
+class AutoContext:
+    """tt-train's singleton."""
+
+    def __init__(self) -> None:
+        self.recording = True
+        self.set_seed(DEFAULT_SEED)
+
+    @staticmethod
+    def get_instance() -> AutoContext:
+        return context
+
+    def reset_graph(self) -> None:
+        """Drop every recorded op, leaving values and gradients. Optional: a graph goes when its tensors do."""
+        graph.release_all()
+
+    def set_gradient_mode(self, mode: GradMode) -> None:
+        self.recording = GradMode(mode) is GradMode.ENABLED
+
+    def get_gradient_mode(self) -> GradMode:
+        return GradMode.ENABLED if self.recording else GradMode.DISABLED
+
+    def set_seed(self, seed: int) -> None:
+        self._seed = int(seed)
+        self._generator = random.Random(self._seed)
+
+    def get_seed(self) -> int:
+        return self._seed
+
+    def next_seed(self) -> int:
+        """A seed for one random program, such as a dropout."""
+        return self._generator.getrandbits(63)
+
+    def get_generator_state(self) -> str:
+        return " ".join(map(str, self._generator.getstate()[1]))
+
+    def set_generator_state(self, state: str) -> None:
+        self._generator.setstate((self._generator.VERSION, tuple(map(int, state.split())), None))
+
+
+context = AutoContext()
+
+
+@contextmanager
+def _recording(enabled: bool) -> Iterator[None]:
+    before, context.recording = context.recording, enabled
+    try:
+        yield
+    finally:
+        context.recording = before
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """Record no ops, as a `with` block or a decorator."""
+    with _recording(False):
+        yield
+
+
+@contextmanager
+def enable_grad() -> Iterator[None]:
+    with _recording(True):
+        yield
