@@ -1,0 +1,83 @@
+"""Reading a corpus: a text file, a JSON Lines file, a folder of either, or nanoGPT's file of token ids."""
+
+import json
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from ttml.device.dtypes import Array
+
+JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+TEXT_SUFFIXES = (".txt", ".text", ".md", *JSON_LINES_SUFFIXES)
+DOCUMENT_SEPARATOR = "\n\n"
+
+
+def read_file(path: Path, encoding: str = "utf-8", advice: str = "name its encoding with --encoding") -> str:
+    """A file's text, without a byte order mark and with every line ending as a line feed."""
+    try:
+        text = path.read_text(encoding).removeprefix("\ufeff")
+    except LookupError:
+        raise ValueError(f"--encoding {encoding!r} is unknown: try utf-8, utf-16, cp1252 or latin-1") from None
+    except UnicodeError as error:
+        raise ValueError(f"{path} is not {encoding} text ({error}): {advice}") from None
+    if "\0" in text:
+        raise ValueError(f"{path} is not {encoding} text (it has NUL bytes, as UTF-16 does): {advice}")
+    return text
+
+
+def read_text(path: str | Path | None = None, encoding: str = "utf-8") -> str:
+    """A corpus as one string, with a blank line between documents. With no path, Python's own reference manual.
+
+    Accents are composed (NFC), so that a letter is one character whichever system saved it.
+    """
+    if path is None:
+        from pydoc_data.topics import topics
+
+        return DOCUMENT_SEPARATOR.join(topics.values())
+    path = Path(path).expanduser()
+    files = _text_files(path) if path.is_dir() else [path]
+    text = DOCUMENT_SEPARATOR.join(document for file in files for document in _documents(file, encoding))
+    if not text or text.isspace():
+        raise ValueError(f"{path} holds no text")
+    return unicodedata.normalize("NFC", text)
+
+
+def read_token_ids(path: str | Path) -> Array:
+    """nanoGPT's `.bin`, which is little-endian uint16 ids and nothing else, mapped into memory."""
+    size = Path(path).stat().st_size
+    if size == 0 or size % 2:
+        raise ValueError(f"{path} has {size} bytes, so it is not a file of uint16 token ids")
+    return np.memmap(path, "<u2", "r")
+
+
+def _text_files(folder: Path) -> list[Path]:
+    named = (file for file in folder.rglob("*") if file.suffix.lower() in TEXT_SUFFIXES and file.is_file())
+    files = sorted(file for file in named if not any(part.startswith(".") for part in file.relative_to(folder).parts))
+    if not files:
+        raise ValueError(f"{folder} has no file that ends in {', '.join(TEXT_SUFFIXES)}")
+    return files
+
+
+def _documents(path: Path, encoding: str) -> Iterator[str]:
+    text = read_file(path, encoding)
+    if path.suffix.lower() == ".json":
+        raise ValueError(f'{path}: rename it to .jsonl if each line is a {{"text": ...}} record, or to .txt for text')
+    if path.suffix.lower() not in JSON_LINES_SUFFIXES:
+        yield text
+        return
+    for number, line in enumerate(text.split("\n"), 1):  # not splitlines(): JSON strings may hold U+2028
+        if line.strip():
+            yield _text_field(line, f"{path}, line {number}")
+
+
+def _text_field(line: str, where: str) -> str:
+    try:
+        record = json.loads(line.removeprefix("\ufeff"))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"{where} is not JSON ({error}): JSON Lines has one whole record on each line") from None
+    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
+        found = f"fields {list(record)}" if isinstance(record, dict) else f"a {type(record).__name__}"
+        raise ValueError(f'{where} needs a "text" field that is a string, but has {found}')
+    return str(record["text"]).replace("\r\n", "\n")
