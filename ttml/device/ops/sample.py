@@ -1,0 +1,61 @@
+"""Drawing tokens. The largest logit after Gumbel noise is added is a draw from their softmax."""
+
+import numpy as np
+
+from ttml.device.dtypes import UINT32, Array
+from ttml.device.kernel import COLUMN, ELEMENT, Kernel
+from ttml.device.launch import allocate
+from ttml.device.layout import ROW_MAJOR
+from ttml.device.ops.host import check_range, run_on_host
+from ttml.device.ops.layer_checks import require_floats, require_integers
+from ttml.device.settings import planner
+from ttml.device.spec import Spec, make_spec
+from ttml.device.special import random_bits
+from ttml.device.strides import broadcast_shapes
+from ttml.device.tensor import Tensor
+from ttml.device.tracing import Block
+
+
+@Kernel
+def _sample(logits: Block, mask: Block, temperature: Block, seed: Block, element: Block, column: Block) -> Block:
+    scores = logits
+    if temperature is not None:
+        uniform = ((random_bits(element, seed) >> 9) + 0.5) * 2.0**-23  # never 0 or 1
+        scores = scores - temperature * np.log(-np.log(uniform))
+    if mask is not None:  # scaled with the noise, so that no temperature lets padding through
+        scores = scores - (mask if temperature is None else mask * np.maximum(temperature, 1))
+    beaten = scores < scores.max(axis=-1, keepdims=True)
+    return np.where(beaten, logits.shape[-1] - 1, column).min(axis=-1, keepdims=True)
+
+
+@planner
+def _plan(logits: Spec, mask: Spec | None) -> Spec:
+    require_floats("sample", logits=logits)
+    if not logits.shape or not logits.shape[-1]:
+        raise ValueError(f"sample: logits of shape {logits.shape} have no token to choose along their last axis")
+    if mask and broadcast_shapes("sample's mask", logits.shape, mask.shape) != logits.shape:
+        raise ValueError(f"sample: a mask of shape {mask.shape} does not broadcast to the logits' {logits.shape}")
+    return make_spec((*logits.shape[:-1], 1), UINT32, ROW_MAJOR)
+
+
+def sample(logits: Tensor, temperature: float, seed: int, mask: Tensor | None = None) -> Tensor:
+    if not 0 <= temperature < np.inf:
+        raise ValueError(f"sample: temperature is {temperature}; it must be finite, and zero (greedy) or more")
+    out = allocate(_plan(logits.spec, mask and mask.spec))
+    # Callers count their seeds 0, 1, 2, ...; spreading them over all the bits makes their streams unrelated.
+    spread = (int(seed) + 1) * 0x9E3779B97F4A7C15 % 2**63
+    return _sample(logits, mask, float(temperature) or None, spread, ELEMENT, COLUMN, out=out)
+
+
+def _rows_at(logits: Array, positions: Array, out: Array) -> None:
+    check_range("sample", "position", positions, logits.shape[2])
+    out[...] = np.take_along_axis(logits, positions.reshape(-1, 1, 1, 1), axis=2)
+
+
+def rows_at(logits: Tensor, positions: Tensor) -> Tensor:
+    """One row of `logits` [B, 1, S, V] for each sequence, as [B, 1, 1, V]."""
+    require_integers("sample", "positions", positions.spec)
+    shape = logits.shape
+    if len(shape) != 4 or positions.spec.size != shape[0]:
+        raise ValueError(f"sample: logits {shape} and positions {positions.shape} must be [B, 1, S, V] and B values")
+    return run_on_host(_rows_at, (logits, positions), make_spec((*shape[:2], 1, shape[3]), logits.dtype))[0]

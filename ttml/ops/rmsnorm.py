@@ -1,0 +1,12 @@
+"""Root-mean-square normalisation over the last axis."""
+
+from ttml.autograd.tensor import Tensor
+from ttml.ops.layernorm import normalize
+
+
+def rmsnorm(tensor: Tensor, gamma: Tensor, epsilon: float) -> Tensor:
+    """`gamma * x / sqrt(mean(x * x) + epsilon)`."""
+    return normalize(tensor, gamma, None, epsilon, centred=False)
+
+
+rmsnorm_composite = rmsnorm
