@@ -1,13 +1,14 @@
-"""State that the whole process shares: the gradient mode and the random generator."""
+"""State that the whole process shares: the device, the gradient mode and the random generator."""
 
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
 
 from ttml.autograd import graph
+from ttml.device import handle
 
 DEFAULT_SEED = 5489
 
@@ -27,6 +28,27 @@ class AutoContext:
     @staticmethod
     def get_instance() -> AutoContext:
         return context
+
+    def open_device(self, mesh_shape: Sequence[int] | None = None, device_ids: Sequence[int] | None = None) -> None:
+        handle.open_device(mesh_shape, device_ids)
+
+    def close_device(self) -> None:
+        handle.close_device()
+
+    def get_device(self) -> handle.MeshDevice:
+        return handle.get_device()
+
+    def add_backward_node(self, grad_function: Callable[[], object], links: Sequence[graph.Node]) -> graph.Node | None:
+        """A node for `Tensor.set_node`. `grad_function` reads its outputs' `get_grad()` and calls inputs' `add_grad`.
+
+        Nodes run in the reverse of the order in which they were made, so `links` adds nothing here.
+        """
+
+        def backward(_: object) -> list[None]:
+            grad_function()
+            return []
+
+        return graph.Node(None, backward) if self.recording else None
 
     def reset_graph(self) -> None:
         """Drop every recorded op, leaving values and gradients. Optional: a graph goes when its tensors do."""
@@ -53,7 +75,10 @@ class AutoContext:
         return " ".join(map(str, self._generator.getstate()[1]))
 
     def set_generator_state(self, state: str) -> None:
-        self._generator.setstate((self._generator.VERSION, tuple(map(int, state.split())), None))
+        try:
+            self._generator.setstate((self._generator.VERSION, tuple(map(int, state.split())), None))
+        except (ValueError, OverflowError):
+            raise ValueError(f"set_generator_state: {state[:40]!r} did not come from get_generator_state()") from None
 
 
 context = AutoContext()

@@ -17,7 +17,7 @@ Backward = Callable[[Any], Sequence[device.Tensor | None]]
 
 
 class Owner(Protocol):
-    def _accumulate(self, gradient: device.Tensor) -> None: ...
+    raw_grad: device.Tensor | None
 
 
 _numbers = itertools.count(0, -1)  # later nodes sort first, and every node is later than its parents
@@ -78,53 +78,76 @@ def fit(gradient: device.Tensor, spec: Spec) -> device.Tensor:
         if len(shape) > len(wanted):
             gradient = views.regroup(gradient, gradient.shape[len(shape) - len(wanted) :])
         gradient = views.broadcast_to(gradient, wanted)
-    return copies.typecast(gradient, spec.dtype)
+    return gradient if gradient.spec.dtype is spec.dtype else copies.typecast(gradient, spec.dtype)
+
+
+def passing_on(gradient: device.Tensor) -> Sequence[device.Tensor]:
+    """The `backward` of a node that hands its gradient to its one parent."""
+    return (gradient,)
 
 
 class BackwardPass:
-    """Visits nodes from the latest to the earliest, without recursion, dropping each gradient once it is used."""
+    """Visits nodes from the latest to the earliest, without recursion, dropping each gradient once it is used.
+
+    A pass that fails leaves every tensor's gradient as it found it.
+    """
 
     running: list[BackwardPass] = []  # noqa: RUF012 (a stack: a backward function may start a pass of its own)
 
     def __init__(self) -> None:
         self._queue: list[tuple[int, Node]] = []
         self._pending: dict[Node, Any] = {}
+        self._replaced: list[tuple[Callable[[], Owner | None], device.Tensor | None]] = []
 
     def send(self, node: Node, gradient: Any) -> None:
-        """Add `gradient` to what `node` will be visited with. With None it is visited all the same."""
-        if node not in self._pending:
+        """Add `gradient` to what `node` will be visited with."""
+        earlier, spec = self._pending.get(node), node.spec
+        if spec is not None and gradient.spec is not spec:
+            gradient = fit(gradient, spec)
+        if earlier is None:
             heapq.heappush(self._queue, (node.number, node))
-            self._pending[node] = None
-        if gradient is None:
-            return
-        earlier = self._pending[node]
-        if node.spec is None:
-            self._pending[node] = gradient if earlier is None else earlier | gradient
-            return
-        if gradient.spec is not node.spec:
-            gradient = fit(gradient, node.spec)
-        self._pending[node] = gradient if earlier is None else binary.add(earlier, gradient)
+            self._pending[node] = gradient
+        else:
+            self._pending[node] = earlier | gradient if spec is None else binary.add(earlier, gradient)
+
+    def start_from(self, owner: Owner, node: Node, gradient: device.Tensor) -> None:
+        """Send the gradient that `owner` holds already, so that the visit does not count it twice."""
+        self._replaced.append((node.owner, gradient))
+        owner.raw_grad = None
+        self.send(node, gradient)
 
     def run(self, retain_graph: bool) -> None:
         self.running.append(self)
         try:
-            while self._queue:
-                self._visit(heapq.heappop(self._queue)[1], retain_graph)
+            self._visit_all(retain_graph)
+        except BaseException:
+            self._pending.clear()
+            self.undo()
+            raise
         finally:
             self.running.pop()
+        if self.running:
+            self.running[-1]._replaced += self._replaced
 
-    def _visit(self, node: Node, retain_graph: bool) -> None:
-        gradient = self._pending.pop(node)
-        backward, parents = node.backward, node.parents
-        if backward is _released:
-            _released(gradient)
-        if gradient is not None and (owner := node.owner()) is not None:
-            owner._accumulate(gradient)
-        if backward is None or (gradient is None and node.spec is not None):
-            return
-        results = backward(gradient)
-        if not retain_graph:
-            node.release()
-        for parent, result in zip(parents, results, strict=True):
-            if parent is not None and (result is not None or parent.spec is None):
-                self.send(parent, result)
+    def undo(self) -> None:
+        """Take back what this pass, and those inside it, added to tensors' gradients."""
+        while self._replaced:
+            reference, before = self._replaced.pop()
+            if (owner := reference()) is not None:
+                owner.raw_grad = before
+
+    def _visit_all(self, retain_graph: bool) -> None:
+        queue, pending, replaced, send = self._queue, self._pending, self._replaced, self.send
+        while queue:
+            node = heapq.heappop(queue)[1]
+            gradient = pending.pop(node)
+            if (owner := node.owner()) is not None:
+                before = owner.raw_grad
+                replaced.append((node.owner, before))
+                owner.raw_grad = gradient if before is None else binary.add(before, gradient)
+            if node.backward is not None:
+                for parent, result in zip(node.parents, node.backward(gradient), strict=True):
+                    if parent is not None and result is not None:
+                        send(parent, result)
+                if not retain_graph:
+                    node.release()

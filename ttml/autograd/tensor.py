@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 from ttml import device
-from ttml.autograd import graph
+from ttml.autograd import arrays, graph
+from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
+from ttml.autograd.context import context
 from ttml.autograd.graph import BackwardPass, Node
 from ttml.autograd.methods import TensorMethods
+from ttml.device import settings
 from ttml.device.dtypes import Array
 from ttml.device.ops import binary, copies, creation
 
@@ -18,20 +22,36 @@ class Tensor(TensorMethods):
 
     raw_grad: device.Tensor | None = None
     node: Node | None = None  # set exactly when the tensor requires a gradient
+    _given_grad: weakref.ref[device.Tensor] | None = None  # a gradient that the user set, and backward() starts from
+    _write_back: Callable[[device.Tensor, device.Tensor], None] | None = None  # on `x.grad` and `x.data`
 
-    def __init__(self, value: device.Tensor, requires_grad: bool = False) -> None:
+    def __init__(self, value: device.Tensor | None = None, requires_grad: bool = False) -> None:
+        if not isinstance(value, device.Tensor):
+            if value is not None:
+                raise TypeError(f"Tensor: wraps a device tensor, not a {type(value).__name__}; use ttml.tensor(data)")
+            value = creation.empty((0,))
         self.value = value
         if requires_grad:
             self.requires_grad = True
 
     @staticmethod
     def from_numpy(
-        numpy_tensor: Array, layout: device.Layout = device.Layout.TILE, new_type: device.DataType | None = None
+        numpy_tensor: Array,
+        layout: device.Layout = device.Layout.TILE,
+        new_type: device.DataType | None = None,
+        mapper: Mapper | None = None,
     ) -> Tensor:
-        return Tensor(device.from_numpy(numpy_tensor, new_type, layout))
+        """A copy of a float32, bfloat16, int32 or uint32 array, in its own dtype unless `new_type` is given."""
+        return Tensor(arrays.upload(numpy_tensor, layout, new_type, mapper))
 
-    def to_numpy(self) -> Array:
-        return self.value.to_numpy()
+    def to_numpy(
+        self,
+        new_type: device.DataType | None = None,
+        composer: Composer | None = None,
+        precision: PreferredPrecision | None = None,
+    ) -> Array:
+        """A copy of the values. bfloat16 comes back as float32 unless `new_type` or `precision` asks for it."""
+        return arrays.download(self.value, new_type, composer, precision)
 
     def item(self) -> Any:
         return self.value.item()
@@ -49,6 +69,83 @@ class Tensor(TensorMethods):
     def dtype(self) -> device.DataType:
         return self.value.spec.dtype
 
+    def get_shape(self) -> device.Shape:
+        return self.value.spec.shape
+
+    def get_rank(self) -> int:
+        return len(self.value.spec.shape)
+
+    def to_string(self) -> str:
+        return repr(self)
+
+    # The value
+
+    def get_value(self, precision: PreferredPrecision | None = None) -> device.Tensor:
+        """The raw tensor: by default as it is stored, and under `hardware` numerics as bfloat16."""
+        if precision is None:
+            if settings.current().numerics != "hardware":
+                return self.value
+            precision = PreferredPrecision.HALF
+        return arrays.in_precision(self.value, precision)
+
+    def set_value(self, value: device.Tensor) -> None:
+        """Replace the raw tensor, unseen by the graph. A gradient follows a new dtype, and goes with a new shape."""
+        if not isinstance(value, device.Tensor):
+            raise TypeError(f"set_value: takes a raw device tensor, not a {type(value).__name__}; see assign()")
+        before, spec = self.value, value.spec
+        keeps_gradient = spec is before.spec or (spec.shape == self.shape and spec.dtype.is_floating_point)
+        if not keeps_gradient and not self.is_leaf:
+            raise ValueError(f"set_value: {value} cannot replace an op's result, {before}; detach() it first")
+        if self._write_back is not None:
+            self._write_back(before, value)
+        self.value = value
+        if not keeps_gradient:
+            self.raw_grad = None
+            self.attach(Node(spec) if self.node is not None and spec.dtype.is_floating_point else None)
+        elif spec.dtype is not before.spec.dtype:
+            if self.raw_grad is not None:
+                self.raw_grad = copies.typecast(self.raw_grad, spec.dtype)
+            if self.node is not None:
+                self.attach(Node(spec) if self.is_leaf else Node(spec, graph.passing_on, [self.node]))
+
+    def assign(self, other: Tensor) -> None:
+        """Take `other`'s values, in this tensor's dtype."""
+        self.set_value(copies.typecast(other.value, self.dtype))
+
+    def update(self, result: Tensor, op: str) -> Self:
+        """Finish the in-place op `op`: become `result`, in this tensor's dtype, for every name that holds it."""
+        if context.recording and self.node is not None and self.is_leaf:
+            raise RuntimeError(f"{op}: this leaf tensor requires a gradient; change it inside `with ttml.no_grad():`")
+        if result.shape != self.shape:
+            raise ValueError(f"{op}: a result of shape {result.shape} does not fit in place of shape {self.shape}")
+        if result.dtype.is_floating_point and not self.dtype.is_floating_point:
+            raise TypeError(f"{op}: a {result.dtype.name} result does not fit in place of {self.dtype.name}")
+        self.assign(result)
+        if context.recording and result is not self:
+            self.attach(result.node and Node(self.value.spec, graph.passing_on, [result.node]))
+            self.raw_grad = None
+        return self
+
+    @property
+    def data(self) -> Tensor:
+        """The value outside the graph. Changing it in place changes this tensor."""
+        return self._alias("value", self.set_value)
+
+    @data.setter
+    def data(self, other: Tensor) -> None:
+        self.set_value(other.value)
+
+    def _alias(self, field: str, setter: Callable[[device.Tensor], None]) -> Tensor:
+        def write_back(before: device.Tensor, after: device.Tensor) -> None:
+            if getattr(self, field) is before:
+                setter(after)
+
+        alias = Tensor(getattr(self, field))
+        alias._write_back = write_back
+        return alias
+
+    # The gradient
+
     @property
     def requires_grad(self) -> bool:
         return self.node is not None
@@ -57,16 +154,79 @@ class Tensor(TensorMethods):
     def requires_grad(self, required: bool) -> None:
         if required and not self.dtype.is_floating_point:
             raise TypeError(f"requires_grad: a {self.dtype.name} tensor has no gradient; cast it to a float first")
-        if required != self.requires_grad:
+        if bool(required) != self.requires_grad:
             self.attach(Node(self.value.spec) if required else None)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        self.requires_grad = requires_grad
+        return self
+
+    def get_requires_grad(self) -> bool:
+        return self.node is not None
+
+    def set_requires_grad(self, requires_grad: bool) -> None:
+        """As in tt-train an integer tensor may be asked, though it never gets a gradient."""
+        self.requires_grad = requires_grad and self.dtype.is_floating_point
+
+    def retain_grad(self) -> None:
+        """Nothing to do: every tensor keeps its gradient."""
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The gradient, or None. Changing it in place changes this tensor's gradient."""
+        return None if self.raw_grad is None else self._alias("raw_grad", self.set_grad)
+
+    @grad.setter
+    def grad(self, gradient: Tensor | None) -> None:
+        self.set_grad_from_tensor(gradient)
+
+    def is_grad_initialized(self) -> bool:
+        return self.raw_grad is not None
+
+    def get_grad(self) -> device.Tensor:
+        if self.raw_grad is None:
+            raise RuntimeError("get_grad: this tensor has no gradient yet; see is_grad_initialized()")
+        return self.raw_grad
+
+    get_grad_rw = get_grad
+
+    def get_grad_tensor(self) -> Tensor | None:
+        return self.grad
+
+    def set_grad(self, grad: device.Tensor) -> None:
+        self.raw_grad = self._as_gradient("set_grad", grad)
+        self._given_grad = weakref.ref(self.raw_grad)
+
+    def set_grad_from_tensor(self, grad_tensor: Tensor | None) -> None:
+        if grad_tensor is None:
+            self.raw_grad = None
+        elif isinstance(grad_tensor, Tensor):
+            self.set_grad(grad_tensor.value)
+        else:
+            raise TypeError(f"grad: takes a Tensor or None, not a {type(grad_tensor).__name__}")
+
+    def add_grad(self, grad: device.Tensor) -> None:
+        """Add to the gradient, if one is required. Inside a backward function, it flows on to what made this tensor."""
+        if self.node is None:
+            return
+        grad = self._as_gradient("add_grad", grad)
+        if BackwardPass.running:
+            BackwardPass.running[-1].send(self.node, grad)
+        else:
+            self.set_grad(grad if self.raw_grad is None else binary.add(self.raw_grad, grad))
+
+    def _as_gradient(self, op: str, grad: device.Tensor) -> device.Tensor:
+        if not isinstance(grad, device.Tensor):
+            raise TypeError(f"{op}: takes a raw device tensor, not a {type(grad).__name__}; see get_value()")
+        if grad.shape != self.shape:
+            raise ValueError(f"{op}: a gradient of shape {grad.shape} does not match shape {self.shape}")
+        return copies.typecast(grad, self.dtype)
+
+    # The graph
 
     @property
     def is_leaf(self) -> bool:
         return self.node is None or self.node.backward is None
-
-    @property
-    def grad(self) -> Tensor | None:
-        return None if self.raw_grad is None else Tensor(self.raw_grad)
 
     def attach(self, node: Node | None) -> None:
         """Become the tensor whose gradient `node` carries."""
@@ -76,36 +236,58 @@ class Tensor(TensorMethods):
         if node is not None:
             node.owner = weakref.ref(self)
 
-    def get_value(self) -> device.Tensor:
-        return self.value
+    def get_node(self) -> Node | None:
+        """The node of the op that made this tensor."""
+        return None if self.is_leaf else self.node
 
-    def set_value(self, value: device.Tensor) -> None:
-        before, self.value = self.value.spec, value
-        changed = value.spec.shape != before.shape or value.spec.dtype is not before.dtype
-        if changed and self.node is not None and self.is_leaf:
-            self.attach(Node(value.spec))
+    def set_node(self, node: Node | None) -> None:
+        """Become a result of `node`, which is another tensor's or comes from `AutoContext.add_backward_node`."""
+        if not self.is_leaf:
+            raise RuntimeError("set_node: this tensor already has a node; call clean_node() first")
+        if node is not None:
+            waking: Any = lambda _: [{}]  # noqa: E731 (such a node reads its results' gradients for itself)
+            self.attach(Node(self.value.spec, waking if node.spec is None else graph.passing_on, [node]))
 
-    def assign(self, other: Tensor) -> None:
-        """Take `other`'s values, in this tensor's dtype."""
-        self.set_value(copies.typecast(other.value, self.dtype))
+    def clean_node(self) -> None:
+        """Forget what made this tensor. It still requires a gradient if it did."""
+        if not self.is_leaf:
+            self.attach(Node(self.value.spec))
 
     def backward(self, retain_graph: bool = False, *, gradient: Tensor | None = None) -> None:
-        """Add this tensor's gradient to that of everything it came from. It starts from ones, for any shape."""
-        if self.node is None:
+        """Add this tensor's gradient to that of everything it came from. If that fails, no gradient changes.
+
+        It starts from `gradient`, or else from one given to `set_grad`, or else from ones, for any shape.
+        """
+        node, held = self.node, self.raw_grad
+        if node is None or (node.backward is None and gradient is None):
             raise RuntimeError(
-                "backward: this tensor needs no gradient; set requires_grad on an input, outside no_grad"
+                "backward: no recorded op made this tensor; set requires_grad on an input, outside no_grad"
             )
-        if gradient is not None and gradient.shape != self.shape:
-            raise ValueError(f"backward: a gradient of shape {gradient.shape} does not match shape {self.shape}")
+        if isinstance(retain_graph, Tensor):
+            raise TypeError("backward: the first argument is retain_graph; pass a tensor as gradient=")
         backward_pass = BackwardPass()
-        backward_pass.send(self.node, creation.ones_like(self.value) if gradient is None else gradient.value)
+        if gradient is not None:
+            backward_pass.send(node, self._as_gradient("backward", gradient.value))
+        elif held is not None and self._given_grad is not None and self._given_grad() is held:
+            backward_pass.start_from(self, node, held)
+        else:
+            backward_pass.send(node, creation.ones_like(self.value))
         backward_pass.run(retain_graph)
 
-    def _accumulate(self, gradient: device.Tensor) -> None:
-        self.raw_grad = gradient if self.raw_grad is None else binary.add(self.raw_grad, gradient)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, deep or pickled, has the value, the gradient and any attached attributes, and is a leaf."""
+        left_out = ("value", "node", "_given_grad", "_write_back")
+        return type(self), (self.value, self.requires_grad), {k: v for k, v in vars(self).items() if k not in left_out}
 
 
 TensorPtr = Tensor
+
+
+def create_tensor(value: device.Tensor | None = None, requires_grad: bool = True) -> Tensor:
+    """Wrap a raw tensor. Without one, the tensor is empty until `set_value`."""
+    tensor = Tensor(value)
+    tensor.set_requires_grad(requires_grad)
+    return tensor
 
 
 class NamedParameters(dict[str, Tensor]):

@@ -30,7 +30,7 @@ else:
 class Tensor:
     """ttnn's raw tensor. Its values never change once other code can see them, so sharing one is always safe."""
 
-    __slots__ = ("buffer", "offset", "spec")
+    __slots__ = ("__weakref__", "buffer", "offset", "spec")
     __array_ufunc__ = None  # so that `np.float64(2) * tensor` comes to `__rmul__`
 
     def __init__(self, spec: Spec, buffer: Buffer, offset: int = 0) -> None:
