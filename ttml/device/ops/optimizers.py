@@ -1,10 +1,21 @@
-"""Optimizer updates, each one pass over a parameter. They return new tensors, so a pending backward keeps its own."""
+"""Optimizer updates, each one pass over a parameter. They return new tensors, so a pending backward keeps its own.
+
+A rule takes the weight, the gradient, its numbers and then its state, and returns the new weight and the new state.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ttml.device import rounding
 from ttml.device.kernel import Kernel
+from ttml.device.ops.clipping import norm_parts
+from ttml.device.ops.matmul import matmul
+from ttml.device.ops.views import regroup, transpose
+from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
+
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Keller Jordan's Muon
 
 
 def rounding_noise(element: Block, seed: Block) -> tuple[Block, Block]:
@@ -16,28 +27,82 @@ def rounding_noise(element: Block, seed: Block) -> tuple[Block, Block]:
     return bits >> 16, bits & 0xFFFF
 
 
+def _fused(rule: Callable[..., Sequence[Block]]) -> Kernel:
+    """`rule` as a kernel that first scales the gradient, if given a scale, and rounds stochastically, if given a seed."""
+
+    def update(weight: Block, grad: Block, scale: Block, element: Block, seed: Block, *rest: Block) -> Block:
+        weight, *state = rule(weight, grad if scale is None else grad * scale, *rest)
+        if seed is None:
+            return weight, *state
+        for_weight, for_state = rounding_noise(element, seed)
+        return rounding.stochastic(weight, for_weight), *(rounding.stochastic(each, for_state) for each in state)
+
+    return Kernel(update, rule.__name__.strip("_"), flush_denormals=True)
+
+
+def _sgd(
+    weight: Block, grad: Block, lr: Block, decay: Block, momentum: Block, inflow: Block, ahead: Block, *state: Block
+) -> Sequence[Block]:
+    """`ahead` is 1 for Nesterov's momentum and None otherwise."""
+    grad = grad + weight * decay
+    if not state:
+        return [weight - lr * grad]
+    velocity = state[0] * momentum + grad * inflow
+    return weight - lr * (velocity if ahead is None else grad + velocity * momentum), velocity
+
+
 def _adamw(
-    weight: Block,
-    grad: Block,
-    mean: Block,
-    square: Block,
-    beta1: Block,
-    beta2: Block,
-    step_size: Block,
-    epsilon: Block,
-    keep: Block,
-    element: Block,
-    seed: Block,
-) -> tuple[Block, Block, Block]:
-    """Bias correction is folded into `step_size` and `epsilon`, and decay into `keep`. A seed rounds stochastically."""
-    mean = mean * beta1 + grad * (1 - beta1)
-    square = square * beta2 + grad * grad * (1 - beta2)
-    weight = weight * keep - step_size * mean / (np.sqrt(square) + epsilon)
-    if seed is None:
-        return weight, mean, square
-    for_weight, for_moments = rounding_noise(element, seed)
-    rounded = rounding.stochastic
-    return rounded(weight, for_weight), rounded(mean, for_moments), rounded(square, for_moments)
+    weight: Block, grad: Block, beta1: Block, beta2: Block, step_size: Block, epsilon: Block, keep: Block, *state: Block
+) -> Sequence[Block]:
+    """Bias correction is folded into `step_size` and `epsilon`, and decay into `keep`. A third state is AMSGrad's."""
+    mean = state[0] * beta1 + grad * (1 - beta1)
+    square = state[1] * beta2 + grad * grad * (1 - beta2)
+    peaks = [np.maximum(peak, square) for peak in state[2:]]
+    weight = weight * keep - step_size * mean / (np.sqrt(peaks[0] if peaks else square) + epsilon)
+    return weight, mean, square, *peaks
 
 
-adamw = Kernel(_adamw, flush_denormals=True)
+def _adamw_kahan(weight: Block, grad: Block, *rest: Block) -> Sequence[Block]:
+    """The last state is what rounding the weight has left over, which joins the next update."""
+    exact, *moments = _adamw(weight + rest[-1], grad, *rest[:-1])
+    rounded = rounding.nearest_even(exact)
+    return rounded, *moments, exact - rounded
+
+
+def _adamw_master(weight: Block, grad: Block, *rest: Block) -> Sequence[Block]:
+    """The last state is the weight in float32. Where the weight has been given another value since, that one counts."""
+    master = np.where(rounding.nearest_even(rest[-1]) == weight, rest[-1], weight)
+    master, *moments = _adamw(master, grad, *rest[:-1])
+    return rounding.nearest_even(master), *moments, master
+
+
+def _muon_momentum(velocity: Block, grad: Block, momentum: Block) -> Sequence[Block]:
+    return [velocity * momentum + grad]
+
+
+sgd, adamw, adamw_kahan, adamw_master = map(_fused, (_sgd, _adamw, _adamw_kahan, _adamw_master))
+muon_momentum = _fused(_muon_momentum)
+
+
+@Kernel
+def new_state(weight: Block) -> Block:
+    """Zeros that lie wherever `weight` does."""
+    return np.zeros_like(weight)
+
+
+@Kernel
+def _unit_norm(x: Block, square_sum: Block) -> Block:
+    return x / np.maximum(np.sqrt(square_sum), 1e-7)
+
+
+def orthogonalize(tensor: Tensor, steps: int) -> Tensor:
+    """Push a matrix's singular values towards 1 by Newton-Schulz iteration. Its rows are the first axis above size 1."""
+    rows = next((size for size in tensor.shape if size > 1), 1)
+    x = regroup(tensor, (rows, -1))
+    tall = rows > x.shape[1]
+    x = _unit_norm(transpose(x) if tall else x, norm_parts([x], 2), dtype=x.dtype)
+    a, b, c = NEWTON_SCHULZ
+    for _ in range(steps):
+        gram = matmul(x, x, transpose_b=True)
+        x = matmul(matmul(gram * c, gram, bias=gram * b), x, bias=x * a)
+    return regroup(transpose(x) if tall else x, tensor.shape)

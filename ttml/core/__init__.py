@@ -1,0 +1,12 @@
+"""Helpers that work on tensors and parameters outside the graph."""
+
+from ttml.autograd import Tensor
+from ttml.core.clipping import clip_grad_norm
+from ttml.device.ops.creation import ones_like, zeros_like
+
+__all__ = ["clip_grad_norm", "empty_like", "ones_like", "zeros_like"]
+
+
+def empty_like(tensor: Tensor) -> Tensor:
+    """A tensor to assign into. It holds zeros, so that reading it early shows no other tensor's memory."""
+    return Tensor(zeros_like(tensor.value))

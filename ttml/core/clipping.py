@@ -1,0 +1,30 @@
+"""Gradient clipping."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from ttml import device
+from ttml.autograd import Tensor
+from ttml.device.ops import binary, clipping
+
+
+def measure(tensors: Iterable[Tensor], max_norm: float, order: float = 2.0) -> tuple[device.Tensor, device.Tensor]:
+    """The norm of the tensors' gradients, and the factor that clips it."""
+    if not (max_norm >= 0 and order > 0):
+        raise ValueError(f"clip_grad_norm: max_norm {max_norm} must be 0 or more, and the norm type {order} above 0")
+    parts = clipping.norm_parts([each.raw_grad for each in tensors if each.raw_grad is not None], order)
+    return clipping.clip_factor(parts, float(max_norm), order)
+
+
+def clip_grad_norm(
+    parameters: Mapping[str, Tensor], max_norm: float, p_norm_type: float = 2.0, error_if_nonfinite: bool = False
+) -> Tensor:
+    """Scale the gradients so that their joint norm is at most `max_norm`, and return the norm that they had."""
+    tensors = {id(tensor): tensor for tensor in parameters.values()}.values()
+    norm, factor = measure(tensors, max_norm, p_norm_type)
+    if error_if_nonfinite and not math.isfinite(norm.item()):
+        raise RuntimeError(f"clip_grad_norm: the gradients' norm is {norm.item()}; try a lower learning rate")
+    for tensor in tensors:
+        if (grad := tensor.raw_grad) is not None:
+            tensor.raw_grad = binary.multiply(grad, factor, dtype=grad.spec.dtype)
+    return Tensor(norm)

@@ -1,0 +1,49 @@
+"""The norm of many tensors taken as one vector, and the factor that clips it. Nothing is read back to the host."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ttml.device.dtypes import FLOAT32
+from ttml.device.kernel import Kernel
+from ttml.device.ops.creation import empty, full
+from ttml.device.ops.views import regroup, slice_dim
+from ttml.device.tensor import Tensor
+from ttml.device.tracing import Block
+
+
+@Kernel
+def _norm_part(x: Block, *, order: float) -> Block:
+    if order == math.inf:
+        return abs(x).max(axis=-1, keepdims=True).max(axis=0)
+    powers = x * x if order == 2 else abs(x) if order == 1 else np.power(abs(x), order)
+    return powers.sum(axis=-1, keepdims=True).sum(axis=0)
+
+
+@Kernel
+def _clip_factor(parts: Block, max_norm: Block, *, order: float) -> tuple[Block, Block]:
+    if order == math.inf:
+        norm = parts.max(axis=-1, keepdims=True)
+    else:
+        total = parts.sum(axis=-1, keepdims=True)
+        norm = np.sqrt(total) if order == 2 else np.power(total, 1 / order)
+    return norm, np.minimum(max_norm / (norm + 1e-6), 1)
+
+
+def norm_parts(tensors: Sequence[Tensor], order: float) -> Tensor:
+    """A float32 vector of each tensor's sum of powers, or its largest magnitude for the infinite order."""
+    tensors = [tensor for tensor in tensors if tensor.spec.size]
+    if not tensors:
+        return full((1,), 0, FLOAT32)
+    parts = empty((len(tensors),), FLOAT32)
+    for number, tensor in enumerate(tensors):
+        cell = regroup(slice_dim(parts, 0, number, number + 1), (1,) * len(tensor.spec.shape))
+        _norm_part(tensor, order=order, out=cell)
+    return parts
+
+
+def clip_factor(parts: Tensor, max_norm: float, order: float) -> tuple[Tensor, Tensor]:
+    """The norm as [1, 1, 1, 1], and at rank 0 the factor that brings it down to `max_norm`."""
+    norm, factor = _clip_factor.several(parts, max_norm, order=order)
+    return regroup(norm, (1, 1, 1, 1)), regroup(factor, ())

@@ -1,0 +1,177 @@
+"""Initial values. Each factory gives a function of a shape; its twin with a trailing underscore refills a tensor."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from ttml import device
+from ttml.autograd import AutoContext, Tensor
+from ttml.device.dtypes import BFLOAT16, Array
+from ttml.device.ops import creation
+
+_LINEAR_LIKE = ("linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)))
+_GAINS = dict.fromkeys(_LINEAR_LIKE, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
+
+
+class Holder(Protocol):
+    """A Tensor, Parameter or Buffer."""
+
+    @property
+    def tensor(self) -> Tensor: ...
+
+
+Target = TypeVar("Target", bound=Holder)
+Init = Callable[..., Tensor]
+"""Takes a shape and, on a mesh, a mapper."""
+
+_generator = np.random.default_rng()
+_skipping = False
+
+
+def manual_seed(seed: int) -> None:
+    """Seed the generator that initial values are drawn from."""
+    global _generator
+    _generator = np.random.default_rng(seed)
+
+
+def seed_everything(seed: int) -> None:
+    """`ttml.manual_seed`: seed initial values and the AutoContext, but not `np.random`."""
+    manual_seed(seed)
+    AutoContext.get_instance().set_seed(seed)
+
+
+@contextmanager
+def skip() -> Iterator[None]:
+    """Make zeros instead of drawing values, for a model whose weights are about to be loaded."""
+    global _skipping
+    before, _skipping = _skipping, True
+    try:
+        yield
+    finally:
+        _skipping = before
+
+
+class Initializer:
+    """Makes tensors from `draw`, a function from a shape to an array."""
+
+    def __init__(self, draw: Callable[[tuple[int, ...]], Array]) -> None:
+        self._draw = draw
+
+    def __call__(self, shape: Sequence[int], mapper: Any = None) -> Tensor:
+        return Tensor(self._upload(tuple(shape), BFLOAT16, device.Layout.TILE))
+
+    def refill(self, target: Target) -> Target:
+        tensor = target.tensor
+        tensor.set_value(self._upload(tuple(tensor.shape), tensor.dtype, tensor.value.layout))
+        return target
+
+    def _upload(self, shape: tuple[int, ...], dtype: device.DataType, layout: device.Layout) -> device.Tensor:
+        if _skipping:
+            return creation.full(shape, 0, dtype, layout)
+        return device.from_numpy(self._draw(shape), dtype, layout)
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """PyTorch's gain for `nonlinearity`. `param` is the negative slope of `leaky_relu`."""
+    if nonlinearity == "leaky_relu":
+        return math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    if nonlinearity not in _GAINS:
+        raise ValueError(f"calculate_gain: unknown nonlinearity {nonlinearity!r}; use leaky_relu, {', '.join(_GAINS)}")
+    return _GAINS[nonlinearity]
+
+
+def _fans(shape: tuple[int, ...]) -> dict[str, int]:
+    if len(shape) < 2:
+        raise ValueError(f"init: shape {shape} has no fan in and fan out; give a shape of rank 2 or more")
+    while len(shape) > 2 and shape[0] == 1:
+        shape = shape[1:]
+    window = math.prod(shape[2:])
+    return {"fan_in": shape[1] * window, "fan_out": shape[0] * window}
+
+
+def _by_fans(gain: float, modes: Sequence[str], is_uniform: bool) -> Initializer:
+    """Values whose deviation is `gain` over the root of the mean of the fans in `modes`."""
+    if not set(modes) <= {"fan_in", "fan_out"}:
+        raise ValueError(f"init: mode {modes[0]!r} must be 'fan_in' or 'fan_out'")
+
+    def draw(shape: tuple[int, ...]) -> Array:
+        std = gain * math.sqrt(len(modes) / max(sum(_fans(shape)[mode] for mode in modes), 1))
+        bound = math.sqrt(3) * std
+        return _generator.uniform(-bound, bound, shape) if is_uniform else _generator.normal(0, std, shape)
+
+    return Initializer(draw)
+
+
+def uniform(a: float = 0.0, b: float = 1.0) -> Initializer:
+    return Initializer(lambda shape: _generator.uniform(a, b, shape))
+
+
+def normal(mean: float = 0.0, std: float = 1.0) -> Initializer:
+    return Initializer(lambda shape: _generator.normal(mean, std, shape))
+
+
+def constant(val: float) -> Initializer:
+    return Initializer(lambda shape: np.broadcast_to(float(val), shape))
+
+
+def zeros() -> Initializer:
+    return constant(0)
+
+
+def ones() -> Initializer:
+    return constant(1)
+
+
+def xavier_uniform(gain: float = 1.0) -> Initializer:
+    return _by_fans(gain, ["fan_in", "fan_out"], is_uniform=True)
+
+
+def xavier_normal(gain: float = 1.0) -> Initializer:
+    return _by_fans(gain, ["fan_in", "fan_out"], is_uniform=False)
+
+
+def kaiming_uniform(a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> Initializer:
+    return _by_fans(calculate_gain(nonlinearity, a), [mode], is_uniform=True)
+
+
+def kaiming_normal(a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> Initializer:
+    return _by_fans(calculate_gain(nonlinearity, a), [mode], is_uniform=False)
+
+
+def uniform_(tensor: Target, a: float = 0.0, b: float = 1.0) -> Target:
+    return uniform(a, b).refill(tensor)
+
+
+def normal_(tensor: Target, mean: float = 0.0, std: float = 1.0) -> Target:
+    return normal(mean, std).refill(tensor)
+
+
+def constant_(tensor: Target, val: float) -> Target:
+    return constant(val).refill(tensor)
+
+
+def zeros_(tensor: Target) -> Target:
+    return zeros().refill(tensor)
+
+
+def ones_(tensor: Target) -> Target:
+    return ones().refill(tensor)
+
+
+def xavier_uniform_(tensor: Target, gain: float = 1.0) -> Target:
+    return xavier_uniform(gain).refill(tensor)
+
+
+def xavier_normal_(tensor: Target, gain: float = 1.0) -> Target:
+    return xavier_normal(gain).refill(tensor)
+
+
+def kaiming_uniform_(tensor: Target, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> Target:
+    return kaiming_uniform(a, mode, nonlinearity).refill(tensor)
+
+
+def kaiming_normal_(tensor: Target, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu") -> Target:
+    return kaiming_normal(a, mode, nonlinearity).refill(tensor)

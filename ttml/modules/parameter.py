@@ -1,0 +1,26 @@
+"""Holders that tell a module what a tensor is for."""
+
+from ttml.autograd import Tensor
+
+
+class Holder:
+    def __init__(self, tensor: Tensor) -> None:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{type(self).__name__}: got a {type(tensor).__name__}; give a ttml.autograd.Tensor")
+        self.tensor = tensor
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(shape={self.tensor.shape}, dtype={self.tensor.dtype.name})"
+
+
+class Parameter(Holder):
+    """A tensor that is trained. Ops take its `.tensor`."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__(tensor)
+        if tensor.dtype.is_floating_point:
+            tensor.requires_grad = True
+
+
+class Buffer(Holder):
+    """A tensor that belongs to a module's state but stays out of `parameters()`."""

@@ -1,0 +1,153 @@
+"""AdamW (Loshchilov and Hutter, 2019), with three ways to keep small bfloat16 updates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ttml import device
+from ttml.device import settings
+from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType
+from ttml.device.ops import optimizers as kernels
+from ttml.optimizers.base import Options
+from ttml.optimizers.fused import Extras, FusedOptimizer
+
+
+@dataclass(frozen=True)
+class _AdamOptions:
+    lr: float = 1e-3
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+    weight_decay: float = 0.01
+    amsgrad: bool = False
+
+
+@dataclass(frozen=True)
+class AdamWConfig(_AdamOptions):
+    """`stochastic_rounding=None` leaves the choice to the numerics: on by default, off under `hardware`."""
+
+    stochastic_rounding: bool | None = None
+
+    @classmethod
+    def make(
+        cls,
+        lr: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+        weight_decay: float,
+        amsgrad: bool = False,
+        stochastic_rounding: bool | None = None,
+    ) -> Self:
+        return cls(lr, beta1, beta2, epsilon, weight_decay, amsgrad, stochastic_rounding)
+
+
+@dataclass(frozen=True)
+class AdamWCompositeConfig(AdamWConfig):
+    kahan_summation: bool = False
+
+
+@dataclass(frozen=True)
+class AdamWFullPrecisionConfig(_AdamOptions):
+    @classmethod
+    def make(
+        cls, lr: float, beta1: float, beta2: float, epsilon: float, weight_decay: float, amsgrad: bool = False
+    ) -> Self:
+        return cls(lr, beta1, beta2, epsilon, weight_decay, amsgrad)
+
+
+def _is_rounded(weight: device.Tensor) -> bool:
+    return weight.spec.dtype is BFLOAT16 and settings.current().numerics != "float64"
+
+
+class AdamW(FusedOptimizer):
+    """PyTorch's rule, with moments in the parameter's dtype and one step count for all parameters."""
+
+    config_type: type = AdamWConfig
+    state_keys = ("exp_avg", "exp_avg_sq")
+
+    def _state_names(self, options: Options) -> tuple[str, ...]:
+        return self.state_keys + ("max_exp_avg_sq",) * options["amsgrad"]
+
+    def _numbers(self, options: Options) -> tuple[Any, ...]:
+        lr, beta1, beta2 = options["lr"], options["beta1"], options["beta2"]
+        correction = math.sqrt(1 - beta2**self._steps)
+        step_size = lr * correction / (1 - beta1**self._steps)
+        return beta1, beta2, step_size, options["epsilon"] * correction, 1 - lr * options["weight_decay"]
+
+    def _update(
+        self,
+        weight: device.Tensor,
+        grad: device.Tensor,
+        extras: Extras,
+        numbers: tuple[Any, ...],
+        state: dict[str, Any],
+    ) -> Sequence[device.Tensor]:
+        return kernels.adamw.several(weight, grad, *extras, *numbers, *state.values(), dtype=weight.spec.dtype)
+
+
+class MorehAdamW(AdamW):
+    """AdamW under the name of tt-train's older kernel."""
+
+
+class _CarryingAdamW(AdamW):
+    """AdamW with one more state, the last, which carries what a bfloat16 weight cannot hold."""
+
+    def _carrying_update(
+        self,
+        kernel: device.Kernel,
+        weight: device.Tensor,
+        operands: tuple[Any, ...],
+        state: dict[str, device.Tensor],
+    ) -> Sequence[device.Tensor]:
+        *moments, carried = state.values()
+        dtypes = (weight.spec.dtype, *[self._state_dtype(weight)] * len(state))
+        if _is_rounded(weight):
+            return kernel.several(weight, *operands, *moments, carried, dtype=dtypes)
+        return (*kernels.adamw.several(weight, *operands, *moments, dtype=dtypes[:-1]), carried)
+
+
+class AdamWComposite(_CarryingAdamW):
+    """With `kahan_summation`, what rounding takes from a weight is kept and added to its next update."""
+
+    config_type = AdamWCompositeConfig
+
+    def _state_names(self, options: Options) -> tuple[str, ...]:
+        return super()._state_names(options) + ("kahan_compensation",) * options["kahan_summation"]
+
+    def _update(
+        self,
+        weight: device.Tensor,
+        grad: device.Tensor,
+        extras: Extras,
+        numbers: tuple[Any, ...],
+        state: dict[str, Any],
+    ) -> Sequence[device.Tensor]:
+        if "kahan_compensation" not in state:
+            return super()._update(weight, grad, extras, numbers, state)
+        return self._carrying_update(kernels.adamw_kahan, weight, (grad, *extras, *numbers), state)
+
+
+class AdamWFullPrecision(_CarryingAdamW):
+    """Keeps float32 moments, and a float32 master copy of each bfloat16 weight."""
+
+    config_type = AdamWFullPrecisionConfig
+
+    def _state_names(self, options: Options) -> tuple[str, ...]:
+        return (*super()._state_names(options), "master_weights")
+
+    def _state_dtype(self, weight: device.Tensor) -> DataType:
+        return FLOAT32
+
+    def _update(
+        self,
+        weight: device.Tensor,
+        grad: device.Tensor,
+        extras: Extras,
+        numbers: tuple[Any, ...],
+        state: dict[str, Any],
+    ) -> Sequence[device.Tensor]:
+        return self._carrying_update(kernels.adamw_master, weight, (grad, *extras, *numbers), state)

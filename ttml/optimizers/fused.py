@@ -1,0 +1,143 @@
+"""The step, state and rounding that the built-in optimizers share."""
+
+import dataclasses
+import random
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from ttml import device
+from ttml.autograd import NamedParameters, Tensor
+from ttml.core.clipping import measure
+from ttml.core.state import check_keys, check_tensors
+from ttml.device import settings
+from ttml.device.dtypes import BFLOAT16, DataType
+from ttml.device.kernel import ELEMENT
+from ttml.device.ops.copies import typecast
+from ttml.device.ops.optimizers import new_state
+from ttml.optimizers.base import OptimizerBase, Options, ParamGroups
+
+Extras = tuple[device.Tensor | None, Any, int | None]
+"""What a fused update takes after the gradient: its scale, and the element index and seed of stochastic rounding."""
+
+
+class FusedOptimizer(OptimizerBase):
+    """A subclass names its state, works out a step's numbers, and updates one parameter."""
+
+    config_type: ClassVar[type]
+    state_keys: ClassVar[tuple[str, ...]] = ()  # those that its state dict always has
+
+    def __init__(self, parameters: Mapping[str, Tensor], config: Any, param_groups: ParamGroups = ()) -> None:
+        if not isinstance(config, self.config_type):
+            raise TypeError(f"{self.get_name()}: got a {type(config).__name__}; use {self.config_type.__name__}.make")
+        super().__init__(parameters, dataclasses.asdict(config), param_groups)
+        self._steps = 0
+        self._members = [
+            [(name, self._parameters[name], zlib.crc32(name.encode())) for name in group["params"]]
+            for group in self.get_param_groups()
+        ]
+        self._state: dict[str, dict[str, device.Tensor]] = {name: {} for name in self._parameters}
+        for name, tensor in self._parameters.items():
+            if tensor.requires_grad:
+                self._fit_state(name, self._state_names(self._options[self._group_of[name]]))
+
+    def _state_names(self, options: Options) -> tuple[str, ...]:
+        return self.state_keys
+
+    def _state_dtype(self, weight: device.Tensor) -> DataType:
+        return weight.spec.dtype
+
+    def _numbers(self, options: Options) -> tuple[Any, ...]:
+        raise NotImplementedError
+
+    def _update(
+        self,
+        weight: device.Tensor,
+        grad: device.Tensor,
+        extras: Extras,
+        numbers: tuple[Any, ...],
+        state: dict[str, Any],
+    ) -> Sequence[device.Tensor]:
+        """The new weight, then the new state in the order of `state`."""
+        raise NotImplementedError
+
+    def _fit_state(self, name: str, keys: Sequence[str]) -> dict[str, device.Tensor]:
+        """Give a parameter just the state `keys`, with zeros for what it lacks."""
+        weight, old = self._parameters[name].value, self._state[name]
+        self._state[name] = {key: old.get(key) or new_state(weight, dtype=self._state_dtype(weight)) for key in keys}
+        return self._state[name]
+
+    def step(self) -> None:
+        self._step(None)
+
+    def clip_and_step(self, max_norm: float) -> Tensor:
+        """Clipping joins the update, which saves a pass over the gradients and leaves them as they were."""
+        if settings.current().numerics == "hardware" or type(self).step is not FusedOptimizer.step:
+            return super().clip_and_step(max_norm)
+        norm, factor = measure(self._parameters.values(), max_norm)
+        self._step(factor)
+        return Tensor(norm)
+
+    def _step(self, scale: device.Tensor | None) -> None:
+        self._steps += 1
+        # The noise follows from the step and the name alone, so it resumes exactly and agrees between replicas.
+        seed = random.Random(self._steps).getrandbits(32)
+        plain: Extras = (scale, None, None)
+        for options, members in zip(self._options, self._members, strict=True):
+            numbers, keys, stochastic = self._numbers(options), self._state_names(options), _is_stochastic(options)
+            for name, tensor, salt in members:
+                if (grad := tensor.raw_grad) is None:
+                    continue
+                weight, state = tensor.value, self._state[name]
+                if tuple(state) != keys:
+                    state = self._fit_state(name, keys)
+                extras = (scale, ELEMENT, seed ^ salt) if stochastic and weight.spec.dtype is BFLOAT16 else plain
+                weight, *values = self._update(weight, grad, extras, numbers, state)
+                tensor.set_value(weight)
+                state.update(zip(keys, values, strict=True))
+
+    def get_steps(self) -> int:
+        return self._steps
+
+    def get_state_dict(self) -> dict[str, Any]:
+        """A snapshot: the step count, the default group's options, the other groups', and a map of each kind of state."""
+        tensors = {key: NamedParameters() for key in self.state_keys}
+        for name, state in self._state.items():
+            for key, value in state.items():
+                tensors.setdefault(key, NamedParameters())[name] = Tensor(value)
+        groups = {"param_groups": [dict(options) for options in self._options[1:]]} if self._options[1:] else {}
+        initial = {} if self._initial_lrs is None else {"initial_lrs": list(self._initial_lrs)}
+        return {"steps": self._steps, **self._options[0], **groups, **initial, **tensors}
+
+    def set_state_dict(self, dict: Mapping[str, Any]) -> None:
+        """Restore what `get_state_dict` gave. Nothing changes unless all of it fits."""
+        op, saved = f"{self.get_name()}.set_state_dict", dict
+        check_keys(op, ["steps", *self._defaults], [key for key in saved if key == "steps" or key in self._defaults])
+        groups = [{key: saved[key] for key in self._defaults}, *saved.get("param_groups", ())]
+        if len(groups) != len(self._options):
+            raise ValueError(
+                f"{op}: the state has {len(groups)} parameter groups, but there are {len(self._options)} here"
+            )
+        options = [self._checked(self._defaults, group) for group in groups]
+        state = self._restored_state(op, saved, options)
+        self._steps, self._options, self._state = int(saved["steps"]), options, state
+        self._initial_lrs = list(saved.get("initial_lrs", ())) or self._initial_lrs
+
+    def _restored_state(self, op: str, saved: Mapping[str, Any], options: list[Options]) -> dict[str, dict[str, Any]]:
+        tables = {key: table for key, table in saved.items() if isinstance(table, Mapping)}
+        wanted: dict[str, Tensor] = {}
+        state: dict[str, dict[str, Any]] = {name: {} for name in self._parameters}
+        for name, tensor in self._parameters.items():
+            keys = self._state_names(options[self._group_of[name]])
+            # A frozen parameter has state only if it has trained before.
+            wanted |= {f"{key}/{name}": tensor for key in keys if tensor.requires_grad or name in tables.get(key, ())}
+        check_tensors(op, wanted, {f"{key}/{name}": each for key in tables for name, each in tables[key].items()})
+        for key, table in tables.items():
+            for name, tensor in table.items():
+                state[name][key] = typecast(tensor.value, self._state_dtype(self._parameters[name].value))
+        return state
+
+
+def _is_stochastic(options: Options) -> bool:
+    chosen, numerics = options.get("stochastic_rounding", False), settings.current().numerics
+    return numerics == "default" if chosen is None else chosen and numerics != "float64"

@@ -1,0 +1,49 @@
+"""Muon (Jordan et al., 2024): momentum, orthogonalised."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ttml import device
+from ttml.device.ops import optimizers as kernels
+from ttml.optimizers.base import Options
+from ttml.optimizers.fused import Extras, FusedOptimizer
+
+
+@dataclass(frozen=True)
+class MuonConfig:
+    lr: float = 1e-3
+    momentum: float = 0.95
+    ns_steps: int = 5
+    stochastic_rounding: bool | None = None
+
+    @classmethod
+    def make(
+        cls, lr: float = 1e-3, momentum: float = 0.95, ns_steps: int = 5, *, stochastic_rounding: bool | None = None
+    ) -> Self:
+        return cls(lr, momentum, ns_steps, stochastic_rounding)
+
+
+class MuonComposite(FusedOptimizer):
+    """Meant for the matrices of hidden layers; give embeddings, gains and biases to AdamW."""
+
+    config_type = MuonConfig
+    state_keys = ("momentum_buffer",)
+
+    def _numbers(self, options: Options) -> tuple[Any, ...]:
+        return options["lr"], options["momentum"], options["ns_steps"]
+
+    def _update(
+        self,
+        weight: device.Tensor,
+        grad: device.Tensor,
+        extras: Extras,
+        numbers: tuple[Any, ...],
+        state: dict[str, Any],
+    ) -> Sequence[device.Tensor]:
+        (lr, momentum, ns_steps), (_, element, seed), dtype = numbers, extras, weight.dtype
+        velocity = kernels.muon_momentum(state["momentum_buffer"], grad, *extras, momentum, dtype=dtype)
+        direction = kernels.orthogonalize(velocity, ns_steps)
+        # The velocity has used the seed's high half, so the weight takes the low one.
+        seed = None if seed is None else (seed << 16 | seed >> 16) & 0xFFFFFFFF
+        return kernels.sgd(weight, direction, None, element, seed, lr, 0.0, None, None, None, dtype=dtype), velocity

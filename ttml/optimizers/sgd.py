@@ -1,0 +1,56 @@
+"""Stochastic gradient descent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ttml import device
+from ttml.device.ops import optimizers as kernels
+from ttml.optimizers.base import Options
+from ttml.optimizers.fused import Extras, FusedOptimizer
+
+
+@dataclass(frozen=True)
+class SGDConfig:
+    lr: float = 1e-3
+    momentum: float = 0.0
+    dampening: float = 0.0
+    weight_decay: float = 0.0
+    nesterov: bool = False
+    stochastic_rounding: bool | None = None
+
+    @classmethod
+    def make(
+        cls,
+        lr: float,
+        momentum: float,
+        dampening: float,
+        weight_decay: float,
+        nesterov: bool,
+        *,
+        stochastic_rounding: bool | None = None,
+    ) -> Self:
+        return cls(lr, momentum, dampening, weight_decay, nesterov, stochastic_rounding)
+
+
+class SGD(FusedOptimizer):
+    """PyTorch's rule: decay is added to the gradient, and the first step is not dampened."""
+
+    config_type = SGDConfig
+
+    def _state_names(self, options: Options) -> tuple[str, ...]:
+        return ("momentum_buffer",) if options["momentum"] else ()
+
+    def _numbers(self, options: Options) -> tuple[Any, ...]:
+        inflow = 1 - options["dampening"] if self._steps > 1 else 1.0
+        return options["lr"], options["weight_decay"], options["momentum"], inflow, 1 if options["nesterov"] else None
+
+    def _update(
+        self,
+        weight: device.Tensor,
+        grad: device.Tensor,
+        extras: Extras,
+        numbers: tuple[Any, ...],
+        state: dict[str, Any],
+    ) -> Sequence[device.Tensor]:
+        return kernels.sgd.several(weight, grad, *extras, *numbers, *state.values(), dtype=weight.spec.dtype)
