@@ -1,7 +1,10 @@
 """An allocation on the card, and the host memory that stands in for it."""
 
 import functools
+from typing import Any, NoReturn
 
+from ttml.device import ledger
+from ttml.device.ledger import is_kept, live
 from ttml.device.pool import pool, size_class
 from ttml.device.spec import Spec
 
@@ -9,18 +12,48 @@ _size_class = functools.lru_cache(4096)(size_class)
 
 
 class Buffer:
-    """Freed when the last tensor that views it goes."""
+    """Freed when the last tensor that views it goes. Of the shards of a mesh tensor, only the first is `counted`."""
 
     __slots__ = ("_shelf", "address", "memory", "spec")
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, counted: bool = True) -> None:
+        if counted:
+            if is_kept():
+                ledger.admit(id(self), spec)
+            live[id(self)] = spec
         size = _size_class(spec.host_bytes)
         self.spec = spec
         self.memory, self.address = pool.take(size)
         self._shelf = pool.idle[size]
 
+    @property
+    def key(self) -> int:
+        """What the ledger knows it by."""
+        return id(self)
+
     def __del__(self) -> None:
-        try:  # noqa: SIM105 (suppress() would cost more than the rest of an allocation)
+        try:
+            if live.pop(id(self), None):
+                ledger.freed.append(id(self))
             self._shelf.append((self.memory, self.address))
-        except AttributeError:  # the allocation failed
+        except AttributeError:  # it has no host memory, or the interpreter is shutting down
             pass
+
+
+class Valueless(Buffer):
+    """A buffer of a dry run: it takes room on the card and none on the host."""
+
+    __slots__ = ()
+
+    def __init__(self, spec: Spec, enforce: bool = True) -> None:
+        self.spec = spec
+        ledger.enter(id(self), spec, enforce)
+
+    def _refuse(self) -> NoReturn:
+        raise RuntimeError(
+            f"dry_run: this {self.spec.dtype.name} tensor of shape {self.spec.shape} has no values, because it was "
+            "made in a dry run. Read only shapes and the profile there, and build the model again to compute with it"
+        )
+
+    memory: Any = property(_refuse)
+    address: Any = property(_refuse)

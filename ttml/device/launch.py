@@ -1,28 +1,33 @@
 """The one door: every device op runs through `launch`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from ttml.device import modes
 from ttml.device.buffer import Buffer
+from ttml.device.ledger import observers
 from ttml.device.program import Program
+from ttml.device.shards import new_buffer, run_on_mesh
 from ttml.device.spec import Spec
 from ttml.device.tensor import Tensor
 
-Observer = Callable[[Program, Sequence[Any], Sequence[Tensor]], None]
-
-observers: list[Observer] = []
-"""Each is told of every launch, with its operands and outputs, once it has run."""
+__all__ = ["allocate", "launch", "observers"]
 
 
 def allocate(spec: Spec) -> Tensor:
     """A tensor with no values yet."""
-    return Tensor(spec, Buffer(spec))
+    return Tensor(spec, Buffer(spec) if modes.plain else new_buffer(spec))
 
 
 def launch(program: Program, operands: Sequence[Any], out: Sequence[Tensor] | None = None) -> Sequence[Tensor]:
     """Run `program` into new tensors, or into `out`, which no other code may have seen yet."""
-    outputs = out or [Tensor(spec, Buffer(spec)) for spec in program.outputs]
-    program.run(operands, outputs)
+    if modes.plain:
+        outputs = out or [Tensor(spec, Buffer(spec)) for spec in program.outputs]
+        program.run(operands, outputs)
+    else:
+        outputs = out or [allocate(spec) for spec in program.outputs]
+        if modes.mesh:
+            run_on_mesh(program, operands, outputs, modes.mesh)
     for observer in observers:
         observer(program, operands, outputs)
     if program.results:

@@ -1,13 +1,23 @@
 """How a program's tiles are split over the card's cores and fed through DST."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from ttml.device import cards
 from ttml.device.layout import TILE, TILE_SIDE, ceil_div, padded_shape
 from ttml.device.strides import Sizes
 
-GRID_CORES = 64
 DST_TILES = 8  # half of DST is filled while the other half is packed; float32 halves it again
+
+
+class DstBlock(NamedTuple):
+    """Neighbouring tiles of one row of tiles, which one core holds in DST together."""
+
+    core: int
+    row: int
+    columns: range
 
 
 @dataclass(frozen=True)
@@ -30,9 +40,34 @@ class Plan:
         """DST blocks in one row of tiles; the last may be partial."""
         return ceil_div(self.tile_columns, self.block_tiles)
 
+    @property
+    def passes(self) -> int:
+        """How often the busiest core fills DST."""
+        whole_rows, rest = divmod(self.tiles_per_core, max(self.tile_columns, 1))
+        return whole_rows * self.blocks + ceil_div(rest, self.block_tiles)
+
+    def share(self, core: int, whole_rows: bool = False) -> range:
+        """The tiles of one core, numbered row by row. The first cores take what does not divide."""
+        unit = self.tile_columns if whole_rows else 1
+        each, spare = divmod(self.tiles // unit, self.cores)
+        return range(*((number * each + min(number, spare)) * unit for number in (core, core + 1)))
+
+    def schedule(self, whole_rows: bool = False) -> Iterator[DstBlock]:
+        """Every tile once, core by core. With `whole_rows`, no row of tiles is shared between cores."""
+        for core in range(self.cores):
+            tiles = self.share(core, whole_rows)
+            while tiles:
+                row, first = divmod(tiles.start, self.tile_columns)
+                count = min(self.block_tiles, self.tile_columns - first, len(tiles))
+                yield DstBlock(core, row, range(first, first + count))
+                tiles = tiles[count:]
+
+
+def dst_tiles(float32_dst: bool) -> int:
+    return DST_TILES // 2 if float32_dst else DST_TILES
+
 
 def plan_tiles(extent: Sizes, float32_dst: bool) -> Plan:
     *rows, width = padded_shape(extent, TILE)
     tile_rows, tile_columns = math.prod(rows) // TILE_SIDE, width // TILE_SIDE
-    block_tiles = DST_TILES // 2 if float32_dst else DST_TILES
-    return Plan(tile_rows, tile_columns, block_tiles, min(GRID_CORES, tile_rows * tile_columns))
+    return Plan(tile_rows, tile_columns, dst_tiles(float32_dst), min(cards.current().cores, tile_rows * tile_columns))

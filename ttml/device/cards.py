@@ -1,0 +1,89 @@
+"""Tenstorrent's cards, as data. Figures are for one chip; docs/card.md gives their sources."""
+
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import NamedTuple
+
+from ttml.device import settings
+
+GIB = 1 << 30
+
+
+class Arch(Enum):
+    WORMHOLE_B0 = "wormhole_b0"
+    BLACKHOLE = "blackhole"
+
+
+class Grid(NamedTuple):
+    x: int
+    y: int
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    arch: Arch
+    grid: Grid  # the cores that ops may use
+    clock: float  # cycles a second
+    l1_bytes: int  # on each core
+    l1_allocatable_bytes: int
+    dram_banks: int
+    dram_bank_bytes: int
+    dram_alignment: int
+    dram_bandwidth: float  # bytes a second
+    link_bandwidth: float | None  # of one Ethernet link, each way
+    hop_seconds: float
+    chips: int = 1
+
+    @property
+    def cores(self) -> int:
+        return self.grid.x * self.grid.y
+
+    @property
+    def dram_bytes(self) -> int:
+        return self.dram_banks * self.dram_bank_bytes
+
+
+_N150 = Card(
+    "n150",
+    Arch.WORMHOLE_B0,
+    Grid(8, 8),
+    clock=1e9,
+    l1_bytes=1_499_136,
+    l1_allocatable_bytes=1_393_312,
+    dram_banks=12,
+    dram_bank_bytes=GIB,
+    dram_alignment=32,
+    dram_bandwidth=288e9,
+    link_bandwidth=12.5e9,
+    hop_seconds=711e-9,
+)
+_P150 = Card(
+    "p150",
+    Arch.BLACKHOLE,
+    Grid(11, 10),
+    clock=1.35e9,
+    l1_bytes=1_572_864,
+    l1_allocatable_bytes=1_461_120,
+    dram_banks=8,
+    dram_bank_bytes=4 * GIB,
+    dram_alignment=64,
+    dram_bandwidth=512e9,
+    link_bandwidth=50e9,
+    hop_seconds=515e-9,
+)
+_N300 = replace(_N150, name="n300", grid=Grid(8, 7), chips=2)
+_P100A = replace(_P150, name="p100a", dram_banks=7, dram_bandwidth=448e9, link_bandwidth=None)
+
+CARDS = {card.name: card for card in (_N150, _N300, _P100A, _P150)}
+
+
+def current() -> Card:
+    """The card that programs are planned for."""
+    return CARDS[settings.current().card or "n150"]
+
+
+def is_enforced() -> bool:
+    """Whether running out of the card's memory is an error, or is only reported."""
+    chosen = settings.current()
+    return chosen.card is not None or chosen.numerics == "hardware"

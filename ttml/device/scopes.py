@@ -1,0 +1,53 @@
+"""Names for the part of a model that is launching programs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    path: str = ""  # such as "NanoGPT/blocks/0/mlp"; empty outside every module
+    is_backward: bool = False
+    paths: Mapping[int, str] = field(default_factory=dict, repr=False)  # of the enclosing model's parts, by id
+
+    @functools.cached_property
+    def backward(self) -> Scope:
+        """The scope of the gradients of what ran in this one."""
+        return replace(self, is_backward=True)
+
+
+current = Scope()
+"""Read and set it as `scopes.current`. The backward pass sets it to each node's scope in turn."""
+
+
+@contextmanager
+def _entered(scope: Scope) -> Iterator[None]:
+    global current
+    before, current = current, scope
+    try:
+        yield
+    finally:
+        current = before
+
+
+def _below(name: str) -> str:
+    return f"{current.path}/{name}" if current.path else name
+
+
+def named(name: str) -> AbstractContextManager[None]:
+    """Give a name to the programs launched inside a `with` block."""
+    return _entered(replace(current, path=_below(name)))
+
+
+def within(part: object, members: Callable[[], Iterable[tuple[str, object]]]) -> AbstractContextManager[None]:
+    """Enter a part of a model. The outermost is named for its class, and its `members` name the rest, with dots."""
+    paths = current.paths
+    if id(part) not in paths:
+        root = _below(type(part).__name__)
+        inner = {id(member): f"{root}/{name.replace('.', '/')}" for name, member in members()}
+        paths = {**inner, id(part): root, **paths}
+    return _entered(Scope(paths[id(part)], current.is_backward, paths))
