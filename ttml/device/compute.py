@@ -21,3 +21,11 @@ class ComputeKernelConfig:
     fp32_dest_acc_en: bool = True
     packer_l1_acc: bool = True
     math_approx_mode: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.math_fidelity, MathFidelity):
+            raise TypeError(f"math_fidelity is {self.math_fidelity!r}; give a MathFidelity, such as MathFidelity.HiFi2")
+
+
+TTNN_MATMUL = ComputeKernelConfig(MathFidelity.HiFi2, fp32_dest_acc_en=False)
+"""What ttnn's matmul does with bfloat16 operands when it is given no configuration."""

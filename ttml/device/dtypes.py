@@ -56,3 +56,17 @@ NUMPY_INTEGERS: dict[DataType, np.dtype[Any]] = {
 def promote(*dtypes: DataType) -> DataType:
     """The dtype of an elementwise result: the widest, with any float above every integer."""
     return max(dtypes, key=_NARROW_TO_WIDE.index)
+
+
+def as_float32(values: Array) -> Array:
+    """Stored values, widened bit for bit."""
+    if values.dtype == NUMPY_BFLOAT16:
+        return np.asarray(values.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return values.astype(np.float32, copy=False)
+
+
+def store_exactly(storage: Array, values: Array) -> None:
+    """Write float32 `values` that need no rounding. A cast to bfloat16 would lose the payloads of NaNs."""
+    if storage.dtype == NUMPY_BFLOAT16:
+        storage, values = storage.view(np.uint16), values.view(np.uint32) >> 16
+    np.copyto(storage, values, casting="unsafe")

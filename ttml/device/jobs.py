@@ -9,7 +9,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ttml.device import block_floats
+from ttml.device.buffer import Buffer
 from ttml.device.compute import ComputeKernelConfig
+from ttml.device.dtypes import BLOCK_FLOATS, store_exactly
 from ttml.device.rounding import Packer
 from ttml.device.spec import Spec
 from ttml.device.strides import Sizes
@@ -53,14 +56,16 @@ class KernelJob:
     outputs: tuple[Spec, ...]
     groups: int = 0
     flush_denormals: bool = False  # the engine may, where that is faster
+    float32_dst: bool = True
 
     def compile(self, engine: Engine) -> Runner:
-        return engine.compile_kernel(self)
+        computed = [node.op != "input" for node in self.graph.outputs]  # a copy keeps the exponents that it was given
+        return _sharing_exponents(engine.compile_kernel(self), self.outputs, computed)
 
 
 @dataclass(frozen=True)
 class MatmulJob:
-    """`out = pack(a @ b + bias)` on operands (a, b, bias). The specs share their batch axes, and `bias` may be `out`."""
+    """`out = pack(a @ b + bias)` on operands (a, b, bias). The specs share their batch axes; `bias` may be `out`."""
 
     a: Spec
     b: Spec
@@ -71,6 +76,9 @@ class MatmulJob:
     config: ComputeKernelConfig
 
     def compile(self, engine: Engine) -> Runner:
+        return _sharing_exponents(self.compile_product(engine), [self.out], [True])
+
+    def compile_product(self, engine: Engine) -> Runner:
         return engine.compile_matmul(self)
 
 
@@ -86,3 +94,23 @@ class HostJob:
                 self.function(*[each.stored() if type(each) is Tensor else each for each in (*operands, *outputs)])
 
         return run
+
+
+def scratch(spec: Spec) -> Tensor:
+    """Host memory for the inside of a job. The card does not see it."""
+    return Tensor(spec, Buffer(spec, counted=False))
+
+
+def _sharing_exponents(run: Runner, specs: Sequence[Spec], computed: Sequence[bool]) -> Runner:
+    """`run`, and then the packer's last step for any result that is a block float."""
+    blocked = [n for n, spec in enumerate(specs) if computed[n] and spec.dtype in BLOCK_FLOATS]
+    if not blocked or specs[blocked[0]].storage == np.float64:
+        return run
+
+    def run_and_share(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        run(operands, outputs)
+        for number in blocked:
+            values = outputs[number].stored()
+            store_exactly(values, block_floats.rounded(values, specs[number].dtype, on_host=False))
+
+    return run_and_share

@@ -10,6 +10,7 @@ import numpy as np
 
 from ttml.device import rounding, settings
 from ttml.device.dtypes import BFLOAT16, FLOAT32, FLOATS, INT32, NUMPY_INTEGERS, UINT8, UINT32, DataType, promote
+from ttml.device.hardware import elementwise
 from ttml.device.jobs import KernelJob, Source
 from ttml.device.layout import DRAM, L1, ROW_MAJOR, TILE, matrix_shape
 from ttml.device.program import Program
@@ -60,7 +61,8 @@ def plan_kernel(
     dtypes = [each or _default_dtype(node, tensors) for each, node in zip(asked, graph.outputs, strict=True)]
     narrow = all(spec.dtype is not FLOAT32 for spec in tensors)
     packers = tuple(_packer(node, each, kinds, narrow) for node, each in zip(graph.outputs, dtypes, strict=True))
-    packed = _trace(kernel, inputs, constants, working_float(), packers)
+    stored = _as_the_card_runs(kernel, graph, kinds) if dtypes == [BFLOAT16] else kernel
+    packed = _trace(stored, inputs, constants if stored is kernel else (), working_float(), packers)
 
     extent, order = shape, None
     if graph.is_pointwise and out:
@@ -76,6 +78,8 @@ def plan_kernel(
     place = L1 if tensors and tensors[0].place is L1 else DRAM
     outputs = out or tuple(make_spec(*each, layout, place, order) for each in zip(shapes, dtypes, strict=True))
 
+    adds_up = any(node.detail == "add" for node in graph.find("along") + graph.find("across"))
+    float32_dst = not narrow or FLOAT32 in dtypes or (adds_up and settings.current().compute.fp32_dest_acc_en)
     space = matrix_shape(extent)
     job = KernelJob(
         packed,
@@ -85,9 +89,8 @@ def plan_kernel(
         tuple(spec.expanded(space) for spec in outputs),
         groups,
         kernel.flush_denormals,
+        float32_dst,
     )
-    adds_up = any(node.detail == "add" for node in graph.find("along") + graph.find("across"))
-    float32_dst = not narrow or FLOAT32 in dtypes or (adds_up and settings.current().compute.fp32_dest_acc_en)
     results = tuple(spec.expanded(shape) for spec in outputs) if extent != shape and not out else None
     return Program(kernel.name, job, tuple(tensors), outputs, extent, float32_dst, results)
 
@@ -120,8 +123,19 @@ def _packer(output: Node, dtype: DataType, kinds: Sequence[Kind], narrow: bool) 
     if dtype in NUMPY_INTEGERS:
         return NUMPY_INTEGERS[dtype]
     copied = output.op == "input" and getattr(kinds[output.detail], "dtype", None) is dtype
-    exact = copied or (dtype is BFLOAT16 and rounding.is_rounded(output))
-    return rounding.unrounded if exact else rounding.packer(dtype, narrow)
+    return rounding.unrounded if copied else rounding.packer(dtype, narrow, rounding.is_rounded(output))
+
+
+def _as_the_card_runs(kernel: Definition, graph: Graph, kinds: Sequence[Kind]) -> Definition:
+    """Under `hardware` numerics, the card's own form of a kernel that is one sum or product of two bfloat16 tensors."""
+    chosen = settings.current()
+    if chosen.numerics != "hardware" or [getattr(kind, "dtype", None) for kind in kinds] != [BFLOAT16] * 2:
+        return kernel
+    form = elementwise.form_of(graph, chosen.compute)
+    return _definition(form, kernel.name) if form else kernel
+
+
+_definition = functools.cache(Definition)
 
 
 def _input(op: str, kind: Kind, shape: Sizes) -> Input | None:

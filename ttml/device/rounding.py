@@ -5,13 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from ttml.device import settings
-from ttml.device.dtypes import BFLOAT16, DataType
+from ttml.device.dtypes import BFLOAT16, BLOCK_FLOATS, DataType
 from ttml.device.tracing import Block, Node
 
 Packer = Callable[[Block], Block]
 
 BFLOAT16_BITS = 0xFFFF0000
 HALF_STEP = 0x8000
+SIGN_BIT, EXPONENT_BITS = 0x80000000, 0x7F800000
 
 
 def unrounded(x: Block) -> Block:
@@ -42,9 +43,37 @@ def nearest_even(x: Block) -> Block:
     return _keep_nan(x, _add_and_cut(x, ((x.view(np.uint32) >> 16) & 1) + (HALF_STEP - 1)))
 
 
+def toward_zero(x: Block) -> Block:
+    return _keep_nan(x, (x.view(np.uint32) & BFLOAT16_BITS).view(np.float32))
+
+
 def stochastic(x: Block, noise: Block) -> Block:
     """To bfloat16, up or down so that the mean is `x`, given 16 uniform random bits. For results of 16-bit operands."""
     return _add_and_cut(x, noise)
+
+
+def flushed(x: Block) -> Block:
+    """Denormals and -0 as +0."""
+    return np.where((x.view(np.uint32) & EXPONENT_BITS) == 0, 0, x)
+
+
+def without_nan(x: Block) -> Block:
+    """NaN as the infinity of its sign."""
+    return np.where(x == x, x, (x.view(np.uint32) & (SIGN_BIT | EXPONENT_BITS)).view(np.float32))
+
+
+def as_the_card_stores(x: Block) -> Block:
+    """What the card's 16-bit results cannot be: denormal, -0 or NaN."""
+    return flushed(without_nan(x))
+
+
+def as_the_card_packs(x: Block) -> Block:
+    return nearest_away_narrow(as_the_card_stores(x))
+
+
+def before_sharing(x: Block) -> Block:
+    """The packer's first rounding of a block float, to 6 fraction bits. `block_floats` does the second."""
+    return _keep_nan(x, ((x.view(np.uint32) + 2 * HALF_STEP) & 0xFFFE0000).view(np.float32))
 
 
 def is_rounded(node: Node) -> bool:
@@ -57,8 +86,13 @@ def is_rounded(node: Node) -> bool:
     return bits.op == "bitwise_and" and bits.args[1].op == "constant" and bits.args[1].detail == BFLOAT16_BITS
 
 
-def packer(dtype: DataType, narrow_operands: bool = False) -> Packer:
-    """What the current numerics do to a result on its way out as `dtype`."""
-    if dtype is not BFLOAT16 or settings.current().numerics == "float64":
+def packer(dtype: DataType, narrow_operands: bool = False, rounded: bool = False) -> Packer:
+    """What the current numerics do to a result on its way out as `dtype`, given whether it is a bfloat16 already."""
+    numerics = settings.current().numerics
+    if numerics == "float64" or dtype not in (BFLOAT16, *BLOCK_FLOATS):
         return unrounded
-    return nearest_away_narrow if narrow_operands else nearest_away
+    if dtype is not BFLOAT16:
+        return unrounded if rounded else before_sharing
+    if numerics == "hardware":
+        return as_the_card_packs
+    return unrounded if rounded else nearest_away_narrow if narrow_operands else nearest_away

@@ -61,6 +61,16 @@ class Spec:
         """This spec broadcast to `shape`, which the caller has checked."""
         return self.view(shape, (0,) * (len(shape) - len(self.shape)) + self.strides)
 
+    def compact(self) -> "Spec":
+        """This spec with ones along the axes that it is broadcast over."""
+        return self.view(
+            [size if step else 1 for size, step in zip(self.shape, self.strides, strict=True)], self.strides
+        )
+
+    def compact_batch(self) -> "Spec":
+        """Likewise, but for the batch axes alone."""
+        return self.view((*self.compact().shape[:-2], *self.shape[-2:]), self.strides)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _intern, (tuple(self.shape), self.dtype, self.layout, self.place, self.strides, self.storage)
 

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from ttml.device import rounding
-from ttml.device.dtypes import BFLOAT16, DataType
+from ttml.device import rounding, settings
+from ttml.device.dtypes import BFLOAT8_B, BFLOAT16, DataType
 from ttml.device.kernel import Kernel
 from ttml.device.launch import allocate
 from ttml.device.layout import Layout
@@ -35,14 +35,17 @@ def dense(tensor: Tensor) -> Tensor:
 
 
 @Kernel
-def _typecast(x: Block, *, to_bfloat16: bool) -> Block:
-    if not to_bfloat16 or x.dtype == np.float64:
+def _typecast(x: Block, *, to: DataType) -> Block:
+    if to not in (BFLOAT16, BFLOAT8_B) or settings.current().numerics == "float64":
         return x
-    return rounding.nearest_even(x.astype(np.float32))
+    x = x.astype(np.float32)
+    return rounding.nearest_even(x) if to is BFLOAT16 else rounding.toward_zero(x)
 
 
 def typecast(tensor: Tensor, dtype: DataType) -> Tensor:
-    """Convert to `dtype`. Unlike the packer, this rounds ties to even."""
+    """Convert to `dtype`. Unlike the packer, this rounds to bfloat16 with ties to even, and cuts to 7 fraction bits
+    on the way to bfloat8_b.
+    """
     if tensor.spec.dtype is dtype:
         return tensor
-    return _typecast(tensor, dtype=dtype, to_bfloat16=dtype is BFLOAT16)
+    return _typecast(tensor, dtype=dtype, to=dtype)

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from ttml.device import rounding, settings
-from ttml.device.compute import ComputeKernelConfig
+from ttml.device.compute import TTNN_MATMUL, ComputeKernelConfig, MathFidelity
 from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType, promote
+from ttml.device.hardware.fidelity import MaskedMatmulJob
+from ttml.device.hardware.matmul import ExactMatmulJob
 from ttml.device.jobs import MatmulJob
 from ttml.device.kernel_plan import working_float
 from ttml.device.launch import launch
@@ -21,7 +23,32 @@ def autocast(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     left, right = a.spec.dtype, b.spec.dtype
     if left is right or FLOAT32 not in (left, right) or not (left.is_floating_point and right.is_floating_point):
         return a, b
+    if settings.current().numerics == "hardware":  # the matrix engine truncates it instead
+        return a, b
     return (typecast(a, BFLOAT16), b) if left is FLOAT32 else (a, typecast(b, BFLOAT16))
+
+
+def as_weight(weight: Tensor) -> Tensor:
+    """A layer's weight in the `weight_dtype` that is set for the whole model, if one is."""
+    dtype = settings.current().weight_dtype
+    return weight if dtype is None else typecast(weight, dtype)
+
+
+def ttnn_default(a: Tensor, b: Tensor) -> ComputeKernelConfig | None:
+    """The configuration for a product that is called as ttnn's, with none given."""
+    known = settings.current().numerics == "hardware" and a.spec.dtype is b.spec.dtype is BFLOAT16
+    return TTNN_MATMUL if known else None
+
+
+def _product_dtype(a: DataType, b: DataType) -> DataType:
+    return BFLOAT16 if a is not b and FLOAT32 in (a, b) else promote(a, b)
+
+
+def _job_type(config: ComputeKernelConfig) -> type[MatmulJob]:
+    numerics = settings.current().numerics
+    if numerics == "hardware":
+        return ExactMatmulJob
+    return MatmulJob if numerics == "float64" or config.math_fidelity is MathFidelity.HiFi4 else MaskedMatmulJob
 
 
 def _swapped(spec: Spec) -> Spec:
@@ -50,14 +77,14 @@ def _plan(
         raise ValueError(f"matmul: shapes {left.shape} and {right.shape} do not multiply: {depth} is not {right_depth}")
     batch = broadcast_shapes(f"matmul of {left.shape} and {right.shape}", left.shape[:-2], right.shape[:-2])
     shape = (*batch, rows, columns)
-    out = out or make_spec(shape, dtype or promote(a.dtype, b.dtype), a.layout, a.place)
+    out = out or make_spec(shape, dtype or _product_dtype(a.dtype, b.dtype), a.layout, a.place)
     if out.shape != shape:
         raise ValueError(f"matmul: a product of shape {shape} does not fit {out.shape}")
     if bias and broadcast_shapes("matmul's bias", shape, bias.shape) != shape:
         raise ValueError(f"matmul: a bias of shape {bias.shape} does not broadcast to the product's {shape}")
     inputs = (a, b, bias) if bias else (a, b)
     config = config or settings.current().compute
-    job = MatmulJob(
+    job = _job_type(config)(
         left.expanded((*batch, rows, depth)),
         right.expanded((*batch, depth, columns)),
         bias and bias.expanded(shape),
@@ -80,7 +107,7 @@ def matmul(
     out: Tensor | None = None,
     compute_kernel_config: ComputeKernelConfig | None = None,
 ) -> Tensor:
-    """`a @ b + bias`, rounded once, with the batch axes broadcast. To accumulate, give one tensor as `bias` and `out`."""
+    """`a @ b + bias`, rounded once, with batch axes broadcast. To accumulate, give one tensor as `bias` and `out`."""
     if a.spec.dtype is not b.spec.dtype:
         a, b = autocast(a, b)
     program = _plan(

@@ -1,13 +1,29 @@
 """Moving values between the host and the device."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ttml.device.dtypes import BFLOAT16, FLOAT32, INT32, NUMPY_BFLOAT16, NUMPY_INTEGERS, UINT8, Array, DataType
+from ttml.device import block_floats, dry
+from ttml.device.dtypes import (
+    BFLOAT16,
+    BLOCK_FLOATS,
+    FLOAT32,
+    INT32,
+    NUMPY_BFLOAT16,
+    NUMPY_INTEGERS,
+    UINT8,
+    Array,
+    DataType,
+    as_float32,
+    store_exactly,
+)
 from ttml.device.kernel_plan import working_float
 from ttml.device.launch import allocate
-from ttml.device.layout import DRAM, TILE, BufferType, Layout, tilize
+from ttml.device.layout import DRAM, TILE, BufferType, Layout, tilize, untilize
+from ttml.device.pages import TILE_BYTES, TILE_VALUES
 from ttml.device.spec import make_spec
 from ttml.device.tensor import Tensor
 
@@ -31,17 +47,40 @@ def check_fits(op: str, values: Array, dtype: DataType) -> None:
                 raise OverflowError(f"{op}: {extreme} does not fit {dtype.name} ({limits.min} to {limits.max})")
 
 
+def _new(op: str, shape: Sequence[int], dtype: DataType, layout: Layout, place: BufferType) -> Tensor:
+    if layout is not TILE and dtype in BLOCK_FLOATS:
+        raise ValueError(f"{op}: {dtype.name} exists only in tiles, not in {layout.name}; use Layout.TILE")
+    return allocate(make_spec(tuple(shape), dtype, layout, place))
+
+
+def _to_bfloat16(array: Array) -> Array:
+    """Ties go to even, and every NaN becomes the positive quiet one."""
+    if array.dtype == NUMPY_BFLOAT16:
+        return array
+    array = array.astype(np.float32, copy=False)
+    rounded = array.astype(NUMPY_BFLOAT16)
+    if np.isnan(array.max(initial=0)):
+        rounded[np.isnan(array)] = np.nan
+    return rounded
+
+
 def from_numpy(array: Any, dtype: DataType | None = None, layout: Layout = TILE, place: BufferType = DRAM) -> Tensor:
     """A copy of `array` on the device, rounded as ttnn rounds on the host."""
     array = np.asarray(array)
     source = dtype_of(array)
-    tensor = allocate(make_spec(array.shape, dtype or source, layout, place))
-    if tensor.dtype in NUMPY_INTEGERS:
-        check_fits("from_numpy", array, tensor.dtype)
+    dtype = dtype or source
+    tensor = _new("from_numpy", array.shape, dtype, layout, place)
+    if dry.active():
+        return tensor
+    if dtype in NUMPY_INTEGERS:
+        check_fits("from_numpy", array, dtype)
+    stored = tensor.stored()
+    rounds = stored.dtype != np.float64
     with np.errstate(all="ignore"):
-        if tensor.dtype is BFLOAT16 and tensor.spec.storage != np.float64:
-            array = array.astype(np.float32, copy=False).astype(NUMPY_BFLOAT16)
-        np.copyto(tensor.stored(), array, casting="unsafe")
+        if rounds and dtype in BLOCK_FLOATS:
+            store_exactly(stored, block_floats.rounded(array, dtype, on_host=True))
+        else:
+            np.copyto(stored, _to_bfloat16(array) if rounds and dtype is BFLOAT16 else array, casting="unsafe")
     return tensor
 
 
@@ -52,8 +91,39 @@ def to_numpy(tensor: Tensor) -> Array:
     return stored.astype(working_float() if floating else stored.dtype, order="C")
 
 
+def _element(dtype: DataType) -> np.dtype[Any]:
+    """One value in the card's memory, which is little-endian."""
+    host = NUMPY_INTEGERS.get(dtype) or np.dtype(np.uint16 if dtype is BFLOAT16 else np.float32)
+    return host.newbyteorder("<")
+
+
 def to_bytes(tensor: Tensor) -> bytes:
-    """The tensor as the card holds it: tiles, faces and zero padding."""
-    host = NUMPY_INTEGERS.get(tensor.dtype) or (NUMPY_BFLOAT16 if tensor.dtype is BFLOAT16 else np.dtype(np.float32))
-    values = tensor.stored().astype(host)
-    return (tilize(values) if tensor.layout is TILE else values).tobytes()
+    """The tensor as the card holds it: tiles, faces, zero padding and shared exponents."""
+    dtype, values = tensor.dtype, tensor.stored()
+    if dtype is BFLOAT16 and values.dtype == np.float64:
+        values = _to_bfloat16(values)
+    values = as_float32(values) if dtype.is_floating_point else values
+    if dtype in BLOCK_FLOATS:
+        return block_floats.encode(tilize(values), dtype)
+    values = tilize(values) if tensor.layout is TILE else values.ravel()
+    return (values.view(np.uint32) >> 16 if dtype is BFLOAT16 else values).astype(_element(dtype)).tobytes()
+
+
+def from_bytes(
+    data: bytes, shape: Sequence[int], dtype: DataType, layout: Layout = TILE, place: BufferType = DRAM
+) -> Tensor:
+    """The inverse of `to_bytes`, given the tensor's logical shape. What the padding holds is ignored."""
+    spec = make_spec(tuple(shape), dtype, layout, place)
+    given, needed = memoryview(data).nbytes, math.prod(spec.padded_shape) * TILE_BYTES[dtype] // TILE_VALUES
+    if given != needed:
+        raise ValueError(
+            f"from_bytes: got {given} bytes, but shape {spec.shape} of {dtype.name} in {layout.name} takes {needed}"
+        )
+    tensor = _new("from_bytes", shape, dtype, layout, place)
+    if dry.active():
+        return tensor
+    flat = block_floats.decode(data, dtype) if dtype in BLOCK_FLOATS else np.frombuffer(data, _element(dtype))
+    if dtype is BFLOAT16:
+        flat = (flat.astype(np.uint32) << 16).view(np.float32)
+    store_exactly(tensor.stored(), untilize(flat, spec.shape) if layout is TILE else flat.reshape(spec.shape))
+    return tensor

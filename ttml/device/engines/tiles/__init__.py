@@ -1,0 +1,9 @@
+"""The literal card, and slow: padded tiles, worked through core by core and DST block by DST block.
+
+Padding holds NaN, so a result is right only if no padding reached it.
+"""
+
+from ttml.device.engines.tiles.kernels import compile_kernel
+from ttml.device.engines.tiles.matmul import compile_matmul
+
+__all__ = ["compile_kernel", "compile_matmul"]
