@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from enum import Enum
 
 from ttml.autograd import graph
-from ttml.device import handle
+from ttml.device import dry, handle
 
 DEFAULT_SEED = 5489
 
@@ -18,6 +18,7 @@ class GradMode(Enum):
     DISABLED = 1
 
 
+@dry.restored
 class AutoContext:
     """tt-train's singleton."""
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from ttml import device
+from ttml.device import scopes
 from ttml.device.ops import binary, copies, reductions, views
 from ttml.device.spec import Spec
 
@@ -31,7 +32,7 @@ class Node:
     result number to gradient, and a child of it for each result.
     """
 
-    __slots__ = ("__weakref__", "backward", "number", "owner", "parents", "spec")
+    __slots__ = ("__weakref__", "backward", "number", "owner", "parents", "scope", "spec")
 
     def __init__(
         self, spec: Spec | None, backward: Backward | None = None, parents: Sequence[Node | None] = ()
@@ -39,6 +40,7 @@ class Node:
         self.spec = spec
         self.backward = backward
         self.parents = parents
+        self.scope = scopes.current
         self.number = next(_numbers)
         self.owner: Callable[[], Owner | None] = no_owner
         if backward:
@@ -118,6 +120,7 @@ class BackwardPass:
 
     def run(self, retain_graph: bool) -> None:
         self.running.append(self)
+        scope = scopes.current
         try:
             self._visit_all(retain_graph)
         except BaseException:
@@ -126,6 +129,7 @@ class BackwardPass:
             raise
         finally:
             self.running.pop()
+            scopes.current = scope
         if self.running:
             self.running[-1]._replaced += self._replaced
 
@@ -140,7 +144,7 @@ class BackwardPass:
         queue, pending, replaced, send = self._queue, self._pending, self._replaced, self.send
         while queue:
             node = heapq.heappop(queue)[1]
-            gradient = pending.pop(node)
+            gradient, scopes.current = pending.pop(node), node.scope.backward
             if (owner := node.owner()) is not None:
                 before = owner.raw_grad
                 replaced.append((node.owner, before))

@@ -12,11 +12,12 @@ from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
 from ttml.autograd.context import context
 from ttml.autograd.graph import BackwardPass, Node
 from ttml.autograd.methods import TensorMethods
-from ttml.device import settings
-from ttml.device.dtypes import Array
+from ttml.device import dry, settings
+from ttml.device.dtypes import FLOAT32, Array
 from ttml.device.ops import binary, copies, creation
 
 
+@dry.restored
 class Tensor(TensorMethods):
     """`value` is the raw device tensor. It is never written to: an update gives the Tensor a new one."""
 
@@ -83,7 +84,7 @@ class Tensor(TensorMethods):
     def get_value(self, precision: PreferredPrecision | None = None) -> device.Tensor:
         """The raw tensor: by default as it is stored, and under `hardware` numerics as bfloat16."""
         if precision is None:
-            if settings.current().numerics != "hardware":
+            if self.value.spec.dtype is not FLOAT32 or settings.current().numerics != "hardware":
                 return self.value
             precision = PreferredPrecision.HALF
         return arrays.in_precision(self.value, precision)
@@ -106,7 +107,7 @@ class Tensor(TensorMethods):
             if self.raw_grad is not None:
                 self.raw_grad = copies.typecast(self.raw_grad, spec.dtype)
             if self.node is not None:
-                self.attach(Node(spec) if self.is_leaf else Node(spec, graph.passing_on, [self.node]))
+                self.node.spec = spec
 
     def assign(self, other: Tensor) -> None:
         """Take `other`'s values, in this tensor's dtype."""
@@ -276,7 +277,7 @@ class Tensor(TensorMethods):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, deep or pickled, has the value, the gradient and any attached attributes, and is a leaf."""
-        left_out = ("value", "node", "_given_grad", "_write_back")
+        left_out = ("value", "node", "_given_grad", "_write_back", "_sliced_from")
         return type(self), (self.value, self.requires_grad), {k: v for k, v in vars(self).items() if k not in left_out}
 
 

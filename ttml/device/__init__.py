@@ -1,27 +1,139 @@
 """The simulated card, shaped like ttnn: `import ttml.device as ttnn` works. It knows nothing of gradients."""
 
+from typing import TYPE_CHECKING
+
+from ttml.device.allocator import OutOfMemoryError
+from ttml.device.cards import Arch
 from ttml.device.compute import ComputeKernelConfig, MathFidelity
+from ttml.device.dry import dry_run
 from ttml.device.dtypes import DataType
-from ttml.device.kernel import Kernel
+from ttml.device.handle import MeshDevice, get_arch_name, get_num_devices
+from ttml.device.kernel import COLUMN, ELEMENT, ROW, Kernel
 from ttml.device.layout import BufferType, Layout, Shape
-from ttml.device.ops.matmul import matmul
-from ttml.device.ops.transfer import from_numpy
+from ttml.device.memory_config import (
+    DRAM_MEMORY_CONFIG,
+    L1_MEMORY_CONFIG,
+    MemoryConfig,
+    TensorMemoryLayout,
+    to_memory_config,
+)
+from ttml.device.ops.unary import GeluVariant
+from ttml.device.ops.views import squeeze_to_rank, unsqueeze_to_rank
 from ttml.device.profiler import profile
 from ttml.device.settings import configure, numerics
 from ttml.device.tensor import Tensor
+from ttml.device.tracing import KernelError
+from ttml.device.ttnn import device, experimental
+from ttml.device.ttnn.arithmetic import (
+    add,
+    argmax,
+    divide,
+    ge,
+    linear,
+    lt,
+    matmul,
+    multiply,
+    subtract,
+    sum,
+    topk,
+    where,
+)
+from ttml.device.ttnn.calling import lacking
+from ttml.device.ttnn.movement import (
+    concat,
+    deallocate,
+    from_buffer,
+    from_bytes,
+    from_numpy,
+    full_like,
+    pad,
+    reshape,
+    slice,
+    to_layout,
+    transpose,
+    typecast,
+)
+
+bfloat16 = DataType.BFLOAT16
+bfloat8_b = DataType.BFLOAT8_B
+bfloat4_b = DataType.BFLOAT4_B
+float32 = DataType.FLOAT32
+int32 = DataType.INT32
+uint32 = DataType.UINT32
+uint16 = DataType.UINT16
+uint8 = DataType.UINT8
+ROW_MAJOR_LAYOUT = Layout.ROW_MAJOR
+TILE_LAYOUT = Layout.TILE
 
 __all__ = [
+    "COLUMN",
+    "DRAM_MEMORY_CONFIG",
+    "ELEMENT",
+    "L1_MEMORY_CONFIG",
+    "ROW",
+    "ROW_MAJOR_LAYOUT",
+    "TILE_LAYOUT",
+    "Arch",
     "BufferType",
     "ComputeKernelConfig",
     "DataType",
+    "GeluVariant",
     "Kernel",
+    "KernelError",
     "Layout",
     "MathFidelity",
+    "MemoryConfig",
+    "MeshDevice",
+    "OutOfMemoryError",
     "Shape",
     "Tensor",
+    "TensorMemoryLayout",
+    "add",
+    "argmax",
+    "bfloat4_b",
+    "bfloat8_b",
+    "bfloat16",
+    "concat",
     "configure",
+    "deallocate",
+    "device",
+    "divide",
+    "dry_run",
+    "experimental",
+    "float32",
+    "from_buffer",
+    "from_bytes",
     "from_numpy",
+    "full_like",
+    "ge",
+    "get_arch_name",
+    "get_num_devices",
+    "int32",
+    "linear",
+    "lt",
     "matmul",
+    "multiply",
     "numerics",
+    "pad",
     "profile",
+    "reshape",
+    "slice",
+    "squeeze_to_rank",
+    "subtract",
+    "sum",
+    "to_layout",
+    "to_memory_config",
+    "topk",
+    "transpose",
+    "typecast",
+    "uint8",
+    "uint16",
+    "uint32",
+    "unsqueeze_to_rank",
+    "where",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        raise lacking("ttnn", name)

@@ -15,6 +15,7 @@ from ttml.device.spec import Spec
 
 if TYPE_CHECKING:
     from ttml.device import ops
+    from ttml.device.memory_config import MemoryConfig
 else:
 
     class _LateOps:
@@ -56,6 +57,11 @@ class Tensor:
 
     def get_layout(self) -> Layout:
         return self.spec.layout
+
+    def memory_config(self) -> MemoryConfig:
+        from ttml.device.memory_config import memory_config_of
+
+        return memory_config_of(self)
 
     def logical_volume(self) -> int:
         return self.spec.size
@@ -109,7 +115,7 @@ class Tensor:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ops.transfer.from_numpy, (self.to_numpy(), self.dtype, self.layout)
+        return ops.transfer.from_numpy, (self.to_numpy(), self.dtype, self.layout, self.spec.place)
 
     def __repr__(self) -> str:
         return f"device.Tensor(shape={self.shape}, dtype={self.dtype.name}, layout={self.layout.name})"

@@ -1,0 +1,1 @@
+"""ttnn's functions under its own names and arguments, thin over the device ops."""

@@ -1,0 +1,36 @@
+"""What all of ttnn's ops have in common."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ttml.device.memory_config import MemoryConfig, to_memory_config
+
+Result = TypeVar("Result")
+
+
+def ttnn_op(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Give an op the keyword `memory_config`, which places its results, and a clear error for autograd's Tensors."""
+
+    @functools.wraps(function)
+    def op(*operands: Any, memory_config: MemoryConfig | None = None, **keywords: Any) -> Any:
+        listed = operands[0] if operands and isinstance(operands[0], list | tuple) else ()
+        if any(hasattr(each, "get_value") for each in (*operands, *listed[:1], *keywords.values())):
+            raise TypeError(f"{function.__name__}: ttnn's ops take raw tensors; pass tensor.get_value()")
+        result: Any = function(*operands, **keywords)
+        if isinstance(result, tuple):
+            return tuple(to_memory_config(each, memory_config) for each in result)
+        return to_memory_config(result, memory_config)
+
+    signature = inspect.signature(function)
+    placing = inspect.Parameter("memory_config", inspect.Parameter.KEYWORD_ONLY, default=None)
+    vars(op)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), placing])
+    return op
+
+
+def lacking(module: str, name: str) -> AttributeError:
+    return AttributeError(
+        f"{module}.{name} is not available: ttml simulates the part of ttnn that tt-train scripts use, and lacks this "
+        "name. ttml's own ops, or a ttml.kernel, may do its work"
+    )
