@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ttml.device import settings
 
 GIB = 1 << 30
+FLOP_PER_CYCLE = 4096  # an (8x16) @ (16x16) product
 
 
 class Arch(Enum):
@@ -42,6 +43,10 @@ class Card:
     @property
     def dram_bytes(self) -> int:
         return self.dram_banks * self.dram_bank_bytes
+
+    def peak_flops(self, phases: int = 4) -> float:
+        """Of the matrix engines, at the fidelity that takes `phases` passes."""
+        return self.cores * self.clock * FLOP_PER_CYCLE / phases
 
 
 _N150 = Card(

@@ -22,6 +22,7 @@ freed: deque[int] = deque(maxlen=0)
 
 _watchers: list[Watcher] = []
 _allocator: Allocator | None = None
+_exemptions = 0
 
 
 @settings.planner
@@ -50,7 +51,7 @@ def allocator() -> Allocator:
 def admit(key: int, spec: Spec, enforce: bool = True) -> None:
     """Find room for a new buffer, or raise `OutOfMemoryError`."""
     memory = allocator()
-    memory.allocate(key, spec, enforce and cards.is_enforced())
+    memory.allocate(key, spec, enforce and not _exemptions and cards.is_enforced())
     _tell(memory)
 
 
@@ -91,3 +92,14 @@ def watching(watcher: Watcher) -> Iterator[None]:
         _watchers.remove(watcher)
         is_kept.cache_clear()  # type: ignore[attr-defined]
         is_kept()
+
+
+@contextmanager
+def unlimited() -> Iterator[None]:
+    """Let even a named card overflow inside a `with` block, to learn by how much."""
+    global _exemptions
+    _exemptions += 1
+    try:
+        yield
+    finally:
+        _exemptions -= 1

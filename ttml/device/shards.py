@@ -15,7 +15,7 @@ from ttml.device.tensor import Tensor
 class MeshBuffer(Buffer):
     """The same allocation on every chip. `shards` has a buffer for each chip along the axes where they differ."""
 
-    __slots__ = ("shards", "sharding")
+    __slots__ = ("sharding", "shards")
 
     def __init__(self, shards: list[Buffer], sharding: Sharding) -> None:
         self.spec = shards[0].spec

@@ -1,0 +1,128 @@
+"""Programs that pass shards between the chips of a mesh. Off a mesh, each returns its operand."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ttml.device import modes, shards
+from ttml.device.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, NUMPY_BFLOAT16, Array
+from ttml.device.jobs import Engine
+from ttml.device.launch import launch
+from ttml.device.mesh import Axis, Mesh, Shard, Sharding
+from ttml.device.ops.copies import typecast
+from ttml.device.program import Program
+from ttml.device.settings import planner
+from ttml.device.spec import Spec, make_spec
+from ttml.device.strides import normalize_dim
+from ttml.device.tensor import Tensor
+
+Axes = Axis | Sequence[int | str]
+
+
+@dataclass(frozen=True)
+class CollectiveJob:
+    """Within each group of chips along `axes`: reduce the shards by `method`, then cut the result or join the shards."""
+
+    mesh: Mesh
+    axes: tuple[int, ...]
+    method: str | None  # sum, mean or max
+    cut: int | None = None  # each chip keeps its part of this dim
+    join: int | None = None
+
+    @property
+    def chips(self) -> int:
+        return self.mesh.count(self.axes)
+
+    @property
+    def laps(self) -> int:
+        """How often the data goes along the line of chips: once to be reduced, and once to be shared."""
+        return (self.method is not None) + (self.cut is None)
+
+    def compile(self, engine: Engine) -> NoReturn:
+        raise RuntimeError(f"a collective on {self.mesh} cannot run on one chip")
+
+    def across_chips(self, operands: Sequence[Any], outputs: Sequence[Tensor], mesh: Mesh) -> None:
+        (source,), (out,) = operands, outputs
+        before = Sharding.differing(mesh, shards.differing_axes(operands))
+        if source.spec is source.buffer.spec:
+            before = shards.sharding_of(source) or before
+        placement = None if self.cut is None else Shard(self.cut)
+        placements = tuple(placement if axis in self.axes else each for axis, each in enumerate(before.placements))
+        after = replace(before, placements=placements)
+        shards.spread(out, after)
+        for chip in [] if modes.dry else mesh.chips(after.axes):
+            group = [shards.on_chip(source, mesh, peer).stored() for peer in mesh.chips(self.axes, chip)]
+            values = self._received(group, mesh.position(chip, self.axes))
+            rounded = out.dtype is BFLOAT16 and out.spec.storage != np.float64
+            shards.on_chip(out, mesh, chip).stored()[...] = values.astype(NUMPY_BFLOAT16) if rounded else values
+
+    def _received(self, group: list[Array], position: int) -> Array:
+        if self.join is not None:
+            return np.concatenate(group, self.join)
+        if self.cut is not None:
+            group = [np.split(shard, self.chips, self.cut)[position] for shard in group]
+        if self.method is None:
+            return group[position]
+        wide = np.float32 if group[0].dtype == NUMPY_BFLOAT16 else group[0].dtype
+        with np.errstate(all="ignore"):
+            return np.asarray(getattr(np.stack(group).astype(wide), self.method)(axis=0))
+
+
+@planner
+def _plan(name: str, x: Spec, job: CollectiveJob) -> Program:
+    shape = list(x.shape)
+    if job.cut is not None:
+        if shape[job.cut] % job.chips:
+            raise ValueError(
+                f"{name}: size {shape[job.cut]} in dim {job.cut} of shape {x.shape} does not divide over "
+                f"{job.chips} chips; make it a multiple of {job.chips}"
+            )
+        shape[job.cut] //= job.chips
+    if job.join is not None:
+        shape[job.join] *= job.chips
+    out = make_spec(tuple(shape), x.dtype, x.layout, x.place)
+    return Program(name, job, (x,), (out,), out.shape, x.dtype is FLOAT32)
+
+
+def axes_of(cluster_axis: Axes) -> tuple[int, ...]:
+    """The axes of the open mesh that `cluster_axis` means, less any with a single chip."""
+    several = [cluster_axis] if cluster_axis is None or isinstance(cluster_axis, int | str) else cluster_axis
+    return tuple(sorted({axis for each in several for axis in modes.mesh.axes(each)})) if modes.mesh else ()
+
+
+def _collective(name: str, tensor: Tensor, cluster_axis: Axes, method: str | None, **dims: int) -> Tensor:
+    dims = {role: normalize_dim(name, dim, len(tensor.shape)) for role, dim in dims.items()}
+    axes = axes_of(cluster_axis)
+    if modes.mesh is None or not axes:
+        return tensor
+    x = typecast(tensor, BFLOAT16) if tensor.dtype in BLOCK_FLOATS else tensor
+    (out,) = launch(_plan(name, x.spec, CollectiveJob(modes.mesh, axes, method, **dims)), (x,))
+    return typecast(out, tensor.dtype)
+
+
+def all_reduce(tensor: Tensor, cluster_axis: Axes = None, method: str = "sum") -> Tensor:
+    """Every chip gets the sum, mean or max of the shards, worked in float32 and rounded once."""
+    return _collective("all_reduce", tensor, cluster_axis, method)
+
+
+def reduce_scatter(tensor: Tensor, dim: int, cluster_axis: Axes = None) -> Tensor:
+    """Each chip gets its part, along `dim`, of the sum of the shards."""
+    return _collective("reduce_scatter", tensor, cluster_axis, "sum", cut=dim)
+
+
+def all_gather(tensor: Tensor, dim: int, cluster_axis: Axes = None) -> Tensor:
+    """Every chip gets the shards, joined along `dim`."""
+    return _collective("all_gather", tensor, cluster_axis, None, join=dim)
+
+
+def scatter(tensor: Tensor, dim: int, cluster_axis: Axes = None) -> Tensor:
+    """Each chip keeps its part, along `dim`, of what it already has."""
+    return _collective("scatter", tensor, cluster_axis, None, cut=dim)
+
+
+def total_over_shards(partial: Tensor, like: Tensor, method: str = "sum") -> Tensor:
+    """Turn a figure about each chip's shard of `like`, such as its sum of squares, into one about all of it."""
+    sharding = shards.sharding_of(like)
+    return all_reduce(partial, sharding.axes, method) if sharding else partial

@@ -1,0 +1,135 @@
+"""Layers whose weights are split along an axis of the open mesh.
+
+Each takes whole sizes and draws whole weights, so under one seed it starts as the plain layer does.
+"""
+
+from ttml import init
+from ttml.autograd import Tensor
+from ttml.core.distributed import mesh
+from ttml.device.mesh import Sharding
+from ttml.modules.module_base import AbstractModuleBase
+from ttml.modules.parameter import Parameter
+from ttml.ops import distributed
+from ttml.ops.binary import add
+from ttml.ops.distributed import GradOutputType
+from ttml.ops.embedding import embedding
+from ttml.ops.linear import linear
+
+ROWS, COLUMNS = 2, 3  # of a weight [1, 1, rows, columns]
+
+
+def share(count: int, what: str, axis_name: str = "tp") -> int:
+    """How many of `count` things each chip along the axis gets."""
+    chips = mesh().axis_size(axis_name)
+    if count % chips:
+        raise ValueError(
+            f"{count} {what} do not divide over the {chips} chips of mesh axis {axis_name!r}; "
+            f"use a multiple of {chips}, or fewer chips"
+        )
+    return count // chips
+
+
+def _mapper(axis_name: str, dim: int, count: int, what: str, sections: int = 1) -> Sharding:
+    share(count, what, axis_name)
+    return mesh().axis_mapper(axis_name, dim, sections)
+
+
+class _ParallelLinear(AbstractModuleBase):
+    def __init__(
+        self,
+        shape: tuple[int, int],
+        has_bias: bool,
+        inits: tuple[init.Init | None, init.Init | None],
+        mappers: tuple[Sharding, Sharding | None],
+    ) -> None:
+        self.out_features, self.in_features = shape
+        if min(shape) < 1:
+            raise ValueError(f"{type(self).__name__}: {shape[1]} inputs and {shape[0]} outputs must both be 1 or more")
+        weight_init, bias_init = (each or init.uniform(-(shape[1] ** -0.5), shape[1] ** -0.5) for each in inits)
+        self.weight = Parameter(weight_init((1, 1, *shape), mappers[0]))
+        self.bias = Parameter(bias_init((1, 1, 1, shape[0]), mappers[1])) if has_bias else None
+
+
+class ColumnParallelLinear(_ParallelLinear):
+    """Each chip computes a part of the outputs from all of a replicated input.
+
+    Where the outputs are several things side by side, such as keys and values, a chip gets a part of each of `sections`.
+    """
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        has_bias: bool = True,
+        weight_init: init.Init | None = None,
+        bias_init: init.Init | None = None,
+        *,
+        gather_output: bool = False,
+        axis_name: str = "tp",
+        sections: int = 1,
+    ) -> None:
+        if gather_output and sections != 1:
+            raise ValueError(f"ColumnParallelLinear: gather_output would interleave {sections} sections; use one")
+        weight, bias = (_mapper(axis_name, dim, out_features, "output features", sections) for dim in (ROWS, COLUMNS))
+        super().__init__((out_features, in_features), has_bias, (weight_init, bias_init), (weight, bias))
+        self.gather_output, self.axis_name = gather_output, axis_name
+
+    def forward(self, x: Tensor) -> Tensor:
+        bias = None if self.bias is None else self.bias.tensor
+        y = linear(distributed.broadcast(x, self.axis_name), self.weight.tensor, bias)
+        return distributed.all_gather(y, -1, self.axis_name, GradOutputType.REPLICATED) if self.gather_output else y
+
+
+class RowParallelLinear(_ParallelLinear):
+    """Each chip multiplies a part of the inputs, and the products are summed over the chips."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        has_bias: bool = True,
+        weight_init: init.Init | None = None,
+        bias_init: init.Init | None = None,
+        *,
+        input_is_parallel: bool = False,
+        axis_name: str = "tp",
+    ) -> None:
+        mapper = _mapper(axis_name, COLUMNS, in_features, "input features")
+        super().__init__((out_features, in_features), has_bias, (weight_init, bias_init), (mapper, None))
+        self.input_is_parallel, self.axis_name = input_is_parallel, axis_name
+
+    def forward(self, x: Tensor) -> Tensor:
+        part = x if self.input_is_parallel else distributed.scatter(x, -1, self.axis_name)
+        y = distributed.all_reduce(linear(part, self.weight.tensor), True, self.axis_name)
+        return y if self.bias is None else add(y, self.bias.tensor)
+
+
+class _ParallelEmbedding(AbstractModuleBase):
+    _dim: int
+    _what: str
+
+    def __init__(
+        self, num_embeddings: int, embedding_dim: int, weight_init: init.Init | None = None, *, axis_name: str = "tp"
+    ) -> None:
+        shape = (1, 1, num_embeddings, embedding_dim)
+        mapper = _mapper(axis_name, self._dim, shape[self._dim], self._what)
+        self.weight = Parameter((weight_init or init.normal(0, 0.02))(shape, mapper))
+        self.axis_name = axis_name
+
+
+class VocabParallelEmbedding(_ParallelEmbedding):
+    """Each chip holds a run of the table's rows, as a column-parallel output layer does, so the two can be tied."""
+
+    _dim, _what = ROWS, "tokens in the vocabulary"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return distributed.vocab_parallel_embedding(x, self.weight.tensor, self.axis_name)
+
+
+class FeatureParallelEmbedding(_ParallelEmbedding):
+    """Each chip holds a part of every row."""
+
+    _dim, _what = COLUMNS, "embedding features"
+
+    def forward(self, x: Tensor) -> Tensor:
+        return distributed.all_gather(embedding(x, self.weight.tensor), -1, self.axis_name, GradOutputType.REPLICATED)

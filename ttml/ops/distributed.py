@@ -1,0 +1,82 @@
+"""Differentiable collectives along an axis of the open mesh. Off a mesh, each is the identity.
+
+A value that is the same on several chips has two readings. As one variable, each chip holds its whole gradient. As a
+variable for each chip, their gradients add up. `broadcast` goes from the first reading to the second.
+"""
+
+import math
+from enum import Enum
+
+from ttml.autograd.recording import record, unchanged
+from ttml.autograd.tensor import Tensor
+from ttml.device.mesh import Axis
+from ttml.device.ops import collectives, reductions, vocab_parallel
+from ttml.device.ops.views import regroup
+from ttml.ops.binary import mul
+from ttml.ops.embedding import embedding
+from ttml.ops.loss import ReduceType
+
+
+class GradOutputType(Enum):
+    """Whether each chip holds the whole gradient of a gathered tensor, or only a term of it."""
+
+    REPLICATED = 0
+    SHARDED = 1
+
+
+def all_reduce(tensor: Tensor, noop_backward: bool = False, cluster_axis: Axis = None) -> Tensor:
+    """The sum of the shards, on every chip. With `noop_backward` the sum is read as one variable."""
+    total = collectives.all_reduce(tensor.get_value(), cluster_axis)
+    return record(total, (tensor, unchanged if noop_backward else lambda g: collectives.all_reduce(g, cluster_axis)))
+
+
+def broadcast(tensor: Tensor, cluster_axis: Axis = None) -> Tensor:
+    """Hand a replicated tensor to work that differs from chip to chip. Its gradient is the sum of theirs."""
+    collectives.axes_of(cluster_axis)  # a wrong axis is refused now, not in the backward pass
+    return record(tensor.get_value(), (tensor, lambda grad: collectives.all_reduce(grad, cluster_axis)))
+
+
+def reduce_scatter(tensor: Tensor, dim: int, cluster_axis: Axis = None) -> Tensor:
+    """Each chip's part, along `dim`, of the sum of the shards."""
+    part = collectives.reduce_scatter(tensor.get_value(), dim, cluster_axis)
+    return record(part, (tensor, lambda grad: collectives.all_gather(grad, dim, cluster_axis)))
+
+
+def scatter(tensor: Tensor, dim: int, cluster_axis: Axis = None) -> Tensor:
+    """Each chip's part, along `dim`, of a replicated tensor."""
+    part = collectives.scatter(tensor.get_value(), dim, cluster_axis)
+    return record(part, (tensor, lambda grad: collectives.all_gather(grad, dim, cluster_axis)))
+
+
+def all_gather(
+    tensor: Tensor, dim: int, cluster_axis: Axis = None, grad_output_type: GradOutputType = GradOutputType.SHARDED
+) -> Tensor:
+    """The shards joined along `dim`, on every chip."""
+    in_terms = GradOutputType(grad_output_type) is GradOutputType.SHARDED
+    back = collectives.reduce_scatter if in_terms else collectives.scatter
+    whole = collectives.all_gather(tensor.get_value(), dim, cluster_axis)
+    return record(whole, (tensor, lambda grad: back(grad, dim, cluster_axis)))
+
+
+def vocab_parallel_embedding(ids: Tensor, weight: Tensor, cluster_axis: Axis = None) -> Tensor:
+    """`embedding` where each chip holds a run of the table's rows."""
+    local, own = vocab_parallel.own_ids(ids.value, weight.shape[-2], cluster_axis, weight.dtype)
+    rows = embedding(Tensor(local), weight)
+    return all_reduce(mul(rows, Tensor(regroup(own, (*rows.shape[:-1], 1)))), True, cluster_axis)
+
+
+def vocab_parallel_cross_entropy_loss(
+    logits: Tensor, targets: Tensor, cluster_axis: Axis = None, reduce: ReduceType = ReduceType.MEAN
+) -> Tensor:
+    """`cross_entropy_loss` for logits [B, 1, S, V / chips] and targets [B, S], without gathering the logits."""
+    if len(logits.shape) != 4 or targets.shape != (logits.shape[0], logits.shape[2]) or logits.shape[1] != 1:
+        raise ValueError(
+            f"vocab_parallel_cross_entropy_loss: shapes {logits.shape} and {targets.shape} must be [B,1,S,V] and [B,S]"
+        )
+    column = regroup(targets.value, (*logits.shape[:-1], 1))
+    loss = vocab_parallel.CrossEntropy(logits.get_value(), column, cluster_axis)
+    if ReduceType(reduce) is ReduceType.NONE:
+        return record(loss.losses, (logits, loss.backward))
+    count = math.prod(targets.shape) if reduce == ReduceType.MEAN else 1
+    total = reductions.sum(loss.losses, keepdim=True) / count
+    return record(total, (logits, lambda grad: loss.backward(grad / count)))
