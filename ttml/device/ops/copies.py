@@ -35,10 +35,10 @@ def dense(tensor: Tensor) -> Tensor:
 
 
 @Kernel
-def _typecast(x: Block, *, to: DataType) -> Block:
-    if to not in (BFLOAT16, BFLOAT8_B) or settings.current().numerics == "float64":
+def _typecast(x: Block, *, to: DataType, numerics: str) -> Block:
+    if to not in (BFLOAT16, BFLOAT8_B) or numerics == "float64":
         return x
-    x = x.astype(np.float32)
+    x = rounding.without_nan(x.astype(np.float32)) if numerics == "hardware" else x.astype(np.float32)
     return rounding.nearest_even(x) if to is BFLOAT16 else rounding.toward_zero(x)
 
 
@@ -48,4 +48,4 @@ def typecast(tensor: Tensor, dtype: DataType) -> Tensor:
     """
     if tensor.spec.dtype is dtype:
         return tensor
-    return _typecast(tensor, dtype=dtype, to=dtype)
+    return _typecast(tensor, dtype=dtype, to=dtype, numerics=settings.current().numerics)
