@@ -7,10 +7,10 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from ttml import device
-from ttml.autograd import AutoContext, Tensor
-from ttml.device.dtypes import BFLOAT16, Array
-from ttml.device.ops import creation
+from ttml.autograd import Tensor
+from ttml.device import dry
+from ttml.device.dtypes import BFLOAT16, NUMPY_BFLOAT16, Array
+from ttml.device.ops import sharding
 
 _LINEAR_LIKE = ("linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)))
 _GAINS = dict.fromkeys(_LINEAR_LIKE, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
@@ -37,10 +37,12 @@ def manual_seed(seed: int) -> None:
     _generator = np.random.default_rng(seed)
 
 
-def seed_everything(seed: int) -> None:
-    """`ttml.manual_seed`: seed initial values and the AutoContext, but not `np.random`."""
-    manual_seed(seed)
-    AutoContext.get_instance().set_seed(seed)
+def get_generator_state() -> dict[str, Any]:
+    return dict(_generator.bit_generator.state)
+
+
+def set_generator_state(state: dict[str, Any]) -> None:
+    _generator.bit_generator.state = state
 
 
 @contextmanager
@@ -61,17 +63,16 @@ class Initializer:
         self._draw = draw
 
     def __call__(self, shape: Sequence[int], mapper: Any = None) -> Tensor:
-        return Tensor(self._upload(tuple(shape), BFLOAT16, device.Layout.TILE))
+        """With a `mapper`, `shape` is the whole tensor's, so a mesh starts from the same values as one chip."""
+        return Tensor(sharding.distribute(self._values(tuple(shape)), mapper, BFLOAT16))
 
     def refill(self, target: Target) -> Target:
         tensor = target.tensor
-        tensor.set_value(self._upload(tuple(tensor.shape), tensor.dtype, tensor.value.layout))
+        tensor.set_value(sharding.from_whole(self._values(sharding.whole_shape(tensor.value)), tensor.value))
         return target
 
-    def _upload(self, shape: tuple[int, ...], dtype: device.DataType, layout: device.Layout) -> device.Tensor:
-        if _skipping:
-            return creation.full(shape, 0, dtype, layout)
-        return device.from_numpy(self._draw(shape), dtype, layout)
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        return np.broadcast_to(NUMPY_BFLOAT16.type(0), shape) if _skipping or dry.active() else self._draw(shape)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

@@ -1,10 +1,11 @@
 """Helpers that work on tensors and parameters outside the graph."""
 
 from ttml.autograd import Tensor
+from ttml.core import distributed, utils
 from ttml.core.clipping import clip_grad_norm
 from ttml.device.ops.creation import ones_like, zeros_like
 
-__all__ = ["clip_grad_norm", "empty_like", "ones_like", "zeros_like"]
+__all__ = ["clip_grad_norm", "distributed", "empty_like", "ones_like", "utils", "zeros_like"]
 
 
 def empty_like(tensor: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ def measure(tensors: Iterable[Tensor], max_norm: float, order: float = 2.0) -> t
     """The norm of the tensors' gradients, and the factor that clips it."""
     if not (max_norm >= 0 and order > 0):
         raise ValueError(f"clip_grad_norm: max_norm {max_norm} must be 0 or more, and the norm type {order} above 0")
-    parts = clipping.norm_parts([each.raw_grad for each in tensors if each.raw_grad is not None], order)
+    parts = clipping.norm_parts([(each.raw_grad, each.value) for each in tensors if each.raw_grad is not None], order)
     return clipping.clip_factor(parts, float(max_norm), order)
 
 

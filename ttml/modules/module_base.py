@@ -10,7 +10,8 @@ from typing import Any, Self
 
 from ttml.autograd import NamedParameters, Tensor
 from ttml.core.state import check_tensors
-from ttml.device import DataType
+from ttml.device import DataType, scopes
+from ttml.device.launch import observers
 from ttml.device.ops.copies import typecast
 from ttml.modules.parameter import Buffer, Holder, Parameter
 
@@ -126,13 +127,11 @@ class ModuleBase:
 
     def to(self, dtype: DataType) -> Self:
         """Convert every floating-point parameter, gradient and buffer. The Tensors stay the same objects."""
-        if dtype not in (DataType.BFLOAT16, DataType.FLOAT32):
-            raise TypeError(f"to: a module cannot be {dtype!r}; use ttml.bfloat16 or ttml.float32")
+        if not (isinstance(dtype, DataType) and dtype.is_floating_point):
+            raise TypeError(f"to: a module cannot be {dtype!r}; use a float such as ttml.float32")
         for tensor in self.state_dict().values():
             if tensor.dtype.is_floating_point:
                 tensor.set_value(typecast(tensor.value, dtype))
-                if tensor.raw_grad is not None:
-                    tensor.raw_grad = typecast(tensor.raw_grad, dtype)
         return self
 
     def set_run_mode(self, mode: RunMode) -> None:
@@ -160,7 +159,7 @@ def checked_module(op: str, module: Any) -> ModuleBase:
 
 
 class AbstractModuleBase(ModuleBase):
-    """Derive from this and write `forward`. Modules, Parameters, Buffers and Tensors register when they are assigned."""
+    """Derive from this and write `forward`. Modules, Parameters, Buffers and Tensors register on assignment."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, ModuleBase):
@@ -182,7 +181,10 @@ class AbstractModuleBase(ModuleBase):
         self._modules.pop(name, None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        if not observers:
+            return self.forward(*args, **kwargs)
+        with scopes.within(self, self.named_modules):
+            return self.forward(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward(); define it, or override __call__")

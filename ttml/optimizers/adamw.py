@@ -12,7 +12,7 @@ from ttml.device import settings
 from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType
 from ttml.device.ops import optimizers as kernels
 from ttml.optimizers.base import Options
-from ttml.optimizers.fused import Extras, FusedOptimizer
+from ttml.optimizers.fused import MASTER, Extras, FusedOptimizer
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class AdamWFullPrecision(_CarryingAdamW):
     config_type = AdamWFullPrecisionConfig
 
     def _state_names(self, options: Options) -> tuple[str, ...]:
-        return (*super()._state_names(options), "master_weights")
+        return (*super()._state_names(options), MASTER)
 
     def _state_dtype(self, weight: device.Tensor) -> DataType:
         return FLOAT32

@@ -10,6 +10,7 @@ import numpy as np
 
 from ttml.autograd import NamedParameters, Tensor
 from ttml.core.clipping import clip_grad_norm
+from ttml.device import dry
 
 Options = dict[str, Any]
 ParamGroups = Sequence[Mapping[str, Any]]
@@ -43,6 +44,7 @@ def _checked_value(owner: str, key: str, value: Any) -> Any:
     return held
 
 
+@dry.restored
 class OptimizerBase:
     """Derive from this and write `step`. Group 0 has the defaults, and every parameter that no other group names."""
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from ttml import device
 from ttml.device.ops import optimizers as kernels
+from ttml.device.shards import sharding_of
 from ttml.optimizers.base import Options
 from ttml.optimizers.fused import Extras, FusedOptimizer
 
@@ -41,6 +42,8 @@ class MuonComposite(FusedOptimizer):
         numbers: tuple[Any, ...],
         state: dict[str, Any],
     ) -> Sequence[device.Tensor]:
+        if sharding_of(weight):
+            raise ValueError(f"MuonComposite: a weight with shards {weight.shape} is split over the mesh; use AdamW")
         (lr, momentum, ns_steps), (_, element, seed), dtype = numbers, extras, weight.dtype
         velocity = kernels.muon_momentum(state["momentum_buffer"], grad, *extras, momentum, dtype=dtype)
         direction = kernels.orthogonalize(velocity, ns_steps)

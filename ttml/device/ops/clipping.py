@@ -5,10 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ttml.device import modes
 from ttml.device.dtypes import FLOAT32
 from ttml.device.kernel import Kernel
+from ttml.device.ops.collectives import total_over_shards
+from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty, full
 from ttml.device.ops.views import regroup, slice_dim
+from ttml.device.shards import sharding_of
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
 
@@ -31,15 +35,26 @@ def _clip_factor(parts: Block, max_norm: Block, *, order: float) -> tuple[Block,
     return norm, np.minimum(max_norm / (norm + 1e-6), 1)
 
 
-def norm_parts(tensors: Sequence[Tensor], order: float) -> Tensor:
-    """A float32 vector of each tensor's sum of powers, or its largest magnitude for the infinite order."""
-    tensors = [tensor for tensor in tensors if tensor.spec.size]
-    if not tensors:
+def square_sum(tensor: Tensor) -> Tensor:
+    return _norm_part(tensor, order=2.0, dtype=FLOAT32)
+
+
+def norm_parts(pairs: Sequence[tuple[Tensor, Tensor]], order: float) -> Tensor:
+    """A float32 vector of each gradient's sum of powers, or its largest magnitude for the infinite order.
+
+    Each gradient comes with its weight, which knows whether the chips of a mesh hold parts of it.
+    """
+    pairs = [pair for pair in pairs if pair[0].spec.size]
+    if not pairs:
         return full((1,), 0, FLOAT32)
-    parts = empty((len(tensors),), FLOAT32)
-    for number, tensor in enumerate(tensors):
-        cell = regroup(slice_dim(parts, 0, number, number + 1), (1,) * len(tensor.spec.shape))
-        _norm_part(tensor, order=order, out=cell)
+    parts = empty((len(pairs),), FLOAT32)
+    for number, (grad, weight) in enumerate(pairs):
+        cell = regroup(slice_dim(parts, 0, number, number + 1), (1,) * len(grad.spec.shape))
+        if modes.mesh and sharding_of(weight):
+            partial = _norm_part(grad, order=order, dtype=FLOAT32)
+            copy_into(cell, total_over_shards(partial, weight, "max" if order == math.inf else "sum"))
+        else:
+            _norm_part(grad, order=order, out=cell)
     return parts
 
 

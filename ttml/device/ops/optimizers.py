@@ -9,7 +9,7 @@ import numpy as np
 
 from ttml.device import rounding
 from ttml.device.kernel import Kernel
-from ttml.device.ops.clipping import norm_parts
+from ttml.device.ops.clipping import square_sum
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.views import regroup, transpose
 from ttml.device.tensor import Tensor
@@ -28,7 +28,7 @@ def rounding_noise(element: Block, seed: Block) -> tuple[Block, Block]:
 
 
 def _fused(rule: Callable[..., Sequence[Block]]) -> Kernel:
-    """`rule` as a kernel that first scales the gradient, if given a scale, and rounds stochastically, if given a seed."""
+    """`rule` as a kernel. Given a scale it scales the gradient first, and given a seed it rounds stochastically."""
 
     def update(weight: Block, grad: Block, scale: Block, element: Block, seed: Block, *rest: Block) -> Block:
         weight, *state = rule(weight, grad if scale is None else grad * scale, *rest)
@@ -69,9 +69,15 @@ def _adamw_kahan(weight: Block, grad: Block, *rest: Block) -> Sequence[Block]:
     return rounded, *moments, exact - rounded
 
 
+@Kernel
+def resumed_master(master: Block, rounded: Block, weight: Block) -> Block:
+    """A weight's float32 copy, except where the weight is no longer that copy `rounded`: it was loaded or assigned."""
+    return np.where(rounded == weight, master, weight)
+
+
 def _adamw_master(weight: Block, grad: Block, *rest: Block) -> Sequence[Block]:
-    """The last state is the weight in float32. Where the weight has been given another value since, that one counts."""
-    master = np.where(rounding.nearest_even(rest[-1]) == weight, rest[-1], weight)
+    """The last state is the weight in float32."""
+    master = resumed_master.function(rest[-1], rounding.nearest_even(rest[-1]), weight)
     master, *moments = _adamw(master, grad, *rest[:-1])
     return rounding.nearest_even(master), *moments, master
 
@@ -91,16 +97,16 @@ def new_state(weight: Block) -> Block:
 
 
 @Kernel
-def _unit_norm(x: Block, square_sum: Block) -> Block:
-    return x / np.maximum(np.sqrt(square_sum), 1e-7)
+def _unit_norm(x: Block, total: Block) -> Block:
+    return x / np.maximum(np.sqrt(total), 1e-7)
 
 
 def orthogonalize(tensor: Tensor, steps: int) -> Tensor:
-    """Push a matrix's singular values towards 1 by Newton-Schulz iteration. Its rows are the first axis above size 1."""
+    """Push a matrix's singular values towards 1 by Newton-Schulz iteration. Rows are the first axis longer than 1."""
     rows = next((size for size in tensor.shape if size > 1), 1)
     x = regroup(tensor, (rows, -1))
     tall = rows > x.shape[1]
-    x = _unit_norm(transpose(x) if tall else x, norm_parts([x], 2), dtype=x.dtype)
+    x = _unit_norm(transpose(x) if tall else x, square_sum(x), dtype=x.dtype)
     a, b, c = NEWTON_SCHULZ
     for _ in range(steps):
         gram = matmul(x, x, transpose_b=True)

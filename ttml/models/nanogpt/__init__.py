@@ -1,0 +1,19 @@
+"""NanoGPT and its parts."""
+
+from ttml.models.nanogpt.gpt_block import GPTBlock
+from ttml.models.nanogpt.gpt_mlp import GPTMLP
+from ttml.models.nanogpt.model import NanoGPT, NanoGPTConfig, NanoGPTExperimentalConfig, create_nanogpt
+from ttml.models.nanogpt.multi_head_attention import MultiHeadAttention
+from ttml.models.nanogpt.pos_embedding import PositionalEmbedding, TrainablePositionalEmbedding
+
+__all__ = [
+    "GPTMLP",
+    "GPTBlock",
+    "MultiHeadAttention",
+    "NanoGPT",
+    "NanoGPTConfig",
+    "NanoGPTExperimentalConfig",
+    "PositionalEmbedding",
+    "TrainablePositionalEmbedding",
+    "create_nanogpt",
+]
