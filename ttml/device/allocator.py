@@ -36,6 +36,10 @@ class Arena:
     def largest_free(self) -> int:
         return self.banks * max(0, *(min(stop, self.bank_capacity) - start for start, stop in self._gaps))
 
+    @property
+    def overflows(self) -> bool:
+        return self._gaps[-1][0] > self.bank_capacity
+
     def first_fit(self, size: int) -> int:
         return next(start for start, stop in self._gaps if stop - start >= size)
 

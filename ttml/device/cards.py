@@ -30,10 +30,11 @@ class Card:
     l1_allocatable_bytes: int
     dram_banks: int
     dram_bank_bytes: int
-    dram_alignment: int
+    word_bytes: int  # of the network on the chip; pages in DRAM are aligned to it
     dram_bandwidth: float  # bytes a second
     link_bandwidth: float | None  # of one Ethernet link, each way
     hop_seconds: float
+    dispatch_seconds: float  # the host's cost of one call, without trace replay
     chips: int = 1
 
     @property
@@ -58,10 +59,11 @@ _N150 = Card(
     l1_allocatable_bytes=1_393_312,
     dram_banks=12,
     dram_bank_bytes=GIB,
-    dram_alignment=32,
+    word_bytes=32,
     dram_bandwidth=288e9,
     link_bandwidth=12.5e9,
     hop_seconds=711e-9,
+    dispatch_seconds=48e-6,
 )
 _P150 = Card(
     "p150",
@@ -72,10 +74,11 @@ _P150 = Card(
     l1_allocatable_bytes=1_461_120,
     dram_banks=8,
     dram_bank_bytes=4 * GIB,
-    dram_alignment=64,
+    word_bytes=64,
     dram_bandwidth=512e9,
     link_bandwidth=50e9,
     hop_seconds=515e-9,
+    dispatch_seconds=21e-6,
 )
 _N300 = replace(_N150, name="n300", grid=Grid(8, 7), chips=2)
 _P100A = replace(_P150, name="p100a", dram_banks=7, dram_bandwidth=448e9, link_bandwidth=None)

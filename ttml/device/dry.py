@@ -3,7 +3,7 @@
 import copy
 import gc
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -27,37 +27,46 @@ def restored(kind: Class) -> Class:
     return kind
 
 
+def _copied(value: Any, stand_in: Callable[[Tensor], Tensor]) -> Any:
+    if type(value) is Tensor:
+        return stand_in(value)
+    if isinstance(value, dict | list | set | random.Random):
+        value = copy.copy(value)
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(len(value)):
+            value[key] = _copied(value[key], stand_in)
+    return value
+
+
+@contextmanager
+def rolled_back(stand_in: Callable[[Tensor], Tensor] = lambda tensor: tensor) -> Iterator[None]:
+    """Inside a `with` block, `restored` objects work on copies of their attributes, with stand-ins for tensors."""
+    kinds = tuple(_restored)
+    saved = [(each, vars(each)) for each in gc.get_objects() if issubclass(type(each), kinds)]
+    try:
+        for each, attributes in saved:
+            each.__dict__ = _copied(attributes, stand_in)
+        yield
+    finally:
+        for each, attributes in saved:
+            each.__dict__ = attributes
+
+
 class _Understudies:
     """Valueless tensors that take the place of real ones, on the card too, while the real ones are set aside."""
 
     def __init__(self) -> None:
-        self._real: list[Buffer] = []
-        self._buffers: dict[int, Buffer] = {}
+        self.set_aside: list[Buffer] = []
+        self.buffers: dict[int, Buffer] = {}
 
-    def replacing(self, value: Any) -> Any:
-        if type(value) is Tensor:
-            return Tensor(value.spec, self._buffer(value.buffer), value.offset)
-        if isinstance(value, dict | list | set | random.Random):
-            value = copy.copy(value)
-        if isinstance(value, dict | list):
-            for key in list(value) if isinstance(value, dict) else range(len(value)):
-                value[key] = self.replacing(value[key])
-        return value
-
-    def _buffer(self, real: Buffer) -> Buffer:
-        if real.key not in self._buffers:
+    def __call__(self, tensor: Tensor) -> Tensor:
+        real = tensor.buffer
+        if real.key not in self.buffers:
             if ledger.strike(real.key):
-                self._real.append(real)
+                self.set_aside.append(real)
             buffer = Valueless(real.spec, enforce=False)
-            self._buffers[real.key] = MeshBuffer([buffer], real.sharding) if isinstance(real, MeshBuffer) else buffer
-        return self._buffers[real.key]
-
-    def take_over(self) -> None:
-        self._buffers.clear()
-
-    def hand_back(self) -> None:
-        for real in self._real:
-            ledger.enter(real.key, real.spec, enforce=False)
+            self.buffers[real.key] = MeshBuffer([buffer], real.sharding) if isinstance(real, MeshBuffer) else buffer
+        return Tensor(tensor.spec, self.buffers[real.key], tensor.offset)
 
 
 @contextmanager
@@ -66,16 +75,13 @@ def dry_run() -> Iterator[None]:
     if modes.dry:
         yield
         return
-    kinds, understudies = tuple(_restored), _Understudies()
-    saved = [(each, vars(each)) for each in gc.get_objects() if issubclass(type(each), kinds)]
+    understudies = _Understudies()
     modes.switch(True, modes.mesh)
     try:
-        for each, attributes in saved:
-            each.__dict__ = understudies.replacing(attributes)
-        understudies.take_over()
-        yield
+        with rolled_back(understudies):
+            understudies.buffers.clear()  # so that each goes when its tensor is replaced, as the real one would
+            yield
     finally:
         modes.switch(False, modes.mesh)
-        for each, attributes in saved:
-            each.__dict__ = attributes
-        understudies.hand_back()
+        for real in understudies.set_aside:
+            ledger.enter(real.key, real.spec, enforce=False)

@@ -33,7 +33,7 @@ def pages(spec: Spec, card: Card) -> tuple[int, int]:
     """The number of pages and the stored size of each. A page is a tile, or a row in ROW_MAJOR layout."""
     values = TILE_VALUES if spec.layout is TILE else spec.padded_shape[-1]
     size = ceil_div(values * TILE_BYTES[spec.dtype], TILE_VALUES)
-    alignment = card.dram_alignment if spec.place is DRAM else L1_ALIGNMENT
+    alignment = card.word_bytes if spec.place is DRAM else L1_ALIGNMENT
     return math.prod(spec.padded_shape) // max(values, 1), round_up(size, alignment)
 
 

@@ -53,7 +53,7 @@ class _ParallelLinear(AbstractModuleBase):
 class ColumnParallelLinear(_ParallelLinear):
     """Each chip computes a part of the outputs from all of a replicated input.
 
-    Where the outputs are several things side by side, such as keys and values, a chip gets a part of each of `sections`.
+    If the outputs are `sections` things side by side, such as keys and values, a chip gets a part of each.
     """
 
     def __init__(

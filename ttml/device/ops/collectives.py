@@ -23,7 +23,7 @@ Axes = Axis | Sequence[int | str]
 
 @dataclass(frozen=True)
 class CollectiveJob:
-    """Within each group of chips along `axes`: reduce the shards by `method`, then cut the result or join the shards."""
+    """In each group of chips along `axes`: reduce the shards by `method` and cut the result, or join the shards."""
 
     mesh: Mesh
     axes: tuple[int, ...]
