@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from ttml.device.compute import ComputeKernelConfig
+from ttml.device.dtypes import DataType
 
 CHOICES = {
     "engine": ("numpy", "llvm", "tiles"),
@@ -37,6 +38,7 @@ class Settings:
     card: str | None = None  # None plans for an n150 and leaves its memory limit unenforced
     cpu: str = "native"  # the instructions that the llvm engine may use
     compute: ComputeKernelConfig = field(default_factory=ComputeKernelConfig)
+    weight_dtype: DataType | None = None  # what linear layers cast their weights to; the parameter keeps its own
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

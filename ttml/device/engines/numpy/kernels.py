@@ -38,11 +38,6 @@ def windows(shape: Sizes, whole_rows: bool) -> list[Window]:
     return list(itertools.product(*cuts, *([slice(0, size)] for size in shape[axis + 1 :])))
 
 
-def _compact(spec: Spec, shape: Sizes | None = None) -> Sizes:
-    """`shape` with ones where `spec` is broadcast, so that NumPy computes a repeated value once."""
-    return tuple(size if stride else 1 for size, stride in zip(shape or spec.shape, spec.strides, strict=True))
-
-
 def _clip(window: Window, shape: Sizes) -> Window:
     return tuple(cut if size != 1 else slice(None) for cut, size in zip(window, shape, strict=True))
 
@@ -59,18 +54,14 @@ class BlockedKernel:
         graph = job.graph
         self.inputs = graph.find("input")
         self.width = {node: np.asarray(job.shape[-1]) for node in graph.find("width")}
-        self.operands = [self._compacted(job.operands[node.detail]) for node in self.inputs]
-        self.outputs = [spec.view(_compact(spec), spec.strides) for spec in job.outputs]
+        self.operands = [spec and spec.compact() for spec in (job.operands[node.detail] for node in self.inputs)]
+        self.outputs = [spec.compact() for spec in job.outputs]
         self.direct = [number for number, node in enumerate(graph.outputs) if not node.total]
         self.final = [number for number, node in enumerate(graph.outputs) if node.total]
         kept = job.shape[: job.groups] + (1,) * (len(job.shape) - job.groups - 1)
         self.totals = {node: (*kept, job.shape[-1] if node.wide else 1) for node in graph.find("across")}
         self.blocks = [self._block(window) for window in windows(job.shape, bool(graph.find("along")))]
         self.steps: dict[tuple[int, Sizes | None], Steps] = {}
-
-    @staticmethod
-    def _compacted(spec: Spec | None) -> Spec | None:
-        return spec and spec.view(_compact(spec), spec.strides)
 
     def _block(self, window: Window) -> tuple[Sizes, list[Any], list[Window]]:
         """A block's shape, how to get each input's part of it, and the part of each result that it fills."""
@@ -79,7 +70,13 @@ class BlockedKernel:
         for node, spec in zip(self.inputs, self.operands, strict=True):
             if spec and self.job.sources[node.detail] is Source.INDEX:
                 start = sum(cut.start * stride for cut, stride in zip(window, spec.strides, strict=True))
-                parts.append((_compact(spec, shape), spec.strides, np.asarray(start).astype(spec.storage)))
+                parts.append(
+                    (
+                        spec.view(shape, spec.strides).compact().shape,
+                        spec.strides,
+                        np.asarray(start).astype(spec.storage),
+                    )
+                )
             else:
                 parts.append(_clip(window, spec.shape) if spec else ...)
         results = [self.outputs[number].shape for number in self.direct] + list(self.totals.values())

@@ -8,11 +8,10 @@ import numpy as np
 import threadpoolctl
 
 from ttml.device import rounding, settings
-from ttml.device.buffer import Buffer
 from ttml.device.dtypes import FLOAT32, Array
 from ttml.device.engines.loops import merged_matmul
 from ttml.device.engines.numpy.kernels import compile_kernel
-from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source
+from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source, scratch
 from ttml.device.spec import Spec, make_spec
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Graph, Input, trace
@@ -40,16 +39,11 @@ def _for_blas(array: Array, real: np.dtype[Any]) -> Array:
     return array if array.dtype == real and (by_rows or by_columns) else array.astype(real, order="C")
 
 
-def _unbroadcast_batch(spec: Spec) -> Spec:
-    batch = [size if stride else min(size, 1) for size, stride in zip(spec.shape[:-2], spec.strides, strict=False)]
-    return spec.view((*batch, *spec.shape[-2:]), spec.strides)
-
-
 def compile_matmul(job: MatmulJob) -> Runner:
     _limit_blas_threads()
     job = merged_matmul(job)
     real, out = job.working_float, job.out
-    a, b = _unbroadcast_batch(job.a), _unbroadcast_batch(job.b)
+    a, b = job.a.compact_batch(), job.b.compact_batch()
     plain = out.storage == real and out.strides[-1] <= 1
     finished = plain and not job.bias and job.pack is rounding.unrounded
 
@@ -59,14 +53,14 @@ def compile_matmul(job: MatmulJob) -> Runner:
         sources = (Source.MEMORY, Source.MEMORY if job.bias else Source.ABSENT)
         return compile_kernel(KernelJob(graph, out.shape, sources, (sums, job.bias), (out,)))
 
-    scratch = make_spec(out.shape, FLOAT32)
+    apart = make_spec(out.shape, FLOAT32)
 
     @np.errstate(all="ignore")
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         left, right, bias = operands
         (result,) = outputs
         in_place = plain and (bias is None or bias.buffer is not result.buffer)
-        sums, spec = (result, out) if in_place else (Tensor(scratch, Buffer(scratch)), scratch)
+        sums, spec = (result, out) if in_place else (scratch(apart), apart)
         np.matmul(_for_blas(left.stored(a), real), _for_blas(right.stored(b), real), out=sums.stored(spec))
         if not finished:
             finisher(spec)((sums, bias), outputs)

@@ -1,0 +1,170 @@
+"""What only the compiled engine can get wrong: other CPUs, memory bounds, threads and recompiling."""
+
+import functools
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+
+pytest.importorskip("llvmlite", reason="the llvm engine needs the [jit] extra")
+
+from llvmlite import binding
+
+from tests.engines.test_kernels import MIXED
+from tests.engines.test_matmul import check_product
+from ttml import device
+from ttml.device import DataType
+from ttml.device.engines.llvm import kernels, matmul, matmul_code, packing, target, vectors
+from ttml.device.engines.llvm.code import I32
+from ttml.device.engines.llvm.target import Target
+
+ZEN4 = Target("x86_64-unknown-linux-gnu", "znver4", frozenset({"avx", "avx512f", "avx512bf16"}))
+ARM = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
+
+
+@pytest.fixture(autouse=True)
+def llvm():
+    with device.configure(engine="llvm"):
+        yield
+
+
+def assembly(module, cpu):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    machine = cpu.machine()
+    return machine.emit_assembly(target.lower(module, machine))
+
+
+@pytest.mark.parametrize(("cpu", "paired", "instruction"), [(ZEN4, True, "vdpbf16ps"), (ARM, False, "fmla")])
+def test_other_cpus_get_their_own_multiply(cpu, paired, instruction):
+    tile = matmul_code.Tile(cpu, paired, a_by_rows=True)
+    assert assembly(matmul_code.write_matmul(tile), cpu).count(instruction) >= 2 * tile.rows
+    assert "entry:" in assembly(packing.write_pack("distant pairs"), cpu)
+
+
+def emulated_dot(code, tile, total, a, b):
+    """VDPBF16PS as Intel's manual defines it: each lane adds the product of the high halves, then of the low."""
+    builder, words = code.builder, vectors.vector_type(np.dtype(np.uint32), total.type.count)
+    assert words.element == I32 and tile.paired
+    for widen, operand in (builder.and_, 0xFFFF0000), (builder.shl, 16):
+        x, y = (
+            builder.bitcast(widen(builder.bitcast(v, words), vectors.constant(words, operand)), a.type) for v in (a, b)
+        )
+        total = builder.fadd(total, builder.fmul(x, y))
+    return total
+
+
+def test_the_dot_product_path_with_its_one_instruction_emulated(monkeypatch):
+    for name, value in {"lanes": 16, "registers": 32, "has_bfloat16_dot": True}.items():
+        monkeypatch.setattr(Target, name, value)
+    monkeypatch.setattr(matmul_code, "multiply_add", emulated_dot)
+    monkeypatch.setattr(matmul, "_compiled", functools.cache(matmul._compiled.__wrapped__))
+    with device.configure(cpu="avx2"):
+        for shape in (5, 2, 3), (33, 18, 47), (70, 1100, 130):
+            for a in "rows", "columns", "gaps":
+                for b in "rows", "columns", "gaps":
+                    check_product(*shape, DataType.BFLOAT16, (a, b, "rows"), bias="row")
+    assert matmul._compiled.cache_info().currsize == 2
+
+
+def test_new_sizes_and_numbers_compile_nothing():
+    def step(length):
+        x = device.from_numpy(np.ones((length, length), np.float32))
+        MIXED.several(device.matmul(x, x), x, x, 1 / length)
+
+    step(32), step(33)
+    caches = kernels._compiled, matmul._compiled, matmul._routine
+    before = [cache.cache_info().misses for cache in caches]
+    for length in range(34, 80):
+        step(length)
+    assert [cache.cache_info().misses for cache in caches] == before
+
+
+def test_python_threads_may_launch_at_once():
+    failures = []
+
+    def work(size):
+        try:
+            for _ in range(5):
+                check_product(size, 90, 70, DataType.FLOAT32)
+        except AssertionError as error:
+            failures.append(error)
+
+    threads = [threading.Thread(target=work, args=(size,)) for size in (100, 150, 200)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    assert not failures
+
+
+def test_workers_go_to_sleep_and_wake_again():
+    check_product(300, 300, 300, DataType.FLOAT32)
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(0.1)
+        if time.process_time() - before < 0.01:
+            break
+    else:
+        pytest.fail("a thread is still spinning")
+    check_product(300, 300, 300, DataType.FLOAT32)
+
+
+def run_script(text):
+    environment = {**os.environ, "TTML_ENGINE": "llvm", "PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.run([sys.executable, "-c", text], env=environment, capture_output=True, text=True, timeout=300)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_computes():
+    result = run_script("""
+import os, numpy as np
+from ttml import device
+x = device.from_numpy(np.ones((400, 400), np.float32))
+correct = lambda: (device.matmul(x, x).to_numpy() == 400).all()
+assert correct()
+if not os.fork():
+    os._exit(not correct())
+assert os.wait()[1] == 0 and correct()
+""")
+    assert result.returncode == 0, result.stderr
+
+
+GUARDED = """
+import ctypes, mmap, numpy as np
+from ttml import device
+from ttml.device import buffer, pool
+from tests.engines.test_kernels import MIXED
+from tests.engines.test_matmul import check_product
+
+def take(size, PAGE=mmap.PAGESIZE):
+    '''Exactly `size` bytes, touching a page that cannot be read.'''
+    inside = -(-size // PAGE) * PAGE
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * PAGE), np.uint8)
+    for page in 0, PAGE + inside:
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), PAGE, 0)
+    start = PAGE + (inside - size) * at_end
+    return memory[start : start + size], memory.ctypes.data + start
+
+pool.pool.take, buffer._size_class = take, lambda size: size
+for at_end in True, False:
+    for dtype in device.DataType.BFLOAT16, device.DataType.FLOAT32:
+        for width in 1, 3, 7, 9, 17, 31, 77:
+            x = device.from_numpy(np.ones((5, width)), dtype)
+            MIXED.several(x, x, x, 1.0)
+            for order in "rows", "columns", "gaps":
+                check_product(width + 2, width, 13, dtype, (order,) * 3, bias="row")
+                check_product(13, 11, width, dtype, (order,) * 3, bias="full")
+print("in bounds", flush=True)
+x.offset -= 4
+MIXED.several(x, x, x, 1.0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses mprotect")
+def test_no_access_leaves_a_tensor():
+    result = run_script(GUARDED)
+    assert result.stdout == "in bounds\n", result.stderr
+    assert result.returncode == -11, "the guard pages must catch the deliberate stray read at the end"

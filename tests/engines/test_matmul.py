@@ -1,0 +1,71 @@
+"""Products of small whole numbers are exact in every format, so each path must match NumPy's exactly."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ttml import device
+from ttml.device import DataType
+from ttml.device.ops import creation, views
+from ttml.device.ops.matmul import matmul
+
+SIZES = st.sampled_from([0, 1, 2, 3, 7, 8, 17, 33, 50, 130])
+
+
+def held(array, dtype, order):
+    """`array` on the device, stored by rows, by columns, or with gaps in both directions."""
+    if order == "columns":
+        return views.transpose(device.from_numpy(array.swapaxes(-1, -2), dtype))
+    if order == "gaps":
+        return views.slice_dim(device.from_numpy(np.repeat(array, 2, axis=-1), dtype), -1, None, None, 2)
+    return device.from_numpy(array, dtype)
+
+
+def check_product(rows, depth, columns, dtype, orders=("rows",) * 3, batches=((), ()), bias=None):
+    rng = np.random.default_rng(rows + depth + columns)
+    a, b = rng.integers(-3, 4, (*batches[0], rows, depth)), rng.integers(-3, 4, (*batches[1], depth, columns))
+    expected = a.astype(np.float64) @ b
+    added = None
+    if bias:
+        addend = rng.integers(-3, 4, {"row": (columns,), "column": (rows, 1), "full": expected.shape}[bias])
+        expected, added = expected + addend, device.from_numpy(addend, dtype)
+    out = held(np.full(expected.shape, np.nan), DataType.FLOAT32, orders[2])
+    matmul(held(a, dtype, orders[0]), held(b, dtype, orders[1]), bias=added, out=out)
+    np.testing.assert_array_equal(out.to_numpy(), expected)
+
+
+@settings(max_examples=120)
+@given(
+    SIZES,
+    SIZES,
+    SIZES,
+    st.sampled_from([DataType.FLOAT32, DataType.BFLOAT16]),
+    st.tuples(*[st.sampled_from(["rows", "columns", "gaps"])] * 3),
+    st.sampled_from([((), ()), ((3,), ()), ((), (2,)), ((2, 1), (3,)), ((2, 3), (2, 3))]),
+    st.sampled_from([None, "row", "column", "full"]),
+)
+def test_any_shape_order_batch_and_bias(backend, rows, depth, columns, dtype, orders, batches, bias):
+    check_product(rows, depth, columns, dtype, orders, batches, bias)
+
+
+@pytest.mark.parametrize("shape", [(301, 1100, 523), (3001, 513, 100), (9, 40001, 20), (1, 700, 3001)])
+@pytest.mark.parametrize("orders", [("rows", "columns", "rows"), ("columns", "rows", "rows")])
+def test_products_of_many_blocks(backend, shape, orders):
+    check_product(*shape, DataType.BFLOAT16, orders, bias="row")
+
+
+@pytest.mark.parametrize("shape", [(1, 40), (37, 21)])
+def test_accumulating_into_the_bias(backend, shape, rng):
+    a, b = rng.integers(-3, 4, (shape[0], 9)).astype(np.float32), rng.integers(-3, 4, (shape[1], 9)).astype(np.float32)
+    total = creation.full(shape, 1, DataType.FLOAT32)
+    for _ in range(2):
+        matmul(device.from_numpy(a), device.from_numpy(b), transpose_b=True, bias=total, out=total)
+    np.testing.assert_array_equal(total.to_numpy(), 1 + 2 * a @ b.T)
+
+
+@pytest.mark.parametrize("rows", [1, 16])
+def test_the_sum_and_bias_are_rounded_once(backend, rows):
+    ones, half = (device.from_numpy(each, DataType.BFLOAT16) for each in (np.ones((rows, 257)), np.full(rows, -0.5)))
+    # 257 alone would round to 258, and 257.5 to 258; 256.5 rounds to 256.
+    np.testing.assert_array_equal(matmul(ones, ones, transpose_b=True, bias=half).to_numpy(), 256)

@@ -1,0 +1,6 @@
+"""The compiled engine: each kernel becomes one fused, vectorised, threaded loop, and the matmul is generated."""
+
+from ttml.device.engines.llvm.kernels import compile_kernel
+from ttml.device.engines.llvm.matmul import compile_matmul
+
+__all__ = ["compile_kernel", "compile_matmul"]

@@ -1,0 +1,91 @@
+"""Chooses a kernel's code and cuts its launch into tasks."""
+
+import functools
+import math
+
+import numpy as np
+
+from ttml.device import settings
+from ttml.device.engines import numpy as numpy_engine
+from ttml.device.engines.llvm import calls, elementary, target
+from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, Access, Split, Variant, write_kernel
+from ttml.device.engines.loops import merged_kernel
+from ttml.device.jobs import KernelJob, Runner, Source
+from ttml.device.layout import ceil_div, round_up
+from ttml.device.spec import Spec
+
+LANES = (16, 8, 4, 1)
+SMALLEST_TASK = (
+    100_000  # elements times steps: a few microseconds, below which a second thread costs more than it gains
+)
+TASKS_PER_THREAD = 4
+WIDEST_BAND = 4096  # columns: their running totals stay in L1
+LONGEST_CHUNK = 2048  # rows added one after another; more would lose accuracy
+CACHED_ELEMENTS = 2048  # of the rows that go through the passes together
+
+
+@functools.cache
+def _compiled(variant: Variant) -> calls.Entry:
+    return calls.load_entry(write_kernel(variant), variant.cpu)
+
+
+def _access(source: Source, spec: Spec | None) -> Access:
+    step = spec.strides[-1] if spec else 0
+    return Access(source, spec.storage if spec else None, "fixed" if step == 0 else "unit" if step == 1 else "strided")
+
+
+def _split(job: KernelJob, variant: Variant) -> tuple[Split, int]:
+    """How to cut the launch, and the bytes of scratch that takes."""
+    graph, threads = variant.graph, settings.thread_count()
+    width, groups = job.shape[-1], math.prod(job.shape[: job.groups])
+    rows = math.prod(job.shape[job.groups : -1])
+    totals = graph.find("across")
+    work = math.prod(job.shape) * (len(graph.nodes) + 4 * len(variant.accesses))
+    tasks = min(max(work // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD if threads > 1 else 1)
+
+    whole_rows = graph.find("along") or any(not node.wide for node in totals)
+    bands = max(ceil_div(tasks, groups * rows), ceil_div(width, WIDEST_BAND) if totals else 1)
+    band = width if whole_rows else min(round_up(ceil_div(width, bands), LANES[0]), width)
+    bands = (width - variant.lanes) // band + 1  # so the last band holds at least one vector
+    chunks = max(ceil_div(tasks, groups * bands), ceil_div(rows, LONGEST_CHUNK) if totals else 1)
+    chunk_rows = ceil_div(rows, chunks)
+    chunks = ceil_div(rows, chunk_rows)
+    units = groups * bands * chunks
+    task_units = ceil_div(units, tasks)
+
+    at_once = min(max(CACHED_ELEMENTS // width, 1), ROWS_AT_ONCE) if graph.find("along") else rows
+    kept = [*variant.passes.saved, *(node for node in totals if node.wide)]
+    row_bytes = round_up(max(((band + 2 * LANES[0]) * node.dtype.itemsize for node in kept), default=SLOT), 64)
+    thread_bytes = len(variant.passes.saved) * at_once * row_bytes
+    split = Split(
+        *(width, band, bands, rows, chunk_rows, chunks, units, task_units, ceil_div(units, task_units), at_once),
+        *(row_bytes, thread_bytes, threads * thread_bytes, len(job.shape) - 1),
+    )
+    return split, split.totals_start + (units if chunks > 1 else threads) * len(totals) * row_bytes
+
+
+def compile_kernel(job: KernelJob) -> Runner:
+    """Empty launches and the float64 numerics, which are for checking, are left to NumPy."""
+    if 0 in job.shape or settings.current().numerics == "float64":
+        return numpy_engine.compile_kernel(job)
+    job = merged_kernel(job)
+    specs = (*job.operands, *job.outputs)
+    sources = (*job.sources, *[Source.MEMORY] * len(job.outputs))
+    width = job.shape[-1]
+    lanes = next(count for count in LANES if count <= width)
+    ragged = bool(width % lanes and job.graph.find("along"))
+    accesses = tuple(map(_access, sources, specs))
+    variant = Variant(elementary.expanded(job.graph), accesses, lanes, ragged, job.flush_denormals, target.current())
+
+    split, scratch_bytes = _split(job, variant)
+    strides = [
+        spec.strides if spec and source is Source.INDEX else calls.byte_strides(spec, len(job.shape))
+        for source, spec in zip(sources, specs, strict=True)
+    ]
+    floats = {node.detail for node in job.graph.find("input") if node.weak and node.dtype != np.int64}
+    unused = set(range(len(job.sources))) - {node.detail for node in job.graph.find("input")}
+    formats = "".join(
+        "d" if n in floats or (n in unused and s is Source.SCALAR) else "q" for n, s in enumerate(sources)
+    )
+    fixed = [*split, *(each[-1] for each in strides), *calls.axes_table(job.shape[:-1], strides)]
+    return calls.bind(_compiled(variant), formats, fixed, scratch_bytes)

@@ -1,0 +1,139 @@
+"""Chooses how a matmul runs, and cuts it into blocks."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from ttml.device import rounding, settings
+from ttml.device.dtypes import NUMPY_BFLOAT16
+from ttml.device.engines import numpy as numpy_engine
+from ttml.device.engines.llvm import calls, target
+from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel
+from ttml.device.engines.llvm.matmul_code import DEEPEST_SLAB, STRIP_ROWS, Split, Tile, write_matmul
+from ttml.device.engines.llvm.packing import Words, write_pack, write_unpack
+from ttml.device.engines.loops import merged_matmul
+from ttml.device.engines.numpy.matmul import finishing_graph
+from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source
+from ttml.device.layout import ceil_div, round_up
+from ttml.device.spec import Spec
+from ttml.device.tracing import Block, Graph, Input, trace
+
+PACKED_B_WORDS = 48 << 10  # with a strip of A and its sums, well inside a 512 KiB L2 cache
+SUMS_WORDS = 256 << 10
+SMALLEST_TASK = 100_000  # multiply-adds
+FEW_ROWS = 2  # up to this many, packing would cost more than the product
+# What packing one element costs, in multiply-adds: by copying, and by transposing.
+COPY_COST, TRANSPOSE_COST = 6, 12
+
+
+@functools.cache
+def _routine(write: Callable[..., ir.Module], cpu: target.Target, *variant: Any) -> int:
+    return target.load(write(*variant), cpu, "entry")[0]
+
+
+@functools.cache
+def _compiled(tile: Tile) -> calls.Entry:
+    return calls.load_entry(write_matmul(tile), tile.cpu)
+
+
+def _flipped(spec: Spec) -> Spec:
+    rank = len(spec.shape)
+    return spec.permuted([*range(rank - 2), rank - 1, rank - 2])
+
+
+@functools.cache
+def _dot_graph(pack: rounding.Packer, biased: bool) -> Graph:
+    def dot(a: Block, b: Block, bias: Block) -> Block:
+        total = (a * b).sum(axis=-1, keepdims=True)
+        return pack(total + bias if biased else total)
+
+    real = np.dtype(np.float32)
+    return trace(dot, [Input(real), Input(real), Input(real, wide=False)], real)
+
+
+def _as_dot_products(job: MatmulJob) -> KernelJob:
+    """A kernel over [batch, rows, columns, depth], which reads both operands where they lie."""
+    shape = (*job.out.shape, job.a.shape[-1])
+    a = job.a.view(shape, (*job.a.strides[:-1], 0, job.a.strides[-1]))
+    b = job.b.view(shape, (*job.b.strides[:-2], 0, job.b.strides[-1], job.b.strides[-2]))
+    bias, out = job.bias and job.bias.view(shape, (*job.bias.strides, 0)), job.out.view(shape, (*job.out.strides, 0))
+    sources = (Source.MEMORY, Source.MEMORY, Source.MEMORY if bias else Source.ABSENT)
+    return KernelJob(_dot_graph(job.pack, bool(bias)), shape, sources, (a, b, bias), (out,))
+
+
+def _even_parts(size: int, parts: int, multiple: int) -> int:
+    return round_up(ceil_div(size, parts), multiple)
+
+
+def _blocks(job: MatmulJob, tile: Tile, slab: int, depth: int) -> tuple[int, int]:
+    """The rows and columns of a block that keep the threads evenly busy with the least packing."""
+    *batch, rows, columns = job.out.shape
+    count, threads = math.prod(batch), settings.thread_count()
+    threads = min(threads, max(count * rows * columns * depth // SMALLEST_TASK, 1))
+    b_cost = COPY_COST if job.b.strides[-1] == 1 else TRANSPOSE_COST
+    fewest_across = ceil_div(columns, max(PACKED_B_WORDS // slab // tile.columns, 1) * tile.columns)
+
+    def candidates() -> Any:
+        for across in range(fewest_across, fewest_across + threads + 1):
+            width = _even_parts(columns, across, tile.columns)
+            fewest_down = ceil_div(rows * width, SUMS_WORDS) if slab < depth else 1
+            for down in range(fewest_down, fewest_down + threads + 1):
+                height = _even_parts(rows, down, tile.rows)
+                rounds = ceil_div(count * ceil_div(rows, height) * ceil_div(columns, width), threads)
+                yield rounds * (height * width + height * COPY_COST + width * b_cost), height, -width
+
+    _, height, width = min(candidates())
+    return height, -width
+
+
+def _words(spec: Spec, depth_axis: int, paired: bool) -> Words:
+    return spec.storage if not paired else "adjacent pairs" if spec.strides[depth_axis] == 1 else "distant pairs"
+
+
+def compile_matmul(job: MatmulJob) -> Runner:
+    if 0 in (*job.a.shape, *job.b.shape) or job.working_float != np.float32:
+        return numpy_engine.compile_matmul(job)
+    job = merged_matmul(job)
+    *batch, rows, columns = job.out.shape
+    fits_a_kernel = len(job.out.shape) < 8
+    if min(rows, columns) <= FEW_ROWS and job.a.strides[-1] == job.b.strides[-2] == 1 and fits_a_kernel:
+        return compile_kernel(_as_dot_products(job))
+    if job.out.strides[-1] > 1 and job.out.strides[-2] == 1:  # the output is held by columns: compute its transpose
+        a, b, out = _flipped(job.b), _flipped(job.a), _flipped(job.out)
+        run = compile_matmul(replace(job, a=a, b=b, out=out, bias=job.bias and _flipped(job.bias)))
+        return lambda operands, outputs: run((operands[1], operands[0], operands[2]), outputs)
+
+    cpu, depth = target.current(), job.a.shape[-1]
+    paired = cpu.has_bfloat16_dot and job.a.storage == job.b.storage == NUMPY_BFLOAT16 and depth % 2 == 0
+    tile = Tile(cpu, paired, a_by_rows=job.a.strides[-2] != 1)
+    depth //= 1 + paired
+    slab = ceil_div(depth, ceil_div(depth, DEEPEST_SLAB))
+    height, width = _blocks(job, tile, slab, depth)
+    row_blocks, column_blocks = ceil_div(rows, height), ceil_div(columns, width)
+    units, threads = math.prod(batch) * row_blocks * column_blocks, settings.thread_count()
+    tasks = min(max(job.out.size * depth // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD * 2)
+    task_units = ceil_div(units, tasks)
+
+    strip = 2 * tile.rows if tile.a_by_rows else STRIP_ROWS
+    sums_start, sums_step = tile.a_bytes + 4 * slab * width, 4 * (width + 16)
+    thread_bytes = round_up(sums_start + sums_step * (height if slab < depth else strip), 4096)
+    strides = [calls.byte_strides(spec, len(job.out.shape)) for spec in (job.a, job.b, job.bias, job.out)]
+    (a_row, a_pair), (b_pair, b_column), bias_steps, out_steps = (each[-2:] for each in strides)
+    finishing = finishing_graph(job.pack, bool(job.bias), job.working_float)
+    split = Split(
+        *(rows, columns, depth, height, width, slab, strip, 32 if job.b.strides[-1] == 1 else slab),
+        *(row_blocks, column_blocks, units, task_units, ceil_div(units, task_units)),
+        *(thread_bytes, sums_start, sums_step),
+        *(a_row, a_pair * (1 + paired), a_pair, b_pair * (1 + paired), b_column, b_pair, *bias_steps, *out_steps),
+        _routine(write_pack, cpu, _words(job.a, -1, paired)),
+        _routine(write_pack, cpu, _words(job.b, -2, paired)),
+        _routine(write_unpack, cpu, finishing, job.out.storage, job.bias and job.bias.storage, bool(bias_steps[1])),
+        len(batch) + 1,
+    )
+    table = calls.axes_table((1, *batch), [(0, *each[:-2]) for each in strides])
+    return calls.bind(_compiled(tile), "qqqq", [*split, *table], threads * thread_bytes)

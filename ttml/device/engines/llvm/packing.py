@@ -1,0 +1,106 @@
+"""Copies a block of a matmul operand into the 32-bit words that the inner loop reads, and its sums back out."""
+
+from typing import Literal
+
+import numpy as np
+from llvmlite import ir
+
+from ttml.device.dtypes import NUMPY_BFLOAT16
+from ttml.device.engines.llvm import vectors
+from ttml.device.engines.llvm.arithmetic import Evaluator
+from ttml.device.engines.llvm.code import F32, Code, Int, Pointer, Value
+from ttml.device.engines.llvm.vectors import FLOAT32, DType
+from ttml.device.tracing import Graph
+
+SIDE = 8  # words in a vector, and in each side of a transposed square
+
+Words = DType | Literal["adjacent pairs", "distant pairs"]
+"""A word is a float32 converted from this storage, or two bfloat16 that are neighbours along the depth."""
+
+
+def _transposed(code: Code, rows: list[Value]) -> list[Value]:
+    """Three rounds of shuffles, of which only the last crosses the halves of a 256-bit register."""
+    for distance, order in (
+        (1, [0, 8, 1, 9, 4, 12, 5, 13]),
+        (2, [0, 1, 8, 9, 4, 5, 12, 13]),
+        (4, [0, 1, 2, 3, 8, 9, 10, 11]),
+    ):
+        upper = [lane + (4 if distance == 4 else 2) for lane in order]
+        pairs = [(rows[n], rows[n + distance]) for n in range(SIDE) if not n & distance]
+        mixed = [[code.shuffle(a, b, lanes) for a, b in pairs] for lanes in (order, upper)]
+        interleaved = [value for pair in zip(*mixed, strict=True) for value in pair]
+        rows = mixed[0] + mixed[1] if distance == 4 else interleaved
+    return rows
+
+
+def write_pack(words: Words) -> ir.Module:
+    """`entry(out, out's row step, source, row step, column step, step within a pair, rows, columns)`, in bytes."""
+    module = ir.Module()
+    code = Code(module, "entry", "pipiiiii")
+    builder = code.builder
+    out, out_step, source, row_step, column_step, pair_step, rows, columns = code.parameters
+    unit = words.itemsize if isinstance(words, np.dtype) else 4 if words == "adjacent pairs" else 2
+
+    def load(row: Int, column: Int, lanes: int) -> Value:
+        start, floats = source + (row * row_step + column * column_step), ir.VectorType(F32, lanes)
+        if isinstance(words, np.dtype):
+            return vectors.cast(code, vectors.load(code, start, words, lanes), words, FLOAT32)
+        if words == "adjacent pairs":
+            return start.load(floats)
+        low, high = (vectors.load(code, each, NUMPY_BFLOAT16, lanes) for each in (start, start + pair_step))
+        alternating = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
+        return builder.bitcast(code.shuffle(low, high, alternating), floats)
+
+    def place(row: Int, column: Int) -> Pointer:
+        return out + (row * out_step + column * 4)  # type: ignore[no-any-return]
+
+    # At an edge, the last vector moves back over its neighbour and writes the same words again.
+    for lanes in (2 * SIDE, SIDE):
+        with builder.if_then(code.both(columns >= lanes, column_step.equals(unit))):
+            with code.count(0, rows) as row, code.count(0, columns, lanes) as start:
+                column = start.at_most(columns - lanes)
+                place(row, column).store(load(row, column, lanes))
+            builder.ret_void()
+    with builder.if_then(code.both(columns >= SIDE, rows >= SIDE, row_step.equals(unit))):
+        with code.count(0, columns, SIDE) as left, code.count(0, rows, SIDE) as top:
+            row, column = top.at_most(rows - SIDE), left.at_most(columns - SIDE)
+            for number, value in enumerate(_transposed(code, [load(row, column + n, SIDE) for n in range(SIDE)])):
+                place(row + number, column).store(value)
+        builder.ret_void()
+    with code.count(0, rows) as row, code.count(0, columns) as column:
+        place(row, column).store(load(row, column, 1))
+    code.finish()
+    return module
+
+
+def write_unpack(finishing: Graph, storage: DType, bias_storage: DType | None, bias_varies: bool) -> ir.Module:
+    """`entry(sums, row step, out, row step, column step, bias, row step, column step, rows, columns)`, in bytes."""
+    module = ir.Module()
+    code = Code(module, "entry", "pipiipiiii")
+    sums, sums_step, out, out_row, out_column, bias, bias_row, bias_column, rows, columns = code.parameters
+    contiguous = out_column.equals(storage.itemsize)
+    if bias_storage and bias_varies:
+        contiguous = code.both(contiguous, bias_column.equals(bias_storage.itemsize))
+
+    def finish(row: Int, column: Int, lanes: int) -> None:
+        def stored(start: Pointer, step: Int, dtype: DType) -> Pointer:
+            return start + column * (step if lanes == 1 else dtype.itemsize)
+
+        inputs = [vectors.load(code, sums + (row * sums_step + column * 4), FLOAT32, lanes)]
+        if bias_storage:
+            start = stored(bias + row * bias_row, bias_column, bias_storage) if bias_varies else bias + row * bias_row
+            loaded = vectors.load(code, start, bias_storage, lanes if bias_varies else 1)
+            inputs.append(vectors.cast(code, loaded, bias_storage, FLOAT32))
+        evaluate = Evaluator(code, finishing, lambda node: inputs[node.detail] if node.op == "input" else None)
+        result = vectors.cast(code, evaluate(finishing.outputs[0]), FLOAT32, storage)
+        stored(out + row * out_row, out_column, storage).store(result)
+
+    ends = {lanes: code.choose(contiguous, columns - columns % lanes, 0) for lanes in (2 * SIDE, SIDE)} | {1: columns}
+    with code.count(0, rows) as row:
+        done = code.integer(0)
+        for lanes, end in ends.items():
+            with code.count(done, end, lanes) as column:
+                finish(row, column, lanes)
+            done = end
+    code.finish()
+    return module

@@ -1,0 +1,85 @@
+"""The CPU that code is generated for, and the step from IR to machine code."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from llvmlite import binding, ir
+
+from ttml.device import settings
+
+_AVX2_FEATURES = frozenset({"sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "bmi", "bmi2"})
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: frozenset[str]
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def lanes(self) -> int:
+        """float32 values in a vector register."""
+        return 16 if "avx512f" in self.features else 8 if "avx" in self.features else 4
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.is_x86 and "avx512f" not in self.features else 32
+
+    @property
+    def has_bfloat16_dot(self) -> bool:
+        return "avx512bf16" in self.features
+
+    def machine(self, disabled: frozenset[str] = frozenset()) -> Any:
+        flags = [f"+{name}" for name in sorted(self.features)] + [f"-{name}" for name in sorted(disabled)]
+        return binding.Target.from_triple(self.triple).create_target_machine(self.cpu, ",".join(flags), opt=2, jit=True)
+
+
+@functools.cache
+def _host_features() -> dict[str, bool]:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    try:
+        return dict(binding.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them
+        return {}
+
+
+@functools.cache
+def _target(cpu: str) -> Target:
+    present = frozenset(name for name, has in _host_features().items() if has)
+    native = Target(binding.get_process_triple(), binding.get_host_cpu_name(), present)
+    if cpu == "native":
+        return native
+    allowed = _AVX2_FEATURES if cpu == "avx2" else frozenset({"sse2", "neon"})
+    return Target(native.triple, "x86-64" if native.is_x86 else "generic", present & allowed)
+
+
+def current() -> Target:
+    return _target(settings.current().cpu)
+
+
+def lower(module: ir.Module, machine: Any) -> Any:
+    """Parse `module` and keep its variables in registers. The IR is written already vectorised, so that is all."""
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    parsed = binding.parse_assembly(str(module))
+    parsed.verify()
+    passes = binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.run(parsed, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options()))
+    return parsed
+
+
+def load(module: ir.Module, target: Target, *names: str) -> list[int]:
+    """Compile `module` into this process, and give the addresses of the functions `names`."""
+    # A virtual machine may lack features that its CPU's name implies.
+    machine = target.machine(frozenset(name for name, has in _host_features().items() if not has))
+    engine = binding.create_mcjit_compiler(lower(module, machine), machine)
+    engine.finalize_object()
+    addresses = [engine.get_function_address(name) for name in names]
+    engine.detach()  # never unloaded: a worker may be in this code while the interpreter exits
+    return addresses
