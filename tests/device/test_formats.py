@@ -64,6 +64,7 @@ def test_only_the_cards_packer_flushes_and_has_no_nan(engine):
     assert_same_bits(packed(values, BFLOAT16)[:2], values[:2])
     assert np.isnan(packed(values, BFLOAT16)[2:]).all()
     with device.numerics("hardware"):
+        np.testing.assert_array_equal(packed(values, FLOAT32), [0, 0, np.nan, np.nan, np.nan])
         for result in packed(values, BFLOAT16), typecast(upload(values, FLOAT32), BFLOAT16).to_numpy():
             assert_same_bits(result, [0, 0, np.inf, -np.inf, np.inf])
 

@@ -9,7 +9,7 @@ from tests.device.bits import BFLOAT4_B, BFLOAT8_B, BFLOAT16, FLOAT32, assert_sa
 from ttml import device
 from ttml.device import ComputeKernelConfig, DataType, Layout, MathFidelity
 from ttml.device.layout import tilize
-from ttml.device.ops import binary
+from ttml.device.ops import binary, reductions, softmax, unary
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.matmul import matmul, ttnn_default
 from ttml.device.ops.transfer import from_bytes
@@ -112,3 +112,17 @@ def test_elementwise(golden, outputs):
             np.testing.assert_array_max_ulp(result[:rows], expected[:rows], 1)
         else:
             assert_same_bits(result[:rows], expected[:rows], key)
+
+
+def test_ops_without_an_exact_rule_are_as_close_as_the_docs_say(golden, outputs):
+    for key, expected, source in outputs(r"exp_(\w+)\.default"):
+        result = unary.exp(upload(golden[f"in.exp_{source}.x"], DTYPES[source])).to_numpy()
+        rtol = 2.0**-7 if source == "bf16" else 3e-7
+        np.testing.assert_allclose(result.ravel()[:-16], expected.ravel()[:-16], rtol, atol=2e-38, err_msg=key)
+    for key, expected, source, axis in outputs(r"sum_(\w+)\.(last|rows|all).*"):
+        x = upload(golden[f"in.sum_{source}.x"], DTYPES[source])
+        result = reductions.sum(x, {"last": -1, "rows": -2, "all": None}[axis]).to_numpy()
+        assert abs(result - expected).max() <= (2.0**-7 if source == "bf16" else 3e-7) * abs(expected).max(), key
+    for key, expected in outputs(r"softmax_bf16\.default"):
+        result = softmax.softmax(upload(golden["in.softmax_bf16.x"])).to_numpy()
+        np.testing.assert_allclose(result, expected, 0.06, err_msg=key)

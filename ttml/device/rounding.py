@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ttml.device import settings
-from ttml.device.dtypes import BFLOAT16, BLOCK_FLOATS, DataType
+from ttml.device.dtypes import BLOCK_FLOATS, FLOAT32, FLOATS, DataType
 from ttml.device.tracing import Block, Node
 
 Packer = Callable[[Block], Block]
@@ -57,18 +57,19 @@ def flushed(x: Block) -> Block:
     return np.where((x.view(np.uint32) & EXPONENT_BITS) == 0, 0, x)
 
 
+def without_denormals(x: Block) -> Block:
+    """As the vector unit leaves a float32: NaN and -0 stay."""
+    return x * (abs(x) >= 2.0**-126)
+
+
 def without_nan(x: Block) -> Block:
     """NaN as the infinity of its sign."""
     return np.where(x == x, x, (x.view(np.uint32) & (SIGN_BIT | EXPONENT_BITS)).view(np.float32))
 
 
-def as_the_card_stores(x: Block) -> Block:
-    """What the card's 16-bit results cannot be: denormal, -0 or NaN."""
-    return flushed(without_nan(x))
-
-
 def as_the_card_packs(x: Block) -> Block:
-    return nearest_away_narrow(as_the_card_stores(x))
+    """To bfloat16, which on the card is never denormal, -0 or NaN."""
+    return nearest_away_narrow(flushed(without_nan(x)))
 
 
 def before_sharing(x: Block) -> Block:
@@ -89,9 +90,11 @@ def is_rounded(node: Node) -> bool:
 def packer(dtype: DataType, narrow_operands: bool = False, rounded: bool = False) -> Packer:
     """What the current numerics do to a result on its way out as `dtype`, given whether it is a bfloat16 already."""
     numerics = settings.current().numerics
-    if numerics == "float64" or dtype not in (BFLOAT16, *BLOCK_FLOATS):
+    if numerics == "float64" or dtype not in FLOATS:
         return unrounded
-    if dtype is not BFLOAT16:
+    if dtype is FLOAT32:
+        return without_denormals if numerics == "hardware" else unrounded
+    if dtype in BLOCK_FLOATS:
         return unrounded if rounded else before_sharing
     if numerics == "hardware":
         return as_the_card_packs

@@ -110,10 +110,9 @@ def matmul(
     """`a @ b + bias`, rounded once, with batch axes broadcast. To accumulate, give one tensor as `bias` and `out`."""
     if a.spec.dtype is not b.spec.dtype:
         a, b = autocast(a, b)
-    program = _plan(
-        a.spec, b.spec, transpose_a, transpose_b, bias and bias.spec, dtype, out and out.spec, compute_kernel_config
-    )
-    return launch(program, (a, b, bias), out and (out,))[0]
+    added, into = None if bias is None else bias.spec, None if out is None else out.spec
+    program = _plan(a.spec, b.spec, transpose_a, transpose_b, added, dtype, into, compute_kernel_config)
+    return launch(program, (a, b, bias), None if out is None else (out,))[0]
 
 
 @settings.planner
