@@ -1,31 +1,52 @@
-"""Elementwise ops on two operands."""
-
-from typing import Any
+"""Arithmetic on two operands, which broadcast. Either may be a number or an array."""
 
 from ttml.autograd.recording import record, unchanged
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import binary, unary
+from ttml.ops.operands import Operand, pair, signed
+
+__all__ = ["add", "div", "max", "min", "mul", "sub"]
 
 
-def _raw(operand: Any) -> Any:
-    return operand.value if isinstance(operand, Tensor) else operand
+def add(a: Operand, b: Operand) -> Tensor:
+    """a + b."""
+    x, y = pair("add", a, b)
+    return record(binary.add(x, y), (a, unchanged), (b, unchanged))
 
 
-def add(a: Any, b: Any) -> Tensor:
-    return record(binary.add(_raw(a), _raw(b)), (a, unchanged), (b, unchanged))
+def sub(a: Operand, b: Operand) -> Tensor:
+    """a - b."""
+    x, y = pair("sub", a, b)
+    return record(binary.subtract(signed(x), y), (a, unchanged), (b, unary.neg))
 
 
-def sub(a: Any, b: Any) -> Tensor:
-    return record(binary.subtract(_raw(a), _raw(b)), (a, unchanged), (b, unary.neg))
-
-
-def mul(a: Any, b: Any) -> Tensor:
-    x, y = _raw(a), _raw(b)
-    return record(binary.multiply(x, y), (a, lambda grad: grad * y), (b, lambda grad: grad * x))
-
-
-def div(a: Any, b: Any) -> Tensor:
-    x, y = _raw(a), _raw(b)
+def mul(a: Operand, b: Operand) -> Tensor:
+    """a times b."""
+    x, y = pair("mul", a, b)
     return record(
-        binary.divide(x, y), (a, lambda grad: grad / y), (b, lambda grad: binary.divisor_backward(grad, x, y))
+        binary.multiply(x, y), (a, lambda grad: binary.multiply(grad, y)), (b, lambda grad: binary.multiply(grad, x))
     )
+
+
+def div(a: Operand, b: Operand) -> Tensor:
+    """a / b, as floats."""
+    x, y = pair("div", a, b)
+    return record(
+        binary.divide(x, y),
+        (a, lambda grad: binary.divide(grad, y)),
+        (b, lambda grad: binary.divisor_backward(grad, x, y)),
+    )
+
+
+def max(a: Operand, b: Operand) -> Tensor:
+    """The greater of each pair. A tie halves the gradient."""
+    x, y = pair("maximum", a, b)
+    share = binary.maximum_backward
+    return record(binary.maximum(x, y), (a, lambda grad: share(grad, x, y)), (b, lambda grad: share(grad, y, x)))
+
+
+def min(a: Operand, b: Operand) -> Tensor:
+    """The lesser of each pair. A tie halves the gradient."""
+    x, y = pair("minimum", a, b)
+    share = binary.maximum_backward
+    return record(binary.minimum(x, y), (a, lambda grad: share(grad, y, x)), (b, lambda grad: share(grad, x, y)))

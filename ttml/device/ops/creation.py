@@ -1,12 +1,17 @@
 """New tensors."""
 
+import math
 from collections.abc import Sequence
 
-from ttml.device.dtypes import BFLOAT16, DataType
-from ttml.device.kernel import Kernel
+import numpy as np
+
+from ttml.device.dtypes import BFLOAT16, INT32, NUMPY_BFLOAT16, DataType
+from ttml.device.kernel import COLUMN, ELEMENT, ROW, Kernel
 from ttml.device.launch import allocate
 from ttml.device.layout import TILE, Layout
+from ttml.device.settings import planner
 from ttml.device.spec import make_spec
+from ttml.device.special import random_bits
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
 
@@ -35,3 +40,72 @@ def zeros_like(tensor: Tensor) -> Tensor:
 
 def ones_like(tensor: Tensor) -> Tensor:
     return full_like(tensor, 1)
+
+
+@Kernel
+def _arange(position: Block, start: Block, step: Block) -> Block:
+    whole = start.dtype.kind == step.dtype.kind == "i"
+    return position.astype(np.int32 if whole else np.float64) * step + start
+
+
+def progression(count: int, start: float, step: float, dtype: DataType) -> Tensor:
+    return _arange(COLUMN, start, step, shape=(count,), out=empty((count,), dtype))
+
+
+@Kernel
+def _eye(row: Block, column: Block) -> Block:
+    return np.where(row == column, 1, 0)
+
+
+def eye(rows: int, columns: int, dtype: DataType) -> Tensor:
+    return _eye(ROW, COLUMN, shape=(rows, columns), out=empty((rows, columns), dtype))
+
+
+def _unit_interval(element: Block, seed: Block) -> Block:
+    """Uniform in [0, 1), with the 24 bits that a float32 holds."""
+    return (random_bits(element, seed) >> 8).astype(np.int32) * 2.0**-24
+
+
+@Kernel
+def _rand(element: Block, seed: Block, low: Block, width: Block, highest: Block) -> Block:
+    return np.minimum(low + width * _unit_interval(element, seed), highest)
+
+
+@Kernel
+def _randn(element: Block, seed: Block, mean: Block, deviation: Block) -> Block:
+    """The Box-Muller transform, from two draws for each element."""
+    radius = np.sqrt(-2 * np.log(1 - _unit_interval(element * 2, seed)))
+    return mean + deviation * radius * np.cos(2 * math.pi * _unit_interval(element * 2 + 1, seed))
+
+
+@Kernel
+def _randint(element: Block, seed: Block, low: Block, count: Block) -> Block:
+    """From 63 random bits, so that the remainder has no bias to speak of."""
+    high, rest = (random_bits(element * 2 + half, seed).astype(np.int64) for half in (0, 1))
+    return low + ((high << 31) ^ rest) % count
+
+
+@planner
+def _just_below(high: float, dtype: DataType) -> float:
+    """The greatest value under `high` that rounding to `dtype` leaves there."""
+    real = NUMPY_BFLOAT16.type if dtype is BFLOAT16 else np.float32
+    return float(real(high) if float(real(high)) < high else np.nextafter(real(high), real(-np.inf)))
+
+
+def _drawn(kernel: Kernel, out: Tensor, seed: int, *parameters: float) -> Tensor:
+    return kernel(ELEMENT, seed, *parameters, shape=out.shape, out=out)
+
+
+def uniform(shape: Sequence[int], low: float, high: float, seed: int, dtype: DataType, layout: Layout = TILE) -> Tensor:
+    """Uniform in [low, high)."""
+    highest = max(_just_below(high, dtype), low)
+    return _drawn(_rand, empty(shape, dtype, layout), seed, float(low), float(high - low), float(highest))
+
+
+def normal(shape: Sequence[int], mean: float, std: float, seed: int, dtype: DataType, layout: Layout = TILE) -> Tensor:
+    return _drawn(_randn, empty(shape, dtype, layout), seed, float(mean), float(std))
+
+
+def integers(shape: Sequence[int], low: int, high: int, seed: int, dtype: DataType = INT32) -> Tensor:
+    """Uniform from `low` to `high - 1`."""
+    return _drawn(_randint, empty(shape, dtype), seed, low, high - low)

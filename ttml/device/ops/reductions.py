@@ -2,11 +2,17 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
-from ttml.device.dtypes import FLOAT32, INT32, DataType
+import numpy as np
+
+from ttml.device.dtypes import FLOAT32, FLOATS, INT32, UINT8, Array, DataType
 from ttml.device.kernel import Kernel
 from ttml.device.kernel_plan import plan_kernel
 from ttml.device.launch import launch
+from ttml.device.ops.host import run_on_host
+from ttml.device.ops.transfer import check_fits
+from ttml.device.ops.unary import as_float
 from ttml.device.program import Program
 from ttml.device.settings import planner
 from ttml.device.spec import Spec, make_spec
@@ -19,6 +25,7 @@ LONGEST_ROW = 4096  # longer ones are folded, so that cores share the work and s
 
 @Kernel
 def _reduce(x: Block, divisor: Block, *, method: str, along: bool, across: bool) -> Block:
+    x = x if divisor is None else as_float(x)
     if along:
         x = getattr(x, method)(axis=-1, keepdims=True)
     if across:
@@ -31,9 +38,28 @@ def _fold(size: int) -> int:
     return next((width for width in range(min(size, LONGEST_ROW), 63, -1) if not size % width), size)
 
 
+class Reduction(NamedTuple):
+    axes: Sizes
+    kept_shape: Sizes  # the result's, with ones along `axes`
+    terms: int  # how many elements lie behind each result
+
+
 @planner
-def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: DataType) -> tuple[Program, int | None]:
-    axes = normalize_dims(name, dims, len(x.shape))
+def describe(name: str, shape: Sizes, dims: Dims) -> Reduction:
+    axes = normalize_dims(name, dims, len(shape))
+    kept_shape = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return Reduction(axes, kept_shape, math.prod(shape[axis] for axis in axes))
+
+
+def hashable(dim: Dims) -> Dims:
+    return tuple(dim) if isinstance(dim, list) else dim
+
+
+@planner
+def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: DataType, divided: bool) -> Program:
+    axes, _, count = describe(name, x.shape, dims)
+    if not count and method in ("max", "min"):
+        raise ValueError(f"{name}: shape {x.shape} has no elements along dims {axes}, so there is no {method}imum")
     order = [axis for axis in memory_order(x.strides) if x.shape[axis] != 1]
     kept = [axis for axis in order if axis not in axes]
     left = [axis for axis in range(len(x.shape)) if keepdim or axis not in axes]
@@ -56,25 +82,60 @@ def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: Dat
 
     rows = x.view(arranged(outer, sizes), arranged(strides, steps))
     target = out.view(arranged(outer, (1,) * len(sizes)), arranged(out_strides, (0,) * len(sizes)))
-    count = math.prod(sizes) if name == "mean" else None
     options = {"method": method, "along": along, "across": not along or len(sizes) > 1}
     groups = len(rows.shape) - len(sizes) - (not along)
-    program = plan_kernel(_reduce.definition, rows, type(count), out=(target,), groups=groups, **options)
-    return replace(program, name=name, inputs=(x,), outputs=(out,), extent=x.shape), count
+    divisor = float if divided else type(None)
+    program = plan_kernel(_reduce.definition, rows, divisor, out=(target,), groups=groups, **options)
+    return replace(program, name=name, inputs=(x,), outputs=(out,), extent=x.shape)
 
 
-def reduce(name: str, method: str, tensor: Tensor, dim: Dims, keepdim: bool, dtype: DataType) -> Tensor:
+def reduce(
+    name: str, method: str, tensor: Tensor, dim: Dims, keepdim: bool, dtype: DataType, divisor: float | None = None
+) -> Tensor:
     """Apply the array method `method` (sum, prod, max, min, any or all) over `dim`, as the program `name`."""
-    program, count = _plan(name, method, tensor.spec, tuple(dim) if isinstance(dim, list) else dim, keepdim, dtype)
-    return launch(program, (tensor, count))[0]
+    program = _plan(name, method, tensor.spec, hashable(dim), keepdim, dtype, divisor is not None)
+    return launch(program, (tensor, divisor))[0]
+
+
+def _integer_total(x: Array, method: str, axes: Sizes, dtype: DataType, out: Array) -> None:
+    total = np.asarray(getattr(x, method)(axes, np.int64 if method == "sum" else np.float64))
+    check_fits(method, total, dtype)
+    out[...] = total.reshape(out.shape)
+
+
+def _total(method: str, tensor: Tensor, dim: Dims, keepdim: bool, dtype: DataType | None) -> Tensor:
+    spec = tensor.spec
+    dtype = dtype or (spec.dtype if spec.dtype in FLOATS else INT32)
+    if dtype in FLOATS:
+        return reduce(method, method, tensor, dim, keepdim, dtype, None if spec.dtype in FLOATS else 1.0)
+    axes, kept_shape, terms = describe(method, spec.shape, hashable(dim))
+    if (method, spec.dtype, dtype) == ("sum", UINT8, INT32) and terms < 2**31 // 255:  # cannot overflow
+        return reduce(method, method, tensor, dim, keepdim, dtype)
+    shape = tuple(size for axis, size in enumerate(kept_shape) if keepdim or axis not in axes)
+    return run_on_host(_integer_total, (tensor, method, axes, dtype), make_spec(shape, dtype, spec.layout))[0]
 
 
 def sum(tensor: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DataType | None = None) -> Tensor:
-    """Floats accumulate in float32 and are rounded once."""
-    dtype = dtype or (tensor.dtype if tensor.dtype.is_floating_point else INT32)
-    return reduce("sum", "sum", tensor, dim, keepdim, dtype)
+    """Floats accumulate in float32 and are rounded once. Integers give INT32, and raise if that overflows."""
+    return _total("sum", tensor, dim, keepdim, dtype)
+
+
+def prod(tensor: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DataType | None = None) -> Tensor:
+    return _total("prod", tensor, dim, keepdim, dtype)
+
+
+def float_dtype(tensor: Tensor) -> DataType:
+    return tensor.spec.dtype if tensor.spec.dtype in FLOATS else FLOAT32
 
 
 def mean(tensor: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DataType | None = None) -> Tensor:
-    dtype = dtype or (tensor.dtype if tensor.dtype.is_floating_point else FLOAT32)
-    return reduce("mean", "sum", tensor, dim, keepdim, dtype)
+    terms = describe("mean", tensor.spec.shape, hashable(dim)).terms
+    return reduce("mean", "sum", tensor, dim, keepdim, dtype or float_dtype(tensor), float(terms))
+
+
+def amax(tensor: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return reduce("amax", "max", tensor, dim, keepdim, tensor.spec.dtype)
+
+
+def amin(tensor: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    return reduce("amin", "min", tensor, dim, keepdim, tensor.spec.dtype)

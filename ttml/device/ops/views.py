@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ttml.device.launch import observers
-from ttml.device.layout import ROW_MAJOR, TILE, TILE_SIDE, Layout, matrix_shape
+from ttml.device.layout import MAX_RANK, ROW_MAJOR, TILE, TILE_SIDE, Layout, matrix_shape
 from ttml.device.ops.copies import copy
 from ttml.device.settings import planner
 from ttml.device.spec import Spec
@@ -23,12 +23,15 @@ def moved(view: Tensor, name: str) -> Tensor:
 
 @planner
 def _broadcast(spec: Spec, shape: Sizes) -> Spec:
+    own = (-1,) * (len(shape) - len(spec.shape)) + spec.shape
+    shape = tuple(kept if size == -1 else size for size, kept in zip(shape, own, strict=False))
     if broadcast_shapes("broadcast_to", spec.shape, shape) != shape:
         raise ValueError(f"broadcast_to: shape {spec.shape} does not broadcast to {shape}")
     return spec.expanded(shape)
 
 
 def broadcast_to(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """A size of -1 keeps that axis as it is."""
     return _view(tensor, _broadcast(tensor.spec, tuple(shape)))
 
 
@@ -100,6 +103,81 @@ def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
         if target and not _same_tiles(tensor.shape, target.shape):
             return to_layout(regroup(to_layout(tensor, ROW_MAJOR), shape), TILE)
     return regroup(tensor, shape)
+
+
+def unsqueeze_to_rank(tensor: Tensor, rank: int) -> Tensor:
+    """Put axes of size one in front."""
+    shape = tensor.shape
+    if not len(shape) <= rank <= MAX_RANK:
+        raise ValueError(f"unsqueeze_to_rank: shape {shape} cannot grow to rank {rank}; use {len(shape)} to {MAX_RANK}")
+    return regroup(tensor, (1,) * (rank - len(shape)) + shape)
+
+
+def squeeze_to_rank(tensor: Tensor, rank: int) -> Tensor:
+    """Drop axes of size one from the front."""
+    shape = tensor.shape
+    lowest = len(shape) - next((axis for axis, size in enumerate(shape) if size != 1), len(shape))
+    if not lowest <= rank <= len(shape):
+        raise ValueError(
+            f"squeeze_to_rank: shape {shape} cannot shrink to rank {rank}; "
+            f"only leading axes of size 1 can go, so use {lowest} to {len(shape)}"
+        )
+    return regroup(tensor, shape[len(shape) - rank :])
+
+
+@planner
+def _diagonal(spec: Spec, offset: int, dim1: int, dim2: int) -> tuple[Spec, int]:
+    rank = len(spec.shape)
+    down, across = normalize_dim("diagonal", dim1, rank), normalize_dim("diagonal", dim2, rank)
+    if down == across:
+        raise ValueError(f"diagonal: dims {dim1} and {dim2} of shape {spec.shape} are one axis; name two")
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(spec.shape[down] - row, spec.shape[across] - column), 0)
+    others = [axis for axis in range(rank) if axis not in (down, across)]
+    shape = [*(spec.shape[axis] for axis in others), length]
+    strides = [*(spec.strides[axis] for axis in others), spec.strides[down] + spec.strides[across]]
+    return spec.view(shape, strides), row * spec.byte_strides[down] + column * spec.byte_strides[across]
+
+
+def diagonal(tensor: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """The two axes are replaced by their diagonal, as the last axis."""
+    return _view(tensor, *_diagonal(tensor.spec, offset, dim1, dim2))
+
+
+Pick = int | tuple[int | None, int | None, int | None] | None
+"""What to do at one place: take one position, take a slice's (start, stop, step), or with None add an axis."""
+Picks = tuple[Pick, ...]
+WHOLE: Pick = (None, None, None)
+
+
+@planner
+def _picked(spec: Spec, picks: Picks) -> tuple[Spec, int]:
+    axis, shape, strides, skip = 0, [], [], 0
+    for pick in picks:
+        if pick is None:
+            shape.append(1)
+            strides.append(0)
+            continue
+        size = spec.shape[axis]
+        if isinstance(pick, tuple):
+            if pick[2] is not None and pick[2] < 1:
+                raise ValueError(f"index: a slice's step must be positive, not {pick[2]}; use flip to reverse an axis")
+            kept = range(size)[slice(*pick)]
+            shape.append(len(kept))
+            strides.append(spec.strides[axis] * kept.step)
+            skip += kept.start * spec.byte_strides[axis]
+        elif -size <= pick < size:
+            skip += pick % size * spec.byte_strides[axis]
+        else:
+            raise IndexError(f"index: {pick} is out of range for dim {axis} of shape {spec.shape}, of size {size}")
+        axis += 1
+    view = spec.view((*shape, *spec.shape[axis:]), (*strides, *spec.strides[axis:]))
+    return view, skip if view.size else 0
+
+
+def pick(tensor: Tensor, picks: Picks) -> Tensor:
+    """Basic indexing of the leading axes."""
+    return _view(tensor, *_picked(tensor.spec, picks))
 
 
 def to_layout(tensor: Tensor, layout: Layout) -> Tensor:

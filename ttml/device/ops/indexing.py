@@ -1,0 +1,188 @@
+"""Reading and writing the elements that integer tensors name."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ttml.device.dtypes import FLOAT32, FLOATS, INT32, Array
+from ttml.device.kernel import COLUMN, ROW, Kernel
+from ttml.device.ops.copies import typecast
+from ttml.device.ops.host import check_range, run_on_host
+from ttml.device.ops.transfer import from_numpy
+from ttml.device.settings import planner
+from ttml.device.spec import Spec, make_spec
+from ttml.device.strides import Sizes, broadcast_shapes, dense_strides, normalize_dim
+from ttml.device.tensor import Tensor
+from ttml.device.tracing import Block
+
+
+def _check_integers(op: str, spec: Spec) -> None:
+    if spec.dtype in FLOATS:
+        raise TypeError(f"{op}: the indices are {spec.dtype.name}; give integers, or cast them with .to(ttml.int32)")
+
+
+def _checked(op: str, indices: Array, size: int) -> Array:
+    """Indices that may count from the end, as ones that do not."""
+    if not indices.size:
+        return indices
+    lowest, highest = int(indices.min()), int(indices.max())
+    if lowest < -size or highest >= size:
+        culprit = lowest if lowest < -size else highest
+        raise IndexError(f"{op}: {culprit} is out of range for an axis of size {size}; use {-size} to {size - 1}")
+    return np.where(indices < 0, indices + size, indices) if lowest < 0 else indices
+
+
+class Selection(NamedTuple):
+    """Index tensors, broadcast together, for some `axes` of a tensor. The other axes are kept whole."""
+
+    axes: Sizes
+    indices: Sequence[Tensor]
+
+
+def _first_axis(axes: Sizes) -> int:
+    """As in NumPy and PyTorch, the selected axes take the place of adjacent ones, and otherwise go first."""
+    return axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
+
+
+@planner
+def _selected(spec: Spec, axes: Sizes, indices: tuple[Spec, ...]) -> Spec:
+    for each in indices:
+        _check_integers("index", each)
+    chosen = broadcast_shapes("index", *(each.shape for each in indices))
+    whole = [size for axis, size in enumerate(spec.shape) if axis not in axes]
+    first = _first_axis(axes)
+    return make_spec((*whole[:first], *chosen, *whole[first:]), spec.dtype, spec.layout)
+
+
+def selected_spec(tensor: Tensor, selection: Selection) -> Spec:
+    return _selected(tensor.spec, selection.axes, tuple([each.spec for each in selection.indices]))
+
+
+def _key(shape: Sizes, axes: Sizes, indices: Sequence[Array]) -> tuple[Any, ...]:
+    chosen = {axis: _checked("index", each, shape[axis]) for axis, each in zip(axes, indices, strict=True)}
+    return tuple(chosen.get(axis, slice(None)) for axis in range(len(shape)))
+
+
+def _index(x: Array, axes: Sizes, *rest: Array) -> None:
+    *indices, out = rest
+    key = _key(x.shape, axes, indices)
+    if len(axes) == 1 and x.dtype == out.dtype and x.flags.c_contiguous and out.size:
+        np.take(x, key[axes[0]], axes[0], out, "clip")  # the checked mode would copy through a buffer
+    else:
+        out[...] = x[key]
+
+
+def select(tensor: Tensor, selection: Selection) -> Tensor:
+    return run_on_host(_index, (tensor, selection.axes, *selection.indices), selected_spec(tensor, selection))[0]
+
+
+def _index_put(x: Array, values: Array, axes: Sizes, *rest: Array) -> None:
+    *indices, out = rest
+    out[...] = x
+    out[_key(x.shape, axes, indices)] = values
+
+
+def put(tensor: Tensor, selection: Selection, values: Tensor) -> Tensor:
+    """A copy with `values` at the selection. Of repeated indices the last counts."""
+    operands = (tensor, typecast(values, tensor.dtype), selection.axes, *selection.indices)
+    return run_on_host(_index_put, operands, make_spec(tensor.shape, tensor.dtype, tensor.layout))[0]
+
+
+def _add_at(out: Array, cells: Array, values: Array) -> None:
+    out.fill(0)
+    np.add.at(out.reshape(-1), cells.ravel(), values.astype(out.dtype, copy=False).ravel())  # fast only when flat
+
+
+def _index_backward(grad: Array, axes: Sizes, *rest: Array) -> None:
+    *indices, out = rest
+    key = _key(out.shape, axes, indices)
+    if len(axes) == 1 and np.bincount(key[axes[0]].ravel(), minlength=1).max() <= 1:  # nothing to add up
+        out.fill(0)
+        out[key] = grad
+    else:
+        _add_at(out, np.arange(out.size).reshape(out.shape)[key], grad)
+
+
+def select_backward(grad: Tensor, selection: Selection, shape: Sizes) -> Tensor:
+    """Zeros of `shape` with `grad` added at the selection. Repeats add up in float32."""
+    operands = (grad, selection.axes, *selection.indices)
+    return run_on_host(_index_backward, operands, make_spec(shape, FLOAT32, grad.layout))[0]
+
+
+@planner
+def _gather_axis(op: str, shape: Sizes, dim: int, index: Spec) -> int:
+    _check_integers(op, index)
+    axis = normalize_dim(op, dim, len(shape))
+    sizes = enumerate(zip(index.shape, shape, strict=False))
+    if len(index.shape) != len(shape) or any(used > size and number != axis for number, (used, size) in sizes):
+        raise ValueError(f"{op}: an index of shape {index.shape} must fit inside shape {shape}, except along dim {dim}")
+    return axis
+
+
+def _cells(op: str, shape: Sizes, axis: int, index: Array) -> Array:
+    """The row-major number, in `shape`, of each element that `index` names along `axis`."""
+    check_range(op, "index", index, shape[axis] if shape else 1)
+    strides = dense_strides(shape)
+    cells: Array = np.array(index, np.intp, order="C")
+    if shape and strides[axis] != 1:
+        cells *= strides[axis]
+    cells += sum(grid * strides[n] for n, grid in enumerate(np.indices(index.shape, sparse=True)) if n != axis)
+    return cells
+
+
+def _gather(x: Array, axis: int, index: Array, out: Array) -> None:
+    out[...] = x.ravel().take(_cells("gather", x.shape, axis, index))
+
+
+def gather(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
+    axis = _gather_axis("gather", tensor.shape, dim, index.spec)
+    return run_on_host(_gather, (tensor, axis, index), make_spec(index.shape, tensor.dtype, tensor.layout))[0]
+
+
+def _scatter_add(values: Array, axis: int, index: Array, out: Array) -> None:
+    _add_at(out, _cells("scatter_add", out.shape, axis, index), values)
+
+
+def scattered(values: Tensor, dim: int, index: Tensor, shape: Sizes) -> Tensor:
+    """The transpose of `gather`: zeros of `shape` with `values` added, in FLOAT32 or INT32."""
+    axis = _gather_axis("scatter_add", shape, dim, index.spec)
+    spec = make_spec(shape, FLOAT32 if values.dtype in FLOATS else INT32, values.layout)
+    return run_on_host(_scatter_add, (values, axis, index), spec)[0]
+
+
+def _flip(x: Array, axes: Sizes, out: Array) -> None:
+    out[...] = np.flip(x, axes)
+
+
+def flip(tensor: Tensor, axes: Sizes) -> Tensor:
+    return run_on_host(_flip, (tensor, axes), make_spec(tensor.shape, tensor.dtype, tensor.layout))[0]
+
+
+@Kernel
+def _triangle(x: Block, row: Block, column: Block, diagonal: Block, *, lower: bool) -> Block:
+    return np.where(column - row <= diagonal if lower else column - row >= diagonal, x, 0)
+
+
+def triangle(tensor: Tensor, diagonal: int, lower: bool) -> Tensor:
+    """Zero what lies above (`lower`) or below the given diagonal of each matrix."""
+    if len(tensor.shape) < 2:
+        raise ValueError(f"{'tril' if lower else 'triu'}: shape {tensor.shape} must have rank 2 or more")
+    return _triangle(tensor, ROW, COLUMN, diagonal, lower=lower, dtype=tensor.dtype)
+
+
+def _one_hot(classes: Array, out: Array) -> None:
+    check_range("one_hot", "class", classes, out.shape[-1])
+    out.fill(0)
+    out.reshape(-1)[np.arange(classes.size) * out.shape[-1] + classes.ravel()] = 1
+
+
+def one_hot(classes: Tensor, count: int) -> Tensor:
+    _check_integers("one_hot", classes.spec)
+    return run_on_host(_one_hot, (classes,), make_spec((*classes.shape, count), INT32))[0]
+
+
+def nonzero(mask: Tensor) -> list[Tensor]:
+    """For each axis, where the nonzero elements lie. Their count decides a shape, so the mask is read on the host."""
+    found = np.atleast_1d(mask.to_numpy() != 0)
+    return [from_numpy(each.astype(np.int32)) for each in np.unravel_index(np.flatnonzero(found), found.shape)]

@@ -1,0 +1,164 @@
+"""New tensors. Floats are float32 and integers int32, unless `dtype` says otherwise."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ttml import device
+from ttml.autograd.context import context
+from ttml.autograd.tensor import Tensor
+from ttml.device.dtypes import FLOAT32, FLOATS, INT32, UINT8, DataType
+from ttml.device.layout import TILE, Layout
+from ttml.device.ops import creation
+from ttml.device.ops.views import to_layout
+from ttml.ops import casts, draws
+from ttml.ops.operands import Operand, check_number, raw_or_number, sizes
+
+__all__ = [
+    "arange",
+    "eye",
+    "full",
+    "full_like",
+    "linspace",
+    "ones",
+    "ones_like",
+    "rand",
+    "rand_like",
+    "randint",
+    "randn",
+    "randn_like",
+    "tensor",
+    "zeros",
+    "zeros_like",
+]
+
+Size = int | Sequence[int]
+
+
+def tensor(data: Any, dtype: DataType | None = None, *, requires_grad: bool = False, layout: Layout = TILE) -> Tensor:
+    """A new leaf with a copy of a number, nested lists, an array or a Tensor."""
+    if isinstance(data, Tensor | device.Tensor):
+        return Tensor(to_layout(casts.to(data, dtype or data.dtype).value, layout), requires_grad)
+    array = np.asarray(data)
+    if array.dtype.kind not in "biufV":
+        raise TypeError(f"tensor: the data makes an array of {array.dtype}; give real numbers that fit, or booleans")
+    return Tensor(device.from_numpy(array != 0 if dtype is UINT8 else array, dtype, layout), requires_grad)
+
+
+def _dtype_of(number: float) -> DataType:
+    return UINT8 if isinstance(number, bool) else INT32 if isinstance(number, int) else FLOAT32
+
+
+def _number(op: str, value: Any) -> Any:
+    number = raw_or_number(op, value)
+    return number.item() if isinstance(number, device.Tensor) else number
+
+
+def full(size: Size, fill_value: float, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
+    """One value everywhere, whose type decides the dtype."""
+    value = _number("full", fill_value)
+    dtype = dtype or _dtype_of(value)
+    value = bool(value) if dtype is UINT8 else value
+    check_number("full", value, dtype)
+    return Tensor(creation.full(sizes([size]), float(value) if dtype in FLOATS else int(value), dtype), requires_grad)
+
+
+def zeros(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
+    """Zeros."""
+    return Tensor(creation.full(sizes(size), 0, dtype or FLOAT32), requires_grad)
+
+
+def ones(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
+    """Ones."""
+    return Tensor(creation.full(sizes(size), 1, dtype or FLOAT32), requires_grad)
+
+
+def full_like(
+    input: Operand, fill_value: float, *, dtype: DataType | None = None, requires_grad: bool = False
+) -> Tensor:
+    """One value, in another tensor's shape and dtype."""
+    spec = casts.stored("full_like", input).spec
+    return full(spec.shape, fill_value, dtype=dtype or spec.dtype, requires_grad=requires_grad)
+
+
+def zeros_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
+    """Zeros, in another tensor's shape and dtype."""
+    return full_like(input, 0, dtype=dtype, requires_grad=requires_grad)
+
+
+def ones_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
+    """Ones, in another tensor's shape and dtype."""
+    return full_like(input, 1, dtype=dtype, requires_grad=requires_grad)
+
+
+def arange(
+    start: float = 0,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DataType | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """From `start` up to, but without, `end`. One argument is the end."""
+    start, end, step = (_number("arange", each) for each in ((0, start, step) if end is None else (start, end, step)))
+    if not (step and 0 <= (end - start) / step < 2**31):
+        raise ValueError(f"arange: steps of {step} do not lead from {start} to {end} in under 2**31 elements")
+    count = math.ceil((end - start) / step)
+    whole = isinstance(start + end + step, int)
+    dtype = dtype or (INT32 if whole else FLOAT32)
+    for extreme in start, start + step * max(count - 1, 0):
+        check_number("arange", extreme, dtype)
+    first, stride = (start, step) if whole and dtype is INT32 else (float(start), float(step))
+    return Tensor(creation.progression(count, first, stride, dtype), requires_grad)
+
+
+def linspace(
+    start: float, end: float, steps: int, *, dtype: DataType | None = None, requires_grad: bool = False
+) -> Tensor:
+    """Evenly spaced values, with both ends."""
+    start, end, dtype = float(start), float(end), dtype or FLOAT32
+    check_number("linspace", start, dtype)
+    check_number("linspace", end, dtype)
+    return Tensor(creation.progression(steps, start, (end - start) / max(steps - 1, 1), dtype), requires_grad)
+
+
+def eye(n: int, m: int | None = None, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
+    """Ones on the diagonal of an n by m matrix."""
+    return Tensor(creation.eye(n, n if m is None else m, dtype or FLOAT32), requires_grad)
+
+
+def rand(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
+    """Uniform in [0, 1)."""
+    return draws.rand(sizes(size), dtype=dtype or FLOAT32).requires_grad_(requires_grad)
+
+
+def randn(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
+    """Standard normal."""
+    return draws.randn(sizes(size), dtype=dtype or FLOAT32).requires_grad_(requires_grad)
+
+
+def rand_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
+    """`rand` in another tensor's shape and dtype."""
+    spec = casts.stored("rand_like", input).spec
+    return rand(spec.shape, dtype=dtype or spec.dtype, requires_grad=requires_grad)
+
+
+def randn_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
+    """`randn` in another tensor's shape and dtype."""
+    spec = casts.stored("randn_like", input).spec
+    return randn(spec.shape, dtype=dtype or spec.dtype, requires_grad=requires_grad)
+
+
+def randint(
+    low: int = 0, high: Size | None = None, size: Sequence[int] | None = None, *, dtype: DataType | None = None
+) -> Tensor:
+    """Uniform integers from `low`, which may be left out, to `high - 1`."""
+    given: list[Any] = [each for each in (low, high, size) if each is not None]
+    *_, first, end, shape = 0, 0, *given
+    if not isinstance(shape, tuple | list) or not first < end:
+        raise ValueError(f"randint: takes [low,] high and a tuple of sizes, with low below high; not {given}")
+    check_number("randint", first, dtype or INT32)
+    check_number("randint", end - 1, dtype or INT32)
+    return Tensor(creation.integers(shape, int(first), int(end), context.next_seed(), dtype or INT32))

@@ -1,0 +1,54 @@
+"""tt-train's random tensors. Without a seed, each draws one from the AutoContext."""
+
+import random
+from collections.abc import Sequence
+
+from ttml import device
+from ttml.autograd.arrays import Mapper
+from ttml.autograd.context import context
+from ttml.autograd.tensor import Tensor
+from ttml.device.dtypes import BFLOAT16, DataType
+from ttml.device.layout import TILE, Layout
+from ttml.device.ops import creation
+
+
+def _seed(op: str, seed: int | None, dtype: DataType) -> int:
+    if not (isinstance(dtype, DataType) and dtype.is_floating_point):
+        raise TypeError(f"{op}: dtype {dtype} is not a float; use ttml.float32 or ttml.bfloat16, or randint")
+    return context.next_seed() if seed is None else random.Random(int(seed)).getrandbits(63)
+
+
+def _placed(value: device.Tensor, mapper: Mapper | None) -> Tensor:
+    return Tensor(value) if mapper is None else Tensor.from_numpy(value.to_numpy(), value.layout, value.dtype, mapper)
+
+
+def rand(
+    shape: Sequence[int],
+    a: float = 0.0,
+    b: float = 1.0,
+    *,
+    seed: int | None = None,
+    dtype: DataType = BFLOAT16,
+    layout: Layout = TILE,
+    mesh_mapper: Mapper | None = None,
+) -> Tensor:
+    """Uniform in [a, b)."""
+    if not a <= b:
+        raise ValueError(f"rand: the lower end {a} must not be above the upper end {b}")
+    return _placed(creation.uniform(shape, a, b, _seed("rand", seed, dtype), dtype, layout), mesh_mapper)
+
+
+def randn(
+    shape: Sequence[int],
+    mean: float = 0.0,
+    std: float = 1.0,
+    *,
+    seed: int | None = None,
+    dtype: DataType = BFLOAT16,
+    layout: Layout = TILE,
+    mesh_mapper: Mapper | None = None,
+) -> Tensor:
+    """Normal, with the given mean and standard deviation."""
+    if not std >= 0:
+        raise ValueError(f"randn: std is {std}; give 0 or more")
+    return _placed(creation.normal(shape, mean, std, _seed("randn", seed, dtype), dtype, layout), mesh_mapper)

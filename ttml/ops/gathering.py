@@ -1,0 +1,69 @@
+"""Ops that choose elements by position."""
+
+from collections.abc import Sequence
+
+from ttml.autograd.recording import record, unchanged
+from ttml.autograd.tensor import Tensor
+from ttml.device.ops import binary, indexing, reductions, views
+from ttml.device.ops.indexing import Selection
+from ttml.device.strides import normalize_dim, normalize_dims
+from ttml.ops.indexing import selected
+from ttml.ops.operands import Operand, raw, sizes
+from ttml.ops.views import part_of
+
+__all__ = ["flip", "gather", "index_select", "one_hot", "scatter_add", "tril", "triu"]
+
+
+def gather(input: Operand, dim: int, index: Operand) -> Tensor:
+    """The elements that `index` names along `dim`, in its shape."""
+    x, places = raw("gather", input), raw("gather", index)
+    shape = x.spec.shape
+    return record(indexing.gather(x, dim, places), (input, lambda grad: indexing.scattered(grad, dim, places, shape)))
+
+
+def scatter_add(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
+    """Add each element of `src` where `index` says along `dim`."""
+    x, places, shape = raw("scatter_add", input), raw("scatter_add", index), raw("scatter_add", src).shape
+    if len(shape) != len(places.shape) or any(used > size for used, size in zip(places.shape, shape, strict=True)):
+        raise ValueError(f"scatter_add: an index of shape {places.shape} must fit inside src's shape {shape}")
+    terms = part_of("index", src, lambda whole: views.pick(whole, tuple((0, size, 1) for size in places.shape)))
+    y = binary.add(x, indexing.scattered(terms.value, dim, places, x.shape), dtype=x.dtype)
+    return record(y, (input, unchanged), (terms, lambda grad: indexing.gather(grad, dim, places)))
+
+
+def index_select(input: Operand, dim: int, index: Operand) -> Tensor:
+    """The slices along `dim` that a vector of indices names."""
+    rank, places = len(raw("index_select", input).shape), raw("index_select", index)
+    if len(places.shape) > 1 or not rank:
+        raise ValueError(f"index_select: takes rank 1 or more and a vector of indices, not {rank} and {places.shape}")
+    axis = normalize_dim("index_select", dim, rank)
+    return selected(input, Selection((axis,), [views.unsqueeze_to_rank(places, 1)]))
+
+
+def flip(input: Operand, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """Reverse the given axes."""
+    x = raw("flip", input)
+    flipped = normalize_dims("flip", sizes(axes) if dims is None else dims, len(x.shape))
+    return record(indexing.flip(x, flipped), (input, lambda grad: indexing.flip(grad, flipped)))
+
+
+def _triangle(op: str, input: Operand, diagonal: int) -> Tensor:
+    y = indexing.triangle(raw(op, input), diagonal, lower=op == "tril")
+    return record(y, (input, lambda grad: indexing.triangle(grad, diagonal, lower=op == "tril")))
+
+
+def tril(input: Operand, diagonal: int = 0) -> Tensor:
+    """Zero what lies above a diagonal of each matrix."""
+    return _triangle("tril", input, diagonal)
+
+
+def triu(input: Operand, diagonal: int = 0) -> Tensor:
+    """Zero what lies below a diagonal of each matrix."""
+    return _triangle("triu", input, diagonal)
+
+
+def one_hot(tensor: Operand, num_classes: int = -1) -> Tensor:
+    """A new last axis, with an int32 one at each class. -1 counts up to the greatest class."""
+    classes = raw("one_hot", tensor)
+    count = int(reductions.amax(classes).item()) + 1 if num_classes == -1 else num_classes
+    return Tensor(indexing.one_hot(classes, count))

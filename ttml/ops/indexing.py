@@ -1,0 +1,122 @@
+"""`x[key]` and `x[key] = value`, by PyTorch's rules: integers and slices first, then masks and integer arrays."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ttml import device
+from ttml.autograd.recording import record
+from ttml.autograd.tensor import Tensor
+from ttml.device.dtypes import FLOATS, UINT8
+from ttml.device.ops import indexing, views
+from ttml.device.ops.casts import checked_cast
+from ttml.device.ops.copies import copy, copy_into
+from ttml.device.ops.creation import empty, full
+from ttml.device.ops.indexing import Selection
+from ttml.device.ops.views import WHOLE, Pick, Picks
+from ttml.ops.casts import stored
+from ttml.ops.operands import Operand, check_number, raw, raw_or_number
+from ttml.ops.views import part_of
+
+
+def _item(item: Any) -> Any:
+    """One item of a key, as a pick, an Ellipsis or a raw tensor."""
+    if item is None or item is ... or type(item) is int:
+        return item
+    if type(item) is slice:
+        start, stop, step = item.start, item.stop, item.step
+        return tuple([each if each is None else operator.index(each) for each in (start, stop, step)])
+    if isinstance(item, np.integer):
+        return int(item)
+    if isinstance(item, list | tuple | range):
+        item = np.array(item, None if item else np.int32)
+    if isinstance(item, np.ndarray) and item.dtype == np.uint8:  # only booleans make a mask
+        item = item.astype(np.int32)
+    if not isinstance(item, Tensor | device.Tensor | np.ndarray | np.bool_ | bool):
+        raise TypeError(f"index: {item!r} is no index; use integers, slices, None, ..., masks or integer arrays")
+    return stored("index", item)
+
+
+def _is_mask(item: Any) -> bool:
+    return type(item) is device.Tensor and item.spec.dtype is UINT8
+
+
+def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
+    """The view that the key's integers and slices take, and what its tensors then select from that."""
+    items = [_item(each) for each in key] if type(key) is tuple else [_item(key)]
+    widths = [0 if each is None or each is ... else len(each.shape) if _is_mask(each) else 1 for each in items]
+    spare = len(shape) - sum(widths)
+    if spare < 0 or items.count(...) > 1:
+        raise IndexError(f"index: shape {shape} takes at most {len(shape)} indices and one ..., not {key!r}")
+    picks: list[Pick] = []
+    axes: list[int] = []
+    indices: list[device.Tensor] = []
+    for item, width in zip(items, widths, strict=True):
+        if item is ...:
+            picks += [WHOLE] * spare
+        elif type(item) is not device.Tensor:
+            picks.append(item)
+        else:
+            source, axis = len(picks) - picks.count(None), sum(type(pick) is not int for pick in picks)
+            chosen = _positions(item, shape[source : source + width]) if _is_mask(item) else [item]
+            picks += [WHOLE] * width or [None]
+            axes += range(axis, axis + len(chosen))
+            indices += chosen
+    return tuple(picks), Selection(tuple(axes), indices) if axes else None
+
+
+def _positions(mask: device.Tensor, shape: tuple[int, ...]) -> list[device.Tensor]:
+    if mask.shape != shape:
+        raise IndexError(f"index: a mask of shape {mask.shape} does not match the axes of sizes {shape} that it covers")
+    return indexing.nonzero(mask)
+
+
+def getitem(input: Tensor, key: Any) -> Tensor:
+    picks, selection = _parse(key, input.value.spec.shape)
+    view = part_of("index", input, lambda x: views.pick(x, picks))
+    if selection is None:
+        view._sliced_from = input, key, input.value
+        return view
+    return selected(view, selection)
+
+
+def selected(input: Operand, selection: Selection) -> Tensor:
+    x = raw("index", input)
+    shape = x.spec.shape
+    return record(indexing.select(x, selection), (input, lambda g: indexing.select_backward(g, selection, shape)))
+
+
+def _written(x: device.Tensor, picks: Picks, selection: Selection | None, values: device.Tensor) -> device.Tensor:
+    if selection is not None:
+        values = indexing.put(views.pick(x, picks), selection, values)
+        if values.spec.size == x.spec.size:
+            return views.regroup(values, x.shape)
+    covered = views.pick(x, picks).spec.size == x.spec.size
+    out = empty(x.shape, x.dtype, x.layout) if covered else copy(x)
+    copy_into(views.pick(out, picks), values, "index_put")
+    return out
+
+
+def with_item(input: Tensor, key: Any, value: Operand) -> Tensor:
+    """What `input` becomes under `input[key] = value`."""
+    x = input.value
+    picks, selection = _parse(key, x.shape)
+    target = views.pick(x, picks)
+    shape = target.shape if selection is None else indexing.selected_spec(target, selection).shape
+    given = value.value if isinstance(value, Tensor) else raw_or_number("index_put", value)
+    if not isinstance(given, device.Tensor):
+        check_number("index_put", given, x.dtype)
+        given = full((), given if x.dtype in FLOATS else int(given), x.dtype)
+    values = views.squeeze_to_rank(given, min(len(shape), len(given.shape)))
+    values = views.broadcast_to(checked_cast(values, x.dtype), shape)
+
+    def of_value(grad: device.Tensor) -> device.Tensor:
+        part = views.pick(grad, picks)
+        return part if selection is None else indexing.select(part, selection)
+
+    return record(
+        _written(x, picks, selection, values),
+        (input, lambda grad: _written(grad, picks, selection, full((), 0.0, grad.dtype))),
+        (value, of_value),
+    )

@@ -1,0 +1,133 @@
+"""Joining, splitting, padding and repeating."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ttml import device
+from ttml.autograd.recording import record, record_fused, record_several
+from ttml.autograd.tensor import Tensor
+from ttml.device.layout import ceil_div
+from ttml.device.ops import joins, views
+from ttml.device.strides import normalize_dim
+from ttml.ops.gathering import index_select
+from ttml.ops.operands import Operand, check_number, raw, sizes
+from ttml.ops.views import broadcast_to, flatten, reshape
+
+__all__ = ["cat", "chunk", "pad", "repeat", "roll", "split", "stack", "unbind"]
+
+_PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # and NumPy's name for each
+
+
+def _parts(op: str, tensors: Sequence[Operand]) -> list[device.Tensor]:
+    if not isinstance(tensors, list | tuple):
+        raise TypeError(f"{op}: takes a list or tuple of tensors, not a {type(tensors).__name__}")
+    return [raw(op, each) for each in tensors]
+
+
+def cat(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
+    """Join along an existing axis."""
+    parts = _parts("cat", tensors)
+    _, places = joins.plan_concat(tuple([part.spec for part in parts]), dim)
+    return record_fused(joins.concat(parts, dim), tensors, lambda grad: [views.pick(grad, at) for at in places])
+
+
+def stack(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    parts = _parts("stack", tensors)
+    shapes = {part.spec.shape for part in parts}
+    if len(shapes) != 1:
+        raise ValueError(f"stack: needs one or more tensors of one shape, not shapes {sorted(shapes)}")
+    axis = normalize_dim("stack", dim, len(shapes.pop()) + 1)
+    return record_fused(joins.stack(parts, axis), tensors, lambda grad: joins.unstack(grad, axis))
+
+
+def unbind(input: Operand, dim: int = 0) -> tuple[Tensor, ...]:
+    """Every slice along `dim`, without that axis."""
+    x = raw("unbind", input)
+    axis = _axis("unbind", x, dim)
+    parts = [views.moved(part, "unbind") for part in joins.unstack(x, axis)]
+    return tuple(record_several(parts, [input], lambda grads: [joins.stack(grads, axis)]))
+
+
+def _axis(op: str, x: device.Tensor, dim: int) -> int:
+    if not x.spec.shape:
+        raise ValueError(f"{op}: a tensor of shape () has no axis to cut")
+    return normalize_dim(op, dim, len(x.spec.shape))
+
+
+def split(tensor: Operand, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Pieces along `dim`, of one size (the last may be smaller) or of the listed sizes."""
+    x, asked = raw("split", tensor), split_size_or_sections
+    axis = _axis("split", x, dim)
+    size = x.shape[axis]
+    if isinstance(asked, Sequence):
+        ends, valid = [0, *itertools.accumulate(asked)], sum(asked) == size and min(asked, default=0) >= 0
+    else:
+        ends, valid = [*range(0, max(size, 1), max(asked, 1)), size], asked > 0 or asked == size
+    if not valid:
+        raise ValueError(f"split: pieces of {asked} do not make up the {size} along dim {dim} of shape {x.shape}")
+    parts = [views.moved(views.slice_dim(x, axis, *span), "split") for span in itertools.pairwise(ends)]
+    return tuple(record_several(parts, [tensor], lambda grads: [joins.concat(grads, axis)]))
+
+
+def chunk(input: Operand, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` equal pieces along `dim`. The last may be smaller."""
+    x = raw("chunk", input)
+    if chunks < 1:
+        raise ValueError(f"chunk: chunks is {chunks}; ask for 1 or more")
+    size = x.shape[_axis("chunk", x, dim)]
+    return split(input, ceil_div(size, chunks) if size else [0] * chunks, dim)
+
+
+def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """Pad by (before, after) pairs, last axis first. Modes: constant, reflect, replicate and circular."""
+    x = raw("pad", input)
+    if len(pad) % 2 or len(pad) > 2 * len(x.shape):
+        raise ValueError(f"pad: {tuple(pad)} must be (before, after) pairs for at most the axes of shape {x.shape}")
+    pairs = [(pad[at], pad[at + 1]) for at in range(len(pad) - 2, -1, -2)]
+    if mode == "constant":
+        check_number("pad", value or 0, x.dtype)
+        y = joins.pad(x, pairs, value or 0)
+        return record(y, (input, lambda grad: joins.pad(grad, [(-before, -after) for before, after in pairs])))
+    if mode not in _PAD_MODES or value or min(pad, default=0) < 0:
+        raise ValueError(f"pad: mode {mode!r} must be constant, or {', '.join(_PAD_MODES)} with no value and no cut")
+    result = reshape(input, x.shape)
+    for dim, amounts in enumerate(pairs, -len(pairs)):
+        if any(amounts):
+            result = index_select(result, dim, np.pad(np.arange(x.shape[dim]), amounts, _PAD_MODES[mode]))  # type: ignore[call-overload]
+    return result
+
+
+def repeat(input: Operand, *repeats: int | Sequence[int]) -> Tensor:
+    """Tile whole copies along each axis, as `Tensor.repeat` does."""
+    shape, counts = raw("repeat", input).shape, sizes(repeats)
+    if len(counts) < len(shape) or min(counts, default=0) < 0:
+        raise ValueError(f"repeat: {counts} must hold a count of 0 or more for each axis of shape {shape}")
+    padded = (1,) * (len(counts) - len(shape)) + shape
+    result = reshape(input, padded)
+    for axis in reversed(range(len(counts))):
+        if counts[axis] != 1:
+            now = result.shape
+            outer, inner = math.prod(now[:axis]), math.prod(now[axis:])
+            copies = broadcast_to(reshape(result, outer, 1, inner), outer, counts[axis], inner)
+            result = reshape(copies, *now[:axis], counts[axis] * now[axis], *now[axis + 1 :])
+    return result
+
+
+def roll(input: Operand, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
+    """Shift along the given axes, or through the flattened tensor, wrapping around."""
+    shape = raw("roll", input).shape
+    if dims is None:
+        return reshape(roll(flatten(input), shifts, 0), shape)
+    steps, axes = sizes([shifts]), sizes([dims])
+    if len(steps) != len(axes):
+        raise ValueError(f"roll: shifts {shifts} and dims {dims} must be equally many")
+    result = reshape(input, shape)
+    for step, dim in zip(steps, axes, strict=True):
+        size = shape[_axis("roll", result.value, dim)]
+        wrapped = step % max(size, 1)
+        result = cat(split(result, [size - wrapped, wrapped], dim)[::-1], dim)
+    return result

@@ -1,0 +1,177 @@
+"""Comparisons, logic and choices. A truth value is a UINT8 zero or one, which `ttml.bool` names."""
+
+import math
+from typing import Any
+
+from ttml import device
+from ttml.autograd.recording import record
+from ttml.autograd.tensor import Tensor
+from ttml.device.dtypes import BFLOAT16, FLOAT32, FLOATS, INT32, NUMPY_BFLOAT16, UINT8, promote
+from ttml.device.ops import binary, unary
+from ttml.device.ops.casts import checked_cast
+from ttml.device.strides import broadcast_shapes
+from ttml.ops.operands import Operand, RawOp, check_number, fits, pair, raw, raw_or_number
+
+__all__ = [
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "eq",
+    "ge",
+    "gt",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "le",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "lt",
+    "masked_fill",
+    "ne",
+    "where",
+]
+
+
+def _comparable(number: Any, x: Any) -> Any:
+    """A number as `x` would hold it, so that a bfloat16 0.1 equals 0.1, and -1 is below every unsigned value."""
+    if type(number) is device.Tensor or type(x) is not device.Tensor:
+        return number
+    if x.spec.dtype is BFLOAT16 and x.spec.storage.itemsize < 8:
+        return float(NUMPY_BFLOAT16.type(float(number)))
+    if x.spec.dtype in FLOATS:
+        return float(number)
+    return math.copysign(math.inf, number) if type(number) is int and not fits(number, x.spec.dtype) else number
+
+
+def _compared(op: str, kernel: RawOp, input: Operand, other: Operand) -> Tensor:
+    x, y = raw_or_number(op, input), raw_or_number(op, other)
+    return Tensor(kernel(_comparable(x, y), _comparable(y, x)))
+
+
+def eq(input: Operand, other: Operand) -> Tensor:
+    """input == other."""
+    return _compared("eq", binary.eq, input, other)
+
+
+def ne(input: Operand, other: Operand) -> Tensor:
+    """input != other."""
+    return _compared("ne", binary.ne, input, other)
+
+
+def lt(input: Operand, other: Operand) -> Tensor:
+    """input < other."""
+    return _compared("lt", binary.lt, input, other)
+
+
+def le(input: Operand, other: Operand) -> Tensor:
+    """input <= other."""
+    return _compared("le", binary.le, input, other)
+
+
+def gt(input: Operand, other: Operand) -> Tensor:
+    """input > other."""
+    return _compared("gt", binary.gt, input, other)
+
+
+def ge(input: Operand, other: Operand) -> Tensor:
+    """input >= other."""
+    return _compared("ge", binary.ge, input, other)
+
+
+def logical_and(input: Operand, other: Operand) -> Tensor:
+    """Whether both are nonzero."""
+    return _compared("logical_and", binary.logical_and, input, other)
+
+
+def logical_or(input: Operand, other: Operand) -> Tensor:
+    """Whether either is nonzero."""
+    return _compared("logical_or", binary.logical_or, input, other)
+
+
+def logical_xor(input: Operand, other: Operand) -> Tensor:
+    """Whether exactly one is nonzero."""
+    return _compared("logical_xor", binary.logical_xor, input, other)
+
+
+def logical_not(input: Operand) -> Tensor:
+    """Whether each element is zero."""
+    return Tensor(unary.logical_not(raw("logical_not", input)))
+
+
+def isnan(input: Operand) -> Tensor:
+    """Whether each element is NaN."""
+    return Tensor(unary.isnan(raw("isnan", input)))
+
+
+def isinf(input: Operand) -> Tensor:
+    """Whether each element is infinite."""
+    return Tensor(unary.isinf(raw("isinf", input)))
+
+
+def isfinite(input: Operand) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+    return Tensor(unary.isfinite(raw("isfinite", input)))
+
+
+def _integers(op: str, *operands: Any) -> tuple[Any, ...]:
+    for each in operands:
+        if each.spec.dtype in FLOATS if isinstance(each, device.Tensor) else isinstance(each, float):
+            raise TypeError(f"{op}: {each} is a float; give integers or masks, with each comparison in parentheses")
+    return operands
+
+
+def bitwise_and(input: Operand, other: Operand) -> Tensor:
+    """The bitwise and of integers or masks."""
+    return Tensor(binary.bitwise_and(*_integers("bitwise_and", *pair("bitwise_and", input, other))))
+
+
+def bitwise_or(input: Operand, other: Operand) -> Tensor:
+    """The bitwise or of integers or masks."""
+    return Tensor(binary.bitwise_or(*_integers("bitwise_or", *pair("bitwise_or", input, other))))
+
+
+def bitwise_xor(input: Operand, other: Operand) -> Tensor:
+    """The bitwise xor of integers or masks."""
+    return Tensor(binary.bitwise_xor(*_integers("bitwise_xor", *pair("bitwise_xor", input, other))))
+
+
+def bitwise_not(input: Operand) -> Tensor:
+    """The complement of an integer, or the opposite of a mask."""
+    (x,) = _integers("bitwise_not", raw("bitwise_not", input))
+    return Tensor(unary.logical_not(x) if x.dtype is UINT8 else unary.bitwise_not(x))
+
+
+def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
+    """input where the condition is nonzero, and other elsewhere."""
+    chosen = raw("where", condition)
+    x, y = pair("where", input, other)
+    tensors = [each.spec.dtype for each in (x, y) if type(each) is device.Tensor]
+    if float in (type(x), type(y)) and not any(dtype in FLOATS for dtype in tensors):
+        tensors.append(FLOAT32)
+    dtype = promote(*tensors) if tensors else INT32  # the condition has no say
+    return record(
+        binary.where(chosen, x, y, dtype=dtype),
+        (input, lambda grad: binary.where(chosen, grad, 0.0, dtype=dtype)),
+        (other, lambda grad: binary.where(chosen, 0.0, grad, dtype=dtype)),
+    )
+
+
+def masked_fill(input: Operand, mask: Operand, value: Operand) -> Tensor:
+    """value where the mask is nonzero, in input's shape and dtype."""
+    x, chosen, filler = raw("masked_fill", input), raw("masked_fill", mask), raw_or_number("masked_fill", value)
+    shape, dtype = x.spec.shape, x.spec.dtype
+    if chosen.spec.shape != shape and broadcast_shapes("masked_fill", shape, chosen.shape) != shape:
+        raise ValueError(f"masked_fill: a mask of shape {chosen.shape} does not broadcast to shape {shape}")
+    if isinstance(filler, device.Tensor):
+        filler = checked_cast(filler, dtype)
+    else:
+        check_number("masked_fill", filler, dtype)
+        filler = float(filler) if dtype in FLOATS else int(filler)
+    return record(
+        binary.where(chosen, filler, x, dtype=dtype),
+        (input, lambda grad: binary.where(chosen, 0.0, grad, dtype=dtype)),
+        (value, lambda grad: binary.where(chosen, grad, 0.0, dtype=dtype)),
+    )

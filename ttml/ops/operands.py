@@ -1,0 +1,95 @@
+"""What an op accepts in place of a Tensor, and the two common ways to record an op of one input."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ttml import device
+from ttml.autograd.recording import record
+from ttml.autograd.tensor import Tensor
+from ttml.device.dtypes import FLOATS, INT32, NUMPY_INTEGERS, UINT8, Array, DataType
+from ttml.device.ops.copies import typecast
+
+Operand: TypeAlias = "Tensor | device.Tensor | Array | np.generic | Sequence[Any] | float"
+Raw: TypeAlias = "device.Tensor | float"
+RawOp = Callable[..., device.Tensor]
+
+_LIMITS = {dtype: range(int(np.iinfo(host).min), int(np.iinfo(host).max) + 1) for dtype, host in NUMPY_INTEGERS.items()}
+
+
+def is_operand(value: Any) -> bool:
+    return isinstance(value, Tensor | device.Tensor | np.ndarray | np.number | np.bool_ | int | float)
+
+
+def raw_or_number(op: str, operand: Any) -> Any:
+    """A number stays one, so that it widens nothing. An array is uploaded, as a constant."""
+    if isinstance(operand, Tensor):
+        return operand.get_value()
+    if type(operand) in (float, int, device.Tensor):
+        return operand
+    if isinstance(getattr(operand, "tensor", None), Tensor):
+        raise TypeError(f"{op}: an operand is a {type(operand).__name__}; pass its .tensor")
+    array = np.asarray(operand)
+    if array.dtype.kind not in "biufV":
+        raise TypeError(f"{op}: an operand is a {type(operand).__name__}; give a Tensor, a number or an array of them")
+    return device.from_numpy(array) if array.ndim else array.item()
+
+
+def raw(op: str, operand: Any) -> device.Tensor:
+    if isinstance(operand, Tensor):
+        return operand.get_value()
+    value = raw_or_number(op, operand)
+    return value if isinstance(value, device.Tensor) else device.from_numpy(value)
+
+
+def fits(number: float, dtype: DataType) -> bool:
+    return dtype not in _LIMITS or _LIMITS[dtype].start - 1 < number < _LIMITS[dtype].stop
+
+
+def check_number(op: str, number: float, dtype: DataType) -> None:
+    if not fits(number, dtype):
+        limits = _LIMITS[dtype]
+        raise OverflowError(f"{op}: {number} does not fit {dtype.name} ({limits[0]} to {limits[-1]}); use a float")
+
+
+def signed(x: Any) -> Any:
+    """A mask as INT32, for arithmetic whose result may be negative or large."""
+    return typecast(x, INT32) if type(x) is device.Tensor and x.spec.dtype is UINT8 else x
+
+
+def beside(op: str, x: Any, number: Any) -> tuple[Any, Any]:
+    """`x` and the number that it is to be combined with."""
+    if type(number) is not int:
+        return x, number
+    dtype = x.spec.dtype if type(x) is device.Tensor else INT32 if type(x) is int else None
+    if dtype is None or dtype in FLOATS:
+        return x, float(number)  # one kernel serves 2 and 2.0, and a huge integer is no trouble
+    check_number(op, number, INT32 if dtype is UINT8 else dtype)
+    return signed(x), number
+
+
+def pair(op: str, a: Any, b: Any) -> tuple[Any, Any]:
+    """The raw operands of an arithmetic op."""
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return a.get_value(), b.get_value()
+    x, y = beside(op, raw_or_number(op, a), raw_or_number(op, b))
+    y, x = beside(op, y, x)
+    return x, y
+
+
+def sizes(given: Sequence[Any]) -> tuple[int, ...]:
+    """Sizes or dims from `*args`, whether they came one by one or as a single sequence."""
+    return tuple(given[0]) if len(given) == 1 and isinstance(given[0], tuple | list) else tuple(given)
+
+
+def keeping_input(op: str, tensor: Any, forward: RawOp, backward: RawOp, *numbers: float | None) -> Tensor:
+    """Record `forward(x, *numbers)`, whose gradient is `backward(grad, x, *numbers)`."""
+    x = raw(op, tensor)
+    return record(forward(x, *numbers), (tensor, lambda grad: backward(grad, x, *numbers)))
+
+
+def keeping_result(op: str, tensor: Any, forward: RawOp, backward: RawOp) -> Tensor:
+    """Record `y = forward(x)`, whose gradient is `backward(grad, y)`."""
+    y = forward(raw(op, tensor))
+    return record(y, (tensor, lambda grad: backward(grad, y)))

@@ -1,0 +1,94 @@
+"""Ops that rearrange axes. Chains of them collapse into one view."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ttml import device
+from ttml.autograd.recording import record, unchanged
+from ttml.autograd.tensor import Tensor
+from ttml.device.ops import views
+from ttml.device.ops.copies import copy_into
+from ttml.device.ops.creation import full
+from ttml.device.strides import Dims, normalize_dim, normalize_dims
+from ttml.ops.operands import Operand, raw, sizes
+from ttml.ops.reshape import reshape as reshaped
+
+__all__ = ["broadcast_to", "diagonal", "flatten", "movedim", "permute", "reshape", "squeeze", "transpose", "unsqueeze"]
+
+
+def reshape(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
+    """The same elements in row-major order. One size may be -1."""
+    return reshaped(input, sizes(size) if shape is None else shape)
+
+
+def flatten(input: Operand, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the axes from `start_dim` to `end_dim`."""
+    shape = raw("flatten", input).spec.shape
+    first, last = normalize_dim("flatten", start_dim, len(shape)), normalize_dim("flatten", end_dim, len(shape))
+    if first > last:
+        raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim} in shape {shape}")
+    return reshaped(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+def squeeze(input: Operand, dim: Dims = None) -> Tensor:
+    """Drop the axes of size one: all, or those among `dim`."""
+    shape = raw("squeeze", input).spec.shape
+    axes = normalize_dims("squeeze", dim, len(shape))
+    return reshaped(input, [size for axis, size in enumerate(shape) if size != 1 or axis not in axes])
+
+
+def unsqueeze(input: Operand, dim: int) -> Tensor:
+    """Add an axis of size one at `dim`."""
+    shape = raw("unsqueeze", input).spec.shape
+    axis = normalize_dim("unsqueeze", dim, len(shape) + 1)
+    return reshaped(input, (*shape[:axis], 1, *shape[axis:]))
+
+
+def transpose(input: Operand, dim0: int, dim1: int) -> Tensor:
+    """Swap two axes."""
+    y = views.transpose(raw("transpose", input), dim0, dim1)
+    return record(y, (input, lambda grad: views.transpose(grad, dim0, dim1)))
+
+
+def permute(input: Operand, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """Put the axes in the given order."""
+    axes = sizes(order) if dims is None else tuple(dims)
+
+    def backward(grad: device.Tensor) -> device.Tensor:
+        return views.permute(grad, sorted(range(len(axes)), key=lambda place: axes[place] % len(axes)))
+
+    return record(views.permute(raw("permute", input), axes), (input, backward))
+
+
+def movedim(input: Operand, source: int, destination: int) -> Tensor:
+    """Move one axis, keeping the others in order."""
+    rank = len(raw("movedim", input).spec.shape)
+    moved, place = normalize_dim("movedim", source, rank), normalize_dim("movedim", destination, rank)
+    others = [axis for axis in range(rank) if axis != moved]
+    return permute(input, [*others[:place], moved, *others[place:]][:rank])
+
+
+def broadcast_to(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
+    """Stretch axes of size one, and add leading ones, without copying. -1 keeps a size."""
+    y = views.broadcast_to(raw("broadcast_to", input), sizes(size) if shape is None else shape)
+    return record(y, (input, unchanged))
+
+
+def part_of(op: str, input: Operand, view: Callable[[device.Tensor], device.Tensor]) -> Tensor:
+    """Record a view that shows each element at most once. The rest get a gradient of zero."""
+    x = raw(op, input)
+    spec, y = x.spec, view(x)
+    if y.spec.size == spec.size:  # nothing was left out, so only axes of size one came or went
+        return record(y, (input, lambda grad: views.regroup(grad, spec.shape)))
+
+    def backward(grad: device.Tensor) -> device.Tensor:
+        whole = full(spec.shape, 0.0, grad.spec.dtype, spec.layout)
+        copy_into(view(whole), grad, f"{op}_backward")
+        return whole
+
+    return record(views.moved(y, op), (input, backward))
+
+
+def diagonal(input: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    """Replace two axes by their diagonal, as the last axis."""
+    return part_of("diagonal", input, lambda x: views.diagonal(x, offset, dim1, dim2))
