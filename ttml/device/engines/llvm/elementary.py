@@ -87,7 +87,7 @@ def _for_float32(function: Callable[..., Block]) -> Callable[..., Block]:
 
 
 _RULES = {function.__name__: function for function in (exp, expm1, log, log1p, tanh, power)}
-_RULES |= {"sin": functools.partial(_sine, "sin", 0), "cos": functools.partial(_sine, "cos", 1)}  # type: ignore[dict-item]
+_RULES |= {"sin": functools.partial(_sine, "sin", 0), "cos": functools.partial(_sine, "cos", 1)}
 
 
 @functools.lru_cache(4096)

@@ -1,167 +1,19 @@
-"""Writes the loops of one kernel.
-
-Sizes and strides are read at run time, so one function serves every shape. A row is covered by whole vectors: the
-last is moved back to end at the row's end, and its repeated lanes are masked. So no access leaves a tensor.
-"""
+"""Writes the loops of one kernel."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple
 
 from llvmlite import ir
 
 from ttml.device.engines.llvm import calls, vectors
 from ttml.device.engines.llvm.arithmetic import Evaluator, apply, fold
 from ttml.device.engines.llvm.code import I32, WORD, Code, Counter, Int, Pointer, Value, Variable
-from ttml.device.engines.llvm.passes import Passes
-from ttml.device.engines.llvm.target import Target
-from ttml.device.engines.llvm.vectors import DType
-from ttml.device.jobs import Source
+from ttml.device.engines.llvm.kernel_access import KernelFunction, Variant
 from ttml.device.tracing import Graph, Node
-from ttml.device.tracing.graph import identity
 
 ROWS_AT_ONCE = 16  # each pass runs over this many rows before the next, so that their dependency chains overlap
 SLOT = 8  # bytes of scratch for each value, whatever its dtype
 FLUSH_DENORMALS = 0x8040  # the FTZ and DAZ bits of MXCSR
-
-
-class Access(NamedTuple):
-    """How an operand or output is reached along the row."""
-
-    source: Source
-    storage: DType | None
-    step: Literal["fixed", "unit", "strided"]
-
-
-class Variant(NamedTuple):
-    """All that a kernel's code depends on."""
-
-    graph: Graph
-    accesses: tuple[Access, ...]  # operands, then outputs
-    lanes: int
-    ragged: bool  # the width is no multiple of `lanes`, and the kernel reduces along the row
-    flush_denormals: bool
-    cpu: Target
-
-    @property
-    def passes(self) -> Passes:
-        moving = (position for position, access in enumerate(self.accesses) if access.step != "fixed")
-        return Passes(self.graph, frozenset(moving))
-
-
-class Split(NamedTuple):
-    """How a launch is cut up. A unit is one chunk of one group's rows, in one band of columns."""
-
-    width: Any
-    band: Any  # columns in each band; the last takes those left over too
-    bands: Any
-    group_rows: Any
-    chunk_rows: Any
-    chunks: Any
-    units: Any
-    task_units: Any
-    tasks: Any
-    rows_at_once: Any
-    row_bytes: Any  # of scratch, for one value across a band
-    thread_bytes: Any  # of scratch, for a thread's saved values; the partial totals follow those of all threads
-    totals_start: Any
-    axes: Any
-
-
-class _Function(Code):
-    """A function whose first parameter is the block of arguments: addresses, scratch, Split, steps, axes table."""
-
-    def __init__(self, module: ir.Module, name: str, signature: str, variant: Variant) -> None:
-        super().__init__(module, name, signature)
-        self.variant, self.graph, self.passes = variant, variant.graph, variant.passes
-        self.block: Pointer = self.parameters[0]
-        count = len(variant.accesses)
-        self.scratch = self.block.word(count).pointer()
-        self.split = Split(*(self.block.word(count + 1 + number) for number in range(len(Split._fields))))
-        self.steps = [self.block.word(count + 1 + len(self.split) + number) for number in range(count)]
-        self.table = self.block + (2 * count + 1 + len(self.split)) * WORD
-        self.starts = [self.block.word(number) for number in range(count)]
-        self.outputs = list(enumerate(self.graph.outputs, count - len(self.graph.outputs)))
-        self.totals = self.graph.find("across")
-        evaluate = Evaluator(self, self.graph, self._number)
-        self.uniform = {node: evaluate(node) for node in self.passes.uniform}
-
-    def _number(self, node: Node) -> Value | None:
-        if node.op == "input":
-            return (self.block + node.detail * WORD).load(vectors.vector_type(node.dtype, 1))
-        return self.splat(self.split.width.value, 1) if node.op == "width" else None
-
-    def locate_row(self, row: Int) -> tuple[Int, list[Int]]:
-        return self.locate(row, self.table, self.split.axes, len(self.starts))
-
-    def band_of(self, band: Int) -> tuple[Int, Int]:
-        first = band * self.split.band
-        return first, self.choose((band + 1).equals(self.split.bands), self.split.width, first + self.split.band)
-
-    @contextmanager
-    def columns(self, band: tuple[Int, Int]) -> Iterator[tuple[Int, Int, Value]]:
-        """For each vector of the band: how far in it is, its first column, and how many of its lanes are repeats."""
-        first, stop = band
-        last = stop - self.variant.lanes
-        with self.count(0, stop - first, self.variant.lanes) as position:
-            column = (first + position).at_most(last)
-            yield position, column, first + position - column
-
-    def fresh_lanes(self, repeats: Int) -> Value:
-        kind = ir.VectorType(I32, self.variant.lanes)
-        skipped = self.splat(self.builder.trunc(repeats.value, I32), kind.count)
-        return self.builder.icmp_signed(">=", vectors.lane_numbers(kind), skipped)
-
-    def _place(self, position: int, offset: Int, column: Int | int) -> tuple[Pointer, int, Int | None]:
-        access, start = self.variant.accesses[position], self.starts[position].pointer() + offset
-        if access.step == "fixed" or not access.storage:
-            return start, 1, None
-        if access.step == "unit":
-            return start + column * access.storage.itemsize, self.variant.lanes, None
-        return start + column * self.steps[position], self.variant.lanes, self.steps[position]
-
-    def read(self, node: Node, offset: Int, column: Int | int) -> Value:
-        access = self.variant.accesses[node.detail]
-        if access.source is Source.MEMORY and access.storage:
-            start, lanes, step = self._place(node.detail, offset, column)
-            return vectors.cast(
-                self, vectors.load(self, start, access.storage, lanes, step), access.storage, node.dtype
-            )
-        if access.step == "fixed":
-            return self.splat(self.builder.trunc(offset.value, I32), 1)
-        lanes, step = self.variant.lanes, self.steps[node.detail]
-        first, apart = (self.splat(self.builder.trunc(v.value, I32), lanes) for v in (offset + column * step, step))
-        return self.builder.add(first, self.builder.mul(apart, vectors.lane_numbers(first.type)))
-
-    def write(
-        self, position: int, node: Node, value: Value, offset: Int, column: Int | int, repeats: Int | None
-    ) -> None:
-        storage = self.variant.accesses[position].storage
-        assert storage
-        start, lanes, step = self._place(position, offset, column)
-        stored = Variable(self, self.splat(vectors.cast(self, value, node.dtype, storage), lanes))
-        if repeats and lanes > 1:
-            # An output may be an operand too, so repeated lanes keep what the previous vector wrote.
-            with self.builder.if_then(repeats > 0, likely=False):
-                written = vectors.load(self, start, storage, lanes, step)
-                stored.set(self.builder.select(self.fresh_lanes(repeats), stored.get(), written))
-        vectors.store(self, start, stored.get(), step)
-
-    def is_wide(self, position: int) -> bool:
-        return self.variant.accesses[position].step != "fixed"
-
-    def partials(self, slot: Int) -> Pointer:
-        return self.scratch + (self.split.totals_start + slot * self.split.row_bytes * len(self.totals))
-
-    def partial(self, partials: Pointer, node: Node, position: Int | int) -> Pointer:
-        along = position * node.dtype.itemsize if node.wide else 0
-        return partials + (self.split.row_bytes * self.totals.index(node) + along)
-
-    def lanes_of(self, node: Node) -> int:
-        return self.variant.lanes if node.wide else 1
-
-    def start_value(self, node: Node, lanes: int) -> Value:
-        return vectors.constant(vectors.vector_type(node.dtype, lanes), identity(node))
 
 
 def load_value(code: Code, place: Pointer, node: Node, lanes: int) -> Value:
@@ -174,7 +26,7 @@ def save_value(code: Code, place: Pointer, node: Node, value: Value) -> None:
     place.store(vectors.cast(code, value, node.dtype, vectors.held_as(node.dtype)))
 
 
-class _Finish(_Function):
+class _Finish(KernelFunction):
     """`finish(arguments, group and band, first slot)`: combines the chunks' totals in order, and writes the results."""
 
     def write_body(self) -> ir.Function:
@@ -197,7 +49,7 @@ class _Finish(_Function):
         return total.get()
 
 
-class _Task(_Function):
+class _Task(KernelFunction):
     """`task(arguments, task, thread)`: runs some units."""
 
     def write_body(self, finish: ir.Function | None) -> ir.Function:
@@ -205,7 +57,7 @@ class _Task(_Function):
         split = self.split
         self.reductions = self.graph.find("along")
         self.reduced = self.stack(max(len(self.reductions), 1) * ROWS_AT_ONCE * SLOT)
-        self.saved = self.scratch + thread * split.thread_bytes
+        self.saved: Pointer = self.scratch + thread * split.thread_bytes
         first_unit = task * split.task_units
         with self._denormals(), self.count(first_unit, (first_unit + split.task_units).at_most(split.units)) as unit:
             number, chunk = unit // split.chunks, unit % split.chunks
@@ -322,7 +174,7 @@ def write_kernel(variant: Variant) -> ir.Module:
     module = ir.Module()
     finish = _Finish(module, "finish", "pii", variant).write_body() if variant.graph.find("across") else None
     task = _Task(module, "task", "pii", variant).write_body(finish)
-    entry = _Function(module, "entry", "p", variant)
+    entry = KernelFunction(module, "entry", "p", variant)
     split = entry.split
     calls.spread(entry, task, entry.block, split.tasks)
     if finish:

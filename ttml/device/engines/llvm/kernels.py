@@ -8,7 +8,8 @@ import numpy as np
 from ttml.device import settings
 from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.llvm import calls, elementary, target
-from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, Access, Split, Variant, write_kernel
+from ttml.device.engines.llvm.kernel_access import Access, Split, Variant
+from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, write_kernel
 from ttml.device.engines.loops import merged_kernel
 from ttml.device.jobs import KernelJob, Runner, Source
 from ttml.device.layout import ceil_div, round_up
@@ -58,8 +59,20 @@ def _split(job: KernelJob, variant: Variant) -> tuple[Split, int]:
     row_bytes = round_up(max(((band + 2 * LANES[0]) * node.dtype.itemsize for node in kept), default=SLOT), 64)
     thread_bytes = len(variant.passes.saved) * at_once * row_bytes
     split = Split(
-        *(width, band, bands, rows, chunk_rows, chunks, units, task_units, ceil_div(units, task_units), at_once),
-        *(row_bytes, thread_bytes, threads * thread_bytes, len(job.shape) - 1),
+        width=width,
+        band=band,
+        bands=bands,
+        group_rows=rows,
+        chunk_rows=chunk_rows,
+        chunks=chunks,
+        units=units,
+        task_units=task_units,
+        tasks=ceil_div(units, task_units),
+        rows_at_once=at_once,
+        row_bytes=row_bytes,
+        thread_bytes=thread_bytes,
+        totals_start=threads * thread_bytes,
+        axes=len(job.shape) - 1,
     )
     return split, split.totals_start + (units if chunks > 1 else threads) * len(totals) * row_bytes
 

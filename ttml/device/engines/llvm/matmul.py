@@ -123,17 +123,39 @@ def compile_matmul(job: MatmulJob) -> Runner:
     sums_start, sums_step = tile.a_bytes + 4 * slab * width, 4 * (width + 16)
     thread_bytes = round_up(sums_start + sums_step * (height if slab < depth else strip), 4096)
     strides = [calls.byte_strides(spec, len(job.out.shape)) for spec in (job.a, job.b, job.bias, job.out)]
-    (a_row, a_pair), (b_pair, b_column), bias_steps, out_steps = (each[-2:] for each in strides)
+    a, b, bias, out = strides
     finishing = finishing_graph(job.pack, bool(job.bias), job.working_float)
     split = Split(
-        *(rows, columns, depth, height, width, slab, strip, 32 if job.b.strides[-1] == 1 else slab),
-        *(row_blocks, column_blocks, units, task_units, ceil_div(units, task_units)),
-        *(thread_bytes, sums_start, sums_step),
-        *(a_row, a_pair * (1 + paired), a_pair, b_pair * (1 + paired), b_column, b_pair, *bias_steps, *out_steps),
-        _routine(write_pack, cpu, _words(job.a, -1, paired)),
-        _routine(write_pack, cpu, _words(job.b, -2, paired)),
-        _routine(write_unpack, cpu, finishing, job.out.storage, job.bias and job.bias.storage, bool(bias_steps[1])),
-        len(batch) + 1,
+        rows=rows,
+        columns=columns,
+        depth=depth,
+        block_rows=height,
+        block_columns=width,
+        slab=slab,
+        strip=strip,
+        b_slice=32 if job.b.strides[-1] == 1 else slab,
+        row_blocks=row_blocks,
+        column_blocks=column_blocks,
+        units=units,
+        task_units=task_units,
+        tasks=ceil_div(units, task_units),
+        thread_bytes=thread_bytes,
+        sums_start=sums_start,
+        sums_step=sums_step,
+        a_row=a[-2],
+        a_word=a[-1] * (1 + paired),
+        a_pair=a[-1],
+        b_word=b[-2] * (1 + paired),
+        b_column=b[-1],
+        b_pair=b[-2],
+        bias_row=bias[-2],
+        bias_column=bias[-1],
+        out_row=out[-2],
+        out_column=out[-1],
+        pack_a=_routine(write_pack, cpu, _words(job.a, -1, paired)),
+        pack_b=_routine(write_pack, cpu, _words(job.b, -2, paired)),
+        unpack=_routine(write_unpack, cpu, finishing, job.out.storage, job.bias and job.bias.storage, bool(bias[-1])),
+        axes=len(batch) + 1,
     )
     table = calls.axes_table((1, *batch), [(0, *each[:-2]) for each in strides])
     return calls.bind(_compiled(tile), "qqqq", [*split, *table], threads * thread_bytes)

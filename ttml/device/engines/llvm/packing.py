@@ -38,6 +38,7 @@ def write_pack(words: Words) -> ir.Module:
     module = ir.Module()
     code = Code(module, "entry", "pipiiiii")
     builder = code.builder
+    out: Pointer
     out, out_step, source, row_step, column_step, pair_step, rows, columns = code.parameters
     unit = words.itemsize if isinstance(words, np.dtype) else 4 if words == "adjacent pairs" else 2
 
@@ -52,7 +53,7 @@ def write_pack(words: Words) -> ir.Module:
         return builder.bitcast(code.shuffle(low, high, alternating), floats)
 
     def place(row: Int, column: Int) -> Pointer:
-        return out + (row * out_step + column * 4)  # type: ignore[no-any-return]
+        return out + (row * out_step + column * 4)
 
     # At an edge, the last vector moves back over its neighbour and writes the same words again.
     for lanes in (2 * SIDE, SIDE):

@@ -59,7 +59,7 @@ class _Team(Code):
         spins.set(spins.get() + 1)
         if target.current().is_x86:
             self.call("llvm.x86.sse2.pause")
-        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        give_way = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
         with self.builder.if_then((spins.get() % SPINS_PER_YIELD).equals(0)):
             self.call(_address(give_way), returns=I32)
 

@@ -23,7 +23,7 @@ def _register(number: int, shape: Sizes, dtype: np.dtype[Any]) -> Array:
     """Scratch memory that all of one thread's kernels share, so that it stays in cache."""
     if math.prod(shape) > BLOCK_ELEMENTS:
         return np.empty(shape, dtype)
-    shared = _registers.__dict__
+    shared = _registers.__dict__.setdefault("memory", {})
     if number not in shared:
         raw = np.empty(BLOCK_ELEMENTS * 8 + 64, np.uint8)
         shared[number] = raw[-raw.ctypes.data % 64 :]
@@ -45,6 +45,9 @@ def _where(condition: Array, chosen: Array, otherwise: Array, out: Array) -> Non
         result = np.bitwise_xor(chosen.view(bits), otherwise.view(bits), out=out.view(bits))
         result *= condition
         result ^= otherwise.view(bits)
+
+
+_SPECIAL: dict[str, Callable[..., Any]] = {"cast": _copy, "view": _copy, "where": _where}
 
 
 def _reducer(node: Node, given: Sizes, spanned: Sizes, axes: Sizes) -> Callable[..., Any]:
@@ -103,7 +106,7 @@ class Steps:
         shapes = [self._shapes[arg] for arg in node.args]
         if node.op not in ("along", "across"):
             self._shapes[node] = np.broadcast_shapes(*shapes)
-            return {"cast": _copy, "view": _copy, "where": _where}.get(node.op) or getattr(np, node.op)
+            return _SPECIAL.get(node.op) or getattr(np, node.op)
         rank = len(self._block)
         axes = (rank - 1,) if node.op == "along" else tuple(range(self._groups, rank - 1))
         given = shapes[0] or (1,) * rank
