@@ -1,0 +1,1 @@
+"""ttml beside PyTorch and JAX: `python -m benchmarks --help`."""

@@ -1,0 +1,106 @@
+"""The tasks in ttml, through its public names."""
+
+import functools
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+
+import ttml
+from benchmarks import workloads
+from benchmarks.contenders import Contender, Timed
+from benchmarks.models import in_ttml, research
+from benchmarks.workloads import WORKLOADS, Workload
+from ttml import Tensor, device, modules, optimizers
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+DTYPES = {"float32": ttml.float32, "bfloat16": ttml.bfloat16}
+
+device.engines.current()  # imports the engine now, as PyTorch's is, which keeps it out of the peak memory
+
+
+def _model_and_loss(workload: Workload, dtype: device.DataType) -> tuple[modules.ModuleBase, Loss]:
+    size = workload.size
+    if size and workload.model == "research":
+        table = modules.ModuleBase()
+        for name, shape in research.parameter_shapes(size).items():
+            table.register_tensor(ttml.zeros(shape, dtype=dtype), name)
+        bias = ttml.tensor(research.causal_bias(size), dtype=dtype)
+        return table, functools.partial(
+            research.loss, research.Spelling.like_torch(ttml), size, table.state_dict(), bias
+        )
+    build = in_ttml.MODELS[workload.model]
+    with ttml.init.skip():
+        model = (build(size) if size else build()).to(dtype)
+    if len(workload.image) == 1 or workload.model == "cnn":
+        return model, lambda inputs, targets: ttml.cross_entropy(model(inputs), targets)
+    return model, lambda inputs, targets: ttml.ops.loss.cross_entropy_loss(model(inputs), targets)
+
+
+def _in_its_shapes(workload: Workload, batch: workloads.Batch) -> workloads.Batch:
+    """tt-train's models take ids [B, 1, 1, S], and its loss takes targets of rank 2."""
+    inputs, targets = batch
+    if workload.model in ("gpt", "llama"):
+        return inputs[:, None, None], targets
+    return (inputs, targets[:, None]) if workload.model == "mlp" and inputs.ndim == 4 else batch
+
+
+class Training:
+    """Calling it takes a step and returns the loss."""
+
+    def __init__(self, contender: Contender, workload: Workload) -> None:
+        self.model, self.loss = _model_and_loss(workload, DTYPES[contender.precision])
+        for name, parameter in self.model.named_parameters():
+            parameter.set_value(device.from_numpy(workloads.first_weights(name, parameter.shape), parameter.dtype))
+        trained = ttml.NamedParameters({k: each for k, each in self.model.parameters().items() if each.requires_grad})
+        config = optimizers.AdamWConfig.make(
+            workloads.LEARNING_RATE, *workloads.BETAS, workloads.EPSILON, workloads.WEIGHT_DECAY
+        )
+        self.optimizer = optimizers.AdamW(trained, config)
+        self.batches = itertools.cycle([_in_its_shapes(workload, batch) for batch in workload.batches()])
+        self.language = workload.size is not None
+
+    def __call__(self) -> float:
+        loss = self.loss(*map(Tensor.from_numpy, next(self.batches)))
+        loss.backward()
+        if self.language:
+            self.optimizer.clip_and_step(workloads.MAX_GRAD_NORM)
+        else:
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return float(loss.item())
+
+
+def train(contender: Contender, workload: str, scale: int = 1) -> Timed:
+    return Training(contender, WORKLOADS[workload].scaled(scale))
+
+
+def checkpoint(contender: Contender, workload: str, path: str, load: bool) -> Timed:
+    training = Training(contender, WORKLOADS[workload])
+    training()
+    state = {"model_params": training.model.parameters(), "optimizer": training.optimizer}
+    save = functools.partial(ttml.checkpointing.save_checkpoint, path, header={}, **state)
+    save()
+    return functools.partial(ttml.checkpointing.load_checkpoint, path, **state) if load else save
+
+
+def matmul(contender: Contender, side: int) -> Timed:
+    a, b = (ttml.tensor(each, dtype=DTYPES[contender.precision]) for each in np.random.rand(2, side, side))
+    return lambda: ttml.linear(a, b)
+
+
+def tiny_op(contender: Contender) -> Timed:
+    a, b, upstream = (ttml.ones(4, 4, requires_grad=needed) for needed in (True, True, False))
+
+    def run() -> None:
+        (a * b).backward(gradient=upstream)
+        a.grad = b.grad = None
+
+    return run
+
+
+def generate(contender: Contender, name: str) -> Timed:
+    model, tokenizer = ttml.pretrained.load_pretrained(name, DTYPES[contender.precision])
+    tokenizer.roles["eos_token_id"] = None
+    return lambda: "".join(ttml.generation.generate(model, tokenizer, workloads.PROMPT, workloads.NEW_TOKENS, 0))

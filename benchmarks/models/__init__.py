@@ -1,0 +1,1 @@
+"""Each workload's model in each framework. Parameters have ttml's names everywhere, so weights carry over by name."""

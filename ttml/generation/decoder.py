@@ -1,0 +1,107 @@
+"""Feeding a model one token after another, on a cache of keys and values.
+
+Attention reads the cache up to the next multiple of `WINDOW`, under a mask. So all the steps within a window have
+the same shapes, and after the first few they are replayed instead of being run through the model's Python.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from ttml import device
+from ttml.autograd import Tensor, no_grad
+from ttml.device import replay
+from ttml.device.dtypes import FLOAT32, UINT32
+from ttml.device.layout import ROW_MAJOR
+from ttml.device.ops.copies import copy_into
+from ttml.device.ops.creation import empty, full
+from ttml.device.ops.matmul import matmul
+from ttml.device.ops.views import slice_dim
+from ttml.models.kv_cache import KvCache
+from ttml.models.transformer import BaseTransformer, round_up
+from ttml.modules import LinearLayer
+
+WINDOW = 64
+
+
+class _WindowedCache(KvCache):
+    """Gives a single new position the whole of its window, with zeros past the end."""
+
+    def _extended(self, layer: int, kind: str, new: device.Tensor) -> Tensor:
+        filled = super()._extended(layer, kind, new)
+        store, stop = self._stores[layer, kind], filled.shape[2]
+        end = round_up(stop, WINDOW)
+        if round_up(self.length, WINDOW) < end and stop < end:
+            copy_into(slice_dim(store, 2, stop, end), full((1,), 0, store.dtype))
+        return Tensor(slice_dim(store, 2, 0, end)) if new.shape[2] == 1 else filled
+
+
+@contextmanager
+def _inference(model: BaseTransformer) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    try:
+        for module in training:
+            module.training = False
+        with no_grad():
+            yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+class Decoder:
+    """Takes a first run of tokens, and then one at a time. `logits`, for the next, last until it is fed."""
+
+    def __init__(self, model: BaseTransformer, ids: Sequence[int]) -> None:
+        self.model, self.cache = model, _WindowedCache()
+        self._open_window()
+        self.logits = self._forward(device.from_numpy(np.reshape(ids, (1, 1, 1, -1)), UINT32, ROW_MAJOR))
+
+    @property
+    def is_full(self) -> bool:
+        return self.cache.length == self.model.context_length
+
+    def feed(self, token: device.Tensor) -> None:
+        """Continue with one id [1, 1, 1, 1]."""
+        place = self.cache.length % WINDOW
+        if not place:
+            self._open_window()
+        ids = copy_into(slice_dim(self._ids, 3, place, place + 1), token)
+        if self._replay:
+            self._replay.step()
+            self.cache.advance(1)
+            return
+        with replay.capture() as launches:
+            self.logits = self._forward(ids)
+        if replay.repeats(self._last_launches, launches):
+            self._replay = replay.Replay(self._last_launches, launches)
+        self._last_launches = launches
+
+    def _open_window(self) -> None:
+        self._ids = empty((1, 1, 1, WINDOW), UINT32, ROW_MAJOR)
+        self._ones_then_zeros: device.Tensor | None = None
+        self._last_launches: list[replay.Launch] = []
+        self._replay: replay.Replay | None = None
+
+    def _mask(self) -> device.Tensor:
+        """Ones up to the new position and zeros after it, as a view that moves back by one at each step."""
+        seen = self.cache.length + 1
+        end = round_up(seen, WINDOW)
+        if self._ones_then_zeros is None:
+            self._ones_then_zeros = device.from_numpy(np.arange(end + WINDOW).reshape(1, 1, 1, -1) < end, FLOAT32)
+        return slice_dim(self._ones_then_zeros, 3, end - seen, 2 * end - seen)
+
+    def _forward(self, ids: device.Tensor) -> device.Tensor:
+        model, count = self.model, ids.shape[3]
+        mask = self._mask() if count == 1 else None
+        with _inference(model):
+            x = model.embed(Tensor(ids), self.cache.length)
+            for layer, block in enumerate(model.blocks):
+                x = block(x, mask, self.cache, layer)
+            self.cache.advance(count)
+            last = model.final_norm(Tensor(slice_dim(x.value, 2, count - 1, count)))
+            if type(model.fc) is LinearLayer:
+                # GPT-2's logits lie near -100, where bfloat16 would round them to halves.
+                return matmul(last.value, model.fc.weight.tensor.value, transpose_b=True, dtype=FLOAT32)
+            return model.logits(last).value

@@ -1,0 +1,7 @@
+"""Hugging Face's GPT-2 and Llama models: loading them, with their tokenizers, and exporting to them."""
+
+from ttml.pretrained.export import save_pretrained
+from ttml.pretrained.loading import load_model, load_pretrained
+from ttml.pretrained.tokenizer import PretrainedTokenizer, load_tokenizer
+
+__all__ = ["PretrainedTokenizer", "load_model", "load_pretrained", "load_tokenizer", "save_pretrained"]

@@ -1,0 +1,97 @@
+"""The files of a Hugging Face model, from a folder or from the hub. Only JSON and safetensors are ever read."""
+
+import importlib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors
+
+from ttml.device.dtypes import Array
+
+CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+WEIGHT_FILES = (WEIGHTS, INDEX, "model-*.safetensors")
+FLOATS = ("F32", "BF16", "F16", "F64")
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+
+
+def import_extra(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"pretrained models need {module}: install ttml-sim with its [hub] extra") from error
+
+
+def locate(model: str | Path, patterns: Sequence[str]) -> Path:
+    """`model` if it is a folder; otherwise the hub's cache for that name, with the files that match `patterns`."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        return folder
+    if folder.exists():
+        raise NotADirectoryError(f"{model} is a file: give the model's folder")
+    if isinstance(model, Path) or not HUB_NAME.fullmatch(model):
+        raise FileNotFoundError(f"there is no folder {model}: give a model's folder, or its Hugging Face name")
+    hub = import_extra("huggingface_hub")
+    try:
+        return Path(hub.snapshot_download(model, allow_patterns=list(patterns)))
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise FileNotFoundError(f"there is no folder {model}, and Hugging Face did not supply it: {cause}") from error
+
+
+def parse_json(content: bytes, source: Path) -> dict[str, Any]:
+    try:
+        parsed = json.loads(content)
+    except ValueError as error:
+        raise ValueError(f"{source} is not valid JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise ValueError(f"{source} holds a {type(parsed).__name__}, where a JSON object belongs")
+    return parsed
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    return parse_json(path.read_bytes(), path)
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    if (folder / WEIGHTS).is_file():
+        return [folder / WEIGHTS]
+    if not (folder / INDEX).is_file():
+        raise FileNotFoundError(
+            f"{folder} has neither {WEIGHTS} nor {INDEX}. Pickled weights (.bin, .pt) are never loaded: "
+            "convert them with transformers' save_pretrained"
+        )
+    shards = read_json(folder / INDEX).get("weight_map")
+    if not isinstance(shards, dict) or not all(name == Path(str(name)).name for name in shards.values()):
+        raise ValueError(f"{folder / INDEX} needs a weight_map from tensors to files in its own folder")
+    return [folder / name for name in sorted(set(shards.values()))]
+
+
+class Weights:
+    """The tensors of one or more open safetensors files, read one at a time."""
+
+    def __init__(self, files: Sequence[Any]) -> None:
+        self._file_of = {name: file for file in files for name in file.keys()}  # noqa: SIM118 (not a dict)
+        self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name, file in self._file_of.items()}
+
+    def __getitem__(self, name: str) -> Array:
+        file = self._file_of[name]
+        if (dtype := file.get_slice(name).get_dtype()) not in FLOATS:
+            raise ValueError(f"{name} is stored as {dtype}: use a model that is not quantised")
+        array: Array = file.get_tensor(name)
+        return array
+
+
+@contextmanager
+def open_weights(folder: Path) -> Iterator[Weights]:
+    with ExitStack() as stack:
+        files = []
+        for path in _weight_files(folder):
+            try:
+                files.append(stack.enter_context(safetensors.safe_open(path, "numpy")))
+            except safetensors.SafetensorError as error:
+                raise ValueError(f"{path} is cut short, or is no safetensors file ({error}): fetch it again") from None
+        yield Weights(files)
