@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from ttml.autograd.parallelism import mesh_for
 from ttml.autograd.tensor import Tensor
 from ttml.device import handle, modes, scopes, shards
 from ttml.device.handle import MeshDevice
@@ -46,37 +47,29 @@ def mesh() -> Mesh:
     return modes.mesh
 
 
-def mesh_for(mesh_shape: Sequence[int], enable_ddp: bool = False, enable_tp: bool = False) -> Mesh:
-    """The mesh of a `device_config`. One kind of parallelism takes every chip; with both, the shape is [dp, tp]."""
-    given = Mesh(mesh_shape)
-    chips = given.num_devices()
-    if enable_ddp and enable_tp and chips > 1:
-        if len(given.shape) != 2:
-            raise ValueError(f"enable_ddp with enable_tp needs a mesh_shape [dp, tp], not {list(given.shape)}")
-        return given
-    if chips > 1 and not (enable_ddp or enable_tp):
-        raise ValueError(f"mesh_shape {list(given.shape)} has {chips} chips; set enable_ddp or enable_tp to use them")
-    return Mesh((1, chips) if enable_tp else (chips, 1))
-
-
 def enable_fabric(num_devices: int) -> None:
     """tt-train starts its Ethernet fabric here. Simulated chips are always linked, so only the count is checked."""
     Mesh((num_devices,))
 
 
+def _current(device: MeshDevice) -> Mesh:
+    """The device's mesh, under the names that its axes have been given since."""
+    return modes.mesh if modes.mesh and modes.mesh.shape == device.mesh.shape else device.mesh
+
+
 def shard_tensor_to_mesh_mapper(device: MeshDevice, dim: int, cluster_axis: Axis = None) -> Sharding:
     """Split `dim` along one axis of the mesh, or by default over all its chips."""
-    return device.mesh.axis_mapper(cluster_axis, dim)
+    return _current(device).axis_mapper(cluster_axis, dim)
 
 
 def concat_mesh_to_tensor_composer(mesh_device: MeshDevice, dim: int) -> Sharding:
     """Join every chip's shard along `dim`."""
-    return mesh_device.mesh.axis_mapper(None, dim)
+    return _current(mesh_device).axis_mapper(None, dim)
 
 
 def create_mesh_composer(mesh_device: MeshDevice, dims: Sequence[int | None]) -> Sharding:
     """Join along a tensor dimension for each mesh axis. With None, the first chip along that axis is read."""
-    grid = mesh_device.mesh
+    grid = _current(mesh_device)
     if len(dims) != len(grid.shape):
         raise ValueError(f"create_mesh_composer: give a dim for each axis of mesh shape {grid.shape}, not {dims}")
     placements = (None if dim is None else grid.axis_mapper(n, dim).placements[n] for n, dim in enumerate(dims))

@@ -7,6 +7,7 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -107,6 +108,11 @@ class Sharding:
     def differing(mesh: Mesh, axes: Iterable[int] = ()) -> Sharding:
         chosen = set(axes)
         return Sharding(mesh, tuple(Shard(None) if axis in chosen else None for axis in range(len(mesh.shape))))
+
+    @staticmethod
+    def from_tensor(tensor: Any) -> Sharding:
+        """How a raw or an autograd tensor lies on its mesh."""
+        return ops.sharding.describe(getattr(tensor, "value", tensor))
 
     @property
     def axes(self) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ import numpy as np
 from ttml.device import modes, shards
 from ttml.device.dtypes import Array, DataType
 from ttml.device.layout import TILE, Layout
-from ttml.device.mesh import Sharding
+from ttml.device.mesh import Mesh, Sharding
 from ttml.device.ops.transfer import from_numpy
 from ttml.device.tensor import Tensor
 
@@ -30,6 +30,10 @@ def compose(tensor: Tensor, composer: Sharding | None) -> Array:
         raise ValueError(f"a composer for {composer.mesh} cannot read a tensor that is sharded over {actual.mesh}")
     chips = composer.mesh.chips(composer.axes)
     return composer.join([shards.on_chip(tensor, composer.mesh, chip).to_numpy() for chip in chips])
+
+
+def describe(tensor: Tensor) -> Sharding:
+    return shards.sharding_of(tensor) or Sharding.differing(modes.mesh or Mesh((1, 1)))
 
 
 def _sharding_for(shape: tuple[int, ...], like: Tensor) -> Sharding | None:

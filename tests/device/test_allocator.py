@@ -1,0 +1,118 @@
+import gc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ttml import device
+from ttml.device import BufferType, DataType, Layout, handle, ledger
+from ttml.device.allocator import Allocator
+from ttml.device.cards import CARDS
+from ttml.device.ops import creation, views
+from ttml.device.pool import pool
+from ttml.device.spec import make_spec
+
+DRAM, L1 = BufferType.DRAM, BufferType.L1
+
+
+def in_use(place=DRAM):
+    return ledger.allocator().arenas[place].allocated
+
+
+@pytest.fixture(autouse=True)
+def no_garbage():
+    gc.collect()
+
+
+@pytest.mark.parametrize(
+    ("card", "shape", "dtype", "layout", "place", "expected"),
+    [
+        ("n150", (1, 1), DataType.BFLOAT16, Layout.TILE, DRAM, 12 * 2048),  # one page takes room in every bank
+        ("n150", (13, 1, 5), DataType.FLOAT32, Layout.TILE, DRAM, 12 * 2 * 4096),
+        ("p150", (64, 128), DataType.BFLOAT8_B, Layout.TILE, DRAM, 8 * 1088),
+        ("p100a", (64, 128), DataType.BFLOAT4_B, Layout.TILE, DRAM, 7 * 2 * 576),
+        ("n150", (24, 33), DataType.BFLOAT16, Layout.ROW_MAJOR, DRAM, 24 * 96),  # 66 bytes, aligned to 32
+        ("p150", (24, 33), DataType.BFLOAT16, Layout.ROW_MAJOR, DRAM, 24 * 128),
+        ("n150", (64, 33), DataType.BFLOAT16, Layout.ROW_MAJOR, L1, 64 * 80),
+        ("n150", (0, 5), DataType.BFLOAT16, Layout.TILE, DRAM, 0),
+    ],
+)
+def test_bytes_follow_pages_and_banks(card, shape, dtype, layout, place, expected):
+    memory = Allocator(CARDS[card], {0: make_spec(shape, dtype, layout, place)})
+    assert memory.arenas[place].allocated == expected
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 6)), max_size=80))
+def test_allocation_is_first_fit(actions):
+    memory, cells = Allocator(CARDS["n150"], {}), [None] * 200
+    for key, size in actions:
+        if key in cells:
+            memory.free(key)
+            cells = [None if cell == key else cell for cell in cells]
+        else:
+            memory.allocate(key, make_spec((12 * size, 32, 32), DataType.BFLOAT16), enforce=True)
+            start = next(at for at in range(200) if cells[at : at + size] == [None] * size)
+            cells[start : start + size] = [key] * size
+            assert memory.allocations[key].offset == start * 2048
+        assert memory.arenas[DRAM].allocated == 12 * 2048 * (200 - cells.count(None))
+
+
+@pytest.mark.parametrize("card", [None, "n150"])
+def test_a_buffer_is_freed_with_its_last_view(card):
+    with device.configure(card=card):
+        before = in_use()
+        tensor = creation.full((384, 32), 1.0)
+        view = views.transpose(tensor)
+        del tensor
+        assert in_use() - before == 12 * 2048
+        del view
+        assert in_use() == before
+
+
+@pytest.mark.parametrize("settings", [{"card": "n150"}, {"numerics": "hardware"}])
+def test_the_limit_is_met_before_the_host_allocates(settings):
+    with device.configure(**settings):
+        largest = creation.full((4096, 2048), 1.0)
+        held, before = pool.held, in_use()
+        with pytest.raises(device.OutOfMemoryError) as caught:
+            creation.full((131072, 65536), 0.0)
+        assert (pool.held, in_use()) == (held, before)
+        for part in ("16.00 GiB", "of 12.00 GiB is free", "BFLOAT16 (4096, 2048) from fill", "smaller batch", "p150"):
+            assert part in str(caught.value)
+        assert (views.slice_dim(largest, 0, 0, 1) + 1).to_numpy().max() == 2
+
+
+def test_without_a_card_the_limit_is_only_reported():
+    with device.dry_run(), device.profile() as profile:
+        creation.full((131072, 65536), 0.0)
+    assert not profile.fits
+    assert "does not fit" in str(profile)
+
+
+def test_fragmentation_can_refuse_what_would_otherwise_fit():
+    with device.configure(card="n150"), device.dry_run():
+        tensors = [creation.empty((3 * 2**14, 2**15)) for _ in range(3)]  # 3 GiB each
+        del tensors[0]
+        with pytest.raises(device.OutOfMemoryError, match=r"largest free block is 3\.0\d GiB"):
+            creation.empty((4 * 2**14, 2**15))
+        with ledger.unlimited():
+            assert creation.empty((4 * 2**14, 2**15)).shape == (2**16, 2**15)
+
+
+def test_memory_config_places_a_tensor_and_its_results(rng):
+    values = rng.normal(size=(40, 40)).astype(np.float32)
+    before = in_use(L1)
+    tensor = device.to_memory_config(device.from_numpy(values), device.L1_MEMORY_CONFIG)
+    doubled = tensor + tensor
+    assert doubled.memory_config() == device.L1_MEMORY_CONFIG
+    assert in_use(L1) - before == 2 * 64 * 4096
+    assert handle.get_memory_view(None, L1).total_bytes_free_per_bank == 1_393_312 - 2 * 4096 - before // 64
+    np.testing.assert_array_equal(device.to_memory_config(doubled, device.DRAM_MEMORY_CONFIG).to_numpy(), 2 * values)
+    with pytest.raises(TypeError, match="L1_MEMORY_CONFIG"):
+        device.to_memory_config(tensor, "L1")
+
+
+def test_l1_has_its_own_limit():
+    with device.configure(card="n150"), device.dry_run(), pytest.raises(device.OutOfMemoryError, match="out of L1"):
+        device.to_memory_config(creation.empty((8192, 8192)), device.L1_MEMORY_CONFIG)

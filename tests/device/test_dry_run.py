@@ -1,0 +1,90 @@
+import gc
+
+import numpy as np
+import pytest
+
+import ttml
+from tests.device import training
+from ttml import device
+from ttml.device import dry, ledger
+from ttml.device.pool import pool
+
+
+def profile_of_two_steps(build):
+    gc.collect()
+    model = build()
+    optimizer = training.adamw(model)
+    with device.profile() as profile:
+        for _ in range(2):
+            training.step(model, optimizer)
+    return profile
+
+
+@pytest.mark.parametrize("build", [training.nanogpt, training.llama])
+def test_a_dry_run_has_the_real_runs_programs_and_peak(build):
+    real = profile_of_two_steps(build)
+    with device.dry_run():
+        sized = profile_of_two_steps(build)
+    assert sized.peak_dram_bytes == real.peak_dram_bytes > 0
+    assert sized.programs == real.programs
+
+
+def test_a_billion_parameters_take_no_host_memory():
+    held = pool.held
+    sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22, "vocab_size": 32000}
+    with device.dry_run(), device.profile() as profile:
+        model = training.llama(**sizes, num_attention_heads=32, max_position_embeddings=256)
+        training.step(model, training.adamw(model), batch=1, context=256)
+    count = sum(np.prod(each.shape) for each in model.parameters().values())
+    assert count > 10**9
+    assert 4 * 2 * count < profile.peak_dram_bytes < 5 * 2 * count  # weights, gradients and two moments
+    assert pool.held <= held
+
+
+def test_a_real_model_comes_out_of_a_dry_run_untouched():
+    def weights_after(interlude):
+        ttml.manual_seed(1)
+        model = training.nanogpt()
+        optimizer = training.adamw(model)
+        training.step(model, optimizer)
+        interlude(model, optimizer)
+        training.step(model, optimizer)
+        return {name: each.to_numpy() for name, each in model.parameters().items()}
+
+    def dry_step(model, optimizer):
+        with pytest.raises(RuntimeError, match="no values"), device.dry_run():
+            training.step(model, optimizer)[0].item()
+
+    np.testing.assert_equal(weights_after(dry_step), weights_after(lambda *_: None))
+
+
+def test_a_real_model_is_counted_once_in_a_dry_run():
+    model = training.nanogpt()
+    optimizer = training.adamw(model)
+    with device.profile():
+        training.step(model, optimizer)
+    gc.collect()
+    before = dict(ledger.live)
+    with device.dry_run(), device.profile() as sized:
+        training.step(model, optimizer)
+    assert ledger.live == before
+    with device.profile() as real:
+        training.step(model, optimizer)
+    assert sized.peak_dram_bytes == real.peak_dram_bytes
+
+
+def test_a_valueless_tensor_is_refused_afterwards(engine):
+    real = device.from_numpy(np.ones((64, 64), np.float32))
+    with device.dry_run(), device.dry_run():
+        valueless = real + real
+    assert not dry.active()
+    assert valueless.shape == (64, 64)
+    for use in (
+        valueless.to_numpy,
+        valueless.to_bytes,
+        lambda: valueless + real,
+        lambda: device.matmul(real, valueless),
+    ):
+        with pytest.raises(RuntimeError, match="made in a dry run"):
+            use()
+    assert (real + real).to_numpy().min() == 2
