@@ -16,6 +16,7 @@ from ttml.device import DataType as DataType
 from ttml.device import Layout as Layout
 from ttml.device import numerics as numerics
 from ttml.ops.flat import *  # noqa: F403
+from ttml.ops.flat_layers import *  # noqa: F403
 
 float32, bfloat16 = DataType.FLOAT32, DataType.BFLOAT16
 bfloat8_b, bfloat4_b = DataType.BFLOAT8_B, DataType.BFLOAT4_B

@@ -6,6 +6,9 @@ from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import rope as rotary
+from ttml.ops.layer_support import takes_operands
+
+__all__ = ["RopeScalingParams", "RotaryEmbeddingParams", "build_rope_params", "rope"]
 
 
 @dataclass
@@ -57,10 +60,11 @@ def build_rope_params(
 
 
 def rotate(tensor: Tensor, tables: rotary.Tables, start: int) -> Tensor:
-    turned = rotary.rope(tensor.value, tables, start)
+    turned = rotary.rope(tensor.get_value(), tables, start)
     return record(turned, (tensor, lambda grad: rotary.rope(grad, tables, start, direction=-1.0)))
 
 
+@takes_operands
 def rope(input: Tensor, rope_params: RotaryEmbeddingParams, token_position: int = 0) -> Tensor:
     """Turn the pairs (2i, 2i + 1) of `input` [..., S, D], whose first row is at `token_position`."""
     tables = rotary.Tables(rope_params.cos_cache, rope_params.sin_cache, rope_params.trans_mat)

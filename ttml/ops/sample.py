@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from ttml import device
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops.sample import rows_at, sample
+from ttml.ops.layer_support import optional, takes_operands
 
 
+@takes_operands
 def sample_op(
     logits: Tensor,
     temperature: float,
@@ -18,8 +20,8 @@ def sample_op(
     """A UINT32 token for each row of `logits` [..., V], in shape [..., 1]. Temperature 0 takes the largest.
 
     `logits_mask` is subtracted. With `positions`, one for each sequence, only those rows are drawn: [B, 1, 1, 1].
+    On a mesh, chips draw different noise along `seed_axes` and wherever their logits differ.
     """
-    if seed_axes:
-        raise NotImplementedError(f"sample: seed_axes is {seed_axes}, but every device draws alike here; leave it None")
-    mask, rows = (each.value if isinstance(each, Tensor) else each for each in (logits_mask, positions))
-    return Tensor(sample(logits.value if rows is None else rows_at(logits.value, rows), temperature, seed, mask))
+    scores, rows = logits.get_value(), optional(positions)
+    scores = scores if rows is None else rows_at(scores, rows)
+    return Tensor(sample(scores, temperature, seed, optional(logits_mask), seed_axes or ()))

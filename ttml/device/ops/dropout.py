@@ -1,5 +1,7 @@
 """Dropout. The mask follows from the seed, so the backward pass makes it again instead of storing it."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ttml.device.kernel import ELEMENT, Kernel
@@ -9,10 +11,15 @@ from ttml.device.tracing import Block
 
 
 @Kernel
-def _dropout(x: Block, element: Block, seed: Block, threshold: Block, scale: Block) -> Block:
-    return np.where(random_bits(element, seed) >> 1 >= threshold, x * scale, 0)
+def _dropout(x: Block, element: Block, first: Block, seed: Block, threshold: Block, scale: Block) -> Block:
+    return np.where(random_bits(element + first, seed) >> 1 >= threshold, x * scale, 0)
 
 
-def dropout(tensor: Tensor, probability: float, seed: int) -> Tensor:
-    scale = 1 / (1 - probability) if probability < 1 else 0.0
-    return _dropout(tensor, ELEMENT, seed, round(probability * 2**31), scale)
+class Dropout(NamedTuple):
+    probability: float
+    seed: int
+
+    def apply(self, tensor: Tensor, first: int = 0) -> Tensor:
+        """`first` numbers the tensor's first element, so that the parts of a larger one get masks of their own."""
+        scale = 1 / (1 - self.probability) if self.probability < 1 else 0.0
+        return _dropout(tensor, ELEMENT, first, self.seed, round(self.probability * 2**31), scale)

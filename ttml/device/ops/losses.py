@@ -1,42 +1,151 @@
-"""Losses, one value for each row or element."""
+"""Losses. Those over classes reduce in the same program; the elementwise ones give a value for each element."""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from ttml.device.dtypes import FLOAT32, Array
+from ttml.device import settings
+from ttml.device.dtypes import BFLOAT16, FLOAT32, Array, DataType
 from ttml.device.kernel import COLUMN, Kernel
+from ttml.device.ops import reductions
 from ttml.device.ops.host import check_range, run_on_host
+from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors
+from ttml.device.ops.softmax import log_softmax, log_softmax_backward
+from ttml.device.spec import Spec
+from ttml.device.strides import broadcast_shapes
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
 
+LOWEST_LOG = -100.0  # PyTorch's floor, which keeps the loss of a certain, wrong answer finite
 
-def _check_targets(targets: Array, classes: int) -> None:
-    check_range("cross_entropy", "class target", targets, classes)
+
+def loss_dtype() -> DataType:
+    return BFLOAT16 if settings.current().numerics == "hardware" else FLOAT32
+
+
+class Classes(NamedTuple):
+    """What rows of scores [..., V] are judged against."""
+
+    targets: Tensor  # [..., 1]
+    logits: bool  # otherwise the scores are log-probabilities already
+    reduction: str
+    ignore_index: int | None = None
+    weights: Tensor | None = None  # [V]
+    smoothing: float | None = None
+
+
+@settings.planner
+def _check_classes(op: str, scores: Spec, targets: Spec, weights: Spec | None, ignore_index: int | None) -> None:
+    require_floats(op, input=scores)
+    require_integers(op, "class targets", targets)
+    require_vectors(op, scores.shape[-1], weight=weights)
+    if ignore_index is not None and not -(2**31) <= ignore_index < 2**31:
+        raise ValueError(f"{op}: ignore_index {ignore_index} does not fit INT32; use -100")
+
+
+def _check_targets(op: str, targets: Array, classes: int, ignore_index: int | None) -> None:
+    if ignore_index is not None:
+        targets = targets[targets.astype(np.int32, copy=False) != ignore_index]
+    check_range(op, "class target", targets, classes)
+
+
+def _shares(target: Block, column: Block, ignore_index: Block, weights: Block, smoothing: Block) -> Block:
+    """Which class is right, whether the row counts, the right class's weight, and each class's smoothed share."""
+    target = target.astype(np.int32)
+    hit, counted = column == target, (target == target) if ignore_index is None else target != ignore_index
+    weight = 1.0 if weights is None else np.where(hit, weights, 0).sum(axis=-1, keepdims=True)
+    if smoothing is None:
+        return hit, counted, weight, None
+    smoothed = np.where(hit, 1 - smoothing, 0) + smoothing / column.shape[-1]
+    return hit, counted, weight, smoothed if weights is None else smoothed * weights
+
+
+def _class_loss(scores: Block, *classes: Block, logits: bool, reduction: str) -> Block:
+    hit, counted, weight, smoothed = _shares(*classes)
+    highest = scores.max(axis=-1, keepdims=True) if logits else 0.0
+    log_total = np.log(np.exp(scores - highest).sum(axis=-1, keepdims=True)) if logits else 0.0
+    if smoothed is None:
+        loss = (highest - np.where(hit, scores, 0).sum(axis=-1, keepdims=True) + log_total) * weight
+    else:
+        loss = ((highest - scores + log_total) * smoothed).sum(axis=-1, keepdims=True)
+    loss, count = np.where(counted, loss, 0), np.where(counted, weight, 0.0).sum(axis=0)
+    if reduction != "none":
+        loss = loss.sum(axis=0) / count if reduction == "mean" else loss.sum(axis=0)
+    return (loss, count, highest, log_total) if logits else (loss, count)
+
+
+def _class_loss_backward(
+    grad: Block, count: Block, scores: Block, highest: Block, log_total: Block, *classes: Block
+) -> Block:
+    hit, counted, weight, smoothed = _shares(*classes)
+    shares = np.where(hit, weight, 0.0) if smoothed is None else smoothed
+    slope = -shares
+    if highest is not None:
+        total = weight if smoothed is None else smoothed.sum(axis=-1, keepdims=True)
+        slope = np.exp(scores - highest - log_total) * total - shares
+    return np.where(counted, slope * (grad if count is None else grad / count), 0)
+
+
+_NAMES = {True: "cross_entropy", False: "nll_loss"}
+_FORWARD = {logits: Kernel(_class_loss, name) for logits, name in _NAMES.items()}
+_BACKWARD = {logits: Kernel(_class_loss_backward, f"{name}_backward") for logits, name in _NAMES.items()}
+
+
+def class_loss(scores: Tensor, classes: Classes) -> tuple[Tensor, list[Tensor]]:
+    """The loss, with the rank of `scores`, and what `class_loss_backward` takes as `kept`."""
+    targets, logits, reduction, ignore_index, weights, smoothing = classes
+    op = _NAMES[logits]
+    _check_classes(op, scores.spec, targets.spec, weights and weights.spec, ignore_index)
+    run_on_host(_check_targets, (op, targets, scores.shape[-1], ignore_index))
+    dtypes = (loss_dtype(), FLOAT32, FLOAT32, FLOAT32)[: 4 if logits else 2]
+    operands = scores, targets, COLUMN, ignore_index, weights, smoothing
+    loss, *kept = _FORWARD[logits].several(*operands, logits=logits, reduction=reduction, dtype=dtypes)
+    return loss, kept
+
+
+def class_loss_backward(grad: Tensor, scores: Tensor, classes: Classes, kept: list[Tensor]) -> Tensor:
+    targets, logits, reduction, *rest = classes
+    count, normalizer = kept[0] if reduction == "mean" else None, kept[1:] or (None, None)
+    return _BACKWARD[logits](grad, count, scores, *normalizer, targets, COLUMN, *rest, dtype=scores.dtype)
+
+
+def _soft_shares(target: Block, weights: Block, smoothing: Block) -> Block:
+    shares = target * (1 - smoothing) + smoothing / target.shape[-1]
+    return shares if weights is None else shares * weights
 
 
 @Kernel
-def _cross_entropy(logits: Block, target: Block, column: Block) -> tuple[Block, Block]:
-    highest = logits.max(axis=-1, keepdims=True)
-    log_total = np.log(np.exp(logits - highest).sum(axis=-1, keepdims=True))
-    chosen = np.where(column == target, logits, 0).sum(axis=-1, keepdims=True)
-    return (highest - chosen) + log_total, highest + log_total
+def _soft_cross_entropy(logits: Block, target: Block, weights: Block, smoothing: Block) -> Block:
+    return -(log_softmax.function(logits) * _soft_shares(target, weights, smoothing)).sum(axis=-1, keepdims=True)
 
 
-def cross_entropy(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Each row's loss and log-sum-exp in float32, for `logits` [..., V] and `targets` [..., 1]."""
-    if targets.dtype.is_floating_point:
-        raise TypeError(f"cross_entropy: class targets are {targets.dtype.name}; give integers")
-    run_on_host(_check_targets, (targets, logits.shape[-1]))
-    losses, log_sums = _cross_entropy.several(logits, targets, COLUMN, dtype=FLOAT32)
-    return losses, log_sums
+def soft_cross_entropy(logits: Tensor, target: Tensor, weights: Tensor | None, smoothing: float) -> Tensor:
+    """Each row's loss against the probabilities `target`."""
+    require_floats("cross_entropy", input=logits.spec)
+    require_vectors("cross_entropy", logits.shape[-1], weight=weights and weights.spec)
+    return _soft_cross_entropy(logits, target, weights, smoothing, dtype=loss_dtype())
 
 
 @Kernel
-def _cross_entropy_backward(grad: Block, logits: Block, log_sum: Block, target: Block, column: Block) -> Block:
-    return (np.exp(logits - log_sum) - (column == target)) * grad
+def soft_cross_entropy_backward(
+    grad: Block, logits: Block, target: Block, weights: Block, smoothing: Block, *, of_target: bool
+) -> Block:
+    if of_target:
+        return log_softmax.function(logits) * (smoothing - 1) * (grad if weights is None else grad * weights)
+    return log_softmax_backward.function(-grad * _soft_shares(target, weights, smoothing), logits)
 
 
-def cross_entropy_backward(grad: Tensor, logits: Tensor, log_sums: Tensor, targets: Tensor) -> Tensor:
-    return _cross_entropy_backward(grad, logits, log_sums, targets, COLUMN, dtype=logits.dtype)
+@settings.planner
+def check_elementwise(op: str, prediction: Spec, target: Spec, *weights: Spec | None) -> None:
+    """Refuse shapes such as [N, 1] and [N], which would quietly compare every prediction with every target."""
+    require_floats(op, input=prediction)
+    shape = broadcast_shapes(op, prediction.shape, target.shape)
+    if math.prod(shape) not in (prediction.size, target.size):
+        raise ValueError(f"{op}: shapes {prediction.shape} and {target.shape} stretch each other; make them equal")
+    for spec in weights:
+        if spec and broadcast_shapes(f"{op}'s weight", shape, spec.shape) != shape:
+            raise ValueError(f"{op}: a weight of shape {spec.shape} does not broadcast to the input's {shape}")
 
 
 @Kernel
@@ -47,3 +156,48 @@ def squared_error(a: Block, b: Block) -> Block:
 @Kernel
 def squared_error_backward(grad: Block, a: Block, b: Block) -> Block:
     return 2 * (a - b) * grad
+
+
+def _check_probabilities(lowest: Array, highest: Array) -> None:
+    for extreme in float(lowest), float(highest):
+        if extreme < 0 or extreme > 1:
+            raise ValueError(
+                f"binary_cross_entropy: the input has {extreme}, which is no probability; "
+                "apply sigmoid, or use binary_cross_entropy_with_logits"
+            )
+
+
+def check_probabilities(tensor: Tensor) -> None:
+    if tensor.spec.size:
+        run_on_host(_check_probabilities, (reductions.amin(tensor), reductions.amax(tensor)))
+
+
+def _surprises(x: Block, pos_weight: Block, logits: bool) -> tuple[Block, Block]:
+    """The loss if the target is 1, and if it is 0."""
+    if not logits:
+        return -np.maximum(np.log(x), LOWEST_LOG), -np.maximum(np.log1p(-x), LOWEST_LOG)
+    tail = np.log1p(np.exp(-abs(x)))
+    if_one = np.maximum(-x, 0) + tail
+    return if_one if pos_weight is None else if_one * pos_weight, np.maximum(x, 0) + tail
+
+
+@Kernel
+def binary_cross_entropy(x: Block, target: Block, weight: Block, pos_weight: Block, *, logits: bool) -> Block:
+    if_one, if_zero = _surprises(x, pos_weight, logits)
+    loss = if_one * target + if_zero * (1.0 - target)
+    return loss if weight is None else loss * weight
+
+
+@Kernel
+def binary_cross_entropy_backward(
+    grad: Block, x: Block, target: Block, weight: Block, pos_weight: Block, *, logits: bool, of_target: bool
+) -> Block:
+    if of_target:
+        if_one, if_zero = _surprises(x, pos_weight, logits)
+        slope = if_one - if_zero
+    elif logits:
+        positive = target if pos_weight is None else target * pos_weight
+        slope = (positive + (1.0 - target)) / (1 + np.exp(-x)) - positive
+    else:
+        slope = (x - target) / np.maximum(x * (1 - x), 1e-12)
+    return slope * (grad if weight is None else grad * weight)

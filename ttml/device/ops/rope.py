@@ -61,9 +61,7 @@ def _plan(x: Spec, table: Spec, start: int) -> Spec:
     if len(x.shape) < 2 or x.shape[-1] != width:
         raise ValueError(f"rope: shape {x.shape} must end in [positions, {width}], the head size of its tables")
     if not 0 <= start <= length - x.shape[-2]:
-        raise ValueError(
-            f"rope: {x.shape[-2]} positions from {start} do not fit tables of {length}; build them for a longer sequence"
-        )
+        raise ValueError(f"rope: {x.shape[-2]} positions from {start} do not fit tables of {length}; build longer ones")
     return make_spec(x.shape, x.dtype, order=memory_order(x.strides))
 
 

@@ -1,11 +1,16 @@
 """Drawing tokens. The largest logit after Gumbel noise is added is a draw from their softmax."""
 
+import random
+from collections.abc import Sequence
+
 import numpy as np
 
+from ttml.device import modes, shards
 from ttml.device.dtypes import UINT32, Array
 from ttml.device.kernel import COLUMN, ELEMENT, Kernel
 from ttml.device.launch import allocate
 from ttml.device.layout import ROW_MAJOR
+from ttml.device.mesh import PerChip
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers
 from ttml.device.settings import planner
@@ -38,13 +43,22 @@ def _plan(logits: Spec, mask: Spec | None) -> Spec:
     return make_spec((*logits.shape[:-1], 1), UINT32, ROW_MAJOR)
 
 
-def sample(logits: Tensor, temperature: float, seed: int, mask: Tensor | None = None) -> Tensor:
+def _seed(logits: Tensor, seed: int, seed_axes: Sequence[int]) -> int:
+    def on_chip(position: int) -> int:
+        """Callers count their seeds 0, 1, 2, ...; a generator makes unrelated streams of them."""
+        return random.Random(int(seed) % 2**64 + (position << 64)).getrandbits(63)
+
+    if modes.mesh is None:
+        return on_chip(0)
+    axes = {each for axis in seed_axes for each in modes.mesh.axes(axis)} | set(shards.differing_axes([logits]))
+    return PerChip(sorted(axes), on_chip) if axes else on_chip(0)
+
+
+def sample(logits: Tensor, temperature: float, seed: int, mask: Tensor | None, seed_axes: Sequence[int]) -> Tensor:
     if not 0 <= temperature < np.inf:
         raise ValueError(f"sample: temperature is {temperature}; it must be finite, and zero (greedy) or more")
     out = allocate(_plan(logits.spec, mask and mask.spec))
-    # Callers count their seeds 0, 1, 2, ...; spreading them over all the bits makes their streams unrelated.
-    spread = (int(seed) + 1) * 0x9E3779B97F4A7C15 % 2**63
-    return _sample(logits, mask, float(temperature) or None, spread, ELEMENT, COLUMN, out=out)
+    return _sample(logits, mask, float(temperature) or None, _seed(logits, seed, seed_axes), ELEMENT, COLUMN, out=out)
 
 
 def _rows_at(logits: Array, positions: Array, out: Array) -> None:

@@ -1,0 +1,137 @@
+"""Convolution of [N, C, H, W] as a matmul of patches, a few images at a time. Results are channels-last views."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ttml.device.dtypes import FLOAT32, DataType
+from ttml.device.kernel import Kernel
+from ttml.device.launch import allocate
+from ttml.device.layout import ceil_div
+from ttml.device.ops.copies import copy_into, dense
+from ttml.device.ops.creation import empty
+from ttml.device.ops.layer_checks import require_floats, require_vectors
+from ttml.device.ops.matmul import as_weight, matmul
+from ttml.device.ops.views import permute, regroup, slice_dim, transpose
+from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, framed, overlap_add, slide, windows
+from ttml.device.settings import planner
+from ttml.device.spec import Spec, make_spec
+from ttml.device.strides import Sizes
+from ttml.device.tensor import Tensor
+from ttml.device.tracing import Block
+
+PATCH_ELEMENTS = 2**21  # copied out at once: enough for a full-speed matmul, few enough to stay in cache
+SHORTEST_ROW = 16  # a patch whose rows are shorter is copied plane by plane instead
+
+
+class Convolution(NamedTuple):
+    slides: Slides
+    groups: int
+    channels: int  # of the input, in each group
+    planar: bool
+    step: int  # images at a time
+
+
+@planner
+def plan(
+    x: Spec, weight: Spec, bias: Spec | None, stride: Sizes, padding: Sizes | None, dilation: Sizes, groups: int
+) -> Convolution:
+    """A `padding` of None keeps the size of the images."""
+    require_floats("conv2d", input=x, weight=weight)
+    if len(weight.shape) != 4 or 0 in weight.shape[2:]:
+        raise ValueError(f"conv2d: the weight has shape {weight.shape}; it must be [out, in / groups, height, width]")
+    filters, channels, *kernel = weight.shape
+    if groups < 1 or filters % groups or channels * groups != x.shape[1]:
+        raise ValueError(
+            f"conv2d: a weight of shape {weight.shape} with groups={groups} does not fit {x.shape[1]} input channels; "
+            "it must be [out, in / groups, height, width], with out a multiple of groups"
+        )
+    require_vectors("conv2d", filters, bias=bias)
+    if padding is None and stride != (1, 1):
+        raise ValueError(f"conv2d: padding 'same' needs stride 1, not {stride}; give the padding as numbers")
+    reaches = [(taps - 1) * gap for taps, gap in zip(kernel, dilation, strict=True)]
+    margins = [(pad, pad) for pad in padding] if padding else [(reach // 2, reach - reach // 2) for reach in reaches]
+    down, across = (slide("conv2d", *each) for each in zip(x.shape[2:], kernel, stride, dilation, margins, strict=True))
+    row = channels * (across.taps if groups == across.dilation == 1 else 1)
+    each_image = down.count * across.count * down.taps * across.taps * x.shape[1]
+    rounds = max(ceil_div(x.shape[0] * each_image, PATCH_ELEMENTS), 1)
+    step = max(ceil_div(x.shape[0], rounds), 1)
+    return Convolution((down, across), groups, channels, row < min(SHORTEST_ROW, across.count), step)
+
+
+def _batches(conv: Convolution, *tensors: Tensor) -> Iterator[list[Tensor]]:
+    for start in range(0, max(tensors[0].shape[0], 1), conv.step):
+        yield [slice_dim(tensor, 0, start, start + conv.step) for tensor in tensors]
+
+
+def _by_group(images: Tensor, groups: int) -> Tensor:
+    """Dense images [N, H, W, C] as the matrices [G, N * H * W, C / G]."""
+    batch, height, width, channels = images.shape
+    return transpose(regroup(images, (batch * height * width, groups, channels // groups)), 0, 1)
+
+
+def _filters(weight: Tensor, groups: int) -> Tensor:
+    """[G, O / G, KH * KW * C / G], in the order of a patch."""
+    filters, channels, height, width = weight.shape
+    return as_weight(regroup(permute(weight, CHANNELS_LAST), (groups, filters // groups, height * width * channels)))
+
+
+def _new_patches(conv: Convolution, batch: int, dtype: DataType) -> tuple[Tensor, Tensor]:
+    """Room for patches, seen as matrices [G, N * OH * OW, KH * KW * C / G] and as [KH, KW, N, OH, OW, G, C / G]."""
+    down, across = conv.slides
+    shape = (conv.groups, batch * down.count * across.count, down.taps * across.taps * conv.channels)
+    matrices = allocate(make_spec(shape, dtype, order=(0, 2, 1) if conv.planar else None))
+    split = regroup(matrices, (conv.groups, batch, down.count, across.count, down.taps, across.taps, conv.channels))
+    return matrices, permute(split, (4, 5, 1, 2, 3, 0, 6))
+
+
+def _patches(images: Tensor, conv: Convolution) -> Tensor:
+    matrices, by_tap = _new_patches(conv, images.shape[0], images.dtype)
+    seen = windows(framed(images, conv.slides, 0, conv.planar), conv.slides)
+    source = regroup(seen, by_tap.shape)
+    # With the groups first, the last two axes are pixels by channels: the tiles that the card would move.
+    copy_into(permute(by_tap, (5, 0, 1, 2, 3, 4, 6)), permute(source, (5, 0, 1, 2, 3, 4, 6)), "unfold")
+    return matrices
+
+
+def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Convolution) -> tuple[Tensor, Tensor | None]:
+    """The result, and the patches if they were made all at once. `x` and `weight` have one dtype."""
+    (down, across), groups, batch = conv.slides, conv.groups, x.shape[0]
+    out = empty((batch, down.count, across.count, weight.shape[0]), x.dtype)
+    filters = _filters(weight, groups)
+    bias = bias and regroup(bias, (groups, 1, filters.shape[1]))
+    for images, result in _batches(conv, permute(x, CHANNELS_LAST), out):
+        patches = _patches(images, conv)
+        matmul(patches, filters, transpose_b=True, bias=bias, out=_by_group(result, groups))
+    return permute(out, CHANNELS_FIRST), patches if conv.step >= batch else None
+
+
+def channels_last(grad: Tensor) -> Tensor:
+    """The upstream gradient as both backward functions take it."""
+    return dense(permute(grad, CHANNELS_LAST))
+
+
+def weight_backward(grad: Tensor, x: Tensor, patches: Tensor | None, conv: Convolution) -> Tensor:
+    (down, across), filters = conv.slides, grad.shape[3]
+    total = empty((conv.groups, filters // conv.groups, down.taps * across.taps * conv.channels), FLOAT32)
+    for number, (images, upstream) in enumerate(_batches(conv, permute(x, CHANNELS_LAST), grad)):
+        left, right = _by_group(upstream, conv.groups), patches or _patches(images, conv)
+        matmul(left, right, transpose_a=True, bias=total if number else None, out=total)
+    return permute(regroup(total, (filters, down.taps, across.taps, conv.channels)), CHANNELS_FIRST)
+
+
+@Kernel
+def _fold(total: Block, sent: Block) -> Block:
+    return sent if total is None else total + sent
+
+
+def input_backward(grad: Tensor, weight: Tensor, conv: Convolution) -> Tensor:
+    (down, across), channels = conv.slides, conv.groups * conv.channels
+    shape = (grad.shape[0], down.size, across.size, channels)
+    out = allocate(make_spec(shape, grad.dtype, order=CHANNELS_FIRST if conv.planar else None))
+    filters = _filters(weight, conv.groups)
+    for upstream, images in _batches(conv, grad, out):
+        matrices, by_tap = _new_patches(conv, images.shape[0], FLOAT32)
+        matmul(_by_group(upstream, conv.groups), filters, out=matrices)
+        sent = regroup(by_tap, (*by_tap.shape[:5], channels))
+        copy_into(images, overlap_add(_fold, sent, (), images.shape, conv.slides, conv.planar), "unpad")
+    return permute(out, CHANNELS_FIRST)

@@ -1,0 +1,26 @@
+"""The operands of a linear layer, as matmul takes them."""
+
+from ttml.device.ops.layer_checks import require_floats, require_vectors, trailing
+from ttml.device.ops.matmul import as_weight, autocast
+from ttml.device.ops.views import regroup
+from ttml.device.settings import planner
+from ttml.device.spec import Spec
+from ttml.device.tensor import Tensor
+
+
+@planner
+def _matrix(x: Spec, weight: Spec, bias: Spec | None) -> Spec:
+    require_floats("linear", input=x, weight=weight)
+    matrix = trailing("linear", "weight", weight, 2)
+    if x.shape[-1:] != matrix.shape[-1:]:
+        raise ValueError(
+            f"linear: the input {x.shape} and the weight {weight.shape} must end in the same size, {matrix.shape[1]}"
+        )
+    require_vectors("linear", matrix.shape[0], bias=bias)
+    return matrix
+
+
+def linear_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Checked, in the dtype of the product, and without the parameters' leading ones, so that `x` sets the rank."""
+    matrix = Tensor(_matrix(x.spec, weight.spec, bias and bias.spec), weight.buffer, weight.offset)
+    return *autocast(x, as_weight(matrix)), bias and regroup(bias, matrix.spec.shape[:1])

@@ -1,0 +1,144 @@
+"""A window sliding over images, as strided views. Convolution and the pools are built on it.
+
+Images here are [N, H, W, C], as on the card. A frame is a batch of images with their padding in place, and a tap is
+one position in the window.
+"""
+
+import itertools
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ttml.device.dtypes import FLOAT32, DataType
+from ttml.device.kernel import Kernel
+from ttml.device.launch import allocate
+from ttml.device.layout import ceil_div
+from ttml.device.ops.copies import copy_into
+from ttml.device.ops.creation import full
+from ttml.device.ops.views import permute
+from ttml.device.settings import planner
+from ttml.device.spec import Spec, make_spec
+from ttml.device.strides import Sizes
+from ttml.device.tensor import Tensor
+
+Pair = int | Sequence[int]
+CHANNELS_FIRST = (0, 3, 1, 2)
+CHANNELS_LAST = (0, 2, 3, 1)
+
+
+class Slide(NamedTuple):
+    """How a window moves along one axis of `size` pixels."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    padding: int  # before the first pixel
+    count: int  # of the window's places
+
+    @property
+    def extent(self) -> int:
+        """The frame's size."""
+        return max(self.padding + self.size, (self.count - 1) * self.stride + (self.taps - 1) * self.dilation + 1)
+
+    @property
+    def disjoint_runs(self) -> list[range]:
+        """The taps, in runs within which no two windows touch the same pixel."""
+        length = self.taps if self.count == 1 else self.stride // math.gcd(self.stride, self.dilation)
+        return [range(start, min(start + length, self.taps)) for start in range(0, self.taps, length)]
+
+
+Slides = tuple[Slide, Slide]  # down, then across
+
+
+def pair(op: str, name: str, value: Pair, least: int = 1) -> tuple[int, int]:
+    """A setting for the height and the width, given as one number or two."""
+    values = list(value) if isinstance(value, Sequence) else [value]
+    if len(values) not in (1, 2) or not all(isinstance(each, numbers.Integral) and each >= least for each in values):
+        raise ValueError(f"{op}: {name} is {value!r}; give one or two whole numbers of {least} or more")
+    return int(values[0]), int(values[-1])
+
+
+def slide(op: str, size: int, taps: int, stride: int, dilation: int, padding: Sizes, ceil_mode: bool = False) -> Slide:
+    """`padding` is (before, after). With `ceil_mode` a last window may hang over it, if it starts on the image."""
+    span = (taps - 1) * dilation + 1
+    room = size + sum(padding) - span
+    count = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
+    if ceil_mode and (count - 1) * stride >= size + padding[0]:
+        count -= 1
+    if count < 1 or not size:
+        raise ValueError(
+            f"{op}: a window of {span} does not fit {size} pixels with padding {padding[0]}; shrink it or pad more"
+        )
+    return Slide(size, taps, stride, dilation, padding[0], count)
+
+
+def part(tensor: Tensor, plan: tuple[Spec, int]) -> Tensor:
+    """The view that a planner has described by a spec and the bytes to skip."""
+    return Tensor(plan[0], tensor.buffer, tensor.offset + plan[1])
+
+
+@planner
+def _interior(frame: Spec, slides: Slides) -> tuple[Spec, int]:
+    down, across = slides
+    skip = down.padding * frame.byte_strides[1] + across.padding * frame.byte_strides[2]
+    return frame.view((frame.shape[0], down.size, across.size, frame.shape[3]), frame.strides), skip
+
+
+@planner
+def _windows(frame: Spec, slides: Slides, rows: range, columns: range) -> tuple[Spec, int]:
+    (down, across), (batch, height, width, channels) = slides, frame.shape
+    if (height, width) != (down.extent, across.extent):
+        raise ValueError(f"windows: a frame of shape {frame.shape} does not hold {slides}")
+    image, row, column, channel = frame.strides
+    taps = row * down.dilation, column * across.dilation
+    shape = (len(rows), len(columns), batch, down.count, across.count, channels)
+    skip = (rows.start * taps[0] + columns.start * taps[1]) * frame.storage.itemsize
+    return frame.view(shape, (*taps, image, row * down.stride, column * across.stride, channel)), skip
+
+
+def windows(frame: Tensor, slides: Slides) -> Tensor:
+    """What each tap sees, as the view [KH, KW, N, OH, OW, C]."""
+    return part(frame, _windows(frame.spec, slides, range(slides[0].taps), range(slides[1].taps)))
+
+
+def _new_frame(batch: int, channels: int, slides: Slides, dtype: DataType, fill: float | None, planar: bool) -> Tensor:
+    shape = (batch, slides[0].extent, slides[1].extent, channels)
+    frame = allocate(make_spec(shape, dtype, order=CHANNELS_FIRST if planar else None))
+    return frame if fill is None else copy_into(frame, full((), fill, dtype), "pad")
+
+
+def framed(images: Tensor, slides: Slides, fill: float, planar: bool = False) -> Tensor:
+    """`images` with `fill` around them. The host holds channels innermost, or if `planar`, each as a plane."""
+    padded = any(each.extent != each.size for each in slides)
+    if not padded and (permute(images, CHANNELS_FIRST) if planar else images).spec.is_dense:
+        return images
+    frame = _new_frame(images.shape[0], images.shape[3], slides, images.dtype, fill if padded else None, planar)
+    copy_into(part(frame, _interior(frame.spec, slides)), images, "halo")
+    return frame
+
+
+@planner
+def _tap_range(spec: Spec, rows: range, columns: range) -> tuple[Spec, int]:
+    skip = rows.start * spec.byte_strides[0] + columns.start * spec.byte_strides[1]
+    return spec.view((len(rows), len(columns), *spec.shape[2:]), spec.strides), skip
+
+
+def overlap_add(
+    kernel: Kernel, by_tap: Tensor, others: Sequence[Any], images: Sizes, slides: Slides, planar: bool = False
+) -> Tensor:
+    """The gradient of `windows(framed(...))`: each pixel of `images` gets the sum of what its taps send it.
+
+    `kernel(total, by_tap, *others)` adds what is sent to `total`, which is None where windows do not overlap. `by_tap`
+    starts with [KH, KW]. The result is float32 if anything was added up, and otherwise as the last operand.
+    """
+    runs = list(itertools.product(*(each.disjoint_runs for each in slides)))
+    overlap = len(runs) > 1
+    covered = not overlap and all(each.taps * each.count == each.extent for each in slides)
+    dtype = FLOAT32 if overlap else (by_tap, *others)[-1].dtype
+    frame = _new_frame(images[0], images[3], slides, dtype, None if covered else 0, planar)
+    for run in runs:
+        total = part(frame, _windows(frame.spec, slides, *run))
+        kernel(total if overlap else None, part(by_tap, _tap_range(by_tap.spec, *run)), *others, out=total)
+    return part(frame, _interior(frame.spec, slides))

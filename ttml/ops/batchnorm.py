@@ -1,0 +1,45 @@
+"""Batch normalisation."""
+
+from ttml import device
+from ttml.autograd.recording import record_fused
+from ttml.autograd.tensor import Tensor
+from ttml.device.ops import batchnorm
+from ttml.ops.layer_support import constant, needing_gradients, optional, takes_operands
+
+
+def _update(running: Tensor, new: device.Tensor, correction: float, momentum: float) -> None:
+    running.set_value(batchnorm.running_average(running.value, new, correction, momentum, dtype=running.dtype))
+
+
+@takes_operands
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of `input` [N, C, ...] by the running statistics.
+
+    With `training` it uses the batch's own, and moves the running ones towards them by `momentum`.
+    """
+    x, gamma, beta = input.get_value(), optional(weight), optional(bias)
+    mean = constant("batch_norm", "running_mean", running_mean)
+    variance = constant("batch_norm", "running_var", running_var)
+    channels = batchnorm.plan(x.spec, tuple([v and v.spec for v in (mean, variance, gamma, beta)]), training, eps)
+    if mean and variance and not training:
+        stats = batchnorm.remembered(mean, variance, eps)
+    else:
+        stats = batchnorm.measured(x, channels, eps)
+        if running_mean is not None and running_var is not None and (count := channels.samples):
+            _update(running_mean, stats.mean, 1.0, momentum)
+            _update(running_var, stats.variance, count / (count - 1), momentum)
+    wanted = needing_gradients(input, weight, bias)
+    return record_fused(
+        batchnorm.batch_norm(x, gamma, beta, channels, stats),
+        (input, weight, bias),
+        lambda grad: batchnorm.batch_norm_backward(grad, x, gamma, channels, stats, training, wanted),
+    )
