@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from enum import Enum
 
 from ttml.autograd import graph
+from ttml.autograd.parallelism import ParallelismMethods
 from ttml.device import dry, handle
 
 DEFAULT_SEED = 5489
@@ -19,7 +20,7 @@ class GradMode(Enum):
 
 
 @dry.restored
-class AutoContext:
+class AutoContext(ParallelismMethods):
     """tt-train's singleton."""
 
     def __init__(self) -> None:

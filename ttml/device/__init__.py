@@ -17,6 +17,7 @@ from ttml.device.memory_config import (
     TensorMemoryLayout,
     to_memory_config,
 )
+from ttml.device.mesh import Shard as PlacementShard
 from ttml.device.ops.unary import GeluVariant
 from ttml.device.ops.views import squeeze_to_rank, unsqueeze_to_rank
 from ttml.device.profiler import profile
@@ -85,6 +86,7 @@ __all__ = [
     "MemoryConfig",
     "MeshDevice",
     "OutOfMemoryError",
+    "PlacementShard",
     "Shape",
     "Tensor",
     "TensorMemoryLayout",

@@ -43,9 +43,7 @@ def slice(tensor: Tensor, starts: Sequence[int], ends: Sequence[int], steps: Seq
     """`start:end:step` along every axis."""
     steps = [1] * len(starts) if steps is None else steps
     if not len(starts) == len(ends) == len(steps) == len(tensor.shape):
-        raise ValueError(
-            f"slice: starts {starts}, ends {ends} and steps {steps} need one entry for each of {tensor.shape}"
-        )
+        raise ValueError(f"slice: {starts} to {ends} by {steps} needs one entry for each axis of {tensor.shape}")
     for axis, span in enumerate(zip(starts, ends, steps, strict=True)):
         tensor = views.slice_dim(tensor, axis, *span)
     return views.moved(tensor, "slice")

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+
+import ttml
+import ttml.device as ttnn
+
+A = np.arange(24, dtype=np.float32).reshape(2, 3, 4) % 7
+B = A[::-1] + 1
+HEADS = np.arange(48, dtype=np.float32).reshape(1, 1, 3, 16)
+
+
+def split(array, heads):
+    return array.reshape(1, 3, heads, -1).transpose(0, 2, 1, 3)
+
+
+CASES = {
+    "add": (lambda a, b, **k: ttnn.add(a, b, **k), A + B),
+    "subtract": (lambda a, b, **k: ttnn.subtract(a, 2.0, **k), A - 2),
+    "multiply": (lambda a, b, **k: ttnn.multiply(a, b, fast_and_approximate_mode=True, **k), A * B),
+    "divide": (lambda a, b, **k: ttnn.divide(a, 2.0, **k), A / 2),
+    "lt": (lambda a, b, **k: ttnn.lt(a, b, **k), (A < B).astype(np.float32)),
+    "ge": (lambda a, b, **k: ttnn.ge(a, 3.0, **k), (A >= 3).astype(np.float32)),
+    "where": (lambda a, b, **k: ttnn.where(a, b, -1.0, **k), np.where(A, B, np.float32(-1))),
+    "matmul": (lambda a, b, **k: ttnn.matmul(a, b, transpose_a=True, **k), A.mT @ B),
+    "linear": (
+        lambda a, b, **k: ttnn.linear(a, b, bias=ttnn.from_numpy(A[0, 0, :3]), transpose_b=True, **k),
+        A @ B.mT + A[0, 0, :3],
+    ),
+    "sum": (lambda a, b, **k: ttnn.sum(a, dim=[0, 1], **k), A.sum((0, 1))),
+    "argmax": (lambda a, b, **k: ttnn.argmax(a, dim=-1, **k), A.argmax(-1).astype(np.uint32)),
+    "topk": (lambda a, b, **k: ttnn.topk(a, 2, **k)[0], np.sort(A)[..., :1:-1]),
+    "topk places": (lambda a, b, **k: ttnn.topk(a, 2, **k)[1], np.argsort(-A)[..., :2].astype(np.uint32)),
+    "concat": (lambda a, b, **k: ttnn.concat([a, b], dim=1, **k), np.concatenate([A, B], 1)),
+    "reshape": (lambda a, b, **k: ttnn.reshape(a, ttnn.Shape([-1, 6]), **k), A.reshape(4, 6)),
+    "slice": (lambda a, b, **k: ttnn.slice(a, [1, 0, 1], [2, 3, 4], [1, 2, 1], **k), A[1:, ::2, 1:]),
+    "pad": (
+        lambda a, b, **k: ttnn.pad(a, [(0, 0), (0, 1), (2, 0)], 9.0, **k),
+        np.pad(A, [(0, 0), (0, 1), (2, 0)], constant_values=9),
+    ),
+    "transpose": (lambda a, b, **k: ttnn.transpose(a, 0, -1, **k), A.T),
+    "typecast": (lambda a, b, **k: ttnn.typecast(a, ttnn.int32, **k), A.astype(np.int32)),
+    "to_layout": (lambda a, b, **k: ttnn.to_layout(a, ttnn.ROW_MAJOR_LAYOUT, **k), A),
+    "full_like": (lambda a, b, **k: ttnn.full_like(a, 2.5, **k), np.full_like(A, 2.5)),
+    "from_buffer": (
+        lambda a, b, **k: ttnn.from_buffer([1, 2, 3, 4], [2, 2], ttnn.uint32, None, **k),
+        np.array([[1, 2], [3, 4]], np.uint32),
+    ),
+    "concat_heads": (lambda a, b, **k: ttnn.experimental.concat_heads(ttnn.from_numpy(split(HEADS, 4)), **k), HEADS),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_ops_match_numpy_wherever_the_result_is_placed(engine, name):
+    op, expected = CASES[name]
+    a, b = ttnn.from_numpy(A), ttnn.from_numpy(B)
+    for asked, given in (
+        ({}, ttnn.DRAM_MEMORY_CONFIG),
+        ({"memory_config": ttnn.L1_MEMORY_CONFIG}, ttnn.L1_MEMORY_CONFIG),
+    ):
+        result = op(a, b, **asked)
+        np.testing.assert_array_equal(result.to_numpy(), expected, strict=True)
+        assert result.memory_config() == given
+
+
+def test_create_qkv_heads():
+    q, kv, both = (ttnn.from_numpy(each) for each in (HEADS, -HEADS, np.concatenate([HEADS, -HEADS], -1)))
+    expected = split(HEADS, 4), split(-HEADS[..., :8], 2), split(-HEADS[..., 8:], 2)
+    apart = ttnn.experimental.create_qkv_heads(q, kv, num_heads=4, num_kv_heads=2, transpose_k_heads=False)
+    query, key, value = ttnn.experimental.create_qkv_heads(both, num_heads=4, num_kv_heads=2)
+    for results in apart, (query, ttnn.transpose(key, -2, -1), value):
+        for result, array in zip(results, expected, strict=True):
+            np.testing.assert_array_equal(result.to_numpy(), array)
+
+
+def test_raw_tensor_members():
+    tensor = ttnn.from_numpy(A, ttnn.bfloat16)
+    assert (list(tensor.shape), tensor.shape[-1], tensor.padded_shape) == ([2, 3, 4], 4, (2, 32, 32))
+    assert (tensor.dtype, tensor.get_layout(), tensor.logical_volume()) == (ttnn.bfloat16, ttnn.TILE_LAYOUT, 24)
+    x = ttnn.from_numpy([4.0])
+    results = x * 2.0, 2.0 * x, x + 1, 1 + x, x - 1, 1 - x, x / 2, 2 / x, -x
+    assert [each.item() for each in results] == [8, 8, 5, 5, 3, -3, 2, 0.5, -4]
+
+
+def test_deallocate_spares_other_views():
+    tensor = ttnn.from_numpy(A)
+    view = ttnn.transpose(tensor, 0, 2)
+    ttnn.deallocate(tensor)
+    np.testing.assert_array_equal(view.to_numpy(), A.T)
+
+
+@pytest.mark.parametrize(("card", "arch"), [("n150", "wormhole_b0"), ("p150", "blackhole")])
+def test_the_card_is_named(card, arch):
+    with ttnn.configure(card=card):
+        assert (ttnn.get_arch_name(), ttnn.get_num_devices() >= 1) == (arch, True)
+        assert (ttnn.device.is_blackhole(), ttnn.device.is_wormhole_b0()) == (card == "p150", card == "n150")
+
+
+def test_data_type_has_ttnns_members_and_no_others():
+    expected = {"BFLOAT16", "FLOAT32", "UINT32", "BFLOAT8_B", "BFLOAT4_B", "UINT8", "UINT16", "INT32", "INVALID"}
+    assert set(ttnn.DataType.__members__) == expected
+
+
+@pytest.mark.parametrize("module", [ttnn, ttnn.device, ttnn.experimental])
+def test_a_missing_name_says_so(module):
+    with pytest.raises(AttributeError, match=r"ttnn\..*moreh_fold is not available"):
+        module.moreh_fold()
+
+
+def test_mistakes():
+    tensor = ttnn.from_numpy(A)
+    with pytest.raises(TypeError, match=r"reshape: .*get_value"):
+        ttnn.reshape(ttml.Tensor(tensor), [24])
+    with pytest.raises(ValueError, match="one entry for each axis"):
+        ttnn.slice(tensor, [0], [1])
+    with pytest.raises(ValueError, match="3 values do not fill"):
+        ttnn.from_buffer([1, 2, 3], [2, 2], ttnn.uint32)

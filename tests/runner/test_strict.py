@@ -1,0 +1,87 @@
+import builtins
+import copy
+import sys
+from types import ModuleType
+
+import pytest
+
+import ttml
+from ttml import runner
+
+PRELUDE = """import copy, numpy as np, ttml, ttnn
+x = ttml.autograd.Tensor.from_numpy(np.ones((1, 1, 32, 96), np.float32)); x.set_requires_grad(True)
+ids = ttml.autograd.Tensor.from_numpy(np.zeros((1, 1, 1, 20), np.uint32), ttnn.Layout.ROW_MAJOR)
+targets = ttml.autograd.Tensor.from_numpy(np.zeros((1, 32), np.uint32), ttnn.Layout.ROW_MAJOR)
+layer = ttml.modules.LinearLayer(96, 32)
+"""
+PORTABLE = [
+    "(x * x + x - x * 2.0).backward(False)",
+    "x.__div__(x).shape()[0], x.dtype(), x.get_value().shape[0], x.get_value() * 2.0",
+    "y = x * x; y += x",
+    "ttml.ops.unary.mean(ttml.ops.unary.gelu(layer(x))).to_numpy(ttnn.DataType.FLOAT32)",
+    "ttml.ops.multi_head_utils.heads_creation(x, num_heads=1)",
+    "from ttml.common.utils import no_grad; import ttml.modules.parameter",
+    "layer.train(); layer.weight.tensor.shape(); dict(layer.named_parameters()); copy.deepcopy(layer)",
+    "ttml.optimizers.SGD(layer.parameters(), ttml.optimizers.SGDConfig.make(0.1, 0, 0, 0, False)).step()",
+    "ttnn.device.is_blackhole(), ttnn.experimental.concat_heads(x.get_value())",
+]
+NOT_PORTABLE = {
+    "ttml.softmax(x, -1)": "ttml.softmax is not in tt-train",
+    "from ttml import no_grad": "ttml.no_grad is not in tt-train",
+    "from ttml.autograd.checking import gradcheck": "ttml.autograd.checking is not in tt-train",
+    "import ttml.device as card": "ttml.device is not in tt-train",
+    "ttnn.dry_run": "ttnn.dry_run is not in tt-train",
+    "ttml.modules.Sequential": "ttml.modules.Sequential is not in tt-train",
+    "x / x": "`/` is not in tt-train",
+    "2.0 * x": "`*` with the Tensor on the right is not in tt-train",
+    "-x": "negation is not in tt-train",
+    "x + 1": "`+`: tt-train has no form for (Tensor, int)",
+    "x[0]": "indexing is not in tt-train",
+    "x.sum()": "Tensor.sum is not in tt-train",
+    "x.grad": "Tensor.grad is not in tt-train",
+    "x.grad = None": "Tensor.grad is not in tt-train",
+    "x.get_value().to_numpy()": "Tensor.to_numpy is not in tt-train",
+    "x.shape[0]": "Tensor.shape is a method in tt-train: write shape()",
+    "(x * x).backward()": "missing a required argument: 'retain_graph'",
+    "ttml.ops.layernorm.layernorm(x, ttml.init.ones()([1, 1, 1, 96]), epsilon=0.1)": "keyword argument 'epsilon'",
+    "ttml.ops.reshape.reshape(x, [-1, 32])": "a size cannot be -1",
+    "ttml.ops.multi_head_utils.heads_creation(x, 2)": "head size 16 is no multiple of 32",
+    "ttml.modules.Embedding(32, 32)(ids)": "sequence length 20 is no multiple of 32",
+    "ttml.models.nanogpt.multi_head_attention.MultiHeadAttention(96, 4)(x)": "head size 24 is no multiple of 32",
+    "ttml.ops.loss.cross_entropy_loss(x, targets, ttml.ops.ReduceType.SUM)": "reduce must be MEAN or NONE",
+    "layer.to(ttnn.float32)": ".to is not in tt-train",
+}
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    """What one strict run of all the lines says of each."""
+    lines = [*PRELUDE.splitlines(), *PORTABLE, *NOT_PORTABLE]
+    path = tmp_path_factory.mktemp("strict") / "script.py"
+    path.write_text("\n".join(lines), "utf-8")
+    outcome = runner.run(path, strict=True)
+    assert outcome.status == 0
+    assert {finding.file for finding in outcome.findings} == {str(path)}
+    return {line: [each.message for each in outcome.findings if each.line == n] for n, line in enumerate(lines, 1)}
+
+
+@pytest.mark.parametrize("line", [*PRELUDE.splitlines(), *PORTABLE])
+def test_portable_lines_pass(reported, line):
+    assert reported[line] == []
+
+
+@pytest.mark.parametrize("line", NOT_PORTABLE)
+def test_other_lines_are_reported_once(reported, line):
+    (message,) = reported[line]
+    assert NOT_PORTABLE[line] in message
+
+
+def test_nothing_stays_patched(reported):
+    def state():
+        owners = [*ttml.Tensor.__mro__, *(each for name, each in sys.modules.items() if name.startswith("ttml"))]
+        return builtins.__import__, [(type(each), copy.copy(dict(vars(each)))) for each in owners]
+
+    before = state()
+    with runner.strict():
+        assert type(ttml) is not ModuleType
+    assert state() == before

@@ -1,0 +1,67 @@
+"""Arguments that ttml takes and tt-train refuses. Each rule takes a call's arguments and gives a complaint, or None."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ttml import device
+from ttml.autograd import Tensor
+from ttml.device.layout import TILE_SIDE
+from ttml.ops import ReduceType
+
+Rule = Callable[..., str | None]
+
+
+def _whole_tiles(what: str, size: int) -> str | None:
+    return f"{what} {size} is no multiple of {TILE_SIDE}" if size % TILE_SIDE else None
+
+
+def _embedding(ids: Tensor, weight: Tensor, *_: Any) -> str | None:
+    if ids.get_rank() != 4 or ids.dtype is not device.DataType.UINT32:
+        return f"token ids must be UINT32 [B, 1, 1, S], not {ids.dtype.name} {ids.shape()}"
+    if not weight.requires_grad:
+        return None
+    return _whole_tiles("sequence length", ids.shape[-1]) or _whole_tiles("embedding width", weight.shape[-1])
+
+
+def _no_sum(prediction: Tensor, target: Tensor, reduce: ReduceType, *_: Any) -> str | None:
+    return "reduce must be MEAN or NONE" if ReduceType(reduce) is ReduceType.SUM else None
+
+
+def _operands(*right: type) -> Rule:
+    def rule(a: Any, b: Any, *_: Any) -> str | None:
+        taken = isinstance(a, Tensor) and isinstance(b, (Tensor, *right))
+        return None if taken else f"tt-train has no form for ({type(a).__name__}, {type(b).__name__})"
+
+    return rule
+
+
+def _llama(config: Any, *_: Any) -> str | None:
+    context = _whole_tiles("context length", config.max_position_embeddings)
+    return _whole_tiles("hidden size", config.hidden_size) or context
+
+
+ON_ANY_CALL: dict[str, Rule] = {
+    "ttml.ops.multi_head_utils.heads_creation": lambda qkv, n, *_: _whole_tiles("head size", qkv.shape[-1] // (3 * n)),
+    "ttml.ops.multi_head_utils.grouped_heads_creation": lambda q, kv, n, *_: _whole_tiles(
+        "head size", q.shape[-1] // n
+    ),
+    "ttml.ops.multi_head_utils.split_heads": lambda x, n, *_: _whole_tiles("head size", x.shape[-1] // n),
+    "ttml.ops.rope.build_rope_params": lambda length, size, *_: _whole_tiles("head size", size),
+    "ttml.ops.embedding.embedding": _embedding,
+    "ttml.models.llama.Llama": _llama,
+}
+"""Limits of the card's programs, which hold inside ttml's own modules and models too."""
+
+ON_DIRECT_CALL: dict[str, Rule] = {
+    "ttml.ops.loss.cross_entropy_loss": _no_sum,
+    "ttml.ops.reshape.reshape": lambda tensor, shape, *_: "a size cannot be -1" if -1 in shape else None,
+    "ttml.ops.binary.add": _operands(device.Tensor),
+    "ttml.ops.binary.sub": _operands(),
+    "ttml.ops.binary.mul": _operands(int, float),
+    "ttml.ops.binary.div": _operands(),
+    "ttml.ops.binary.min": _operands(),
+    "ttml.ops.binary.max": _operands(),
+    "ttml.autograd.Tensor.__add__": _operands(device.Tensor),
+    "ttml.autograd.Tensor.__sub__": _operands(),
+    "ttml.autograd.Tensor.__mul__": _operands(int, float),
+}

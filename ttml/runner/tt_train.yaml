@@ -1,0 +1,455 @@
+# The names of tt-train and ttnn that ttml supports, under their module or class, with the signatures they have there.
+# `ttml run --strict` reports whatever else a script uses, and the tests hold ttml to every line.
+# A bare name is a value, or a function whose signature is unconfirmed. Arguments before `/` have unconfirmed names.
+
+ttml:
+  - NamedParameters
+  - manual_seed(seed)
+  - track_dram_footprint()
+  - Sharding
+  - Mesh(shape, axis_names)
+  - open_device_mesh(mesh, device_ids=None)
+  - close_device_mesh()
+  - mesh()
+  - maybe_mesh()
+  - sync_gradients(parameters, axis_names=("dp",))
+
+ttml.autograd:
+  - GradMode
+  - PreferredPrecision
+  - Tensor
+  - create_tensor(value=None, requires_grad=True)
+  - AutoContext
+  - Function
+  - FunctionContext
+  - get_links(tensors)
+  - DistributedConfig(enable_ddp=False, enable_tp=False)
+ttml.autograd.Tensor:
+  - from_numpy(numpy_tensor, layout=TILE, new_type=None, mapper=None)
+  - to_numpy(self, new_type=None, composer=None, precision=None)
+  - get_value(self, precision=HALF)
+  - set_value(self, value)
+  - assign(self, other)
+  - shape
+  - dtype
+  - tensor
+  - get_shape(self)
+  - get_rank(self)
+  - to_string(self)
+  - get_requires_grad(self)
+  - set_requires_grad(self, requires_grad)
+  - is_grad_initialized(self)
+  - get_grad(self)
+  - get_grad_rw(self)
+  - get_grad_tensor(self)
+  - set_grad(self, grad)
+  - add_grad(self, grad)
+  - set_grad_from_tensor(self, grad_tensor)
+  - backward(self, retain_graph)
+  - get_node(self)
+  - set_node(self, node)
+  - clean_node(self)
+  - __add__(self, other, /)
+  - __sub__(self, other, /)
+  - __mul__(self, other, /)
+  - __div__(self, other, /)
+ttml.autograd.AutoContext:
+  - get_instance()
+  - open_device(self, mesh_shape=None, device_ids=None)
+  - close_device(self)
+  - get_device(self)
+  - reset_graph(self)
+  - set_gradient_mode(self, mode)
+  - get_gradient_mode(self)
+  - set_seed(self, seed)
+  - get_seed(self)
+  - get_generator_state(self)
+  - set_generator_state(self, state)
+  - add_backward_node(self, grad_function, links)
+  - initialize_parallelism_context(self, config)
+  - get_parallelism_context(self)
+  - is_parallelism_context_initialized(self)
+ttml.autograd.Function:
+  - forward
+  - backward
+  - apply
+ttml.autograd.FunctionContext:
+  - save_for_backward(self, *tensors)
+  - saved_tensors
+
+ttml.ops:
+  - ReduceType
+  - rand(shape, a=0.0, b=1.0, *, seed=None, dtype=BFLOAT16, layout=TILE, mesh_mapper=None)
+  - randn(shape, mean=0.0, std=1.0, *, seed=None, dtype=BFLOAT16, layout=TILE, mesh_mapper=None)
+ttml.ops.binary:
+  - add(a, b, /)
+  - sub(a, b, /)
+  - mul(a, b, /)
+  - div(a, b, /)
+  - min(a, b, /)
+  - max(a, b, /)
+ttml.ops.unary:
+  - relu(tensor)
+  - silu(tensor, use_composite_bw=False)
+  - gelu(tensor, *, variant=Accurate)
+  - mean(tensor)
+  - exp(tensor)
+  - clip(tensor, lo, hi)
+  - log_softmax(tensor, dim)
+  - log_softmax_moreh(tensor, dim)
+  - broadcast_batch(tensor, new_batch_dim)
+ttml.ops.linear:
+  - linear(tensor, weight, bias=None)
+ttml.ops.matmul:
+  - matmul_op(a, b, transpose_a=False, transpose_b=False)
+ttml.ops.embedding:
+  - embedding(tensor, weight)
+ttml.ops.dropout:
+  - dropout(tensor, probability, use_per_device_seed=False)
+ttml.ops.layernorm:
+  - layernorm(tensor, gamma, beta=None)
+  - composite_layernorm(tensor, gamma, beta=None)
+ttml.ops.rmsnorm:
+  - rmsnorm(tensor, gamma, epsilon)
+  - rmsnorm_composite(tensor, gamma, epsilon)
+ttml.ops.loss:
+  - cross_entropy_loss(prediction, target, reduce=MEAN)
+  - mse_loss(prediction, target, reduce=MEAN)
+  - nll_loss(prediction, target, reduce=MEAN)
+ttml.ops.reshape:
+  - reshape(tensor, shape)
+ttml.ops.multi_head_utils:
+  - heads_creation(qkv, num_heads)
+  - grouped_heads_creation(qs, kvs, num_heads, num_groups)
+  - heads_fusion(x)
+  - split_heads(x, num_heads)
+ttml.ops.attention:
+  - scaled_dot_product_attention(query, key, value, mask=None)
+  - scaled_dot_product_attention_composite(query, key, value, mask=None)
+ttml.ops.rope:
+  - RopeScalingParams
+  - build_rope_params(sequence_length, head_dim, theta=10000.0, rope_scaling_params=...)
+  - rope(input, rope_params, token_position=0)
+ttml.ops.swiglu:
+  - swiglu(tensor, w1, w2, w3, dropout_prob=0.0, use_per_device_seed=True)
+ttml.ops.sample:
+  - sample_op(logits, temperature, seed, logits_mask=None, seed_axes=None, positions=None)
+ttml.ops.distributed:
+  - all_reduce(tensor, noop_backward=False, cluster_axis=None)
+  - reduce_scatter(tensor, dim, cluster_axis=None)
+  - scatter(tensor, dim, cluster_axis=None)
+  - all_gather(tensor, dim, cluster_axis=None, grad_output_type=...)
+  - broadcast(tensor, cluster_axis=None)
+  - vocab_parallel_cross_entropy_loss(logits, targets, cluster_axis=None, reduce=MEAN)
+
+ttml.modules:
+  - RunMode
+  - ModuleBase
+  - AbstractModuleBase
+  - Parameter(tensor)
+  - Buffer(tensor)
+  - ModuleList(modules=None)
+  - ModuleDict(modules=None)
+  - LinearLayer(in_features, out_features, has_bias=True, weight_init=None, bias_init=None)
+  - Embedding(num_embeddings, embedding_dim, weight_init=None)
+  - LoraConfig(rank=8, alpha=16.0, target_modules=..., use_rslora=False, is_bias_trainable=False,
+      trainable_modules=..., lora_dropout=0.0)
+  - LoraModel
+  - ColumnParallelLinear
+  - RowParallelLinear
+  - VocabParallelEmbedding
+  - FeatureParallelEmbedding
+ttml.modules.module_base:
+  - AbstractModuleBase
+ttml.modules.parameter:
+  - Parameter(tensor)
+  - Buffer(tensor)
+ttml.modules.ModuleBase:
+  - parameters(self)
+  - train(self)
+  - eval(self)
+  - set_run_mode(self, mode)
+  - get_run_mode(self)
+  - get_name(self)
+  - create_name(self, name)
+  - register_tensor(self, tensor, name)
+  - register_module(self, module, name)
+  - override_tensor
+  - override_module
+ttml.modules.AbstractModuleBase:
+  - forward
+  - named_parameters(self, prefix="")
+  - named_modules
+  - named_children
+  - named_buffers
+  - modules
+  - children
+  - buffers
+  - state_dict
+
+ttml.init:
+  - manual_seed(seed)
+  - calculate_gain(nonlinearity, param=None)
+  - uniform(a=0.0, b=1.0)
+  - normal(mean=0.0, std=1.0)
+  - constant(val)
+  - zeros()
+  - ones()
+  - xavier_uniform(gain=1.0)
+  - xavier_normal(gain=1.0)
+  - kaiming_uniform(a=0, mode="fan_in", nonlinearity="leaky_relu")
+  - kaiming_normal(a=0, mode="fan_in", nonlinearity="leaky_relu")
+  - uniform_(tensor, /, a=0.0, b=1.0)
+  - normal_(tensor, /, mean=0.0, std=1.0)
+  - constant_(tensor, /, val)
+  - zeros_(tensor, /)
+  - ones_(tensor, /)
+  - xavier_uniform_(tensor, /, gain=1.0)
+  - xavier_normal_(tensor, /, gain=1.0)
+  - kaiming_uniform_(tensor, /, a=0, mode="fan_in", nonlinearity="leaky_relu")
+  - kaiming_normal_(tensor, /, a=0, mode="fan_in", nonlinearity="leaky_relu")
+
+ttml.optimizers:
+  - SGDConfig
+  - AdamWConfig
+  - AdamWFullPrecisionConfig
+  - MuonConfig
+  - OptimizerBase(parameters)
+  - SGD(parameters, config, param_groups=...)
+  - AdamW(parameters, config, param_groups=...)
+  - MorehAdamW(parameters, config)
+  - AdamWFullPrecision
+  - MuonComposite
+  - NoOp(parameters)
+  - create_optimizer(config, params)
+  - register_optimizer(type, creator)
+ttml.optimizers.SGDConfig:
+  - make(lr, momentum, dampening, weight_decay, nesterov)
+ttml.optimizers.AdamWConfig:
+  - make(lr, beta1, beta2, epsilon, weight_decay, amsgrad=False, stochastic_rounding=False)
+ttml.optimizers.AdamWFullPrecisionConfig:
+  - make(lr, beta1, beta2, epsilon, weight_decay, amsgrad=False)
+ttml.optimizers.MuonConfig:
+  - make(lr=1e-3, momentum=0.95, ns_steps=5)
+ttml.optimizers.OptimizerBase:
+  - zero_grad(self)
+  - step(self)
+  - get_lr(self)
+  - set_lr(self, lr)
+  - get_name(self)
+  - get_state_dict(self)
+  - set_state_dict(self, dict, /)
+  - print_stats(self)
+  - get_group_lrs(self)
+  - set_group_lrs(self, lrs)
+  - get_initial_group_lrs(self)
+  - get_initial_lr(self)
+  - get_param_groups(self)
+  - get_defaults(self)
+  - get_group_options(self, key)
+  - set_group_options(self, key, values)
+  - set_param_group_option(self, group_idx, key, value)
+
+ttml.core:
+  - clip_grad_norm(parameters, max_norm, p_norm_type=2.0, error_if_nonfinite=False)
+  - zeros_like(tensor)
+  - ones_like(tensor)
+  - empty_like(tensor)
+ttml.core.utils:
+  - MemoryUsageTracker
+ttml.core.utils.MemoryUsageTracker:
+  - begin_capture(mode=...)
+  - snapshot(name)
+  - end_capture(name="END_TRACE")
+  - print_memory_usage()
+  - clear()
+  - get_dram_usage(name=...)
+ttml.core.distributed:
+  - concat_mesh_to_tensor_composer(mesh_device, dim)
+  - enable_fabric(n, /)
+  - shard_tensor_to_mesh_mapper(device, dim, cluster_axis=None)
+  - synchronize_gradients(parameters)
+  - create_mesh_composer
+
+ttml.models:
+  - RunnerType
+  - WeightTyingType
+  - memory_efficient_runner(fn, input, mask)
+  - KvCache
+  - KvCacheConfig
+ttml.models.linear_regression:
+  - LinearRegression(in_features, out_features=1, bias=True, init_scale=None)
+  - create_linear_regression_model(in_features, out_features=1, bias=True)
+ttml.models.nanogpt:
+  - NanoGPTConfig(*, vocab_size=50304, block_size=1024, n_embd=768, n_layer=12, n_head=12, dropout=0.2, bias=True,
+      runner_type=Default, weight_tying=Disabled, positional_embedding_type="trainable", experimental=...)
+  - NanoGPT(config)
+  - create_nanogpt(config)
+  - TrainablePositionalEmbedding(sequence_length, embedding_dim, dropout_prob=0.0)
+  - PositionalEmbedding(sequence_length, embedding_dim, dropout_prob=0.0)
+  - GPTBlock(embedding_dim, num_heads, dropout=0.0, bias=True, use_composite_layernorm=False)
+ttml.models.nanogpt.NanoGPT:
+  - forward(self, idx, mask=None)
+ttml.models.nanogpt.multi_head_attention:
+  - MultiHeadAttention(embedding_dim, num_heads, dropout=0.0)
+ttml.models.nanogpt.gpt_mlp:
+  - GPTMLP(embedding_dim, dropout=0.0)
+ttml.models.llama:
+  - LlamaConfig(*, hidden_size=384, intermediate_size=None, num_hidden_layers=6, num_attention_heads=6,
+      num_key_value_heads=2, vocab_size=256, max_position_embeddings=256, rope_theta=10000.0, attention_bias=False,
+      rms_norm_eps=1e-5, attention_dropout=0.0, mlp_dropout=0.0, runner_type=Default, weight_tying=Disabled,
+      rope_scaling=..., use_tp=False, embedding_placement=..., use_composite_sdpa=False)
+  - LlamaRopeScalingConfig(scaling_factor=0.0, high_freq_factor=4.0, low_freq_factor=1.0, original_context_length=0)
+  - Llama(config)
+  - RMSNormLayer(features, epsilon=1e-5, use_composite=False)
+  - create_llama_model(config)
+ttml.models.llama.LlamaConfig:
+  - from_hf(hf_config, max_position_embeddings, **overrides)
+ttml.models.llama.Llama:
+  - forward(self, input, mask, kv_cache=None, new_tokens=None)
+ttml.models.llama.transformer:
+  - compute_swiglu_intermediate_size(hidden_size, multiple_of=256)
+  - RMSNormLayer(features, epsilon=1e-5, use_composite=False)
+ttml.models.gpt2:
+  - GPT2TransformerConfig()
+  - create_gpt2_model(config)
+ttml.models.mlp:
+  - MultiLayerPerceptronParameters
+  - create_mlp_model(config)
+ttml.models.mlp.MultiLayerPerceptronParameters:
+  - create(input_features, hidden_features, output_features)
+
+ttml.common.utils:
+  - set_seed(seed=42)
+  - round_up_to_tile(value, tile=32)
+  - no_grad
+  - build_causal_mask(T, device=False)
+  - initialize_device(yaml_config)
+  - create_optimizer(model, yaml_config)
+  - build_logits_mask(vocab_size, padded_vocab_size, dtype=BFLOAT16)
+  - get_loss_over_devices(loss)
+  - summary(model)
+  - build_mesh(device_config)
+  - get_tt_metal_runtime_root()
+ttml.common.config:
+  - load_config(path, configs_root=None)
+  - TrainingConfig
+  - DeviceConfig
+  - TransformerConfig
+  - SchedulerConfig
+  - SpeedrunSchedulerConfig
+  - MultiHostConfig
+  - get_training_config
+  - get_model_config
+  - get_device_config
+  - yaml_deep_update
+ttml.common.data:
+  - CharTokenizer(text, add_padding_token=True, add_begin_end_tokens=True)
+  - get_batch(split_ids, seq_len, batch_size)
+  - load_shakespeare_text()
+  - prepare_data(yaml_config)
+ttml.common.model_factory:
+  - TransformerModelFactory(yaml_config)
+ttml.common.performance:
+  - get_device_peak_tflops_bf16()
+  - get_available_device_memory_in_bytes()
+  - PerformanceMeter(cfg, window_size=10)
+ttml.common.schedulers:
+  - CosineAnnealingScheduler(optimizer, T_max, eta_min=0.0)
+  - StepScheduler(optimizer, step_size, gamma=0.1)
+  - LinearScheduler(optimizer, start_factor, end_factor, total_steps)
+  - LambdaScheduler(optimizer, lr_lambda)
+  - SequentialScheduler(optimizer, schedulers, milestones)
+  - SpeedrunScheduler(cfg)
+  - linear_warmup_lambda
+ttml.checkpointing:
+  - save_checkpoint(path, *, header=..., model_params=..., optimizer=...)
+  - load_checkpoint(path, *, model_params=..., optimizer=...)
+  - read_header(path)
+ttml.datasets:
+  - Batch(input_ids, labels, loss_mask)
+  - InMemoryDataloader(dataset, collate_fn, batch_size, shuffle=..., drop_last=...)
+  - TTMLDataloader
+  - sft_collate_fn(examples, max_seq_len, pad_token_id)
+  - causal_lm_collate_fn
+ttml.trainers:
+  - SFTConfig(*, max_steps=1000, gradient_accumulation_steps=1, eval_interval=200, save_interval=500,
+      checkpoint_dir="checkpoints", seed=None, max_seq_len=1024, learning_rate=2e-5, warmup_steps=0, max_grad_norm=0.0,
+      log_interval=1, gradient_checkpointing=False)
+  - SFTTrainer(model, train_dataloader, eval_dataloader, config, optimizer=None, peft_config=None, lr_schedule=None,
+      callbacks=None, compute_loss_func=None, loss_composer=None, attention_mask=None, *, lr_lambda=None,
+      precision=None)
+  - TrainerCallback
+
+# ttml.device stands in for ttnn.
+ttnn:
+  - Tensor
+  - Shape
+  - Layout
+  - DataType
+  - BufferType
+  - GeluVariant
+  - MathFidelity
+  - MemoryConfig
+  - DRAM_MEMORY_CONFIG
+  - L1_MEMORY_CONFIG
+  - ROW_MAJOR_LAYOUT
+  - TILE_LAYOUT
+  - PlacementShard
+  - bfloat16
+  - bfloat8_b
+  - bfloat4_b
+  - float32
+  - int32
+  - uint32
+  - uint16
+  - uint8
+  - add
+  - subtract
+  - multiply
+  - lt
+  - ge
+  - where
+  - linear
+  - matmul
+  - sum
+  - argmax
+  - topk
+  - concat
+  - reshape
+  - slice
+  - pad
+  - transpose
+  - typecast
+  - to_layout
+  - to_memory_config
+  - full_like
+  - from_buffer
+  - deallocate
+  - get_num_devices
+  - get_arch_name
+ttnn.device:
+  - is_blackhole
+  - is_wormhole_b0
+  - get_memory_view
+ttnn.experimental:
+  - create_qkv_heads
+  - concat_heads
+ttnn.Tensor:
+  - shape
+  - padded_shape
+  - dtype
+  - layout
+  - get_layout(self)
+  - logical_volume(self)
+  - memory_config(self)
+  - item(self)
+  - __add__
+  - __radd__
+  - __sub__
+  - __rsub__
+  - __mul__
+  - __rmul__
+  - __truediv__
+  - __rtruediv__
+  - __neg__
