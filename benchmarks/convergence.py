@@ -34,10 +34,8 @@ def train_in_torch(start: dict[str, Array], batches: Batches, held_out: Array) -
     from benchmarks.models.in_torch import GPT
 
     vocabulary = start["fc.weight"].shape[-2]
-    model = GPT(Transformer(recipe.BLOCKS, recipe.HEADS, recipe.WIDTH, recipe.CONTEXT, vocabulary, norm_shifts=False))
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.bias = None
+    sizes = recipe.BLOCKS, recipe.HEADS, recipe.WIDTH, recipe.CONTEXT, vocabulary
+    model = GPT(Transformer(*sizes, norm_shifts=False, linear_biases=False))
     model.load_state_dict({key: torch.tensor(start[key]).view_as(own) for key, own in model.state_dict().items()})
     matrices, gains = ([each for each in model.parameters() if each.ndim == rank] for rank in (2, 1))
     groups = [{"params": matrices, "weight_decay": recipe.DECAY}, {"params": gains, "weight_decay": 0.0}]

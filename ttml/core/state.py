@@ -1,8 +1,17 @@
-"""Checking saved state before any of it is loaded."""
+"""Checks on parameters and saved state, made before anything changes."""
 
 from collections.abc import Collection, Mapping
 
 from ttml.autograd import Tensor
+from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType
+
+
+def check_trainable(what: str, dtype: DataType) -> None:
+    if dtype not in (BFLOAT16, FLOAT32):
+        raise TypeError(
+            f"{what} cannot be trained as {dtype!r}; use ttml.bfloat16 or ttml.float32, "
+            "and for block-float weights device.configure(weight_dtype=...)"
+        )
 
 
 def check_keys(op: str, expected: Collection[str], given: Collection[str]) -> None:

@@ -33,10 +33,10 @@ class MultiLayerPerceptron(AbstractModuleBase):
 
     def forward(self, x: Tensor) -> Tensor:
         first, *later = self.children()
-        x = first(x)
+        y: Tensor = first(x)
         for layer in later:
-            x = layer(relu(x))
-        return x
+            y = layer(relu(y))
+        return y
 
 
 def create_mlp_model(config: MultiLayerPerceptronParameters) -> MultiLayerPerceptron:

@@ -1,5 +1,6 @@
 """What NanoGPT and Llama share: the path from token ids through the blocks to logits."""
 
+from contextlib import nullcontext
 from enum import Enum
 from typing import Any
 
@@ -49,6 +50,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Mask, kv_cache: KvCa
 class BaseTransformer(AbstractModuleBase):
     """A subclass has `blocks` and the head `fc`, and says how tokens are embedded and how the result is normalised."""
 
+    config: Any
     blocks: ModuleList
     fc: Any
     context_length: int
@@ -73,9 +75,16 @@ class BaseTransformer(AbstractModuleBase):
             x = memory_efficient_runner(block, x, mask) if recompute else block(x, mask)
         return self.final_norm(x)
 
-    def logits(self, hidden: Tensor, last_only: bool = False) -> Tensor:
-        result: Tensor = self.fc(hidden[:, :, -1:] if last_only and hidden.shape[2] > 1 else hidden)
+    def logits(self, hidden: Tensor) -> Tensor:
+        result: Tensor = self.fc(hidden)
         return result
+
+    def _forward(
+        self, ids: Tensor, mask: Mask, kv_cache: KvCache | None, new_tokens: int | None, last_only: bool
+    ) -> Tensor:
+        hidden = self.hidden_states(ids, mask, kv_cache, new_tokens)
+        with nullcontext() if kv_cache is None else no_grad():
+            return self.logits(hidden[:, :, -1:] if last_only and hidden.shape[2] > 1 else hidden)
 
     def _checked(self, ids: Tensor, start: int) -> Tensor:
         if not isinstance(ids, Tensor):

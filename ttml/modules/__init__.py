@@ -1,7 +1,9 @@
 """Layers, and the base classes for writing your own."""
 
 from ttml.modules.containers import ModuleDict, ModuleList
+from ttml.modules.convolution import AvgPool2d, BatchNorm2d, Conv2d, MaxPool2d
 from ttml.modules.embedding import Embedding
+from ttml.modules.layers import GELU, Dropout, Flatten, LayerNorm, ReLU, RMSNorm, Sequential, SiLU
 from ttml.modules.linear import LinearLayer
 from ttml.modules.lora import LoraConfig, LoraLinear, LoraModel
 from ttml.modules.module_base import AbstractModuleBase, ModuleBase, RunMode
@@ -14,20 +16,32 @@ from ttml.modules.parallel import (
 from ttml.modules.parameter import Buffer, Parameter
 
 __all__ = [
+    "GELU",
     "AbstractModuleBase",
+    "AvgPool2d",
+    "BatchNorm2d",
     "Buffer",
     "ColumnParallelLinear",
+    "Conv2d",
+    "Dropout",
     "Embedding",
     "FeatureParallelEmbedding",
+    "Flatten",
+    "LayerNorm",
     "LinearLayer",
     "LoraConfig",
     "LoraLinear",
     "LoraModel",
+    "MaxPool2d",
     "ModuleBase",
     "ModuleDict",
     "ModuleList",
     "Parameter",
+    "RMSNorm",
+    "ReLU",
     "RowParallelLinear",
     "RunMode",
+    "Sequential",
+    "SiLU",
     "VocabParallelEmbedding",
 ]

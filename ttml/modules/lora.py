@@ -49,7 +49,8 @@ class LoraLinear(AbstractModuleBase):
 
     def forward(self, x: Tensor) -> Tensor:
         narrow = linear(dropout(x, self.dropout_prob) if self.training else x, self.lora_A.tensor) * self.scaling
-        return linear(x, self.weight.tensor, self.bias and self.bias.tensor) + linear(narrow, self.lora_B.tensor)
+        bias = self.bias.tensor if self.bias else None
+        return linear(x, self.weight.tensor, bias) + linear(narrow, self.lora_B.tensor)
 
     def merged(self) -> LinearLayer:
         """A plain layer that computes the same. Its weight is a new tensor, so a tied embedding keeps the old one."""

@@ -9,7 +9,7 @@ from textwrap import indent
 from typing import Any, Self
 
 from ttml.autograd import NamedParameters, Tensor
-from ttml.core.state import check_tensors
+from ttml.core.state import check_tensors, check_trainable
 from ttml.device import DataType, scopes
 from ttml.device.launch import observers
 from ttml.device.ops.copies import typecast
@@ -127,8 +127,7 @@ class ModuleBase:
 
     def to(self, dtype: DataType) -> Self:
         """Convert every floating-point parameter, gradient and buffer. The Tensors stay the same objects."""
-        if not (isinstance(dtype, DataType) and dtype.is_floating_point):
-            raise TypeError(f"to: a module cannot be {dtype!r}; use a float such as ttml.float32")
+        check_trainable(f"{self._name}.to: a parameter", dtype)
         for tensor in self.state_dict().values():
             if tensor.dtype.is_floating_point:
                 tensor.set_value(typecast(tensor.value, dtype))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from ttml import device
 from ttml.device import settings
 from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType
 from ttml.device.ops import optimizers as kernels
 from ttml.optimizers.base import Options
-from ttml.optimizers.fused import MASTER, Extras, FusedOptimizer
+from ttml.optimizers.fused import Extras, FusedOptimizer
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ def _is_rounded(weight: device.Tensor) -> bool:
 class AdamW(FusedOptimizer):
     """PyTorch's rule, with moments in the parameter's dtype and one step count for all parameters."""
 
-    config_type: type = AdamWConfig
+    config_type: ClassVar[type[Any]] = AdamWConfig
     state_keys = ("exp_avg", "exp_avg_sq")
 
     def _state_names(self, options: Options) -> tuple[str, ...]:
-        return self.state_keys + ("max_exp_avg_sq",) * options["amsgrad"]
+        return (*self.state_keys, "max_exp_avg_sq") if options["amsgrad"] else self.state_keys
 
     def _numbers(self, options: Options) -> tuple[Any, ...]:
         lr, beta1, beta2 = options["lr"], options["beta1"], options["beta2"]
@@ -116,7 +116,8 @@ class AdamWComposite(_CarryingAdamW):
     config_type = AdamWCompositeConfig
 
     def _state_names(self, options: Options) -> tuple[str, ...]:
-        return super()._state_names(options) + ("kahan_compensation",) * options["kahan_summation"]
+        moments = super()._state_names(options)
+        return (*moments, "kahan_compensation") if options["kahan_summation"] else moments
 
     def _update(
         self,
@@ -137,7 +138,7 @@ class AdamWFullPrecision(_CarryingAdamW):
     config_type = AdamWFullPrecisionConfig
 
     def _state_names(self, options: Options) -> tuple[str, ...]:
-        return (*super()._state_names(options), MASTER)
+        return (*super()._state_names(options), "master_weights")
 
     def _state_dtype(self, weight: device.Tensor) -> DataType:
         return FLOAT32

@@ -38,10 +38,10 @@ def _checked_value(owner: str, key: str, value: Any) -> Any:
         return None if value is None else bool(value)
     if not isinstance(value, numbers.Integral if key == "ns_steps" else numbers.Real) or isinstance(value, bool):
         raise TypeError(f"{owner}: {key} is {value!r}; give a {'whole ' * (key == 'ns_steps')}number")
-    held, bound = int(value) if key == "ns_steps" else float(np.float32(value)), UPPER_BOUNDS.get(key, math.inf)
+    held, bound = float(np.float32(value)), UPPER_BOUNDS.get(key, math.inf)
     if not 0 <= held < bound:
         raise ValueError(f"{owner}: {key} is {value}; it must be at least 0 and below {bound}")
-    return held
+    return int(held) if key == "ns_steps" else held
 
 
 @dry.restored

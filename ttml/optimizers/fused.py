@@ -9,15 +9,13 @@ from typing import Any, ClassVar
 from ttml import device
 from ttml.autograd import NamedParameters, Tensor
 from ttml.core.clipping import measure
-from ttml.core.state import check_keys, check_tensors
+from ttml.core.state import check_keys, check_tensors, check_trainable
 from ttml.device import scopes, settings
-from ttml.device.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, DataType
+from ttml.device.dtypes import BFLOAT16, DataType
 from ttml.device.kernel import ELEMENT
 from ttml.device.ops.copies import typecast
-from ttml.device.ops.optimizers import new_state, resumed_master
+from ttml.device.ops.optimizers import new_state
 from ttml.optimizers.base import OptimizerBase, Options, ParamGroups
-
-MASTER = "master_weights"
 
 Extras = tuple[device.Tensor | None, Any, int | None]
 """What a fused update takes after the gradient: its scale, and the element index and seed of stochastic rounding."""
@@ -26,7 +24,7 @@ Extras = tuple[device.Tensor | None, Any, int | None]
 class FusedOptimizer(OptimizerBase):
     """A subclass names its state, works out a step's numbers, and updates one parameter."""
 
-    config_type: ClassVar[type]
+    config_type: ClassVar[type[Any]]
     state_keys: ClassVar[tuple[str, ...]] = ()  # those that its state dict always has
 
     def __init__(self, parameters: Mapping[str, Tensor], config: Any, param_groups: ParamGroups = ()) -> None:
@@ -41,13 +39,14 @@ class FusedOptimizer(OptimizerBase):
         self._state: dict[str, dict[str, device.Tensor]] = {name: {} for name in self._parameters}
         for name, tensor in self._parameters.items():
             if tensor.requires_grad:
-                self._fit_state(name, self._keys_of(name, self._options))
+                check_trainable(f"{self.get_name()}: {name}", tensor.dtype)
+                self._fit_state(name, self._state_names(self._options[self._group_of[name]]))
 
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return self.state_keys
 
     def _state_dtype(self, weight: device.Tensor) -> DataType:
-        return FLOAT32 if weight.spec.dtype in BLOCK_FLOATS else weight.spec.dtype
+        return weight.spec.dtype
 
     def _numbers(self, options: Options) -> tuple[Any, ...]:
         raise NotImplementedError
@@ -62,10 +61,6 @@ class FusedOptimizer(OptimizerBase):
     ) -> Sequence[device.Tensor]:
         """The new weight, then the new state in the order of `state`."""
         raise NotImplementedError
-
-    def _keys_of(self, name: str, options: Sequence[Options]) -> tuple[str, ...]:
-        keys = self._state_names(options[self._group_of[name]])
-        return (*keys, MASTER) if self._parameters[name].dtype in BLOCK_FLOATS and MASTER not in keys else keys
 
     def _fit_state(self, name: str, keys: Sequence[str]) -> dict[str, device.Tensor]:
         """Give a parameter just the state `keys`, with zeros for what it lacks."""
@@ -97,25 +92,12 @@ class FusedOptimizer(OptimizerBase):
                 if (grad := tensor.raw_grad) is None:
                     continue
                 weight, state = tensor.value, self._state[name]
-                if weight.spec.dtype in BLOCK_FLOATS:
-                    self._update_block_float(name, grad, plain, numbers, keys)
-                    continue
                 if tuple(state) != keys:
                     state = self._fit_state(name, keys)
                 extras = (scale, ELEMENT, seed ^ salt) if stochastic and weight.spec.dtype is BFLOAT16 else plain
                 weight, *values = self._update(weight, grad, extras, numbers, state)
                 tensor.set_value(weight)
                 state.update(zip(keys, values, strict=True))
-
-    def _update_block_float(
-        self, name: str, grad: device.Tensor, extras: Extras, numbers: tuple[Any, ...], keys: tuple[str, ...]
-    ) -> None:
-        """A shared exponent is too coarse to accumulate in, so a float32 copy is updated and then rounded."""
-        tensor, state = self._parameters[name], self._fit_state(name, self._keys_of(name, self._options))
-        master = resumed_master(state[MASTER], typecast(state[MASTER], tensor.dtype), tensor.value)
-        master, *values = self._update(master, grad, extras, numbers, {key: state[key] for key in keys})
-        state.update([*zip(keys, values, strict=True), (MASTER, master)])
-        tensor.set_value(typecast(master, tensor.dtype))
 
     def get_steps(self) -> int:
         return self._steps
@@ -149,7 +131,7 @@ class FusedOptimizer(OptimizerBase):
         wanted: dict[str, Tensor] = {}
         state: dict[str, dict[str, Any]] = {name: {} for name in self._parameters}
         for name, tensor in self._parameters.items():
-            keys = self._keys_of(name, options)
+            keys = self._state_names(options[self._group_of[name]])
             # A frozen parameter has state only if it has trained before.
             wanted |= {f"{key}/{name}": tensor for key in keys if tensor.requires_grad or name in tables.get(key, ())}
         check_tensors(op, wanted, {f"{key}/{name}": each for key in tables for name, each in tables[key].items()})

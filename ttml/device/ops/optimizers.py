@@ -69,15 +69,9 @@ def _adamw_kahan(weight: Block, grad: Block, *rest: Block) -> Sequence[Block]:
     return rounded, *moments, exact - rounded
 
 
-@Kernel
-def resumed_master(master: Block, rounded: Block, weight: Block) -> Block:
-    """A weight's float32 copy, except where the weight is no longer that copy `rounded`: it was loaded or assigned."""
-    return np.where(rounded == weight, master, weight)
-
-
 def _adamw_master(weight: Block, grad: Block, *rest: Block) -> Sequence[Block]:
-    """The last state is the weight in float32."""
-    master = resumed_master.function(rest[-1], rounding.nearest_even(rest[-1]), weight)
+    """The last state is the weight in float32. Where the weight has since been loaded or assigned, the weight wins."""
+    master = np.where(rounding.nearest_even(rest[-1]) == weight, rest[-1], weight)
     master, *moments = _adamw(master, grad, *rest[:-1])
     return rounding.nearest_even(master), *moments, master
 

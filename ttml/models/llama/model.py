@@ -31,8 +31,8 @@ class Llama(BaseTransformer):
         return x
 
     def final_norm(self, x: Tensor) -> Tensor:
-        x = self.ln_fc(x)
-        return x
+        normal: Tensor = self.ln_fc(x)
+        return normal
 
     def forward(
         self,
@@ -47,4 +47,4 @@ class Llama(BaseTransformer):
 
         With a cache, only the first `new_tokens` ids are real; the rest is padding and gets no logits.
         """
-        return self.logits(self.hidden_states(input, mask, kv_cache, new_tokens), last_only)
+        return self._forward(input, mask, kv_cache, new_tokens, last_only)

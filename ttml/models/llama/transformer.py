@@ -7,11 +7,11 @@ from ttml.models.llama.config import LlamaConfig
 from ttml.models.llama.projections import from_stream, heads_on_each_chip, to_stream
 from ttml.models.transformer import Mask, attend, round_up
 from ttml.modules import AbstractModuleBase, Parameter
-from ttml.ops import swiglu
 from ttml.ops.dropout import dropout
 from ttml.ops.multi_head_utils import grouped_heads_creation
 from ttml.ops.rmsnorm import rmsnorm
 from ttml.ops.rope import RotaryEmbeddingParams, rope
+from ttml.ops.swiglu import gated
 
 
 def compute_swiglu_intermediate_size(hidden_size: int, multiple_of: int = 256) -> int:
@@ -41,7 +41,7 @@ class LlamaMLP(AbstractModuleBase):
         self.w2 = to_stream(config, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.w2(swiglu.gated(self.w1(x), self.w3(x)))
+        x = self.w2(gated(self.w1(x), self.w3(x)))
         return dropout(x, self.dropout_prob) if self.training else x
 
 
@@ -72,4 +72,5 @@ class LlamaBlock(AbstractModuleBase):
 
     def forward(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, layer: int = 0) -> Tensor:
         x = x + self.attention(self.attention_norm(x), mask, kv_cache, layer)
-        return x + self.mlp(self.mlp_norm(x))
+        x = x + self.mlp(self.mlp_norm(x))
+        return x

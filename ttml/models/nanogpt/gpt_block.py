@@ -25,7 +25,7 @@ class LayerNorm(AbstractModuleBase):
         self.epsilon = epsilon
 
     def forward(self, x: Tensor) -> Tensor:
-        return layernorm(x, self.gamma.tensor, self.beta and self.beta.tensor, epsilon=self.epsilon)
+        return layernorm(x, self.gamma.tensor, self.beta.tensor if self.beta else None, epsilon=self.epsilon)
 
 
 class GPTBlock(AbstractModuleBase):
@@ -51,4 +51,5 @@ class GPTBlock(AbstractModuleBase):
 
     def forward(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, layer: int = 0) -> Tensor:
         x = x + self.attention(self.ln1(x), mask, kv_cache, layer)
-        return x + self.mlp(self.ln2(x))
+        x = x + self.mlp(self.ln2(x))
+        return x

@@ -76,7 +76,7 @@ class NanoGPT(BaseTransformer):
         return x
 
     def final_norm(self, x: Tensor) -> Tensor:
-        shift = self.ln_f_beta and self.ln_f_beta.tensor
+        shift = self.ln_f_beta.tensor if self.ln_f_beta else None
         return layernorm(x, self.ln_f_gamma.tensor, shift, epsilon=self.config.layer_norm_eps)
 
     def forward(
@@ -89,7 +89,7 @@ class NanoGPT(BaseTransformer):
         last_only: bool = False,
     ) -> Tensor:
         """Ids [B, 1, 1, S] to logits [B, 1, S, V], or with `last_only` to those of the last position."""
-        return self.logits(self.hidden_states(idx, mask, kv_cache, new_tokens), last_only)
+        return self._forward(idx, mask, kv_cache, new_tokens, last_only)
 
 
 def create_nanogpt(config: NanoGPTConfig) -> NanoGPT:

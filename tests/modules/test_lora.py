@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+import ttml
+from tests.models.small import gpt, ids, llama, loss_of, tokens, train, values
+from ttml.models import RunnerType, WeightTyingType
+from ttml.modules import LinearLayer, LoraConfig, LoraLinear, LoraModel
+from ttml.optimizers import create_optimizer
+
+
+@pytest.mark.parametrize(("use_rslora", "scaling"), [(False, 2), (True, 4)])
+def test_the_adapter_adds_a_scaled_low_rank_product(rng, use_rslora, scaling):
+    layer = LoraLinear(LinearLayer(6, 5).to(ttml.float32), LoraConfig(rank=4, alpha=8, use_rslora=use_rslora))
+    ttml.init.normal_(layer.lora_B)
+    x, held = rng.normal(size=(2, 1, 3, 6)), {name: value[0, 0] for name, value in values(layer).items()}
+    expected = x @ (held["weight"] + scaling * held["lora_B"] @ held["lora_A"]).T + held["bias"]
+    for module in layer, layer.merged():
+        np.testing.assert_allclose(module(ttml.tensor(x)).to_numpy(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("runner", RunnerType)
+@pytest.mark.parametrize(("build", "targets"), [(gpt, ["qkv_linear", r"mlp\.fc1"]), (llama, ["q_linear", "w[12]$"])])
+def test_only_adapters_train_and_merging_keeps_the_logits(build, targets, runner):
+    base = build(runner_type=runner).to(ttml.float32)
+    before, first_loss = values(base), loss_of(base).item()
+    model = LoraModel(base, LoraConfig(rank=2, target_modules=targets))
+    losses = train(model, create_optimizer({"lr": 1e-2}, model.parameters()), [0] * 10)
+    assert losses[0] == first_loss > losses[-1] + 0.1
+    np.testing.assert_equal({name: value for name, value in values(base).items() if "lora_" not in name}, before)
+
+    logits = model(ids(tokens())).to_numpy()
+    assert model.merge() is base and values(base).keys() == before.keys()
+    assert all(tensor.requires_grad for tensor in base.parameters().values())
+    np.testing.assert_allclose(base(ids(tokens())).to_numpy(), logits, atol=1e-5)
+
+
+def test_merging_into_a_tied_head_leaves_the_embedding():
+    model = LoraModel(gpt(weight_tying=WeightTyingType.Enabled).to(ttml.float32), LoraConfig(target_modules=["^fc$"]))
+    ttml.init.normal_(model.model.fc.lora_B)
+    logits = model(ids(tokens())).to_numpy()
+    np.testing.assert_allclose(model.merge()(ids(tokens())).to_numpy(), logits, atol=1e-4)
+
+
+def test_biases_and_named_modules_can_train_too():
+    config = LoraConfig(target_modules=[r"0\.mlp\.fc2"], is_bias_trainable=True, trainable_modules=["ln_f_gamma"])
+    trained = {name for name, each in LoraModel(gpt(), config).model.named_parameters() if each.requires_grad}
+    assert trained == {"ln_f_gamma", *(f"blocks.0.mlp.fc2.{name}" for name in ("lora_A", "lora_B", "bias"))}
+
+
+def test_dropout_follows_the_run_mode():
+    model = LoraModel(gpt(), LoraConfig(target_modules=["^fc$"], lora_dropout=0.5))
+    ttml.init.normal_(model.model.fc.lora_B)
+    assert loss_of(model).item() != loss_of(model).item()
+    model.eval()
+    assert loss_of(model).item() == loss_of(model).item()
+
+
+@pytest.mark.parametrize(
+    ("targets", "message"), [(["fc1", "q_proj"], "'q_proj' .* matches none"), ([], "nothing"), (["*"], "no regular")]
+)
+def test_bad_targets_leave_the_model_alone(targets, message):
+    model = gpt()
+    with pytest.raises(ValueError, match=message):
+        LoraModel(model, LoraConfig(target_modules=targets))
+    assert all(tensor.requires_grad and "lora" not in name for name, tensor in model.named_parameters())
