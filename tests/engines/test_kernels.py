@@ -148,3 +148,13 @@ def test_random_bits_are_uniform_and_differ_by_seed(engine):
 def test_leaving_the_vocabulary_names_the_call(function, named):
     with pytest.raises(KernelError, match=named):
         run(function, np.ones((4, 4), np.float32))
+
+
+def test_long_formulas_of_a_bfloat16_hold_for_every_value(engine):
+    def formula(x, other):
+        return np.tanh(x) * np.exp(-abs(x)) * other
+
+    every = (np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32)
+    x, other = device.from_numpy(every, DataType.BFLOAT16), np.linspace(1, 2, 1 << 16, dtype=np.float32)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(run(formula, x, other)[0], formula(every, other), rtol=1e-6, atol=1e-37)

@@ -8,7 +8,7 @@ from llvmlite import ir
 from ttml.device.dtypes import NUMPY_BFLOAT16
 from ttml.device.engines.llvm import vectors
 from ttml.device.engines.llvm.arithmetic import Evaluator
-from ttml.device.engines.llvm.code import F32, Code, Int, Pointer, Value
+from ttml.device.engines.llvm.code import F32, I32, Code, Int, Pointer, Value
 from ttml.device.engines.llvm.vectors import FLOAT32, DType
 from ttml.device.tracing import Graph
 
@@ -42,8 +42,8 @@ def write_pack(words: Words) -> ir.Module:
     out, out_step, source, row_step, column_step, pair_step, rows, columns = code.parameters
     unit = words.itemsize if isinstance(words, np.dtype) else 4 if words == "adjacent pairs" else 2
 
-    def load(row: Int, column: Int, lanes: int) -> Value:
-        start, floats = source + (row * row_step + column * column_step), ir.VectorType(F32, lanes)
+    def load(start: Pointer, lanes: int) -> Value:
+        floats = ir.VectorType(F32, lanes)
         if isinstance(words, np.dtype):
             return vectors.cast(code, vectors.load(code, start, words, lanes), words, FLOAT32)
         if words == "adjacent pairs":
@@ -52,24 +52,37 @@ def write_pack(words: Words) -> ir.Module:
         alternating = [lane // 2 + lane % 2 * lanes for lane in range(2 * lanes)]
         return builder.bitcast(code.shuffle(low, high, alternating), floats)
 
+    def square(starts: list[Pointer]) -> list[Value]:
+        return _transposed(code, [load(start, SIDE) for start in starts])
+
+    def two_squares(starts: list[Pointer]) -> list[Value]:
+        """bfloat16 is transposed in pairs and widened afterwards, which halves the shuffles."""
+        bits = ir.VectorType(I32, SIDE)
+        halves = (builder.shl, vectors.constant(bits, 16)), (builder.and_, vectors.constant(bits, 0xFFFF0000))
+        return [take(pair, by) for pair in _transposed(code, [at.load(bits) for at in starts]) for take, by in halves]
+
     def place(row: Int, column: Int) -> Pointer:
         return out + (row * out_step + column * 4)
 
     # At an edge, the last vector moves back over its neighbour and writes the same words again.
     for lanes in (2 * SIDE, SIDE):
         with builder.if_then(code.both(columns >= lanes, column_step.equals(unit))):
-            with code.count(0, rows) as row, code.count(0, columns, lanes) as start:
+            with code.count(0, columns, lanes) as start:
                 column = start.at_most(columns - lanes)
-                place(row, column).store(load(row, column, lanes))
+                with code.count(0, rows) as row:
+                    place(row, column).store(load(source + (row * row_step + column * unit), lanes))
             builder.ret_void()
-    with builder.if_then(code.both(columns >= SIDE, rows >= SIDE, row_step.equals(unit))):
-        with code.count(0, columns, SIDE) as left, code.count(0, rows, SIDE) as top:
-            row, column = top.at_most(rows - SIDE), left.at_most(columns - SIDE)
-            for number, value in enumerate(_transposed(code, [load(row, column + n, SIDE) for n in range(SIDE)])):
-                place(row + number, column).store(value)
-        builder.ret_void()
+    narrow = isinstance(words, np.dtype) and words == NUMPY_BFLOAT16
+    for height, transpose in [(2 * SIDE, two_squares), (SIDE, square)][not narrow :]:
+        with builder.if_then(code.both(columns >= SIDE, rows >= height, row_step.equals(unit))):
+            with code.count(0, columns, SIDE) as left, code.count(0, rows, height) as top:
+                row, column = top.at_most(rows - height), left.at_most(columns - SIDE)
+                first, target = source + (row * unit + column * column_step), place(row, column)
+                for number, value in enumerate(transpose([first + column_step * n for n in range(SIDE)])):
+                    (target + out_step * number).store(value)
+            builder.ret_void()
     with code.count(0, rows) as row, code.count(0, columns) as column:
-        place(row, column).store(load(row, column, 1))
+        place(row, column).store(load(source + (row * row_step + column * column_step), 1))
     code.finish()
     return module
 

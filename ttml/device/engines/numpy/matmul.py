@@ -1,7 +1,9 @@
 """Matmul by BLAS, followed by one pass that adds the bias and rounds."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,17 +13,49 @@ from ttml.device import rounding, settings
 from ttml.device.dtypes import FLOAT32, Array
 from ttml.device.engines.loops import merged_matmul
 from ttml.device.engines.numpy.kernels import compile_kernel
+from ttml.device.engines.numpy.workers import spread
 from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source, scratch
+from ttml.device.layout import ceil_div
 from ttml.device.spec import Spec, make_spec
+from ttml.device.strides import Sizes
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Graph, Input, trace
 
 
+THREADED_WORK = 4_000_000  # multiply-adds: fewer are done before a second thread has woken
+
+
 @functools.cache
-def _limit_blas_threads() -> None:
-    controller = threadpoolctl.ThreadpoolController().select(user_api="blas")
-    if any(library["num_threads"] > settings.thread_count() for library in controller.info()):
-        controller.limit(limits=settings.thread_count())
+def _blas_libraries() -> list[Any]:
+    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+@contextmanager
+def _serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread. Its own would go on spinning after each product, on the cores that our kernels need."""
+    before = [(library, library.get_num_threads()) for library in _blas_libraries()]
+    changed = [(library, count) for library, count in before if count != 1]
+    for library, _ in changed:
+        library.set_num_threads(1)
+    try:
+        yield
+    finally:
+        for library, count in changed:
+            library.set_num_threads(count)
+
+
+def _shares(a: Sizes, b: Sizes, out: Sizes) -> list[tuple[Any, Any, Any]]:
+    """Each thread's part of the operands and the output, cut along the batch or else the longer side."""
+    threads = min(settings.thread_count(), math.prod(out) * a[-1] // THREADED_WORK + 1) if _blas_libraries() else 1
+    if threads == 1:
+        return [(..., ..., ...)]
+    rows, columns = len(out) - 2, len(out) - 1
+    even = [axis for axis in range(rows) if out[axis] % threads == 0 or out[axis] > 4 * threads]
+    axis = even[0] if even else rows if out[rows] >= out[columns] else columns
+    step = ceil_div(out[axis], threads)
+    cuts = [(*[slice(None)] * axis, slice(start, start + step)) for start in range(0, out[axis], step)]
+    whole_a, whole_b = axis == columns or a[axis] == 1, axis == rows or b[axis] == 1
+    return [(... if whole_a else cut, ... if whole_b else cut, cut) for cut in cuts]
 
 
 @functools.cache
@@ -40,7 +74,6 @@ def _for_blas(array: Array, real: np.dtype[Any]) -> Array:
 
 
 def compile_matmul(job: MatmulJob) -> Runner:
-    _limit_blas_threads()
     job = merged_matmul(job)
     real, out = job.working_float, job.out
     a, b = job.a.compact_batch(), job.b.compact_batch()
@@ -53,6 +86,7 @@ def compile_matmul(job: MatmulJob) -> Runner:
         sources = (Source.MEMORY, Source.MEMORY if job.bias else Source.ABSENT)
         return compile_kernel(KernelJob(graph, out.shape, sources, (sums, job.bias), (out,)))
 
+    shares = _shares(a.shape, b.shape, out.shape)
     apart = make_spec(out.shape, FLOAT32)
 
     @np.errstate(all="ignore")
@@ -61,7 +95,9 @@ def compile_matmul(job: MatmulJob) -> Runner:
         (result,) = outputs
         in_place = plain and (bias is None or bias.buffer is not result.buffer)
         sums, spec = (result, out) if in_place else (scratch(apart), apart)
-        np.matmul(_for_blas(left.stored(a), real), _for_blas(right.stored(b), real), out=sums.stored(spec))
+        x, y, products = _for_blas(left.stored(a), real), _for_blas(right.stored(b), real), sums.stored(spec)
+        with _serial_blas():
+            spread(lambda cuts: np.matmul(x[cuts[0]], y[cuts[1]], out=products[cuts[2]]), shares, len(shares))
         if not finished:
             finisher(spec)((sums, bias), outputs)
 

@@ -14,7 +14,7 @@ from ttml.device.strides import Sizes
 from ttml.device.tracing import Graph, Node
 from ttml.device.tracing.graph import identity
 
-BLOCK_ELEMENTS = 1 << 15  # a few float32 blocks fit in a core's L2 cache
+BLOCK_ELEMENTS = 1 << 16  # small enough to stay in cache, and long enough for threads to rarely meet at the GIL
 
 _registers = threading.local()
 
@@ -45,6 +45,12 @@ def _where(condition: Array, chosen: Array, otherwise: Array, out: Array) -> Non
         result = np.bitwise_xor(chosen.view(bits), otherwise.view(bits), out=out.view(bits))
         result *= condition
         result ^= otherwise.view(bits)
+
+
+def _lookup(table: Array, x: Array, out: Array) -> None:
+    codes = _register(-1, x.shape, np.dtype(np.intp))
+    np.right_shift(x.view(np.uint32), 16, out=codes, casting="unsafe")
+    table.take(codes, out=out, mode="wrap")  # the checked mode would copy through a buffer
 
 
 _SPECIAL: dict[str, Callable[..., Any]] = {"cast": _copy, "view": _copy, "where": _where}
@@ -106,6 +112,8 @@ class Steps:
         shapes = [self._shapes[arg] for arg in node.args]
         if node.op not in ("along", "across"):
             self._shapes[node] = np.broadcast_shapes(*shapes)
+            if node.op == "lookup":
+                return functools.partial(_lookup, node.detail)
             return _SPECIAL.get(node.op) or getattr(np, node.op)
         rank = len(self._block)
         axes = (rank - 1,) if node.op == "along" else tuple(range(self._groups, rank - 1))
