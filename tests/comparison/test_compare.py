@@ -28,6 +28,7 @@ def test_a_report_on_a_model_which_is_left_as_it_was():
     assert set(report.rounded_away) == {name for name in names if name.endswith("gamma")}
     for errors in report["default"], report["hardware"]:
         assert set(errors.gradients) == names
+        assert errors.modules.pop("NanoGPT/tok_emb") == 0  # a lookup rounds nothing
         assert all(0 < error < 0.05 for error in (errors.result, *errors.modules.values(), *errors.gradients.values()))
         assert {"NanoGPT", "NanoGPT/blocks/0", "NanoGPT/blocks/0/mlp/fc1"} <= set(errors.modules)
         assert errors.first_non_finite is None
@@ -98,3 +99,11 @@ def test_bad_calls():
         ttml.compare(lambda: None, ["card"])
     with device.dry_run(), pytest.raises(RuntimeError, match="outside a dry run"):
         ttml.compare(lambda: None)
+
+
+def test_a_model_that_the_step_drops_after_backward_is_still_reported():
+    def step():
+        layer = ttml.modules.LinearLayer(2, 3)
+        layer(ttml.Tensor(upload([[1, 2]]))).backward()
+
+    assert set(ttml.compare(step)["default"].gradients) == {"LinearLayer/weight", "LinearLayer/bias"}

@@ -101,6 +101,11 @@ def test_sixteen_neighbours_in_a_row_share_an_exponent(engine):
         np.testing.assert_array_equal(copy(views.transpose(result)).to_numpy(), expected.T)
 
 
+def test_block_float_results_are_tiled():
+    by_rows = device.from_numpy(np.ones((2, 2)), layout=Layout.ROW_MAJOR)
+    assert typecast(by_rows, BFLOAT8_B).layout is matmul(by_rows, by_rows, dtype=BFLOAT4_B).layout is Layout.TILE
+
+
 def test_block_float_bytes():
     wide, narrow = (upload([[4, -1, 0.5]], dtype).to_bytes() for dtype in (BFLOAT8_B, BFLOAT4_B))
     assert wide == bytes([129, *[0] * 63, 64, 0x80 | 16, 8]).ljust(1088, b"\0")

@@ -4,7 +4,7 @@ import gc
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from ttml.checkpointing import generators
 from ttml.device import dry, ledger, scopes
 from ttml.device.program import Program
 from ttml.modules.module_base import ModuleBase
-
-Kind = TypeVar("Kind")
 
 
 class NonFinite(NamedTuple):
@@ -45,8 +43,11 @@ class Run:
     non_finite: NonFinite | None = None
 
 
-def _instances(kind: type[Kind]) -> list[Kind]:
-    return [each for each in gc.get_objects() if issubclass(type(each), kind)]
+def _alive() -> tuple[list[Tensor], list[ModuleBase]]:
+    """Every leaf that takes a gradient, and every module. A step is any function, so nothing else knows them."""
+    found = [each for each in gc.get_objects() if issubclass(type(each), (Tensor, ModuleBase))]
+    leaves = [each for each in found if isinstance(each, Tensor) and each.requires_grad and each.is_leaf]
+    return leaves, [each for each in found if isinstance(each, ModuleBase)]
 
 
 def _holds(test: np.ufunc, operand: Any) -> bool:
@@ -55,9 +56,9 @@ def _holds(test: np.ufunc, operand: Any) -> bool:
     return isinstance(operand, float) and bool(test(operand))
 
 
-def _names(tensors: Sequence[Tensor]) -> list[str]:
+def _names(tensors: Sequence[Tensor], modules: Sequence[ModuleBase]) -> list[str]:
     """Each tensor's name in its outermost module. Where names repeat, a number tells them apart."""
-    paths = [each for module in _instances(ModuleBase) for each in module.parameters().items()]
+    paths = [each for module in modules for each in module.parameters().items()]
     known = {id(tensor): name for name, tensor in sorted(paths, key=lambda each: (each[0].count("/"), each[0]))}
     names = [known.get(id(tensor), f"tensor {tuple(tensor.shape)}") for tensor in tensors]
     return [f"{name} #{names[:at].count(name) + 1}" if name in names[:at] else name for at, name in enumerate(names)]
@@ -66,13 +67,16 @@ def _names(tensors: Sequence[Tensor]) -> list[str]:
 class _Recorder:
     def __init__(self) -> None:
         self.run = Run()
-        self._earlier_gradients = {each: each.raw_grad for each in _instances(Tensor)}
+        self._leaves, self._modules = _alive()
+        self._earlier_gradients = {each: each.raw_grad for each in self._leaves}
         self._trained: dict[Tensor, tuple[device.Tensor, device.Tensor]] = {}
         self._in_backward = False
         self._has_culprit = False
 
     def __call__(self, program: Program, operands: Sequence[Any], outputs: Sequence[device.Tensor]) -> None:
         scope = scopes.current
+        if scope.is_backward and not self._in_backward:
+            self._leaves, self._modules = _alive()  # held, in case the step made them and drops them
         if self._in_backward and not scope.is_backward:
             self._note_gradients()
         self._in_backward = scope.is_backward
@@ -94,9 +98,9 @@ class _Recorder:
 
     def _note_gradients(self) -> None:
         """Straight after a backward pass, no gradient has been clipped or cleared, and no weight updated."""
-        for tensor in _instances(Tensor):
+        for tensor in self._leaves:
             gradient = tensor.raw_grad
-            if tensor.is_leaf and gradient is not None and gradient is not self._earlier_gradients.get(tensor):
+            if gradient is not None and gradient is not self._earlier_gradients.get(tensor):
                 before, _ = self._trained.get(tensor, (tensor.value, None))
                 self._trained[tensor] = before, gradient
 
@@ -104,7 +108,7 @@ class _Recorder:
         if self._in_backward or not self._trained:
             self._note_gradients()
         tensors = sorted(self._trained, key=lambda tensor: -tensor.node.number if tensor.node else math.inf)
-        for name, tensor in zip(_names(tensors), tensors, strict=True):
+        for name, tensor in zip(_names(tensors, self._modules), tensors, strict=True):
             self.run.parameters[name] = Update(*self._trained[tensor], tensor.value)
         self.run.result = result.value if isinstance(result, Tensor) else None
         return self.run

@@ -19,7 +19,7 @@ class Errors:
     result: float | None  # of the Tensor that the step returned
     modules: dict[str, float]  # of each module's output
     gradients: dict[str, float]  # of each parameter's
-    unchanged: dict[str, float]  # of the elements that float64 updates, the share that kept their value
+    unchanged: dict[str, float]  # of the elements that a gradient moves in float64, the share that kept their value
     first_non_finite: NonFinite | None
 
 
@@ -43,9 +43,14 @@ def _moved(update: Update) -> Array:
     return np.asarray(_values(update.after) != _values(update.before))
 
 
+def _due(update: Update) -> Array:
+    """Elements that move by weight decay alone, such as unused rows of an embedding, are left out."""
+    return np.asarray(_moved(update) & (_values(update.gradient) != 0))
+
+
 def measure(run: Run, reference: Run) -> Errors:
     gradients = [{name: update.gradient for name, update in each.parameters.items()} for each in (run, reference)]
-    moved = {name: _moved(update) for name, update in reference.parameters.items() if name in run.parameters}
+    moved = {name: _due(update) for name, update in reference.parameters.items() if name in run.parameters}
     return Errors(
         None if run.result is None or reference.result is None else _error(run.result, reference.result),
         _errors(run.modules, reference.modules),

@@ -9,7 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttml.device import rounding, settings
-from ttml.device.dtypes import BFLOAT16, FLOAT32, FLOATS, INT32, NUMPY_INTEGERS, UINT8, UINT32, DataType, promote
+from ttml.device.dtypes import (
+    BFLOAT16,
+    BLOCK_FLOATS,
+    FLOAT32,
+    FLOATS,
+    INT32,
+    NUMPY_INTEGERS,
+    UINT8,
+    UINT32,
+    DataType,
+    promote,
+)
 from ttml.device.hardware import elementwise
 from ttml.device.jobs import KernelJob, Source
 from ttml.device.layout import DRAM, L1, ROW_MAJOR, TILE, matrix_shape
@@ -74,7 +85,8 @@ def plan_kernel(
     shapes = [extent if graph.is_pointwise else _output_shape(node, shape, groups) for node in graph.outputs]
     if out and [spec.shape for spec in out] != shapes:
         raise ValueError(f"{kernel.name}: results of shapes {shapes} do not fit {[spec.shape for spec in out]}")
-    layout = ROW_MAJOR if tensors and all(spec.layout is ROW_MAJOR for spec in tensors) else TILE
+    by_rows = tensors and all(spec.layout is ROW_MAJOR for spec in tensors)
+    layout = ROW_MAJOR if by_rows and set(dtypes).isdisjoint(BLOCK_FLOATS) else TILE
     place = L1 if tensors and tensors[0].place is L1 else DRAM
     outputs = out or tuple(make_spec(*each, layout, place, order) for each in zip(shapes, dtypes, strict=True))
 

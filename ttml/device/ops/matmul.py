@@ -4,12 +4,13 @@ from dataclasses import replace
 
 from ttml.device import rounding, settings
 from ttml.device.compute import TTNN_MATMUL, ComputeKernelConfig, MathFidelity
-from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType, promote
+from ttml.device.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, DataType, promote
 from ttml.device.hardware.fidelity import MaskedMatmulJob
 from ttml.device.hardware.matmul import ExactMatmulJob
 from ttml.device.jobs import MatmulJob
 from ttml.device.kernel_plan import working_float
 from ttml.device.launch import launch
+from ttml.device.layout import TILE
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.views import regroup
 from ttml.device.program import Program
@@ -77,7 +78,8 @@ def _plan(
         raise ValueError(f"matmul: shapes {left.shape} and {right.shape} do not multiply: {depth} is not {right_depth}")
     batch = broadcast_shapes(f"matmul of {left.shape} and {right.shape}", left.shape[:-2], right.shape[:-2])
     shape = (*batch, rows, columns)
-    out = out or make_spec(shape, dtype or _product_dtype(a.dtype, b.dtype), a.layout, a.place)
+    dtype = dtype or _product_dtype(a.dtype, b.dtype)
+    out = out or make_spec(shape, dtype, TILE if dtype in BLOCK_FLOATS else a.layout, a.place)
     if out.shape != shape:
         raise ValueError(f"matmul: a product of shape {shape} does not fit {out.shape}")
     if bias and broadcast_shapes("matmul's bias", shape, bias.shape) != shape:
