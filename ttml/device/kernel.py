@@ -9,6 +9,8 @@ from ttml.device.launch import launch
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
 
+__all__ = ["COLUMN", "ELEMENT", "ROW", "Index", "Kernel"]
+
 ROW, COLUMN, ELEMENT = Index(-2), Index(-1), Index(None)
 
 

@@ -147,7 +147,8 @@ class KernelFunction(Code):
         return self.variant.accesses[position].step != "fixed"
 
     def partials(self, slot: Int) -> Pointer:
-        return self.scratch + (slot * self.split.row_bytes * len(self.totals) + self.split.totals_start)
+        size: Int = self.split.row_bytes * len(self.totals)
+        return self.scratch + (slot * size + self.split.totals_start)
 
     def partial(self, partials: Pointer, node: Node, position: Int | int) -> Pointer:
         start: Pointer = partials + self.split.row_bytes * self.totals.index(node)

@@ -104,7 +104,7 @@ class _Task(KernelFunction):
 
     def _saved(self, node: Node, nth: Int, at: Int) -> Pointer:
         slot = nth * len(self.passes.saved) + self.passes.saved.index(node)
-        return self.saved + (slot * self.split.row_bytes + at * node.dtype.itemsize)
+        return self.saved + (at * node.dtype.itemsize + slot * self.split.row_bytes)
 
     def _accumulate(self, node: Node, value: Value, at: Int | int) -> None:
         place = self.partial(self.running, node, at)

@@ -104,8 +104,8 @@ def compile_matmul(job: MatmulJob) -> Runner:
     if min(rows, columns) <= FEW_ROWS and job.a.strides[-1] == job.b.strides[-2] == 1 and fits_a_kernel:
         return compile_kernel(_as_dot_products(job))
     if job.out.strides[-1] > 1 and job.out.strides[-2] == 1:  # the output is held by columns: compute its transpose
-        a, b, out = _flipped(job.b), _flipped(job.a), _flipped(job.out)
-        run = compile_matmul(replace(job, a=a, b=b, out=out, bias=job.bias and _flipped(job.bias)))
+        flipped = replace(job, a=_flipped(job.b), b=_flipped(job.a), out=_flipped(job.out))
+        run = compile_matmul(replace(flipped, bias=job.bias and _flipped(job.bias)))
         return lambda operands, outputs: run((operands[1], operands[0], operands[2]), outputs)
 
     cpu, depth = target.current(), job.a.shape[-1]

@@ -114,7 +114,7 @@ class BlockedKernel:
         arrays += self.width.values()
         arrays += [results[number][cut] for number, cut in zip(self.direct, block.outputs, strict=True)]
         arrays += partials[block.number]
-        steps = self.steps.__dict__
+        steps = self.steps.__dict__.setdefault("by_shape", {})
         if block.shape not in steps:
             computed = [*(self.graph.outputs[number] for number in self.direct), *self.totals]
             steps[block.shape] = self._new_steps(block.shape, [*self.inputs, *self.width], computed, arrays)

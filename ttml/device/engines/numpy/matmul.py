@@ -21,7 +21,6 @@ from ttml.device.strides import Sizes
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Graph, Input, trace
 
-
 THREADED_WORK = 4_000_000  # multiply-adds: fewer are done before a second thread has woken
 
 
@@ -88,13 +87,14 @@ def compile_matmul(job: MatmulJob) -> Runner:
 
     shares = _shares(a.shape, b.shape, out.shape)
     apart = make_spec(out.shape, FLOAT32)
+    unrounded = apart.view(out.shape, out.strides)  # the output's memory, while it holds float32 sums
 
     @np.errstate(all="ignore")
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         left, right, bias = operands
         (result,) = outputs
         in_place = plain and (bias is None or bias.buffer is not result.buffer)
-        sums, spec = (result, out) if in_place else (scratch(apart), apart)
+        sums, spec = (result, unrounded) if in_place else (scratch(apart), apart)
         x, y, products = _for_blas(left.stored(a), real), _for_blas(right.stored(b), real), sums.stored(spec)
         with _serial_blas():
             spread(lambda cuts: np.matmul(x[cuts[0]], y[cuts[1]], out=products[cuts[2]]), shares, len(shares))

@@ -1,4 +1,4 @@
-"""A bfloat16 has only 65,536 values, so a long formula of one is looked up instead of computed, with the same result."""
+"""A bfloat16 has only 65,536 values, so a long formula of one is looked up instead, with the same result."""
 
 import functools
 from dataclasses import replace
