@@ -43,10 +43,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog=f"ttml {name}", description=COMMANDS[name])
     command.add_arguments(parser)
     args = parser.parse_args(words[1:])
+    mistakes = () if os.environ.get("TTML_TRACEBACK") else getattr(command, "MISTAKES", MISTAKES)
     try:
         return command.run(args) or 0
     except KeyboardInterrupt:
         return INTERRUPTED
-    except () if os.environ.get("TTML_TRACEBACK") else getattr(command, "MISTAKES", MISTAKES) as error:  # noqa: B030
+    except mistakes as error:
         print(f"{parser.prog}: {one_line(error)}", file=sys.stderr)
         return 1

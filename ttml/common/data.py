@@ -1,11 +1,28 @@
 """tt-train's helpers for character-level language modelling."""
 
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
+from ttml.common.config import (
+    ROOT_VARIABLE,
+    ConfigOrPath,
+    TrainingConfig,
+    config_folders,
+    find_file,
+    get_tt_metal_runtime_root,
+    whole_config,
+)
 from ttml.common.tokenizer import CharTokenizer
+from ttml.datasets.text import read_text
 from ttml.device.dtypes import Array
 
-__all__ = ["CharTokenizer", "get_batch"]
+__all__ = ["CharTokenizer", "get_batch", "load_shakespeare_text", "prepare_data"]
+
+DEFAULT_BPE = "openai-community/gpt2"
+SHAKESPEARE_SOURCE = "data/tinyshakespeare/input.txt of github.com/karpathy/char-rnn"
 
 
 def get_batch(split_ids: Array, seq_len: int, batch_size: int) -> tuple[Array, Array]:
@@ -15,3 +32,37 @@ def get_batch(split_ids: Array, seq_len: int, batch_size: int) -> tuple[Array, A
     starts = np.random.randint(len(split_ids) - seq_len, size=(batch_size, 1))
     windows = np.asarray(split_ids)[starts + np.arange(seq_len + 1)]
     return windows[:, :-1].astype(np.uint32), windows[:, 1:].astype(np.uint32)
+
+
+def load_shakespeare_text() -> str:
+    """The text in `tt-train/data/shakespeare.txt` under the runtime root. Nothing is downloaded."""
+    path = Path(get_tt_metal_runtime_root()) / "tt-train" / "data" / "shakespeare.txt"
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no {path}: save {SHAKESPEARE_SOURCE} there, or set {ROOT_VARIABLE}")
+    return read_text(path)
+
+
+def load_bpe(name: str | None = None) -> Any:
+    """A Hugging Face tokenizer by name, folder or `tokenizer.json`; GPT-2's by default. Needs the [hub] extra."""
+    from ttml.pretrained import load_tokenizer
+
+    name = name or DEFAULT_BPE
+    return load_tokenizer(Path(name).parent if Path(name).name == "tokenizer.json" else name)
+
+
+def hold_out(ids: Array, validation_fraction: float = 0.1) -> tuple[Array, Array]:
+    """The start of a corpus for training, and its end for validation."""
+    cut = int(len(ids) * (1 - validation_fraction))
+    return ids[:cut], ids[cut:]
+
+
+def prepare_data(yaml_config: ConfigOrPath) -> tuple[Array, Array, int, Callable[[Iterable[int]], str]]:
+    """Training ids, validation ids, the vocabulary's size and a decoder, for `data_path` or else Shakespeare."""
+    config = whole_config(yaml_config)
+    get = config.get("training_config", {}).get
+    if get("data_path"):
+        text = read_text(find_file(get("data_path"), config_folders()), get("encoding", "utf-8"))
+    else:
+        text = load_shakespeare_text()
+    tokenizer = load_bpe(get("tokenizer_path")) if TrainingConfig(config).use_bpe else CharTokenizer(text)
+    return *hold_out(tokenizer.encode_array(text).astype(np.uint32)), tokenizer.vocab_size, tokenizer.decode

@@ -57,6 +57,7 @@ class CharTokenizer:
             raise IndexError(f"decode: token id {error} is out of range; use 0 to {self.vocab_size - 1}") from None
 
     def save(self, folder: str | Path) -> None:
+        Path(folder).mkdir(parents=True, exist_ok=True)
         (Path(folder) / self.FILE_NAME).write_text(json.dumps(list(self.stoi)), "utf-8")
 
     @classmethod

@@ -1,1 +1,20 @@
 """Reading data, and cutting it into batches."""
+
+from ttml.datasets.batch import Batch, causal_lm_collate_fn, sft_collate_fn
+from ttml.datasets.idx import load_images
+from ttml.datasets.loaders import FixedWindows, ImageLoader, InMemoryDataloader, RandomWindows, TTMLDataloader
+from ttml.datasets.text import read_text, read_token_ids
+
+__all__ = [
+    "Batch",
+    "FixedWindows",
+    "ImageLoader",
+    "InMemoryDataloader",
+    "RandomWindows",
+    "TTMLDataloader",
+    "causal_lm_collate_fn",
+    "load_images",
+    "read_text",
+    "read_token_ids",
+    "sft_collate_fn",
+]

@@ -1,0 +1,13 @@
+# What `ttml train --from MODEL` runs by default: a short fine-tune of every weight.
+training_config:
+  batch_size: 4
+  max_steps: 200
+  eval_every: 50
+  logging_interval: 10
+  validation_tokens: 4096
+  scheduler_type: warmup_cosine
+  use_clip_grad_norm: true
+  optimizer: {type: AdamW, lr: 5e-5}
+
+transformer_config:
+  max_sequence_length: 128 # the length of a training window; the sizes are the model's own

@@ -1,0 +1,152 @@
+"""Data parallelism across processes and machines, on mpi4py. Without a launcher there is one rank, and no MPI."""
+
+import functools
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ttml.autograd import AutoContext, Tensor
+from ttml.device import settings
+from ttml.device.ops import sharding
+
+SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # set by MPICH's family of launchers, and by Open MPI's
+BUCKET_ELEMENTS = 1 << 22
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class World:
+    """The ranks of this job. Every rank must make the same calls in the same order."""
+
+    rank: int = 0
+    size: int = 1
+    communicator: Any = None
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def from_first(self, value: Value) -> Value:
+        """Rank 0's `value`, on every rank."""
+        return self.communicator.bcast(value) if self.size > 1 else value
+
+    def gather(self, value: Value) -> list[Value]:
+        """Each rank's `value`, on every rank."""
+        return self.communicator.allgather(value) if self.size > 1 else [value]
+
+    def copy_from_first(self, parameters: Mapping[str, Tensor]) -> None:
+        """Give every rank rank 0's weights, and the state of its generator."""
+        if self.size == 1:
+            return
+        for _, tensor in sorted(parameters.items()):
+            values = sharding.to_whole(tensor.value)
+            self.communicator.Bcast(values)
+            tensor.set_value(sharding.from_whole(values, tensor.value))
+        context = AutoContext.get_instance()
+        context.set_generator_state(self.from_first(context.get_generator_state()))
+
+    def average_gradients(self, parameters: Mapping[str, Tensor]) -> None:
+        """Replace each gradient by its mean over the ranks, summed in float32. A missing one counts as zeros."""
+        if self.size == 1:
+            return
+        anywhere = set().union(*self.gather([name for name, each in parameters.items() if each.raw_grad is not None]))
+        bucket: list[Tensor] = []
+        elements = 0
+        for name in sorted(anywhere):
+            bucket.append(parameters[name])
+            elements += parameters[name].value.logical_volume()
+            if elements >= BUCKET_ELEMENTS:
+                self._average(bucket)
+                bucket, elements = [], 0
+        if bucket:
+            self._average(bucket)
+
+    def _average(self, bucket: Sequence[Tensor]) -> None:
+        from mpi4py import MPI
+
+        shapes = [sharding.whole_shape(tensor.value) for tensor in bucket]
+        ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
+        flat = np.zeros(ends[-1], np.float32)
+        parts = [part.reshape(shape) for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)]
+        for tensor, part in zip(bucket, parts, strict=True):
+            if tensor.raw_grad is not None:
+                np.multiply(sharding.to_whole(tensor.raw_grad, tensor.value), 1 / self.size, out=part)
+        self.communicator.Allreduce(MPI.IN_PLACE, flat)
+        for tensor, part in zip(bucket, parts, strict=True):
+            tensor.raw_grad = sharding.from_whole(part, tensor.value)
+
+    @contextmanager
+    def own_dropout(self) -> Iterator[None]:
+        """Draw seeds that differ between ranks. Outside the block the ranks agree, so rank 0 can save for all."""
+        if self.size == 1:
+            yield
+            return
+        context = AutoContext.get_instance()
+        own_seed = context.next_seed() + self.rank
+        seed, state = context.get_seed(), context.get_generator_state()
+        context.set_seed(own_seed)
+        try:
+            yield
+        finally:
+            context.set_seed(seed)
+            context.set_generator_state(state)
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """After an error in the block, this rank's exit ends the whole job instead of waiting for the others."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt):
+            if self.size > 1:
+                _abort_at_exit()
+            raise
+
+
+@functools.cache
+def world() -> World:
+    """Join the job that `mpiexec` started. Call it before the first op, which fixes the number of threads."""
+    launched = max(int(os.environ.get(name, 1)) for name in SIZE_VARIABLES)
+    if launched == 1:
+        return World()
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(
+            f"started as one of {launched} MPI ranks, but mpi4py does not load ({error}): "
+            "install the [mpi] extra, or run without mpiexec"
+        ) from None
+    communicator = MPI.COMM_WORLD
+    if communicator.size != launched:
+        raise ImportError(
+            f"mpiexec started {launched} ranks, but mpi4py sees {communicator.size}: "
+            "use the mpiexec of the MPI library that mpi4py loads"
+        )
+    _share_cores(communicator.Split_type(MPI.COMM_TYPE_SHARED))
+    report = sys.excepthook
+
+    def report_and_abort(*error: Any) -> None:
+        report(*error)
+        _abort_at_exit()
+
+    sys.excepthook = report_and_abort
+    return World(communicator.rank, communicator.size, communicator)
+
+
+def _abort_at_exit() -> None:
+    from mpi4py.run import set_abort_status
+
+    set_abort_status(1)
+
+
+def _share_cores(host: Any) -> None:
+    """Divide the cores among the ranks that may run on them, unless `TTML_NUM_THREADS` has chosen."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    sharers = sum(bool(cores & others) for others in host.allgather(cores))
+    os.environ.setdefault("TTML_NUM_THREADS", str(max(len(cores) // sharers, 1)))
+    settings.thread_count.cache_clear()

@@ -1,0 +1,70 @@
+"""A run's loss curve and TensorBoard events, which the [plot] extra makes possible."""
+
+import importlib.util
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ttml.trainers.run_folder import read_metrics
+from ttml.trainers.sft_config import TrainerCallback
+
+CURVE, EVENTS = "loss.png", "tensorboard"
+
+Records = Sequence[Mapping[str, float]]
+
+
+def save_loss_curve(records: Records, path: str | Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3.2), layout="constrained")
+    axes = figure.subplots()
+    for key, label, style in (
+        ("loss", "training", {"lw": 0.7, "alpha": 0.6}),
+        ("val_loss", "validation", {"marker": "o"}),
+    ):
+        if points := [(record["step"], record[key]) for record in records if key in record]:
+            axes.plot(*zip(*points, strict=True), label=label, **style)
+    axes.set(xlabel="step", ylabel="loss")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=130)
+
+
+class Plotter(TrainerCallback):
+    """Copies `metrics.jsonl` to TensorBoard at each validation, and draws the curve at the end."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._pending: list[Mapping[str, float]] = []
+
+    @staticmethod
+    def is_available() -> bool:
+        return all(importlib.util.find_spec(name) for name in ("matplotlib", "tensorboardX"))
+
+    def on_train_begin(self, trainer: Any) -> None:
+        shutil.rmtree(self.folder / EVENTS, ignore_errors=True)  # it may hold steps that a resume has trimmed
+        self._pending = list(read_metrics(self.folder))
+
+    def on_step_end(self, trainer: Any, step: int, loss: float, lr: float) -> None:
+        self._pending.append(trainer.metrics)
+
+    def on_eval_end(self, trainer: Any, step: int, eval_loss: float) -> None:
+        self._write_events()
+
+    def on_train_end(self, trainer: Any) -> None:
+        self._write_events()
+        save_loss_curve(read_metrics(self.folder), self.folder / CURVE)
+
+    def _write_events(self) -> None:
+        from tensorboardX import SummaryWriter
+
+        if not self._pending:
+            return
+        suffix = f".{self._pending[0]['step']:09}"  # each part has its own file, even within one second
+        with SummaryWriter(str(self.folder / EVENTS), filename_suffix=suffix) as writer:
+            for record in self._pending:
+                for name in record.keys() - {"step"}:
+                    writer.add_scalar(name, record[name], record["step"])
+        self._pending = []

@@ -1,0 +1,43 @@
+"""Showing how a run is going: a bar on a terminal, and plain lines elsewhere."""
+
+import sys
+import time
+from collections.abc import Mapping, Sequence
+
+from tqdm import tqdm
+
+from ttml.datasets import Batch
+
+
+class Progress:
+    def __init__(self, first_step: int, last_step: int, is_shown: bool) -> None:
+        self._is_shown, self._first_step, self._last_step = is_shown, first_step, last_step
+        self._started = self._shown_at = time.perf_counter()
+        self._done = 0  # tokens or samples since `_shown_at`
+        self._validation = ""
+        on_terminal = is_shown and sys.stderr.isatty()
+        self._bar = tqdm(total=last_step, initial=first_step, unit="step", dynamic_ncols=True, disable=not on_terminal)
+
+    def advance(self, metrics: Mapping[str, float], batches: Sequence[Batch], is_due: bool) -> None:
+        """Note a step. The bar moves every time, and a line is printed when it is due or has a validation loss."""
+        unit = "samples" if batches[0].input_ids.dtype.is_floating_point else "tokens"
+        for batch in batches:
+            rows, length = batch.labels.shape[0], batch.labels.shape[-1]
+            self._done += (batch.examples or rows) * length
+        if not self._is_shown or (self._bar.disable and not is_due and "val_loss" not in metrics):
+            return
+        if "val_loss" in metrics or self._bar.disable:
+            self._validation = f", val loss {metrics['val_loss']:.4f}" if "val_loss" in metrics else ""
+        now, step = time.perf_counter(), int(metrics["step"])
+        figures = f"loss {metrics['loss']:.4f}{self._validation}, {self._done / (now - self._shown_at):,.0f} {unit}/s"
+        if is_due:
+            self._done, self._shown_at = 0, now
+        if self._bar.disable:
+            left = (now - self._started) / (step - self._first_step) * (self._last_step - step)
+            print(f"step {step}/{self._last_step}: {figures}, {tqdm.format_interval(left)} left", flush=True)
+        else:
+            self._bar.set_postfix_str(figures, refresh=False)
+            self._bar.update()
+
+    def close(self) -> None:
+        self._bar.close()

@@ -1,0 +1,147 @@
+"""A run's whole config: its file, its model file and its overrides, over the defaults."""
+
+import copy
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ttml.common import config as files
+from ttml.common.config_file import Config, checked, nearest, paths_of, read_config
+from ttml.common.config_keys import SECTIONS
+
+DEFAULTS: Config = {
+    "training_config": {
+        "seed": 5489,
+        "batch_size": 64,
+        "gradient_accumulation_steps": 1,
+        "max_steps": 5000,
+        "num_epochs": 0,
+        "eval_every": 200,
+        "model_save_interval": 500,
+        "logging_interval": 50,
+        "data_path": "",
+        "encoding": "utf-8",
+        "tokenizer_type": "char",
+        "validation_fraction": 0.1,
+        "validation_tokens": 8192,
+        "dtype": "bfloat16",
+        "scheduler_type": "identity",
+        "warmup_ratio": 0.1,
+        "min_lr_ratio": 0.01,
+        "lr_schedule_steps": 0,
+        "use_clip_grad_norm": False,
+        "clip_grad_norm_max_norm": 1.0,
+        "no_weight_decay": [],
+    },
+    "eval_config": {"temperature": 0.8, "sample_tokens": 300},
+}
+FREE_ON_RESUME = (
+    *("device_config.", "eval_config.", "multihost_config.", "transformer_config.runner_type"),
+    *(f"training_config.{key}" for key in ("max_steps", "num_epochs", "eval_every", "model_save_interval")),
+    *(f"training_config.{key}" for key in ("logging_interval", "validation_batch_size", "validation_tokens")),
+    *(f"training_config.{key}" for key in ("final_validation_tokens", "data_path", "encoding")),
+)
+
+
+def shipped_configs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(files.SHIPPED.glob("*.yaml"))}
+
+
+def resolve(config: files.ConfigOrPath | None, overrides: Mapping[str, Any] | None = None) -> Config:
+    """`config` is a dict, a file or a shipped config's name. An override of None removes its key.
+
+    An override's key is dotted, and may leave out its sections: `lr` means `training_config.optimizer.lr`.
+    """
+    changes = {_full_key(key): value for key, value in (overrides or {}).items()}
+    if config is None:
+        config = "finetune" if changes.get("training_config.from_model") else "gpt-small"
+    if isinstance(config, dict):
+        given, near = checked(config, "the config", _warn), []
+    else:
+        path = _config_file(config)
+        given, near = read_config(path, _warn), list(path.parents[:3])  # tt-train's files name paths from any of these
+
+    changed: Config = {}
+    for key, value in changes.items():
+        _section(changed, key)[key.rpartition(".")[2]] = value
+    changed = _normalised(checked(changed, "--set"), [Path()])
+    if "training_config.model_config" in changes:
+        given.get("training_config", {}).pop("model_config", None)
+        given.pop("transformer_config", None)
+    merged = files.yaml_deep_update(_normalised(given, near), changed)
+    for key in (key for key, value in changes.items() if value is None):
+        _section(merged, key).pop(key.rpartition(".")[2], None)
+    resolved = files.yaml_deep_update(copy.deepcopy(DEFAULTS), merged)
+    _check_supported(resolved, config)
+    return resolved
+
+
+def differences(before: Config, after: Config) -> list[str]:
+    """The changes that would make a resumed run a different run."""
+    old, new = dict(_leaves(before)), dict(_leaves(after))
+    changed = (key for key in old | new if old.get(key) != new.get(key) and not key.startswith(FREE_ON_RESUME))
+    return [f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed]
+
+
+def _warn(message: str) -> None:
+    print(f"ignored: {message}", file=sys.stderr)
+
+
+def _config_file(name: str | Path) -> Path:
+    shipped = shipped_configs()
+    if not Path(name).is_file() and str(name) in shipped:
+        return shipped[str(name)]
+    try:
+        return files.find_file(name, [Path(), *files.config_folders()])
+    except FileNotFoundError:
+        raise FileNotFoundError(f"there is no config {name}: give a YAML file or one of {', '.join(shipped)}") from None
+
+
+def _normalised(layer: Config, near: list[Path]) -> Config:
+    """With the model file merged in, the newer spelling of each key, and paths that hold from any folder."""
+    layer = files.yaml_deep_update({"training_config": {}}, files.with_model_file(layer, _warn, near))
+    training = layer["training_config"]
+    training["optimizer"] = files.optimizer_block(training)
+    for key in (*files.FLAT_OPTIMIZER_KEYS, *files.FLAT_OPTIMIZER_TYPES):
+        training.pop(key, None)
+    if "mlp_config" in training:
+        layer["mlp_config"] = training.pop("mlp_config")
+        if "momentum" in training["optimizer"]:  # tt-train's MNIST file names no optimizer, and means SGD
+            training["optimizer"].setdefault("type", "SGD")
+    for key in ("data_path", "tokenizer_path", "from_model"):
+        if training.get(key):
+            try:
+                training[key] = str(files.find_file(training[key], [*near[:1], Path(), *near, *files.config_folders()]))
+            except FileNotFoundError:
+                continue  # a Hugging Face name, or a mistake that reading it will report
+    return layer
+
+
+def _check_supported(config: Config, source: object) -> None:
+    if not ({"transformer_config", "mlp_config"} & config.keys() or config["training_config"].get("from_model")):
+        raise ValueError(f"{source} names no model: add transformer_config, model_config or mlp_config, or use --from")
+    if "lora_config" in config and not config["training_config"].get("from_model"):
+        raise ValueError(f"{source} has a lora_config, which adapts a trained model: name one with --from")
+    if config.get("multihost_config", {}).get("pipeline_parallel_config"):
+        raise ValueError(f"{source}: pipeline parallelism is not supported; remove pipeline_parallel_config")
+
+
+def _full_key(key: str) -> str:
+    name = key.rpartition(".")[2]
+    matches = [path for path in paths_of(name) if f".{path}".endswith(f".{key}")]
+    if not matches:
+        names = {path.rpartition(".")[2] for path, _ in _leaves(SECTIONS)}
+        raise ValueError(f"--set: unknown key {key!r}; did you mean {next(paths_of(str(nearest(name, names, 0))))}?")
+    return next((path for path in matches if ".optimizer." in path), matches[0])
+
+
+def _section(config: Config, key: str) -> Config:
+    for name in key.split(".")[:-1]:
+        config = config.setdefault(name, {})
+    return config
+
+
+def _leaves(section: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in section.items():
+        yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]

@@ -1,0 +1,123 @@
+"""A run's folder: claiming it, recording into it, and opening it as a model."""
+
+import itertools
+import json
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ttml import checkpointing
+from ttml.checkpointing.container import replacing
+from ttml.common.config_file import Config
+from ttml.common.data import CharTokenizer, load_bpe
+from ttml.modules import AbstractModuleBase
+from ttml.trainers import model_record
+from ttml.trainers.modelling import saved_tensors
+from ttml.trainers.sft_config import TrainerCallback
+
+RUNS = Path("runs")
+CHECKPOINT, CONFIG, METRICS, TOKENIZER = "model.safetensors", "config.yaml", "metrics.jsonl", "tokenizer"
+LOCK = ".ttml-run"  # the first file made, so it marks a folder as a run's from the start
+
+
+def is_run(path: str | Path) -> bool:
+    folder = Path(path).expanduser()
+    is_copy = (folder / CHECKPOINT).is_file() and any((folder / name).exists() for name in (METRICS, TOKENIZER))
+    return is_copy or (folder / LOCK).is_file()
+
+
+def open_model(path: str | Path) -> AbstractModuleBase:
+    """The model at a run's last checkpoint, in evaluation mode."""
+    checkpoint = Path(path).expanduser() / CHECKPOINT
+    if not checkpoint.is_file():
+        raise FileNotFoundError(f"{path} has no {CHECKPOINT}: it is not a run's folder, or the run has not saved yet")
+    try:
+        model = model_record.rebuild(checkpointing.read_header(checkpoint)["model"])
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{checkpoint} describes no model that this ttml can build ({error!r})") from None
+    checkpointing.load_checkpoint(checkpoint, saved_tensors(model))
+    model.eval()
+    return model
+
+
+def open_run(path: str | Path) -> tuple[AbstractModuleBase, Any]:
+    """A language model and its tokenizer."""
+    model, folder = open_model(path), Path(path).expanduser() / TOKENIZER
+    if not folder.is_dir():
+        raise ValueError(f"{path} has no tokenizer: it learned from images, or from ids without tokenizer_type bpe")
+    return model, CharTokenizer.load(folder) if (folder / CharTokenizer.FILE_NAME).is_file() else load_bpe(str(folder))
+
+
+def check_free(folder: Path, resume: bool) -> None:
+    if is_run(folder):
+        if not resume:
+            raise FileExistsError(f"{folder} holds another run: continue it with --resume, or choose another --out")
+    elif folder.exists() and any(folder.iterdir()):
+        raise FileExistsError(f"{folder} has files, and is not a run's folder: choose a new or empty one for --out")
+
+
+@contextmanager
+def claimed(folder: Path | None, name: str, resume: bool) -> Iterator[Path]:
+    """The folder, or a new `runs/NAME-N`, which no other run may use during the block."""
+    folder = folder or _new_folder(name)
+    check_free(folder, resume)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / LOCK).open("a" if resume else "x") as lock:
+        if sys.platform != "win32":
+            import fcntl
+
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the system lets go when the process ends
+            except BlockingIOError:
+                raise FileExistsError(f"a run is still writing to {folder}: stop it, or choose another --out") from None
+        yield folder
+
+
+def _new_folder(name: str) -> Path:
+    RUNS.mkdir(exist_ok=True)
+    numbers = itertools.count(1)
+    while True:
+        with suppress(FileExistsError):
+            (folder := RUNS / f"{name}-{next(numbers)}").mkdir()
+            return folder
+
+
+def write_config(folder: Path, config: Config) -> None:
+    with replacing(folder / CONFIG) as staged:
+        staged.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
+
+
+def write_tokenizer(folder: Path, tokenizer: Any) -> None:
+    shutil.rmtree(folder / TOKENIZER, ignore_errors=True)  # left by a start that never reached a checkpoint
+    if tokenizer:
+        tokenizer.save(folder / TOKENIZER)
+
+
+def read_metrics(folder: str | Path) -> list[dict[str, float]]:
+    """A record for each step. A line that a kill cut short is left out."""
+    path, records = Path(folder) / METRICS, []
+    for line in path.read_bytes().splitlines() if path.is_file() else ():
+        with suppress(ValueError):
+            records.append(json.loads(line))
+    return records
+
+
+class MetricsRecorder(TrainerCallback):
+    """Keeps `metrics.jsonl`. A step's line is written before its checkpoint, so a resume only ever trims."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / METRICS
+
+    def on_train_begin(self, trainer: Any) -> None:
+        kept = [record for record in read_metrics(self.path.parent) if record["step"] <= trainer.step]
+        with replacing(self.path) as staged:
+            staged.write_text("".join(f"{json.dumps(record)}\n" for record in kept), "utf-8")
+
+    def on_step_end(self, trainer: Any, step: int, loss: float, lr: float) -> None:
+        with self.path.open("ab") as file:
+            file.write(f"{json.dumps(trainer.metrics)}\n".encode())
