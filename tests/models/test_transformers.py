@@ -236,4 +236,4 @@ def test_programs_are_named_for_the_module_that_launched_them():
     model = gpt()
     with device.profile() as profile:
         train(model, create_optimizer({}, model.parameters()), [0])
-    assert {"NanoGPT/blocks/1/mlp/fc2", "optimizer"} <= {program.scope for program in profile.programs}
+    assert {"NanoGPT/blocks/1/mlp/fc2", "optimizer"} <= {program.module for program in profile.programs}

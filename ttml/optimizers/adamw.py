@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from ttml import device
-from ttml.device import settings
+from ttml.device import Kernel, settings
 from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType
 from ttml.device.ops import optimizers as kernels
 from ttml.optimizers.base import Options
-from ttml.optimizers.fused import Extras, FusedOptimizer
+from ttml.optimizers.fused import Extras, FusedOptimizer, Numbers, Raw, State
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class AdamWFullPrecisionConfig(_AdamOptions):
         return cls(lr, beta1, beta2, epsilon, weight_decay, amsgrad)
 
 
-def _is_rounded(weight: device.Tensor) -> bool:
+def _is_rounded(weight: Raw) -> bool:
     return weight.spec.dtype is BFLOAT16 and settings.current().numerics != "float64"
 
 
@@ -72,20 +71,13 @@ class AdamW(FusedOptimizer):
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return (*self.state_keys, "max_exp_avg_sq") if options["amsgrad"] else self.state_keys
 
-    def _numbers(self, options: Options) -> tuple[Any, ...]:
+    def _numbers(self, options: Options) -> Numbers:
         lr, beta1, beta2 = options["lr"], options["beta1"], options["beta2"]
         correction = math.sqrt(1 - beta2**self._steps)
         step_size = lr * correction / (1 - beta1**self._steps)
         return beta1, beta2, step_size, options["epsilon"] * correction, 1 - lr * options["weight_decay"]
 
-    def _update(
-        self,
-        weight: device.Tensor,
-        grad: device.Tensor,
-        extras: Extras,
-        numbers: tuple[Any, ...],
-        state: dict[str, Any],
-    ) -> Sequence[device.Tensor]:
+    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
         return kernels.adamw.several(weight, grad, *extras, *numbers, *state.values(), dtype=weight.spec.dtype)
 
 
@@ -96,13 +88,7 @@ class MorehAdamW(AdamW):
 class _CarryingAdamW(AdamW):
     """AdamW with one more state, the last, which carries what a bfloat16 weight cannot hold."""
 
-    def _carrying_update(
-        self,
-        kernel: device.Kernel,
-        weight: device.Tensor,
-        operands: tuple[Any, ...],
-        state: dict[str, device.Tensor],
-    ) -> Sequence[device.Tensor]:
+    def _carrying_update(self, kernel: Kernel, weight: Raw, operands: Sequence[Any], state: State) -> Sequence[Raw]:
         *moments, carried = state.values()
         dtypes = (weight.spec.dtype, *[self._state_dtype(weight)] * len(state))
         if _is_rounded(weight):
@@ -119,14 +105,7 @@ class AdamWComposite(_CarryingAdamW):
         moments = super()._state_names(options)
         return (*moments, "kahan_compensation") if options["kahan_summation"] else moments
 
-    def _update(
-        self,
-        weight: device.Tensor,
-        grad: device.Tensor,
-        extras: Extras,
-        numbers: tuple[Any, ...],
-        state: dict[str, Any],
-    ) -> Sequence[device.Tensor]:
+    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
         if "kahan_compensation" not in state:
             return super()._update(weight, grad, extras, numbers, state)
         return self._carrying_update(kernels.adamw_kahan, weight, (grad, *extras, *numbers), state)
@@ -140,15 +119,8 @@ class AdamWFullPrecision(_CarryingAdamW):
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return (*super()._state_names(options), "master_weights")
 
-    def _state_dtype(self, weight: device.Tensor) -> DataType:
+    def _state_dtype(self, weight: Raw) -> DataType:
         return FLOAT32
 
-    def _update(
-        self,
-        weight: device.Tensor,
-        grad: device.Tensor,
-        extras: Extras,
-        numbers: tuple[Any, ...],
-        state: dict[str, Any],
-    ) -> Sequence[device.Tensor]:
+    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
         return self._carrying_update(kernels.adamw_master, weight, (grad, *extras, *numbers), state)

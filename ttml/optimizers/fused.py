@@ -17,7 +17,10 @@ from ttml.device.ops.copies import typecast
 from ttml.device.ops.optimizers import new_state
 from ttml.optimizers.base import OptimizerBase, Options, ParamGroups
 
-Extras = tuple[device.Tensor | None, Any, int | None]
+Raw = device.Tensor
+Numbers = tuple[Any, ...]
+State = dict[str, Raw]
+Extras = tuple[Raw | None, Any, int | None]
 """What a fused update takes after the gradient: its scale, and the element index and seed of stochastic rounding."""
 
 
@@ -36,7 +39,7 @@ class FusedOptimizer(OptimizerBase):
             [(name, self._parameters[name], zlib.crc32(name.encode())) for name in group["params"]]
             for group in self.get_param_groups()
         ]
-        self._state: dict[str, dict[str, device.Tensor]] = {name: {} for name in self._parameters}
+        self._state: dict[str, State] = {name: {} for name in self._parameters}
         for name, tensor in self._parameters.items():
             if tensor.requires_grad:
                 check_trainable(f"{self.get_name()}: {name}", tensor.dtype)
@@ -45,24 +48,17 @@ class FusedOptimizer(OptimizerBase):
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return self.state_keys
 
-    def _state_dtype(self, weight: device.Tensor) -> DataType:
+    def _state_dtype(self, weight: Raw) -> DataType:
         return weight.spec.dtype
 
-    def _numbers(self, options: Options) -> tuple[Any, ...]:
+    def _numbers(self, options: Options) -> Numbers:
         raise NotImplementedError
 
-    def _update(
-        self,
-        weight: device.Tensor,
-        grad: device.Tensor,
-        extras: Extras,
-        numbers: tuple[Any, ...],
-        state: dict[str, Any],
-    ) -> Sequence[device.Tensor]:
+    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
         """The new weight, then the new state in the order of `state`."""
         raise NotImplementedError
 
-    def _fit_state(self, name: str, keys: Sequence[str]) -> dict[str, device.Tensor]:
+    def _fit_state(self, name: str, keys: Sequence[str]) -> State:
         """Give a parameter just the state `keys`, with zeros for what it lacks."""
         weight, old = self._parameters[name].value, self._state[name]
         self._state[name] = {key: old.get(key) or new_state(weight, dtype=self._state_dtype(weight)) for key in keys}
@@ -81,7 +77,7 @@ class FusedOptimizer(OptimizerBase):
             self._step(factor)
         return Tensor(norm)
 
-    def _step(self, scale: device.Tensor | None) -> None:
+    def _step(self, scale: Raw | None) -> None:
         self._steps += 1
         # The noise follows from the step and the name alone, so it resumes exactly and agrees between replicas.
         seed = random.Random(self._steps).getrandbits(32)
@@ -126,10 +122,10 @@ class FusedOptimizer(OptimizerBase):
         self._steps, self._options, self._state = int(saved["steps"]), options, state
         self._initial_lrs = list(saved.get("initial_lrs", ())) or self._initial_lrs
 
-    def _restored_state(self, op: str, saved: Mapping[str, Any], options: list[Options]) -> dict[str, dict[str, Any]]:
+    def _restored_state(self, op: str, saved: Mapping[str, Any], options: list[Options]) -> dict[str, State]:
         tables = {key: table for key, table in saved.items() if isinstance(table, Mapping)}
         wanted: dict[str, Tensor] = {}
-        state: dict[str, dict[str, Any]] = {name: {} for name in self._parameters}
+        state: dict[str, State] = {name: {} for name in self._parameters}
         for name, tensor in self._parameters.items():
             keys = self._state_names(options[self._group_of[name]])
             # A frozen parameter has state only if it has trained before.

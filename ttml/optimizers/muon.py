@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
-from ttml import device
 from ttml.device.ops import optimizers as kernels
 from ttml.device.shards import sharding_of
 from ttml.optimizers.base import Options
-from ttml.optimizers.fused import Extras, FusedOptimizer
+from ttml.optimizers.fused import Extras, FusedOptimizer, Numbers, Raw, State
 
 
 @dataclass(frozen=True)
@@ -31,17 +30,10 @@ class MuonComposite(FusedOptimizer):
     config_type = MuonConfig
     state_keys = ("momentum_buffer",)
 
-    def _numbers(self, options: Options) -> tuple[Any, ...]:
+    def _numbers(self, options: Options) -> Numbers:
         return options["lr"], options["momentum"], options["ns_steps"]
 
-    def _update(
-        self,
-        weight: device.Tensor,
-        grad: device.Tensor,
-        extras: Extras,
-        numbers: tuple[Any, ...],
-        state: dict[str, Any],
-    ) -> Sequence[device.Tensor]:
+    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
         if sharding_of(weight):
             raise ValueError(f"MuonComposite: a weight with shards {weight.shape} is split over the mesh; use AdamW")
         (lr, momentum, ns_steps), (_, element, seed), dtype = numbers, extras, weight.dtype

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
-from ttml import device
 from ttml.device.ops import optimizers as kernels
 from ttml.optimizers.base import Options
-from ttml.optimizers.fused import Extras, FusedOptimizer
+from ttml.optimizers.fused import Extras, FusedOptimizer, Numbers, Raw, State
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,9 @@ class SGD(FusedOptimizer):
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return ("momentum_buffer",) if options["momentum"] else ()
 
-    def _numbers(self, options: Options) -> tuple[Any, ...]:
+    def _numbers(self, options: Options) -> Numbers:
         inflow = 1 - options["dampening"] if self._steps > 1 else 1.0
         return options["lr"], options["weight_decay"], options["momentum"], inflow, 1 if options["nesterov"] else None
 
-    def _update(
-        self,
-        weight: device.Tensor,
-        grad: device.Tensor,
-        extras: Extras,
-        numbers: tuple[Any, ...],
-        state: dict[str, Any],
-    ) -> Sequence[device.Tensor]:
+    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
         return kernels.sgd.several(weight, grad, *extras, *numbers, *state.values(), dtype=weight.spec.dtype)

@@ -72,5 +72,5 @@ class LlamaBlock(AbstractModuleBase):
 
     def forward(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, layer: int = 0) -> Tensor:
         x = x + self.attention(self.attention_norm(x), mask, kv_cache, layer)
-        x = x + self.mlp(self.mlp_norm(x))
-        return x
+        update: Tensor = self.mlp(self.mlp_norm(x))
+        return x + update

@@ -51,5 +51,5 @@ class GPTBlock(AbstractModuleBase):
 
     def forward(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, layer: int = 0) -> Tensor:
         x = x + self.attention(self.ln1(x), mask, kv_cache, layer)
-        x = x + self.mlp(self.ln2(x))
-        return x
+        update: Tensor = self.mlp(self.ln2(x))
+        return x + update
