@@ -8,7 +8,8 @@ from ttml.ops.layer_support import constant, needing_gradients, optional, takes_
 
 
 def _update(running: Tensor, new: device.Tensor, correction: float, momentum: float) -> None:
-    running.set_value(batchnorm.running_average(running.value, new, correction, momentum, dtype=running.dtype))
+    """The result is float32 whatever `running` was, because bfloat16 would lose small updates."""
+    running.set_value(batchnorm.running_average(running.value, new, correction, momentum))
 
 
 @takes_operands

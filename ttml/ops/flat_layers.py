@@ -65,7 +65,8 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """While `training`, zero each element with probability `p` and scale the rest to keep the mean."""
-    return _dropout(input, check_probability("dropout", p) if training else 0.0)
+    check_probability("dropout", p)
+    return _dropout(input, p if training else 0.0)
 
 
 def _norm(
