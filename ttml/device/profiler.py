@@ -83,7 +83,8 @@ class Profile:
 
     def record(self, program: Program, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         if outputs:  # anything else is a check, which the card would not run
-            scope, in_use = scopes.current, ledger.allocator().arenas[DRAM].allocated
+            scope, memory = scopes.current, ledger.allocator()
+            self.card, in_use = memory.card, memory.arenas[DRAM].allocated
             self.programs.append(Launched(*_figures(program), scope.path, scope.is_backward, in_use))
 
     def watch(self, memory: Allocator) -> None:
