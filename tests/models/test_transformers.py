@@ -10,8 +10,16 @@ from tests.models.small import CONTEXT, VOCABULARY, gpt, gradients, ids, llama, 
 from ttml import device
 from ttml.models import KvCache, KvCacheConfig, RunnerType, WeightTyingType, memory_efficient_runner
 from ttml.models.llama import Llama, LlamaConfig, LlamaRopeScalingConfig
-from ttml.models.llama.transformer import compute_swiglu_intermediate_size
-from ttml.models.nanogpt import MultiHeadAttention, NanoGPTConfig, PositionalEmbedding, create_nanogpt
+from ttml.models.llama.transformer import RMSNormLayer, compute_swiglu_intermediate_size
+from ttml.models.nanogpt import (
+    GPTMLP,
+    GPTBlock,
+    MultiHeadAttention,
+    NanoGPTConfig,
+    PositionalEmbedding,
+    TrainablePositionalEmbedding,
+    create_nanogpt,
+)
 from ttml.optimizers import create_optimizer
 
 either_model = pytest.mark.parametrize("build", [gpt, llama])
@@ -178,6 +186,25 @@ def test_a_cache_with_padded_inputs_and_masks():
     with pytest.raises(ValueError, match="a row for each of the 1 input"):
         model(ids(tokens(length=1)), mask, cache)
     assert cache.length == 6
+
+
+def test_a_block_is_two_residual_steps():
+    block, x = GPTBlock(8, 2, dropout=0.0).to(ttml.float32), ttml.randn(2, 1, 3, 8)
+    assert isinstance(block.mlp, GPTMLP) and (block.attention.num_heads, block.attention.head_dim) == (2, 4)
+    middle = x + block.attention(ttml.layer_norm(x, (8,), eps=1e-6))
+    expected = middle + block.mlp.fc2(ttml.gelu(block.mlp.fc1(ttml.layer_norm(middle, (8,), eps=1e-6))))
+    np.testing.assert_allclose(block(x).to_numpy(), expected.to_numpy(), atol=1e-6)
+
+
+def test_rms_norm_layer():
+    normal = RMSNormLayer(2, epsilon=3.5)(ttml.tensor([[[[3.0, 4.0]]]]))
+    np.testing.assert_allclose(normal.to_numpy().ravel(), [0.75, 1], rtol=1e-6)
+
+
+def test_trainable_positions_learn_only_the_rows_in_use():
+    positions = TrainablePositionalEmbedding(4, 2)
+    positions(ttml.zeros(3, 1, 2, 2), 1).backward()
+    assert gradients(positions)["weight"][0, 0, :, 0].tolist() == [0, 3, 3, 0]
 
 
 def test_fixed_positions():

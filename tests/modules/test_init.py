@@ -23,28 +23,28 @@ def test_draws_are_numpys_rounded_to_bfloat16():
 
 
 @pytest.mark.parametrize(
-    ("name", "arguments", "mean", "std"),
+    ("factory", "twin", "arguments", "mean", "std"),
     [
-        ("uniform", (1, 3), 2, 3**-0.5),
-        ("normal", (1, 2), 1, 2),
-        ("constant", (2.5,), 2.5, 0),
-        ("zeros", (), 0, 0),
-        ("ones", (), 1, 0),
-        ("xavier_uniform", (2,), 0, 0.2),
-        ("xavier_normal", (), 0, 0.1),
-        ("kaiming_uniform", (5**0.5,), 0, 420**-0.5),
-        ("kaiming_normal", (0, "fan_out", "relu"), 0, 30**-0.5),
+        (init.uniform, init.uniform_, (1, 3), 2, 3**-0.5),
+        (init.normal, init.normal_, (1, 2), 1, 2),
+        (init.constant, init.constant_, (2.5,), 2.5, 0),
+        (init.zeros, init.zeros_, (), 0, 0),
+        (init.ones, init.ones_, (), 1, 0),
+        (init.xavier_uniform, init.xavier_uniform_, (2,), 0, 0.2),
+        (init.xavier_normal, init.xavier_normal_, (), 0, 0.1),
+        (init.kaiming_uniform, init.kaiming_uniform_, (5**0.5,), 0, 420**-0.5),
+        (init.kaiming_normal, init.kaiming_normal_, (0, "fan_out", "relu"), 0, 30**-0.5),
     ],
 )
-def test_factories_and_their_twins(name, arguments, mean, std):
+def test_factories_and_their_twins(factory, twin, arguments, mean, std):
     init.manual_seed(0)
-    made = [getattr(init, name)(*arguments)(SHAPE)]
+    made = [factory(*arguments)(SHAPE)]
     for target in ttml.zeros(SHAPE), Parameter(ttml.zeros(SHAPE)), Buffer(ttml.zeros(SHAPE)):
-        assert getattr(init, name + "_")(target, *arguments) is target and target.tensor.dtype is ttml.float32
+        assert twin(target, *arguments) is target and target.tensor.dtype is ttml.float32
         made.append(target.tensor)
     for values in (tensor.to_numpy() for tensor in made):
         assert values.mean() == pytest.approx(mean, abs=std / 20) and values.std() == pytest.approx(std, rel=0.04)
-        assert (abs(values - mean).max() <= 1.75 * std) == ("normal" not in name)
+        assert (abs(values - mean).max() <= 1.75 * std) == ("normal" not in factory.__name__)
 
 
 def test_a_convolutions_window_counts_in_its_fans():

@@ -88,7 +88,8 @@ def test_run_mode_reaches_every_child():
     assert net.get_run_mode() is RunMode.TRAIN and net.eval() is None
     assert {module.get_run_mode() for module in net.modules()} == {RunMode.EVAL}
     net.train()
-    assert net.heads["out"].training
+    net.layers.set_run_mode(RunMode.EVAL)
+    assert net.heads["out"].training and not net.layers[0].training
 
 
 def test_to_converts_in_place():

@@ -35,6 +35,21 @@ def test_groups(parameters):
     assert optimizer.get_initial_lr() == optimizer.get_defaults()["lr"] == 0.5
 
 
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        (optimizers.MorehAdamW, AdamWConfig.make(0.25, 0.9, 0.99, 1e-8, 0)),
+        (optimizers.AdamWFullPrecision, optimizers.AdamWFullPrecisionConfig.make(0.25, 0.9, 0.99, 1e-8, 0)),
+        (optimizers.MuonComposite, optimizers.MuonConfig.make(lr=0.25 * 2**0.5, ns_steps=0)),
+    ],
+)
+def test_a_first_step_has_the_size_of_the_rate(parameters, kind, config):
+    kind(parameters, config).step()
+    assert firsts(parameters) == pytest.approx([0.75] * 3)
+    with pytest.raises(TypeError, match=type(config).__name__):
+        kind(parameters, SGDConfig())
+
+
 def test_momentum_can_be_turned_on_later():
     single = Single(0.0, ttml.float32, type="SGD", lr=1)
     single.step(1)

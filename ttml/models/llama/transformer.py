@@ -7,6 +7,7 @@ from ttml.models.llama.config import LlamaConfig
 from ttml.models.llama.projections import from_stream, heads_on_each_chip, to_stream
 from ttml.models.transformer import Mask, attend, round_up
 from ttml.modules import AbstractModuleBase, Parameter
+from ttml.ops.binary import add
 from ttml.ops.dropout import dropout
 from ttml.ops.multi_head_utils import grouped_heads_creation
 from ttml.ops.rmsnorm import rmsnorm
@@ -71,6 +72,5 @@ class LlamaBlock(AbstractModuleBase):
         self.attention = GroupedQueryAttention(config, rope_params)
 
     def forward(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, layer: int = 0) -> Tensor:
-        x = x + self.attention(self.attention_norm(x), mask, kv_cache, layer)
-        update: Tensor = self.mlp(self.mlp_norm(x))
-        return x + update
+        x = add(x, self.attention(self.attention_norm(x), mask, kv_cache, layer))
+        return add(x, self.mlp(self.mlp_norm(x)))

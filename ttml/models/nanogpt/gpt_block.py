@@ -8,6 +8,7 @@ from ttml.models.nanogpt.gpt_mlp import GPTMLP
 from ttml.models.nanogpt.multi_head_attention import MultiHeadAttention
 from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase, Parameter
+from ttml.ops.binary import add
 from ttml.ops.layernorm import layernorm
 
 
@@ -50,6 +51,5 @@ class GPTBlock(AbstractModuleBase):
         self.mlp = GPTMLP(embedding_dim, dropout, linear_bias=linear_bias, gelu_variant=gelu_variant)
 
     def forward(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, layer: int = 0) -> Tensor:
-        x = x + self.attention(self.ln1(x), mask, kv_cache, layer)
-        update: Tensor = self.mlp(self.ln2(x))
-        return x + update
+        x = add(x, self.attention(self.ln1(x), mask, kv_cache, layer))
+        return add(x, self.mlp(self.ln2(x)))
