@@ -32,7 +32,7 @@ def is_kept() -> bool:
     card = cards.current() if _watchers or cards.is_enforced() else None
     if card is not (_allocator and _allocator.card):
         freed = deque(maxlen=None if card else 0)
-        _allocator = card and Allocator(card, live)
+        _allocator = Allocator(card, live) if card else None
         observers[:] = [each for each in observers if each is not _label] + [_label] * bool(card)
     return card is not None
 

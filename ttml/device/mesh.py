@@ -7,13 +7,19 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ttml.device.dtypes import Array, DataType
 from ttml.device.layout import TILE, Layout
-from ttml.device.tensor import Tensor, ops
+from ttml.device.tensor import Tensor
+
+if TYPE_CHECKING:
+    import ttml.device.ops.sharding  # noqa: F401
+    from ttml.device import ops
+else:
+    from ttml.device.tensor import ops  # found on first use, because the ops import this module
 
 MAX_CHIPS = 4096
 
