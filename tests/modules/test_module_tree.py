@@ -40,6 +40,7 @@ def test_names():
     assert [name for name, _ in net.named_parameters("top")] == [f"top.{name}" for name in dotted]
     assert set(net.state_dict()) == {*dotted, "mean"}
     assert [name for name, _ in net.named_modules()] == ["", "layers", "layers.0", "heads", "heads.out"]
+    assert dict(net.named_children()) == {"layers": net.layers, "heads": net.heads}
     assert list(net.children()) == [net.layers, net.heads] and list(dict(net.named_buffers())) == ["mean"]
     assert all(each.requires_grad for each in net.parameters().values()) and not next(net.buffers()).requires_grad
     assert "  heads: ModuleDict(\n    out: LinearLayer(\n      weight: Parameter(shape=" in repr(net)
