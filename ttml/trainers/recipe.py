@@ -133,7 +133,8 @@ def _full_key(key: str) -> str:
     if not matches:
         names = {path.rpartition(".")[2] for path, _ in _leaves(SECTIONS)}
         raise ValueError(f"--set: unknown key {key!r}; did you mean {next(paths_of(str(nearest(name, names, 0))))}?")
-    return next((path for path in matches if ".optimizer." in path), matches[0])
+    preferred = (path for path in matches if path.startswith(("training_config.optimizer.", "transformer_config.")))
+    return next(preferred, matches[0])
 
 
 def _section(config: Config, key: str) -> Config:

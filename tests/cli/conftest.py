@@ -1,0 +1,1 @@
+from tests.trainers.runs import corpus  # noqa: F401

@@ -1,0 +1,108 @@
+import pytest
+
+from ttml.common import config
+from ttml.common.config import DeviceConfig, TrainingConfig, TransformerConfig, load_config
+
+CLEAN = """\
+training_config:
+  batch_size: 10
+  max_steps: 5000
+  use_clip_grad_norm: true
+  tokenizer_type: char
+  optimizer:
+    lr: 0.0003
+"""
+MEANING = {
+    "batch_size": 10,
+    "max_steps": 5000,
+    "use_clip_grad_norm": True,
+    "tokenizer_type": "char",
+    "optimizer": {"lr": 3e-4},
+}
+
+
+@pytest.fixture
+def typed(tmp_path):
+    """The clean config with one replacement, as a file."""
+
+    def write(old="", new=""):
+        assert old in CLEAN
+        (path := tmp_path / "my config.yaml").write_bytes(CLEAN.replace(old, new).encode())
+        return path
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("training_config", "\ufefftraining_config"),
+        ("\n", "\r\n"),
+        ("\n", "  # é\n\n"),
+        *(("0.0003", each) for each in ("3e-4", "3E-4", "3.0e-4", ".3e-3", '"3e-4"', "${RATE}")),
+        *(("true", each) for each in ("True", "yes", "ON", "'true'")),
+        *(("5000", each) for each in ("5e3", "5_000", "5000.0")),
+        ("10", "010"),
+        ("char", "Char"),
+        ("  max_steps", "  seed:\n  max_steps"),
+    ],
+)
+def test_a_config_as_people_type_it_means_the_same(typed, monkeypatch, old, new):
+    monkeypatch.setenv("RATE", "3e-4")
+    loaded = load_config(typed(old, new))["training_config"]
+    assert loaded == MEANING
+    assert [type(value) for value in loaded.values()] == [type(value) for value in MEANING.values()]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("batch_size", "batchsize", "unknown key 'training_config.batchsize'; did you mean 'batch_size'"),
+        ("batch_size", "Batch_Size", "did you mean 'batch_size'"),
+        ("training_config", "trainig_config", "did you mean 'training_config'"),
+        ("10", "ten", "training_config.batch_size must be a whole number of 1 or more, not 'ten'"),
+        *(("10", each, "batch_size must be a whole number") for each in ("2.5", "0", "yes", "[1]", "1:30")),
+        ("5000", "5,000", "max_steps must be a whole number"),
+        *(("0.0003", each, "optimizer.lr must be a number") for each in ("0,0003", ".nan", "-1")),
+        ("true", "maybe", "must be true or false"),
+        ("char", "word", "must be one of char, bpe"),
+        ("max_steps", "batch_size", "line 3 is not valid YAML: batch_size is given twice"),
+        ("  max_steps", "\tmax_steps", "line 3 is not valid YAML"),
+        ("lr: ", "lr:", "optimizer must be a section"),
+        ("10", "!!python/name:os.getcwd", "not valid YAML"),
+        (CLEAN, "", "is not a config"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_key(typed, old, new, message):
+    with pytest.raises(ValueError, match=f"my config.yaml.*{message}"):
+        load_config(typed(old, new))
+
+
+def test_a_scripts_own_keys_are_kept(typed):
+    assert load_config(typed("  max_steps", "  rollouts: 2e3\n  max_steps"))["training_config"]["rollouts"] == 2000
+
+
+def test_the_defaults_are_tt_trains():
+    training, devices, sizes = TrainingConfig({}), DeviceConfig({}), TransformerConfig({})
+    assert (training.seed, training.batch_size, training.validation_batch_size, training.steps) == (42, 64, 32, 1000)
+    assert (training.epochs, training.eval_every, training.save_every, training.use_bpe) == (1, 200, 500, True)
+    assert (training.lr, training.beta1, training.beta2, training.eps) == (3e-4, 0.9, 0.999, 1e-8)
+    assert (devices.mesh_shape, devices.total_devices(), devices.enable_ddp) == ([1, 1], 1, False)
+    assert (sizes.model_type, sizes.vocab_size, sizes.max_sequence_length, sizes.num_groups) == ("gpt2", 96, 128, 3)
+    assert config.MultiHostConfig({}).socket_type == "mpi"
+    assert config.SchedulerConfig({"scheduler_config": {"max_lr": 2}}).max_lr == 2
+
+
+def test_a_path_serves_as_well_as_a_dict_and_the_model_file_is_followed(typed, tmp_path):
+    path = typed("  max_steps", "  model_config: sizes.yaml\n  max_steps")
+    (tmp_path / "sizes.yaml").write_text(
+        "transformer_config: {max_sequence_length: 7}\ndevice_config: {mesh_shape: [2, 4]}"
+    )
+    assert TrainingConfig(path).steps == config.get_training_config(path.name, tmp_path).steps == 5000
+    assert TransformerConfig(load_config(path)).max_sequence_length == TrainingConfig(path).seq_len == 7
+    assert config.get_model_config("sizes.yaml", tmp_path).max_sequence_length == 7
+    assert config.get_device_config("sizes.yaml", tmp_path).total_devices() == 8
+
+
+def test_deep_update_merges_sections():
+    assert config.yaml_deep_update({"a": {"b": 1, "c": 2}}, {"a": {"b": 3}, "d": 4}) == {"a": {"b": 3, "c": 2}, "d": 4}

@@ -1,0 +1,124 @@
+"""Two real ranks on this machine."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import ttml
+from tests.trainers.runs import losses, saved_bits, tiny
+from ttml import checkpointing, device
+from ttml.trainers import read_metrics, train
+
+MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+needs_mpi = pytest.mark.skipif(
+    not (MPIEXEC and importlib.util.find_spec("mpi4py")), reason="needs the [mpi] extra and an MPI: pip install mpich"
+)
+ENVIRONMENT = {"TTML_ENGINE": "numpy", "PYTHONPATH": str(Path(ttml.__file__).parents[1])}
+LOOPBACK = {"HYDRA_IFACE": "lo", "FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"} if sys.platform == "linux" else {}
+PREAMBLE = """
+import os, signal, numpy as np, ttml
+from ttml.cli import main
+from ttml.trainers import SFTTrainer, plots
+world = ttml.mpi.world()
+plots.Plotter.is_available = staticmethod(lambda: False)
+update = SFTTrainer.update
+
+def before_step_4_on_rank_1(action):
+    SFTTrainer.update = lambda self: (self.step == 3 and world.rank == 1 and action(), update(self))
+"""
+
+
+def on_two_ranks(script, **configs):
+    for name, config in configs.items():
+        Path(f"{name}.yaml").write_text(yaml.dump(config))
+    environment = {name: value for name, value in os.environ.items() if name != "TTML_NUM_THREADS"}
+    command = [MPIEXEC, "-n", "2", sys.executable, "-c", PREAMBLE + script]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, env=environment | ENVIRONMENT | LOOPBACK, **pipes) as job:
+        try:
+            printed = job.communicate(timeout=30)[0]
+        except subprocess.TimeoutExpired:
+            job.kill()  # its proxy then ends the ranks
+            raise
+    return job.returncode, printed
+
+
+@needs_mpi
+def test_two_ranks_match_one_process_and_resume_exactly(corpus, tmp_path):
+    exact = tiny(corpus, dropout=0, dtype="float32", max_steps=20, gradient_accumulation_steps=2)
+    script = """
+ttml.mpi.BUCKET_ELEMENTS = 3000
+assert not main("train exact.yaml --out exact".split())
+assert not main("train noisy.yaml --out straight".split())
+before_step_4_on_rank_1(lambda: os.kill(os.getpid(), signal.SIGTERM))
+try:
+    main("train noisy.yaml --out stopped".split())
+except SystemExit as stop:
+    assert stop.code == 143
+assert not main("train --out stopped --resume".split())
+"""
+    status, printed = on_two_ranks(script, exact=exact, noisy=tiny(corpus))
+    assert status == 0, printed
+    assert printed.count("stopped after step 5;") == printed.count("resuming") == 1
+    with device.configure(engine="numpy"):
+        alone = read_metrics(train(exact).folder)
+    assert read_metrics("exact") == [pytest.approx(record, abs=1e-4) for record in alone]
+    assert losses("stopped") == losses("straight")
+    assert saved_bits(tmp_path / "stopped") == saved_bits(tmp_path / "straight")
+
+
+@needs_mpi
+def test_ranks_share_cores_and_gradients_but_not_dropout(corpus):
+    script = """
+cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+assert ttml.device.settings.thread_count() == max(cores // 2, 1)
+parameters = {name: ttml.tensor([float(world.rank + 5)], requires_grad=True) for name in ("both", "one", "none")}
+world.copy_from_first(parameters)
+assert parameters["both"].item() == 5
+(parameters["both"] * (1 + 2 * world.rank)).backward()
+if world.rank:
+    (parameters["one"] * 8).backward()
+world.average_gradients(parameters)
+assert (parameters["both"].grad.item(), parameters["one"].grad.item(), parameters["none"].grad) == (2, 4, None)
+
+def mask():
+    return ttml.dropout(ttml.tensor(np.ones(64)), 0.5).to_numpy().tobytes()
+
+with world.own_dropout():
+    assert len(set(world.gather(mask()))) == 2
+assert len(set(world.gather(mask()))) == 1
+try:
+    ttml.trainers.assembly.configured_mesh({"training_config": {"batch_size": 7}}).__enter__()
+except ValueError as error:
+    print(error)
+"""
+    status, printed = on_two_ranks(script)
+    assert status == 0, printed
+    assert "batch_size 7 does not divide over 2 MPI ranks" in printed
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("failure", "cause"), [("os.kill(os.getpid(), signal.SIGKILL)", "signal 9"), ("open('lost disk')", "lost disk")]
+)
+def test_one_failed_rank_ends_the_job_and_leaves_a_whole_checkpoint(corpus, failure, cause):
+    script = f"before_step_4_on_rank_1(lambda: {failure})\nraise SystemExit(main('train run.yaml --out run'.split()))"
+    status, printed = on_two_ranks(script, run=tiny(corpus, model_save_interval=2))
+    assert status != 0
+    assert cause in printed
+    assert checkpointing.read_header("run/model.safetensors")["step"] == 2
+
+
+def test_a_launcher_without_mpi4py_is_refused(corpus, tmp_path):
+    script = "import sys; sys.modules['mpi4py'] = None; from ttml.cli import main; sys.exit(main(['train']))"
+    environment = os.environ | ENVIRONMENT | {"PMI_SIZE": "2"}
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
+    assert "install the [mpi] extra" in result.stderr
+    assert not (tmp_path / "runs").exists()
