@@ -1,5 +1,6 @@
 """The parts of the suite. Each yields its rows as they are measured: a name, and a result for each contender."""
 
+import compileall
 import functools
 import json
 import statistics
@@ -92,6 +93,7 @@ def _cold_start(name: str, pace: Pace) -> Result:
 
 
 def overheads(suite: Suite) -> Rows:
+    compileall.compile_dir(ROOT / "ttml", quiet=1)  # as installing it would, and as installing the peers did
     names = suite.chosen("llvm", "numpy", "torch-f32")
     yield "tiny op", suite.among(names, "tiny_op")
     modules = {"llvm": "ttml", "torch-f32": "torch"}

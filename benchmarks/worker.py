@@ -7,6 +7,7 @@ import os
 import resource
 import sys
 import time
+from pathlib import Path
 
 from benchmarks.contenders import CONTENDERS, Timed
 
@@ -14,7 +15,9 @@ QUIET_SECONDS, QUIET_TRIES = 0.01, 50
 
 
 def peak_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if sys.platform == "linux":  # where `getrusage` starts from the parent's peak
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def wait_for_threads_to_sleep() -> None:

@@ -119,6 +119,6 @@ def cnn(p: Parameters, x: Array) -> Array:
     for name in ("conv1", "conv2"):
         weight = p[f"{name}.weight"].transpose(2, 3, 1, 0)
         x = jax.lax.conv_general_dilated(x, weight, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
-        x = jax.nn.relu(x + p[f"{name}.bias"])
-        x = jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+        x = jax.lax.reduce_window(x + p[f"{name}.bias"], -jnp.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+        x = jax.nn.relu(x)
     return linear(p, "fc2", jax.nn.relu(linear(p, "fc1", x.transpose(0, 3, 1, 2).reshape(len(x), -1))))

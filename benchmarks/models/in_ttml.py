@@ -35,6 +35,7 @@ def small_llama(size: Transformer) -> modules.AbstractModuleBase:
         num_key_value_heads=size.groups,
         vocab_size=size.vocabulary,
         max_position_embeddings=size.context,
+        tile_aligned=False,
         weight_tying=WeightTyingType.Enabled,
     )
     return llama.Llama(config)
@@ -50,8 +51,8 @@ class CNN(modules.AbstractModuleBase):
         self.fc1, self.fc2 = modules.LinearLayer(32 * 7 * 7, 128), modules.LinearLayer(128, 10)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = ttml.max_pool2d(ttml.relu(self.conv1(x)), 2)
-        x = ttml.max_pool2d(ttml.relu(self.conv2(x)), 2)
+        x = ttml.relu(ttml.max_pool2d(self.conv1(x), 2))
+        x = ttml.relu(ttml.max_pool2d(self.conv2(x), 2))
         return self.fc2(ttml.relu(self.fc1(x.flatten(1))))
 
 

@@ -38,7 +38,7 @@ def repeats(earlier: Sequence[Launch], later: Sequence[Launch]) -> bool:
     """Whether two steps ran the same programs, on the same numbers, and on memory that is shared or that they wrote."""
     if [each.program for each in earlier] != [each.program for each in later]:
         return False
-    written = set()
+    written: set[int] = set()
     for before, after in zip(earlier, later, strict=True):
         for old, new in zip(before.operands, after.operands, strict=True):
             if type(new) is Tensor:

@@ -4,13 +4,12 @@ Attention reads the cache up to the next multiple of `WINDOW`, under a mask. So 
 the same shapes, and after the first few they are replayed instead of being run through the model's Python.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 import numpy as np
 
 from ttml import device
-from ttml.autograd import Tensor, no_grad
+from ttml.autograd import Tensor
 from ttml.device import replay
 from ttml.device.dtypes import FLOAT32, UINT32
 from ttml.device.layout import ROW_MAJOR
@@ -21,6 +20,7 @@ from ttml.device.ops.views import slice_dim
 from ttml.models.kv_cache import KvCache
 from ttml.models.transformer import BaseTransformer, round_up
 from ttml.modules import LinearLayer
+from ttml.modules.evaluation import evaluating
 
 WINDOW = 64
 
@@ -37,17 +37,22 @@ class _WindowedCache(KvCache):
         return Tensor(slice_dim(store, 2, 0, end)) if new.shape[2] == 1 else filled
 
 
-@contextmanager
-def _inference(model: BaseTransformer) -> Iterator[None]:
-    training = [module for module in model.modules() if module.training]
-    try:
-        for module in training:
-            module.training = False
-        with no_grad():
-            yield
-    finally:
-        for module in training:
-            module.training = True
+class _Window:
+    """What the steps up to position `end` share. Each step's id and mask are views, so that a replay can move them."""
+
+    def __init__(self, end: int) -> None:
+        self.end = end
+        self.last_launches: list[replay.Launch] = []
+        self.replay: replay.Replay | None = None
+        self._ids = empty((1, 1, 1, WINDOW), UINT32, ROW_MAJOR)
+        self._ones_then_zeros = device.from_numpy(np.arange(end + WINDOW).reshape(1, 1, 1, -1) < end, FLOAT32)
+
+    def id_at(self, position: int) -> device.Tensor:
+        return slice_dim(self._ids, 3, position % WINDOW, position % WINDOW + 1)
+
+    def mask_at(self, position: int) -> device.Tensor:
+        start = self.end - position - 1
+        return slice_dim(self._ones_then_zeros, 3, start, start + self.end)
 
 
 class Decoder:
@@ -55,7 +60,7 @@ class Decoder:
 
     def __init__(self, model: BaseTransformer, ids: Sequence[int]) -> None:
         self.model, self.cache = model, _WindowedCache()
-        self._open_window()
+        self._window = _Window(round_up(len(ids), WINDOW))
         self.logits = self._forward(device.from_numpy(np.reshape(ids, (1, 1, 1, -1)), UINT32, ROW_MAJOR))
 
     @property
@@ -64,38 +69,25 @@ class Decoder:
 
     def feed(self, token: device.Tensor) -> None:
         """Continue with one id [1, 1, 1, 1]."""
-        place = self.cache.length % WINDOW
-        if not place:
-            self._open_window()
-        ids = copy_into(slice_dim(self._ids, 3, place, place + 1), token)
-        if self._replay:
-            self._replay.step()
+        position = self.cache.length
+        if position == self._window.end:
+            self._window = _Window(position + WINDOW)
+        window = self._window
+        ids = copy_into(window.id_at(position), token)
+        if window.replay:
+            window.replay.step()
             self.cache.advance(1)
             return
         with replay.capture() as launches:
             self.logits = self._forward(ids)
-        if replay.repeats(self._last_launches, launches):
-            self._replay = replay.Replay(self._last_launches, launches)
-        self._last_launches = launches
-
-    def _open_window(self) -> None:
-        self._ids = empty((1, 1, 1, WINDOW), UINT32, ROW_MAJOR)
-        self._ones_then_zeros: device.Tensor | None = None
-        self._last_launches: list[replay.Launch] = []
-        self._replay: replay.Replay | None = None
-
-    def _mask(self) -> device.Tensor:
-        """Ones up to the new position and zeros after it, as a view that moves back by one at each step."""
-        seen = self.cache.length + 1
-        end = round_up(seen, WINDOW)
-        if self._ones_then_zeros is None:
-            self._ones_then_zeros = device.from_numpy(np.arange(end + WINDOW).reshape(1, 1, 1, -1) < end, FLOAT32)
-        return slice_dim(self._ones_then_zeros, 3, end - seen, 2 * end - seen)
+        if replay.repeats(window.last_launches, launches):
+            window.replay = replay.Replay(window.last_launches, launches)
+        window.last_launches = launches
 
     def _forward(self, ids: device.Tensor) -> device.Tensor:
         model, count = self.model, ids.shape[3]
-        mask = self._mask() if count == 1 else None
-        with _inference(model):
+        mask = self._window.mask_at(self.cache.length) if count == 1 else None
+        with evaluating(model):
             x = model.embed(Tensor(ids), self.cache.length)
             for layer, block in enumerate(model.blocks):
                 x = block(x, mask, self.cache, layer)

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ttml.device.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16
+from ttml.device.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16, Array
 from ttml.modules import LoraModel, ModuleBase
 from ttml.pretrained.architectures import ARCHITECTURES, HEAD, parameters_of
 from ttml.pretrained.files import CONFIG, WEIGHTS, read_json
@@ -26,7 +26,9 @@ def _check_free(folder: Path) -> None:
         raise FileExistsError(f"save_pretrained: {folder} holds something other than an export; give a new folder")
 
 
-def _write(folder: Path, config: dict[str, Any], arrays: dict[str, Any], tokenizer: PretrainedTokenizer | None) -> None:
+def _write(
+    folder: Path, config: dict[str, Any], arrays: dict[str, Array], tokenizer: PretrainedTokenizer | None
+) -> None:
     """Nothing in `folder` is replaced until every file is written."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=folder.resolve().parent) as temporary:
@@ -65,7 +67,7 @@ def save_pretrained(model: ModuleBase, tokenizer: PretrainedTokenizer | None, fo
         del layout[HEAD]
 
     dtype = NUMPY_BFLOAT16 if all(each.dtype is BFLOAT16 for each in parameters.values()) else np.dtype(np.float32)
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name, parts in layout.items():
         values = parameters[name].to_numpy() if name in parameters else np.zeros(parts[0].shape)  # an absent bias
         arrays |= split(parts, values.astype(dtype, copy=False))

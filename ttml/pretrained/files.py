@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors
+from tqdm import tqdm
 
 from ttml.device.dtypes import Array
 
@@ -16,6 +17,17 @@ CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.
 WEIGHT_FILES = (WEIGHTS, INDEX, "model-*.safetensors")
 FLOATS = ("F32", "BF16", "F16", "F64")
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+
+
+class _DownloadBar(tqdm):  # type: ignore[type-arg]
+    """Files that are already in the cache get no progress bar."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"delay": 1.0})
+
+    def display(self, *arguments: Any, **options: Any) -> None:
+        if self.format_dict["elapsed"] > 1:  # the hub's client also draws it at moments that `delay` does not cover
+            super().display(*arguments, **options)
 
 
 def import_extra(module: str) -> Any:
@@ -36,7 +48,7 @@ def locate(model: str | Path, patterns: Sequence[str]) -> Path:
         raise FileNotFoundError(f"there is no folder {model}: give a model's folder, or its Hugging Face name")
     hub = import_extra("huggingface_hub")
     try:
-        return Path(hub.snapshot_download(model, allow_patterns=list(patterns)))
+        return Path(hub.snapshot_download(model, allow_patterns=list(patterns), tqdm_class=_DownloadBar))
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise FileNotFoundError(f"there is no folder {model}, and Hugging Face did not supply it: {cause}") from error

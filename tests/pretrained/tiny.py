@@ -1,0 +1,154 @@
+"""Tiny models in Hugging Face's format, and their forward passes in plain NumPy, straight from the stored tensors."""
+
+import json
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from ttml import device
+from ttml.autograd import Tensor
+
+VOCABULARY, WIDTH, HEADS, GROUPS, LAYERS, CONTEXT = 301, 24, 4, 2, 2, 40
+HEAD_SIZE = WIDTH // HEADS
+END = "<|end|>"
+
+GPT2 = {
+    "model_type": "gpt2",
+    "vocab_size": VOCABULARY,
+    "n_positions": CONTEXT,
+    "n_embd": WIDTH,
+    "n_head": HEADS,
+    "n_layer": LAYERS,
+    "layer_norm_epsilon": 1e-2,
+    "activation_function": "gelu_new",
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+LLAMA = {
+    "model_type": "llama",
+    "vocab_size": VOCABULARY,
+    "max_position_embeddings": CONTEXT,
+    "hidden_size": WIDTH,
+    "intermediate_size": 50,
+    "num_attention_heads": HEADS,
+    "num_key_value_heads": GROUPS,
+    "num_hidden_layers": LAYERS,
+    "rms_norm_eps": 1e-2,
+    "rope_theta": 100,
+    "eos_token_id": [0, 5],
+}
+CONFIGS = {"gpt2": GPT2, "llama": LLAMA}
+
+
+def _gpt2_shapes():
+    shapes = {"wte.weight": (VOCABULARY, WIDTH), "wpe.weight": (CONTEXT, WIDTH)}
+    layers = {"ln_f": (WIDTH,)}
+    for n in range(LAYERS):
+        layers |= {
+            f"h.{n}.ln_1": (WIDTH,),
+            f"h.{n}.attn.c_attn": (WIDTH, 3 * WIDTH),
+            f"h.{n}.attn.c_proj": (WIDTH, WIDTH),
+        }
+        layers |= {
+            f"h.{n}.ln_2": (WIDTH,),
+            f"h.{n}.mlp.c_fc": (WIDTH, 4 * WIDTH),
+            f"h.{n}.mlp.c_proj": (4 * WIDTH, WIDTH),
+        }
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
+    return {f"transformer.{name}": shape for name, shape in shapes.items()}
+
+
+def _llama_shapes():
+    block = {"input_layernorm": (WIDTH,), "post_attention_layernorm": (WIDTH,), "mlp.down_proj": (WIDTH, 50)}
+    block |= dict.fromkeys(("mlp.gate_proj", "mlp.up_proj"), (50, WIDTH))
+    block |= dict.fromkeys(("self_attn.q_proj", "self_attn.o_proj"), (WIDTH, WIDTH))
+    block |= dict.fromkeys(("self_attn.k_proj", "self_attn.v_proj"), (GROUPS * HEAD_SIZE, WIDTH))
+    shapes = {f"model.layers.{n}.{name}.weight": shape for n in range(LAYERS) for name, shape in block.items()}
+    tables = dict.fromkeys(("model.embed_tokens.weight", "lm_head.weight"), (VOCABULARY, WIDTH))
+    return shapes | tables | {"model.norm.weight": (WIDTH,)}
+
+
+def random_tensors(kind):
+    rng = np.random.default_rng(1)
+    shapes = _gpt2_shapes() if kind == "gpt2" else _llama_shapes()
+    return {name: rng.normal(0, 0.4, shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+def write_model(folder, kind, tensors=None, **changes):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(CONFIGS[kind] | changes))
+    save_file(tensors or random_tensors(kind), folder / "model.safetensors")
+    return folder
+
+
+def write_tokenizer(folder):
+    """Byte-level BPE, as GPT-2's is, with fewer ids than the models have."""
+    tokenizers = pytest.importorskip("tokenizers", reason="tokenizers come with the [hub] extra")
+    tokenizer = tokenizers.ByteLevelBPETokenizer()
+    text = ["the quick brown fox jumps over the lazy dog"] * 2
+    tokenizer.train_from_iterator(text, 270, special_tokens=[END], show_progress=False)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def logits_of(model, ids):
+    """Ours, for ids [S]: [S, V]."""
+    return model(Tensor(device.from_numpy(np.reshape(ids, (1, 1, 1, -1)), device.DataType.UINT32))).to_numpy()[0, 0]
+
+
+def _heads(x):
+    return x.reshape(len(x), -1, HEAD_SIZE).swapaxes(0, 1)
+
+
+def _attend(q, k, v):
+    k, v = (each.repeat(len(q) // len(each), axis=0) for each in (k, v))
+    powers = np.tril(np.exp(q @ k.swapaxes(1, 2) / np.sqrt(HEAD_SIZE)))
+    return (powers / powers.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(-1, WIDTH)
+
+
+def _gpt2(tensors, ids):
+    t = {name.removeprefix("transformer."): value.astype(np.float64) for name, value in tensors.items()}
+
+    def norm(x, name):
+        unit = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + GPT2["layer_norm_epsilon"])
+        return unit * t[f"{name}.weight"] + t[f"{name}.bias"]
+
+    def linear(x, name):
+        return x @ t[f"{name}.weight"] + t[f"{name}.bias"]
+
+    x = t["wte.weight"][ids] + t["wpe.weight"][: len(ids)]
+    for h in (f"h.{n}" for n in range(LAYERS)):
+        qkv = _heads(linear(norm(x, f"{h}.ln_1"), f"{h}.attn.c_attn"))
+        x = x + linear(_attend(*np.split(qkv, 3)), f"{h}.attn.c_proj")
+        y = linear(norm(x, f"{h}.ln_2"), f"{h}.mlp.c_fc")
+        x = x + linear(y / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (y + 0.044715 * y**3))), f"{h}.mlp.c_proj")
+    return norm(x, "ln_f") @ t["wte.weight"].T
+
+
+def _llama(tensors, ids):
+    t = {name.removeprefix("model.").removesuffix(".weight"): each.astype(np.float64) for name, each in tensors.items()}
+    angles = np.outer(np.arange(len(ids)), float(LLAMA["rope_theta"]) ** -(np.arange(0, HEAD_SIZE, 2) / HEAD_SIZE))
+
+    def norm(x, name):
+        return x / np.sqrt((x * x).mean(-1, keepdims=True) + LLAMA["rms_norm_eps"]) * t[name]
+
+    def rotate(x):
+        first, second = np.split(x, 2, axis=-1)
+        turned = (first + 1j * second) * np.exp(1j * angles)
+        return np.concatenate([turned.real, turned.imag], axis=-1)
+
+    x = t["embed_tokens"][ids]
+    for h in (f"layers.{n}" for n in range(LAYERS)):
+        y = norm(x, f"{h}.input_layernorm")
+        q, k, v = (_heads(y @ t[f"{h}.self_attn.{letter}_proj"].T) for letter in "qkv")
+        x = x + _attend(rotate(q), rotate(k), v) @ t[f"{h}.self_attn.o_proj"].T
+        y = norm(x, f"{h}.post_attention_layernorm")
+        gate, up = y @ t[f"{h}.mlp.gate_proj"].T, y @ t[f"{h}.mlp.up_proj"].T
+        x = x + gate / (1 + np.exp(-gate)) * up @ t[f"{h}.mlp.down_proj"].T
+    return norm(x, "norm") @ t["lm_head"].T
+
+
+def reference_logits(kind, tensors, ids):
+    return (_gpt2 if kind == "gpt2" else _llama)(tensors, np.asarray(ids))
