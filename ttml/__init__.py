@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import sys
 from typing import Any
 
 from ttml import autograd as autograd
@@ -16,7 +17,6 @@ from ttml.device import DataType as DataType
 from ttml.device import Layout as Layout
 from ttml.device import numerics as numerics
 from ttml.ops.flat import *  # noqa: F403
-from ttml.ops.flat_layers import *  # noqa: F403
 
 float32, bfloat16 = DataType.FLOAT32, DataType.BFLOAT16
 bfloat8_b, bfloat4_b = DataType.BFLOAT8_B, DataType.BFLOAT4_B
@@ -39,7 +39,9 @@ _HOMES = {
 
 
 def _submodules() -> set[str]:
-    return {found.name for found in pkgutil.iter_modules(__path__) if not found.name.startswith("_")}
+    return {
+        found.name for found in pkgutil.iter_modules(sys.modules[__name__].__path__) if not found.name.startswith("_")
+    }
 
 
 def __getattr__(name: str) -> Any:

@@ -76,7 +76,7 @@ class PythonHabits:
         shape, dtype = self.value.shape, self.value.dtype
         try:
             array = self.value.to_numpy()
-        except (RuntimeError, ValueError):  # a dry run has no values, and a mesh has several
+        except RuntimeError:  # a dry run has no values, and a mesh has several
             array = None
         values = "..." if array is None else np.array2string(array, precision=4, separator=", ", prefix="tensor(")
         notes = [f"shape={shape}"] if "..." in values or 0 in shape else []

@@ -5,6 +5,7 @@ from ttml.ops.arithmetic import *  # noqa: F403
 from ttml.ops.casts import *  # noqa: F403
 from ttml.ops.creation import *  # noqa: F403
 from ttml.ops.elementwise import *  # noqa: F403
+from ttml.ops.flat_layers import *  # noqa: F403
 from ttml.ops.gathering import *  # noqa: F403
 from ttml.ops.joins import *  # noqa: F403
 from ttml.ops.logic import *  # noqa: F403

@@ -55,9 +55,7 @@ def _parse(equation: str, shapes: tuple[Sizes, ...]) -> tuple[list[Labels], Labe
     terms = given.split(",")
     inputs = [labels for term, s in zip(terms, shapes, strict=False) if (labels := _labels(term, len(s))) is not None]
     if not len(terms) == len(inputs) == len(shapes):
-        raise ValueError(
-            f"einsum: {equation!r} must have a term for each of shapes {shapes}, and a letter for each axis"
-        )
+        raise ValueError(f"einsum: {equation!r} needs a term for each of shapes {shapes}, with a letter an axis")
     counts = Counter(label for labels in inputs for label in labels)
     if not arrow:
         wanted = "..." + "".join(sorted(label for label, count in counts.items() if count == 1 and label.isalpha()))

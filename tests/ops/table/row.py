@@ -95,6 +95,7 @@ class Row:
     peer       given the `torch` module, returns the counterpart. By default `name` in `torch.nn.functional` or `torch`.
     adapter    what to call in place of the op itself: for seeding, or for arguments that the others cannot share.
     float32    whether float results are float32 whatever the inputs are, as reduced losses are.
+    random     whether results are draws, to be compared by their quantiles.
     """
 
     name: str
@@ -106,6 +107,7 @@ class Row:
     peer: Callable | None = None
     adapter: Callable | None = None
     float32: bool = False
+    random: bool = False
 
     @property
     def op(self):
