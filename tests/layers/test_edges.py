@@ -87,3 +87,5 @@ def test_other_things_than_tensors_get_a_message():
         ttml.ops.linear.linear(ttml.ones(1, 2), weight=layer.weight)
     with pytest.raises(TypeError, match="conv2d: an operand is a NoneType"):
         ttml.conv2d(ttml.ones(1, 1, 2, 2), None)
+    with pytest.raises(TypeError, match="updated in place"):
+        ttml.batch_norm(ttml.ones(3, 2), np.zeros(2), np.ones(2), training=True)

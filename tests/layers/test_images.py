@@ -105,3 +105,26 @@ def test_batch_norm_is_accurate_far_from_zero(engine, rng):
     x = ttml.tensor(1000 + rng.normal(size=(64, 3, 5)))
     expected = images.batch_norm(x.to_numpy().astype(np.float64), None, None, training=True)
     np.testing.assert_allclose(ttml.batch_norm(x, None, None, training=True).to_numpy(), expected, atol=2e-3)
+
+
+@pytest.mark.parametrize("channels", [3, 17, 40])
+def test_overlapping_windows_add_up_once_at_any_width(engine, rng, channels):
+    """Their gradients are added in place, where a vector that overlapped the one before would count twice."""
+    x, weight = leaf(rng.normal(size=(2, channels, 4, 21))), ttml.ones(1, channels, 3, 3)
+    windows_over = np.outer([1, 2, 2, 1], np.convolve(np.ones(19), np.ones(3)))
+    for y in ttml.conv2d(x, weight), ttml.avg_pool2d(x, 3, 1, divisor_override=1):
+        x.grad = None
+        y.backward()
+        np.testing.assert_array_equal(x.grad.to_numpy(), np.broadcast_to(windows_over, x.shape))
+
+
+def test_a_dry_run_launches_the_same_programs():
+    def step():
+        nn = ttml.modules
+        model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.MaxPool2d(3, 2), nn.AvgPool2d(2), nn.Flatten())
+        x = ttml.ones(2, 3, 8, 8, requires_grad=True)
+        return launched(lambda: ttml.cross_entropy(model(x), [1, 2]).backward())
+
+    with device.dry_run():
+        planned = step()
+    assert planned == step()

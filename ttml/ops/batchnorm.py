@@ -4,7 +4,9 @@ from ttml import device
 from ttml.autograd.recording import record_fused
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import batchnorm
-from ttml.ops.layer_support import constant, needing_gradients, optional, takes_operands
+from ttml.device.ops.layer_checks import spec_of
+from ttml.ops.layer_support import constant, needing_gradients
+from ttml.ops.operands import raw
 
 
 def _update(running: Tensor, new: device.Tensor, correction: float, momentum: float) -> None:
@@ -12,7 +14,6 @@ def _update(running: Tensor, new: device.Tensor, correction: float, momentum: fl
     running.set_value(batchnorm.running_average(running.value, new, correction, momentum))
 
 
-@takes_operands
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -27,10 +28,13 @@ def batch_norm(
 
     With `training` it uses the batch's own, and moves the running ones towards them by `momentum`.
     """
-    x, gamma, beta = input.get_value(), optional(weight), optional(bias)
+    if not all(each is None or isinstance(each, Tensor) for each in (running_mean, running_var)):
+        raise TypeError("batch_norm: running_mean and running_var are updated in place, so they must be Tensors")
+    x = raw("batch_norm", input)
+    gamma, beta = (None if each is None else raw("batch_norm", each) for each in (weight, bias))
     mean = constant("batch_norm", "running_mean", running_mean)
     variance = constant("batch_norm", "running_var", running_var)
-    channels = batchnorm.plan(x.spec, tuple([v and v.spec for v in (mean, variance, gamma, beta)]), training, eps)
+    channels = batchnorm.plan(x.spec, tuple(map(spec_of, (mean, variance, gamma, beta))), training, eps)
     if mean and variance and not training:
         stats = batchnorm.remembered(mean, variance, eps)
     else:

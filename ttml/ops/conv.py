@@ -4,6 +4,7 @@ from ttml import device
 from ttml.autograd.recording import record_fused
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import conv, reductions
+from ttml.device.ops.layer_checks import spec_of
 from ttml.device.ops.matmul import autocast
 from ttml.device.ops.windows import Pair, pair
 from ttml.ops.layer_support import needing_gradients, on_images, optional, takes_operands
@@ -30,7 +31,7 @@ def conv2d(
 
     def convolve(images: Tensor) -> Tensor:
         (x, w), b = autocast(images.get_value(), weight.get_value()), optional(bias)
-        plan = conv.plan(x.spec, w.spec, b and b.spec, *settings)
+        plan = conv.plan(x.spec, w.spec, spec_of(b), *settings)
         y, patches = conv.conv2d(x, w, b, plan)
         for_input, for_weight, for_bias = needing_gradients(images, weight, bias)
         patches = patches if for_weight else None

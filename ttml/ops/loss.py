@@ -7,6 +7,7 @@ from enum import IntEnum
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import losses, reductions
+from ttml.device.ops.layer_checks import spec_of
 from ttml.device.ops.losses import Classes, loss_dtype
 from ttml.device.ops.views import regroup
 from ttml.ops.layer_support import constant, takes_operands
@@ -48,7 +49,7 @@ def binary_loss(
 ) -> Tensor:
     x, y = prediction.get_value(), target.get_value()
     weights = constant(op, "weight", weight), constant(op, "pos_weight", pos_weight)
-    losses.check_elementwise(op, x.spec, y.spec, *[each and each.spec for each in weights])
+    losses.check_elementwise(op, x.spec, y.spec, *map(spec_of, weights))
     if not logits:
         losses.check_probabilities(x)
     backward = functools.partial(losses.binary_cross_entropy_backward, logits=logits)

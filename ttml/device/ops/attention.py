@@ -16,7 +16,7 @@ from ttml.device.ops import reductions
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.creation import full
 from ttml.device.ops.dropout import Dropout
-from ttml.device.ops.layer_checks import require_floats
+from ttml.device.ops.layer_checks import require_floats, spec_of
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.softmax import softmax_backward
 from ttml.device.ops.views import broadcast_to, regroup, slice_dim
@@ -73,7 +73,7 @@ def _common_dtype(query: Spec, key: Spec, value: Spec, mask: Spec | None) -> Dat
 
 def operands(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> list[Tensor]:
     """The three checked and in one dtype, which as for matmul is float32 only if they all are."""
-    dtype = _common_dtype(query.spec, key.spec, value.spec, mask and mask.spec)
+    dtype = _common_dtype(query.spec, key.spec, value.spec, spec_of(mask))
     return [typecast(each, dtype) for each in (query, key, value)]
 
 

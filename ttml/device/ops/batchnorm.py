@@ -1,5 +1,6 @@
 """Batch normalisation of [N, C, ...], in whichever order the host holds it. Statistics are float32."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from ttml.device.dtypes import FLOAT32
 from ttml.device.kernel import Kernel
 from ttml.device.ops.layer_checks import require_floats, require_vectors
+from ttml.device.ops.norms import scale_and_shift
 from ttml.device.ops.views import permute, regroup
 from ttml.device.settings import planner
 from ttml.device.spec import Spec
@@ -61,7 +63,7 @@ def plan(x: Spec, vectors: tuple[Spec | None, ...], training: bool, epsilon: flo
         raise ValueError("batch_norm: give both running_mean and running_var, or neither and training=True")
     if not epsilon >= 0:
         raise ValueError(f"batch_norm: eps is {epsilon}; it must be zero or more")
-    flat = (batch, channels, int(np.prod(rest)))
+    flat = (batch, channels, math.prod(rest))
     if training and batch * flat[2] == 1:
         raise ValueError(f"batch_norm: shape {x.shape} has one value for each channel; train on a larger batch")
     return Channels(x.shape, flat, planar=flat[2] != 1 and memory_order(x.strides)[-1] != 1)
@@ -104,8 +106,7 @@ def running_average(old: Block, new: Block, correction: Block, momentum: Block) 
 
 @Kernel
 def _batch_norm(x: Block, mean: Block, inverse_deviation: Block, gamma: Block, beta: Block) -> Block:
-    y = (x - mean) * (inverse_deviation if gamma is None else inverse_deviation * gamma)
-    return y if beta is None else y + beta
+    return scale_and_shift((x - mean) * inverse_deviation, gamma, beta)
 
 
 def batch_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, channels: Channels, stats: Statistics) -> Tensor:

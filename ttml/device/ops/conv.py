@@ -1,5 +1,6 @@
 """Convolution of [N, C, H, W] as a matmul of patches, a few images at a time. Results are channels-last views."""
 
+import numbers
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ def plan(
     if len(weight.shape) != 4 or 0 in weight.shape[2:]:
         raise ValueError(f"conv2d: the weight has shape {weight.shape}; it must be [out, in / groups, height, width]")
     filters, channels, *kernel = weight.shape
-    if groups < 1 or filters % groups or channels * groups != x.shape[1]:
+    if not isinstance(groups, numbers.Integral) or groups < 1 or filters % groups or channels * groups != x.shape[1]:
         raise ValueError(
             f"conv2d: a weight of shape {weight.shape} with groups={groups} does not fit {x.shape[1]} input channels; "
             "it must be [out, in / groups, height, width], with out a multiple of groups"
@@ -52,10 +53,10 @@ def plan(
     margins = [(pad, pad) for pad in padding] if padding else [(reach // 2, reach - reach // 2) for reach in reaches]
     down, across = (slide("conv2d", *each) for each in zip(x.shape[2:], kernel, stride, dilation, margins, strict=True))
     row = channels * (across.taps if groups == across.dilation == 1 else 1)
-    each_image = down.count * across.count * down.taps * across.taps * x.shape[1]
+    each_image = down.places * across.places * down.taps * across.taps * x.shape[1]
     rounds = max(ceil_div(x.shape[0] * each_image, PATCH_ELEMENTS), 1)
     step = max(ceil_div(x.shape[0], rounds), 1)
-    return Convolution((down, across), groups, channels, row < min(SHORTEST_ROW, across.count), step)
+    return Convolution((down, across), groups, channels, row < min(SHORTEST_ROW, across.places), step)
 
 
 def _batches(conv: Convolution, *tensors: Tensor) -> Iterator[list[Tensor]]:
@@ -78,9 +79,9 @@ def _filters(weight: Tensor, groups: int) -> Tensor:
 def _new_patches(conv: Convolution, batch: int, dtype: DataType) -> tuple[Tensor, Tensor]:
     """Room for patches, seen as matrices [G, N * OH * OW, KH * KW * C / G] and as [KH, KW, N, OH, OW, G, C / G]."""
     down, across = conv.slides
-    shape = (conv.groups, batch * down.count * across.count, down.taps * across.taps * conv.channels)
+    shape = (conv.groups, batch * down.places * across.places, down.taps * across.taps * conv.channels)
     matrices = allocate(make_spec(shape, dtype, order=(0, 2, 1) if conv.planar else None))
-    split = regroup(matrices, (conv.groups, batch, down.count, across.count, down.taps, across.taps, conv.channels))
+    split = regroup(matrices, (conv.groups, batch, down.places, across.places, down.taps, across.taps, conv.channels))
     return matrices, permute(split, (4, 5, 1, 2, 3, 0, 6))
 
 
@@ -96,7 +97,7 @@ def _patches(images: Tensor, conv: Convolution) -> Tensor:
 def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Convolution) -> tuple[Tensor, Tensor | None]:
     """The result, and the patches if they were made all at once. `x` and `weight` have one dtype."""
     (down, across), groups, batch = conv.slides, conv.groups, x.shape[0]
-    out = empty((batch, down.count, across.count, weight.shape[0]), x.dtype)
+    out = empty((batch, down.places, across.places, weight.shape[0]), x.dtype)
     filters = _filters(weight, groups)
     bias = bias and regroup(bias, (groups, 1, filters.shape[1]))
     for images, result in _batches(conv, permute(x, CHANNELS_LAST), out):

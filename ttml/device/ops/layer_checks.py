@@ -1,6 +1,11 @@
 """Checks that the layers share. Planners call them, so each runs once for a set of shapes."""
 
 from ttml.device.spec import Spec
+from ttml.device.tensor import Tensor
+
+
+def spec_of(tensor: Tensor | None) -> Spec | None:
+    return None if tensor is None else tensor.spec
 
 
 def require_floats(op: str, **operands: Spec | None) -> None:

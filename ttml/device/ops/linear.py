@@ -1,6 +1,6 @@
 """The operands of a linear layer, as matmul takes them."""
 
-from ttml.device.ops.layer_checks import require_floats, require_vectors, trailing
+from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of, trailing
 from ttml.device.ops.matmul import as_weight, autocast
 from ttml.device.ops.views import regroup
 from ttml.device.settings import planner
@@ -22,5 +22,5 @@ def _matrix(x: Spec, weight: Spec, bias: Spec | None) -> Spec:
 
 def linear_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
     """Checked, in the dtype of the product, and without the parameters' leading ones, so that `x` sets the rank."""
-    matrix = Tensor(_matrix(x.spec, weight.spec, bias and bias.spec), weight.buffer, weight.offset)
+    matrix = Tensor(_matrix(x.spec, weight.spec, spec_of(bias)), weight.buffer, weight.offset)
     return *autocast(x, as_weight(matrix)), bias and regroup(bias, matrix.spec.shape[:1])

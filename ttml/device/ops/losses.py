@@ -10,7 +10,7 @@ from ttml.device.dtypes import BFLOAT16, FLOAT32, Array, DataType
 from ttml.device.kernel import COLUMN, Kernel
 from ttml.device.ops import reductions
 from ttml.device.ops.host import check_range, run_on_host
-from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors
+from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors, spec_of
 from ttml.device.ops.softmax import log_softmax, log_softmax_backward
 from ttml.device.spec import Spec
 from ttml.device.strides import broadcast_shapes
@@ -96,7 +96,7 @@ def class_loss(scores: Tensor, classes: Classes) -> tuple[Tensor, list[Tensor]]:
     """The loss, with the rank of `scores`, and what `class_loss_backward` takes as `kept`."""
     targets, logits, reduction, ignore_index, weights, smoothing = classes
     op = _NAMES[logits]
-    _check_classes(op, scores.spec, targets.spec, weights and weights.spec, ignore_index)
+    _check_classes(op, scores.spec, targets.spec, spec_of(weights), ignore_index)
     run_on_host(_check_targets, (op, targets, scores.shape[-1], ignore_index))
     dtypes = (loss_dtype(), FLOAT32, FLOAT32, FLOAT32)[: 4 if logits else 2]
     operands = scores, targets, COLUMN, ignore_index, weights, smoothing
@@ -123,7 +123,7 @@ def _soft_cross_entropy(logits: Block, target: Block, weights: Block, smoothing:
 def soft_cross_entropy(logits: Tensor, target: Tensor, weights: Tensor | None, smoothing: float) -> Tensor:
     """Each row's loss against the probabilities `target`."""
     require_floats("cross_entropy", input=logits.spec)
-    require_vectors("cross_entropy", logits.shape[-1], weight=weights and weights.spec)
+    require_vectors("cross_entropy", logits.shape[-1], weight=spec_of(weights))
     return _soft_cross_entropy(logits, target, weights, smoothing, dtype=loss_dtype())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ttml.device.kernel import Kernel
-from ttml.device.ops.layer_checks import require_floats, require_vectors
+from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
 from ttml.device.ops.views import regroup
 from ttml.device.settings import planner
 from ttml.device.spec import Spec
@@ -56,7 +56,7 @@ def _check(op: str, x: Spec, gamma: Spec | None, beta: Spec | None, epsilon: flo
 def normalize(x: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float, centred: bool) -> Tensor:
     """The result has the shape and dtype of `x`."""
     spec = x.spec
-    _check(_NAMES[centred], spec, gamma and gamma.spec, beta and beta.spec, epsilon)
+    _check(_NAMES[centred], spec, spec_of(gamma), spec_of(beta), epsilon)
     y = _FORWARD[centred](x, gamma, beta, epsilon, centred=centred, dtype=spec.dtype)
     return y if y.spec.shape == spec.shape else regroup(y, spec.shape)
 

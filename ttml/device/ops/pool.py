@@ -103,7 +103,7 @@ def _window_areas(row: Block, column: Block, *, slides: Slides, with_padding: bo
 
 def window_areas(slides: Slides, with_padding: bool) -> Tensor:
     """The pixels in each window, [OH, OW, 1]. What `ceil_mode` hangs over the padding never counts."""
-    shape = (slides[0].count, slides[1].count, 1)
+    shape = (slides[0].places, slides[1].places, 1)
     return _window_areas(Index(0), Index(1), slides=slides, with_padding=with_padding, shape=shape, dtype=FLOAT32)
 
 
@@ -128,5 +128,5 @@ def _avg_pool2d_backward(total: Block, divisor: Block, grad: Block) -> Block:
 
 
 def avg_pool2d_backward(grad: Tensor, divisor: Tensor, slides: Slides) -> Tensor:
-    by_tap = broadcast_to(divisor, (slides[0].taps, slides[1].taps, 1, slides[0].count, slides[1].count, 1))
+    by_tap = broadcast_to(divisor, (slides[0].taps, slides[1].taps, 1, slides[0].places, slides[1].places, 1))
     return _spread(_avg_pool2d_backward, by_tap, (), grad, slides)

@@ -12,7 +12,7 @@ from ttml.device.launch import allocate
 from ttml.device.layout import ROW_MAJOR
 from ttml.device.mesh import PerChip
 from ttml.device.ops.host import check_range, run_on_host
-from ttml.device.ops.layer_checks import require_floats, require_integers
+from ttml.device.ops.layer_checks import require_floats, require_integers, spec_of
 from ttml.device.settings import planner
 from ttml.device.spec import Spec, make_spec
 from ttml.device.special import random_bits
@@ -57,7 +57,7 @@ def _seed(logits: Tensor, seed: int, seed_axes: Sequence[int]) -> int:
 def sample(logits: Tensor, temperature: float, seed: int, mask: Tensor | None, seed_axes: Sequence[int]) -> Tensor:
     if not 0 <= temperature < np.inf:
         raise ValueError(f"sample: temperature is {temperature}; it must be finite, and zero (greedy) or more")
-    out = allocate(_plan(logits.spec, mask and mask.spec))
+    out = allocate(_plan(logits.spec, spec_of(mask)))
     return _sample(logits, mask, float(temperature) or None, _seed(logits, seed, seed_axes), ELEMENT, COLUMN, out=out)
 
 

@@ -35,17 +35,17 @@ class Slide(NamedTuple):
     stride: int
     dilation: int
     padding: int  # before the first pixel
-    count: int  # of the window's places
+    places: int  # that the window stops at
 
     @property
     def extent(self) -> int:
         """The frame's size."""
-        return max(self.padding + self.size, (self.count - 1) * self.stride + (self.taps - 1) * self.dilation + 1)
+        return max(self.padding + self.size, (self.places - 1) * self.stride + (self.taps - 1) * self.dilation + 1)
 
     @property
     def disjoint_runs(self) -> list[range]:
         """The taps, in runs within which no two windows touch the same pixel."""
-        length = self.taps if self.count == 1 else self.stride // math.gcd(self.stride, self.dilation)
+        length = self.taps if self.places == 1 else self.stride // math.gcd(self.stride, self.dilation)
         return [range(start, min(start + length, self.taps)) for start in range(0, self.taps, length)]
 
 
@@ -64,14 +64,14 @@ def slide(op: str, size: int, taps: int, stride: int, dilation: int, padding: Si
     """`padding` is (before, after). With `ceil_mode` a last window may hang over it, if it starts on the image."""
     span = (taps - 1) * dilation + 1
     room = size + sum(padding) - span
-    count = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
-    if ceil_mode and (count - 1) * stride >= size + padding[0]:
-        count -= 1
-    if count < 1 or not size:
+    places = (ceil_div(room, stride) if ceil_mode else room // stride) + 1
+    if ceil_mode and (places - 1) * stride >= size + padding[0]:
+        places -= 1
+    if places < 1 or not size:
         raise ValueError(
             f"{op}: a window of {span} does not fit {size} pixels with padding {padding[0]}; shrink it or pad more"
         )
-    return Slide(size, taps, stride, dilation, padding[0], count)
+    return Slide(size, taps, stride, dilation, padding[0], places)
 
 
 def part(tensor: Tensor, plan: tuple[Spec, int]) -> Tensor:
@@ -93,7 +93,7 @@ def _windows(frame: Spec, slides: Slides, rows: range, columns: range) -> tuple[
         raise ValueError(f"windows: a frame of shape {frame.shape} does not hold {slides}")
     image, row, column, channel = frame.strides
     taps = row * down.dilation, column * across.dilation
-    shape = (len(rows), len(columns), batch, down.count, across.count, channels)
+    shape = (len(rows), len(columns), batch, down.places, across.places, channels)
     skip = (rows.start * taps[0] + columns.start * taps[1]) * frame.storage.itemsize
     return frame.view(shape, (*taps, image, row * down.stride, column * across.stride, channel)), skip
 
@@ -135,7 +135,7 @@ def overlap_add(
     """
     runs = list(itertools.product(*(each.disjoint_runs for each in slides)))
     overlap = len(runs) > 1
-    covered = not overlap and all(each.taps * each.count == each.extent for each in slides)
+    covered = not overlap and all(each.taps * each.places == each.extent for each in slides)
     dtype = FLOAT32 if overlap else (by_tap, *others)[-1].dtype
     frame = _new_frame(images[0], images[3], slides, dtype, None if covered else 0, planar)
     for run in runs:
