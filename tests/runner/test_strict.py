@@ -49,6 +49,8 @@ NOT_PORTABLE = {
     "ttml.modules.Embedding(32, 32)(ids)": "sequence length 20 is no multiple of 32",
     "ttml.models.nanogpt.multi_head_attention.MultiHeadAttention(96, 4)(x)": "head size 24 is no multiple of 32",
     "ttml.ops.loss.cross_entropy_loss(x, targets, ttml.ops.ReduceType.SUM)": "reduce must be MEAN or NONE",
+    "layer(np.ones((1, 1, 32, 96), np.float32))": "tensor must be an autograd Tensor, not a numpy.ndarray",
+    "ttml.ops.unary.relu(x.get_value())": "tensor must be an autograd Tensor",
     "layer.to(ttnn.float32)": ".to is not in tt-train",
 }
 

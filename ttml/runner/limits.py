@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ttml import device
 from ttml.autograd import Tensor
 from ttml.device.layout import TILE_SIDE
@@ -65,3 +67,31 @@ ON_DIRECT_CALL: dict[str, Rule] = {
     "ttml.autograd.Tensor.__sub__": _operands(),
     "ttml.autograd.Tensor.__mul__": _operands(int, float),
 }
+
+TENSOR_ARGUMENTS = {
+    "tensor",
+    "input",
+    "x",
+    "weight",
+    "gamma",
+    "prediction",
+    "target",
+    "query",
+    "key",
+    "value",
+    "logits",
+}
+TENSOR_ARGUMENTS |= {"qkv", "qs", "kvs", "w1", "w2", "w3"}
+
+
+def has_rules(path: str) -> bool:
+    return path.startswith("ttml.ops.") or path in ON_ANY_CALL or path in ON_DIRECT_CALL
+
+
+def problem(path: str, named: dict[str, Any], positional: tuple[Any, ...], direct: bool) -> str | None:
+    """Why tt-train would refuse this call, if it would. `direct` is whether the script made it itself."""
+    for name, value in named.items():
+        if isinstance(value, np.ndarray) or (name in TENSOR_ARGUMENTS and not isinstance(value, Tensor)):
+            return f"{name} must be an autograd Tensor, not a {type(value).__module__}.{type(value).__name__}"
+    rule = ON_ANY_CALL.get(path) or (ON_DIRECT_CALL.get(path) if direct else None)
+    return rule(*positional) if rule else None

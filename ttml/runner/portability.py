@@ -175,6 +175,7 @@ class _Watcher:
     ) -> Callable[..., Any]:
         """`function`, with each call that succeeds held to `signature`, which lacks the first `skipped` arguments."""
         name = OPERATORS.get(path.rpartition(".")[2]) or path
+        own_signature = functools.cache(lambda: inspect.signature(function))
 
         @functools.wraps(function)
         def checked(*arguments: Any, **keywords: Any) -> Any:
@@ -187,10 +188,10 @@ class _Watcher:
                     signature.bind(*arguments[skipped:], **keywords)
                 except TypeError as error:
                     self.report(caller, f"{name} in tt-train: {error}")
-            if rule := limits.ON_ANY_CALL.get(path) or (direct and limits.ON_DIRECT_CALL.get(path)):
-                bound = inspect.signature(function).bind(*arguments, **keywords)
+            if limits.has_rules(path):
+                bound = own_signature().bind(*arguments, **keywords)
                 bound.apply_defaults()
-                if problem := rule(*bound.args[skipped:]):
+                if problem := limits.problem(path, bound.arguments, bound.args[skipped:], direct):
                     self.report(caller, f"{name}: {problem}")
             return result
 
