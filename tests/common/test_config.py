@@ -38,6 +38,7 @@ def typed(tmp_path):
     [
         ("training_config", "\ufefftraining_config"),
         ("\n", "\r\n"),
+        (" ", "\xa0"),
         ("\n", "  # é\n\n"),
         *(("0.0003", each) for each in ("3e-4", "3E-4", "3.0e-4", ".3e-3", '"3e-4"', "${RATE}")),
         *(("true", each) for each in ("True", "yes", "ON", "'true'")),

@@ -55,6 +55,10 @@ def test_each_epoch_is_shuffled_anew_and_only_on_request():
     assert rows(numbers(3, 3)) == [[[0], [1], [2]]]
 
 
+def test_a_collate_function_may_return_anything():
+    assert list(InMemoryDataloader([1, 2, 3, 4], tuple, 2)) == [(1, 2), (3, 4)]
+
+
 def test_random_windows_reach_both_ends_and_their_labels_follow_their_inputs():
     batch = next(iter(RandomWindows(np.arange(10), 4, 200, seed=0)))
     inputs = batch.input_ids.to_numpy()[:, 0, 0]

@@ -66,7 +66,7 @@ def test_a_folder_is_its_text_files_in_order(tmp_path):
         ("a.txt", b" \n", "holds no text"),
         ("a.txt", "ascii".encode("utf-16-le"), "NUL bytes"),
         ("a.jsonl", b'{"text": "a"}\n\n{"text": "b', "line 3 is not JSON"),
-        ("a.jsonl", b'{"Text": "a"}', r"line 1 needs a \"text\" field .* \['Text'\]"),
+        ("a.jsonl", b'{"Text": "a"}', r"line 1 needs a \"text\" field .*'Text'"),
         ("a.jsonl", b'{"text": null}', "that is a string"),
         ("a.json", b'{"text": "a"}', "rename it to .jsonl"),
     ],
@@ -112,11 +112,11 @@ def test_what_is_outside_the_vocabulary_is_named():
 
 
 def test_tokenising_takes_under_ten_times_the_files_size(tmp_path):
-    (path := tmp_path / "large.txt").write_bytes(b"to be or not to be\r\n" * 400_000 + "🙂".encode())
+    (path := tmp_path / "large.txt").write_bytes(b"to be or not to be\r\n" * 200_000 + "e\u0301🙂".encode())
     tracemalloc.start()
     try:
         text = read_text(path)
-        assert len(CharTokenizer(text).encode_array(text)) == 19 * 400_000 + 1
+        assert len(CharTokenizer(text).encode_array(text)) == 19 * 200_000 + 2
         assert tracemalloc.get_traced_memory()[1] < 10 * path.stat().st_size
     finally:
         tracemalloc.stop()

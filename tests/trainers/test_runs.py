@@ -7,11 +7,15 @@ import numpy as np
 import pytest
 import yaml
 
+import ttml
+from tests.pretrained.tiny import logits_of, write_model, write_tokenizer
 from tests.trainers.runs import TEXT, losses, saved_bits, tiny
 from ttml import device
 from ttml.common.utils import count_parameters
 from ttml.core.distributed import maybe_mesh
+from ttml.pretrained import load_model
 from ttml.trainers import TrainerCallback, estimate, open_model, open_run, read_metrics, recipe, train
+from ttml.trainers.assembly import new_model
 from ttml.trainers.plots import Plotter
 
 
@@ -100,6 +104,25 @@ def test_a_trained_llama_is_split_over_chips_for_fine_tuning(corpus):
     assert split == pytest.approx(whole, abs=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_a_hugging_face_model_is_fine_tuned_resumed_and_exported(corpus, tmp_path, kind):
+    source = write_tokenizer(write_model(tmp_path / "source", kind))
+    changes = {"from_model": str(source), "data_path": str(corpus), "dtype": "float32", "validation_tokens": 64}
+    with device.configure(engine="numpy"):
+        folder = train("lora", overrides=changes | {"max_steps": 2, "sample_tokens": 2, "lr": 0.1}).folder
+        outcome = train(out=folder, resume=True, overrides={"max_steps": 3})
+        exported, tuned, original = (
+            logits_of(model, [1, 2, 3])
+            for model in (
+                load_model(outcome.export, ttml.float32),
+                open_run(folder)[0],
+                load_model(source, ttml.float32),
+            )
+        )
+    np.testing.assert_allclose(exported, tuned, atol=1e-3)
+    assert abs(tuned - original).max() > 0.1
+
+
 def test_the_plot_extra_adds_a_curve_and_events(corpus, monkeypatch):
     pytest.importorskip("matplotlib")
     pytest.importorskip("tensorboardX")
@@ -152,8 +175,6 @@ def test_overrides_find_their_section_and_can_remove_a_key():
 
 @pytest.mark.parametrize(("name", "count"), [("nanogpt", 10_819_584), ("nano-llama", 9_810_816), ("mlp", 235_146)])
 def test_the_shipped_configs_have_the_published_sizes(name, count):
-    from ttml.trainers.assembly import new_model
-
     with device.dry_run():
         assert count_parameters(new_model(recipe.resolve(name))) == count
 

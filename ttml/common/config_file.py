@@ -13,10 +13,10 @@ from typing import Any
 import yaml
 
 from ttml.common.config_keys import SECTIONS, Keys, Number
-from ttml.datasets.text import read_file
+from ttml.datasets.text import read_lines
 
 LIKELY_MISSPELLING = 0.8  # difflib's ratio
-SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
 
 Config = dict[str, Any]
 OnUnknown = Callable[[str], None]
@@ -33,6 +33,9 @@ class _Loader(yaml.SafeLoader):
             seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_expanded(self, node: Any) -> str:
+        return os.path.expandvars(self.construct_scalar(node))
+
     def construct_decimal(self, node: Any) -> Any:
         if ":" in node.value:  # YAML 1.1 would read it in base 60
             return node.value
@@ -41,7 +44,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
-_Loader.add_constructor("tag:yaml.org,2002:str", lambda loader, node: os.path.expandvars(loader.construct_scalar(node)))
+_Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_expanded)
 
 
 def parse_yaml(text: str, source: object) -> Any:
@@ -57,7 +60,9 @@ def parse_yaml(text: str, source: object) -> Any:
 
 def read_config(path: Path, on_unknown: OnUnknown | None = None) -> Config:
     """The file's checked contents. A key that resembles no known one is kept, and reported to `on_unknown`."""
-    contents = parse_yaml(read_file(path, advice="save it as UTF-8"), path)
+    text = "".join(read_lines(path, advice="save it as UTF-8"))
+    text = text.replace("\xa0", " ")  # web pages indent with no-break spaces
+    contents = parse_yaml(text, path)
     if not isinstance(contents, dict):
         raise ValueError(f"{path} is not a config: it should have sections such as `training_config:`")
     return checked(contents, path, on_unknown)

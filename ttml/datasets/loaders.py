@@ -67,7 +67,8 @@ class InMemoryDataloader(TTMLDataloader):
             # Every rank takes the whole of a batch that does not divide, which leaves the mean right.
             own = chosen if len(chosen) % world.size else chosen.reshape(world.size, -1)[world.rank]
             batch = self.collate_fn(self._examples(own))
-            batch.examples = len(chosen)
+            if isinstance(batch, Batch):  # a loop of the user's own may collate into anything
+                batch.examples = len(chosen)
             yield batch
 
     def _choices(self, epoch: int, start: int) -> Iterator[Array]:

@@ -1,8 +1,10 @@
 """Reading a corpus: a text file, a JSON Lines file, a folder of either, or nanoGPT's file of token ids."""
 
+import itertools
 import json
+import reprlib
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,19 +14,21 @@ from ttml.device.dtypes import Array
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 TEXT_SUFFIXES = (".txt", ".text", ".md", *JSON_LINES_SUFFIXES)
 DOCUMENT_SEPARATOR = "\n\n"
+PIECES_AT_ONCE = 4096
 
 
-def read_file(path: Path, encoding: str = "utf-8", advice: str = "name its encoding with --encoding") -> str:
-    """A file's text, without a byte order mark and with every line ending as a line feed."""
+def read_lines(path: Path, encoding: str = "utf-8", advice: str = "name its encoding with --encoding") -> Iterator[str]:
+    """A file's lines, without a byte order mark and with every line ending as a line feed."""
     try:
-        text = path.read_text(encoding).removeprefix("\ufeff")
+        with path.open(encoding=encoding) as file:
+            for line in file:
+                if "\0" in line:
+                    raise ValueError(f"{path} is not {encoding} text (it has NUL bytes, as UTF-16 does): {advice}")
+                yield line.removeprefix("\ufeff")  # on any line, as files are often joined end to end
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is unknown: try utf-8, utf-16, cp1252 or latin-1") from None
     except UnicodeError as error:
-        raise ValueError(f"{path} is not {encoding} text ({error}): {advice}") from None
-    if "\0" in text:
-        raise ValueError(f"{path} is not {encoding} text (it has NUL bytes, as UTF-16 does): {advice}")
-    return text
+        raise ValueError(f"{path} is not {encoding} text ({getattr(error, 'reason', error)}): {advice}") from None
 
 
 def read_text(path: str | Path | None = None, encoding: str = "utf-8") -> str:
@@ -38,10 +42,13 @@ def read_text(path: str | Path | None = None, encoding: str = "utf-8") -> str:
         return DOCUMENT_SEPARATOR.join(topics.values())
     path = Path(path).expanduser()
     files = _text_files(path) if path.is_dir() else [path]
-    text = DOCUMENT_SEPARATOR.join(document for file in files for document in _documents(file, encoding))
+    pieces, blocks = _pieces(files, encoding), []
+    while block := list(itertools.islice(pieces, PIECES_AT_ONCE)):  # so that the whole text is copied only once
+        blocks.append(unicodedata.normalize("NFC", "".join(block)))
+    text = "".join(blocks)
     if not text or text.isspace():
         raise ValueError(f"{path} holds no text")
-    return unicodedata.normalize("NFC", text)
+    return text
 
 
 def read_token_ids(path: str | Path) -> Array:
@@ -60,24 +67,30 @@ def _text_files(folder: Path) -> list[Path]:
     return files
 
 
-def _documents(path: Path, encoding: str) -> Iterator[str]:
-    text = read_file(path, encoding)
+def _pieces(files: list[Path], encoding: str) -> Iterator[str]:
+    for number, document in enumerate(document for file in files for document in _documents(file, encoding)):
+        if number:
+            yield DOCUMENT_SEPARATOR
+        yield from document
+
+
+def _documents(path: Path, encoding: str) -> Iterator[Iterable[str]]:
+    """Each document of a file, in pieces."""
     if path.suffix.lower() == ".json":
         raise ValueError(f'{path}: rename it to .jsonl if each line is a {{"text": ...}} record, or to .txt for text')
     if path.suffix.lower() not in JSON_LINES_SUFFIXES:
-        yield text
+        yield read_lines(path, encoding)
         return
-    for number, line in enumerate(text.split("\n"), 1):  # not splitlines(): JSON strings may hold U+2028
+    for number, line in enumerate(read_lines(path, encoding), 1):
         if line.strip():
-            yield _text_field(line, f"{path}, line {number}")
+            yield [_text_field(line, f"{path}, line {number}")]
 
 
 def _text_field(line: str, where: str) -> str:
     try:
-        record = json.loads(line.removeprefix("\ufeff"))
+        record = json.loads(line)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"{where} is not JSON ({error}): JSON Lines has one whole record on each line") from None
     if not isinstance(record, dict) or not isinstance(record.get("text"), str):
-        found = f"fields {list(record)}" if isinstance(record, dict) else f"a {type(record).__name__}"
-        raise ValueError(f'{where} needs a "text" field that is a string, but has {found}')
+        raise ValueError(f'{where} needs a "text" field that is a string, but is {reprlib.repr(record)}')
     return str(record["text"]).replace("\r\n", "\n")

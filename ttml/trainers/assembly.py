@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -27,7 +27,10 @@ from ttml.trainers.sft import Schedule, SFTTrainer
 from ttml.trainers.sft_config import SFTConfig, TrainerCallback
 
 MLP_DEFAULTS = {"input_features": 784, "hidden_features": [128, 128], "output_features": 10}
-DECAYS = {"warmup_linear": lambda done: 1 - done, "warmup_cosine": lambda done: (1 + math.cos(math.pi * done)) / 2}
+DECAYS: dict[str, Callable[[float], float]] = {
+    "warmup_linear": lambda done: 1 - done,
+    "warmup_cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+}
 
 
 @contextmanager

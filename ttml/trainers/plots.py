@@ -27,6 +27,7 @@ def save_loss_curve(records: Records, path: str | Path) -> None:
             axes.plot(*zip(*points, strict=True), label=label, **style)
     axes.set(xlabel="step", ylabel="loss")
     axes.spines[["top", "right"]].set_visible(False)
+    axes.locator_params("x", integer=True)
     axes.grid(alpha=0.25)
     axes.legend(frameon=False)
     figure.savefig(path, dpi=130)
@@ -44,6 +45,7 @@ class Plotter(TrainerCallback):
         return all(importlib.util.find_spec(name) for name in ("matplotlib", "tensorboardX"))
 
     def on_train_begin(self, trainer: Any) -> None:
+        importlib.import_module("tensorboardX")  # slow, so not left to the middle of the run
         shutil.rmtree(self.folder / EVENTS, ignore_errors=True)  # it may hold steps that a resume has trimmed
         self._pending = list(read_metrics(self.folder))
 

@@ -158,7 +158,7 @@ def _accuracy(model: AbstractModuleBase, data: Data) -> float:
 
 def _sample(model: AbstractModuleBase, data: Data, options: Config, seed: int) -> str:
     """The continuation of `prompt`, or else of the corpus's first token."""
-    prompt = options.get("prompt") or data.tokenizer.decode(data.train.dataset[0, :1])
+    prompt: str = options.get("prompt") or data.tokenizer.decode(data.train.dataset[0, :1])
     limits = {key: options.get(key) or None for key in ("top_k", "top_p")}
     pieces = generate(
         model, data.tokenizer, prompt, options["sample_tokens"], options["temperature"], seed=seed, **limits

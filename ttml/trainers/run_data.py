@@ -84,7 +84,7 @@ def _data_path(training: Config) -> Path | None:
 
 def _validation_rows(training: Config) -> int:
     """A training batch by default, so that validation reuses its plans and compiled code."""
-    return int(training.get("validation_batch_size", training["batch_size"]))
+    return int(training.get("validation_batch_size") or training["batch_size"])
 
 
 def _fingerprint(*arrays: Array) -> int:
