@@ -1,5 +1,6 @@
 """Tensor's operators, methods, in-place forms and Python habits."""
 
+import inspect
 import operator
 
 import numpy as np
@@ -30,9 +31,11 @@ def test_augmented_assignment_changes_the_tensor_itself(name):
 
 
 def test_each_method_is_the_flat_function_of_its_name():
-    shared = {name for name in vars(TensorMethods) if callable(vars(ttml).get(name)) and not name.startswith("_")}
+    shared = {
+        name for name in vars(TensorMethods) if inspect.isfunction(vars(ttml).get(name)) and not name.startswith("_")
+    }
     assert len(shared) > 80
-    assert {name for name in shared if getattr(ttml.Tensor, name) is not getattr(ttml, name)} == {"where", "bool"}
+    assert {name for name in shared if getattr(ttml.Tensor, name) is not getattr(ttml, name)} == {"where"}
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,11 @@ def test_gradients_match_differences_of_the_reference(row, rng):
                 [x + sign * step * direction if at == place else x for at, x in enumerate(arrays)] for sign in (1, -1)
             )
             ahead, behind = (reference(row, call, [np.asarray(x) for x in each]) for each in moved)
-            changes = [(a - b) * w for a, b, w in zip(ahead, behind, weights, strict=True) if a.dtype.kind == "f"]
+            changes = [
+                np.subtract(a, b, out=np.zeros(a.shape), where=a != b) * w
+                for a, b, w in zip(ahead, behind, weights, strict=True)
+                if a.dtype.kind == "f"
+            ]
             slope = sum(change.sum() for change in changes) / (2 * step)
             assert (grad * direction).sum() == pytest.approx(slope, rel=1e-6, abs=1e-6), (
                 f"sample {number}, input {place}"

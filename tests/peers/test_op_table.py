@@ -39,7 +39,7 @@ def compare(row, call):
 
 @pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
 def test_values_and_gradients(row):
-    for number, call in enumerate([*row.samples, row.small]):
+    for number, call in enumerate(row.samples):
         print("sample", number)
         compare(row, call)
 

@@ -9,6 +9,8 @@ from ttml.ops import (
     distributed,
     dropout,
     embedding,
+    flat,  # noqa: F401
+    in_place,  # noqa: F401
     layernorm,
     linear,
     loss,

@@ -8,7 +8,7 @@ from ttml.device.ops import binary, indexing, reductions, views
 from ttml.device.ops.indexing import Selection
 from ttml.device.strides import normalize_dim, normalize_dims
 from ttml.ops.indexing import selected
-from ttml.ops.operands import Operand, raw, sizes
+from ttml.ops.operands import Operand, raw, shape_of, sizes
 from ttml.ops.views import part_of
 
 __all__ = ["flip", "gather", "index_select", "one_hot", "scatter_add", "tril", "triu"]
@@ -23,7 +23,7 @@ def gather(input: Operand, dim: int, index: Operand) -> Tensor:
 
 def scatter_add(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
     """Add each element of `src` where `index` says along `dim`."""
-    x, places, shape = raw("scatter_add", input), raw("scatter_add", index), raw("scatter_add", src).shape
+    x, places, shape = raw("scatter_add", input), raw("scatter_add", index), shape_of("scatter_add", src)
     if len(shape) != len(places.shape) or any(used > size for used, size in zip(places.shape, shape, strict=True)):
         raise ValueError(f"scatter_add: an index of shape {places.shape} must fit inside src's shape {shape}")
     terms = part_of("index", src, lambda whole: views.pick(whole, tuple((0, size, 1) for size in places.shape)))
@@ -33,7 +33,7 @@ def scatter_add(input: Operand, dim: int, index: Operand, src: Operand) -> Tenso
 
 def index_select(input: Operand, dim: int, index: Operand) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
-    rank, places = len(raw("index_select", input).shape), raw("index_select", index)
+    rank, places = len(shape_of("index_select", input)), raw("index_select", index)
     if len(places.shape) > 1 or not rank:
         raise ValueError(f"index_select: takes rank 1 or more and a vector of indices, not {rank} and {places.shape}")
     axis = normalize_dim("index_select", dim, rank)

@@ -45,6 +45,10 @@ def _is_mask(item: Any) -> bool:
 def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
     """The view that the key's integers and slices take, and what its tensors then select from that."""
     items = [_item(each) for each in key] if type(key) is tuple else [_item(key)]
+    if len(items) <= len(shape) and all(type(each) in (int, tuple) for each in items):
+        return tuple(items), None
+    if len(items) == 1 and shape and type(items[0]) is device.Tensor and not _is_mask(items[0]):
+        return (), Selection((0,), items)
     widths = [0 if each is None or each is ... else len(each.shape) if _is_mask(each) else 1 for each in items]
     spare = len(shape) - sum(widths)
     if spare < 0 or items.count(...) > 1:
@@ -74,7 +78,7 @@ def _positions(mask: device.Tensor, shape: tuple[int, ...]) -> list[device.Tenso
 
 def getitem(input: Tensor, key: Any) -> Tensor:
     picks, selection = _parse(key, input.value.spec.shape)
-    view = part_of("index", input, lambda x: views.pick(x, picks))
+    view = part_of("index", input, lambda x: views.pick(x, picks)) if picks or selection is None else input
     if selection is None:
         view._sliced_from = input, key, input.value
         return view

@@ -13,7 +13,7 @@ from ttml.device.layout import ceil_div
 from ttml.device.ops import joins, views
 from ttml.device.strides import normalize_dim
 from ttml.ops.gathering import index_select
-from ttml.ops.operands import Operand, check_number, raw, sizes
+from ttml.ops.operands import Operand, check_number, raw, shape_of, sizes
 from ttml.ops.views import broadcast_to, flatten, reshape
 
 __all__ = ["cat", "chunk", "pad", "repeat", "roll", "split", "stack", "unbind"]
@@ -103,7 +103,7 @@ def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float
 
 def repeat(input: Operand, *repeats: int | Sequence[int]) -> Tensor:
     """Tile whole copies along each axis, as `Tensor.repeat` does."""
-    shape, counts = raw("repeat", input).shape, sizes(repeats)
+    shape, counts = shape_of("repeat", input), sizes(repeats)
     if len(counts) < len(shape) or min(counts, default=0) < 0:
         raise ValueError(f"repeat: {counts} must hold a count of 0 or more for each axis of shape {shape}")
     padded = (1,) * (len(counts) - len(shape)) + shape
@@ -119,7 +119,7 @@ def repeat(input: Operand, *repeats: int | Sequence[int]) -> Tensor:
 
 def roll(input: Operand, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
     """Shift along the given axes, or through the flattened tensor, wrapping around."""
-    shape = raw("roll", input).shape
+    shape = shape_of("roll", input)
     if dims is None:
         return reshape(roll(flatten(input), shifts, 0), shape)
     steps, axes = sizes([shifts]), sizes([dims])

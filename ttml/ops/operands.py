@@ -43,6 +43,10 @@ def raw(op: str, operand: Any) -> device.Tensor:
     return value if isinstance(value, device.Tensor) else device.from_numpy(value)
 
 
+def shape_of(op: str, operand: Any) -> device.Shape:
+    return (operand.value if isinstance(operand, Tensor) else raw(op, operand)).spec.shape
+
+
 def fits(number: float, dtype: DataType) -> bool:
     return dtype not in _LIMITS or _LIMITS[dtype].start - 1 < number < _LIMITS[dtype].stop
 
@@ -80,7 +84,7 @@ def pair(op: str, a: Any, b: Any) -> tuple[Any, Any]:
 
 def sizes(given: Sequence[Any]) -> tuple[int, ...]:
     """Sizes or dims from `*args`, whether they came one by one or as a single sequence."""
-    return tuple(given[0]) if len(given) == 1 and isinstance(given[0], tuple | list) else tuple(given)
+    return tuple(given[0]) if len(given) == 1 and isinstance(given[0], (tuple, list)) else tuple(given)
 
 
 def keeping_input(op: str, tensor: Any, forward: RawOp, backward: RawOp, *numbers: float | None) -> Tensor:

@@ -5,7 +5,7 @@ from typing import NamedTuple, overload
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
 from ttml.device.dtypes import DataType
-from ttml.device.ops import ordering
+from ttml.device.ops import ordering, scans
 from ttml.device.ops.reductions import describe
 from ttml.device.ops.views import regroup
 from ttml.device.strides import normalize_dim
@@ -85,5 +85,5 @@ def sort(input: Operand, dim: int = -1, descending: bool = False, stable: bool =
 def cumsum(input: Operand, dim: int, *, dtype: DataType | None = None) -> Tensor:
     """Running sums along `dim`."""
     input = input if dtype is None else casts.to(input, dtype)
-    sums = ordering.cumsum(raw("cumsum", input), dim)
-    return record(sums, (input, lambda grad: ordering.cumsum(grad, dim, reverse=True)))
+    sums = scans.cumsum(raw("cumsum", input), dim)
+    return record(sums, (input, lambda grad: scans.cumsum(grad, dim, reverse=True)))

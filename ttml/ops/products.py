@@ -10,7 +10,7 @@ from ttml.device.settings import planner
 from ttml.device.strides import Sizes
 from ttml.ops import binary, reductions
 from ttml.ops.matmul import matmul_op
-from ttml.ops.operands import Operand, raw
+from ttml.ops.operands import Operand, raw, shape_of
 from ttml.ops.reshape import reshape
 from ttml.ops.views import diagonal, permute, transpose
 
@@ -22,7 +22,7 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 def matmul(input: Operand, other: Operand, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """input @ other, for vectors, matrices and broadcast batches of them."""
-    left, right = raw("matmul", input).spec.shape, raw("matmul", other).spec.shape
+    left, right = shape_of("matmul", input), shape_of("matmul", other)
     if len(left) != 1 != len(right):
         return matmul_op(input, other, transpose_a, transpose_b)
     rows = reshape(input, (1, *left)) if len(left) == 1 else input
@@ -34,7 +34,7 @@ def matmul(input: Operand, other: Operand, *, transpose_a: bool = False, transpo
 
 def outer(input: Operand, vec2: Operand) -> Tensor:
     """The product of every element of one vector with every element of another."""
-    left, right = raw("outer", input).shape, raw("outer", vec2).shape
+    left, right = shape_of("outer", input), shape_of("outer", vec2)
     if len(left) != 1 or len(right) != 1:
         raise ValueError(f"outer: shapes {left} and {right} must both be vectors")
     return binary.mul(reshape(input, (*left, 1)), vec2)

@@ -9,8 +9,10 @@ from ttml.autograd.tensor import Tensor
 from ttml.device.ops import views
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import full
-from ttml.device.strides import Dims, normalize_dim, normalize_dims
-from ttml.ops.operands import Operand, raw, sizes
+from ttml.device.ops.reductions import hashable
+from ttml.device.settings import planner
+from ttml.device.strides import Dims, Sizes, normalize_dim, normalize_dims
+from ttml.ops.operands import Operand, raw, shape_of, sizes
 from ttml.ops.reshape import reshape as reshaped
 
 __all__ = ["broadcast_to", "diagonal", "flatten", "movedim", "permute", "reshape", "squeeze", "transpose", "unsqueeze"]
@@ -21,27 +23,39 @@ def reshape(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | N
     return reshaped(input, sizes(size) if shape is None else shape)
 
 
-def flatten(input: Operand, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """Merge the axes from `start_dim` to `end_dim`."""
-    shape = raw("flatten", input).spec.shape
+@planner
+def _flattened(shape: Sizes, start_dim: int, end_dim: int) -> Sizes:
     first, last = normalize_dim("flatten", start_dim, len(shape)), normalize_dim("flatten", end_dim, len(shape))
     if first > last:
         raise ValueError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim} in shape {shape}")
-    return reshaped(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+    return (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :])
+
+
+def flatten(input: Operand, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """Merge the axes from `start_dim` to `end_dim`."""
+    return reshaped(input, _flattened(shape_of("flatten", input), start_dim, end_dim))
+
+
+@planner
+def _squeezed(shape: Sizes, dim: Dims) -> Sizes:
+    axes = normalize_dims("squeeze", dim, len(shape))
+    return tuple(size for axis, size in enumerate(shape) if size != 1 or axis not in axes)
 
 
 def squeeze(input: Operand, dim: Dims = None) -> Tensor:
     """Drop the axes of size one: all, or those among `dim`."""
-    shape = raw("squeeze", input).spec.shape
-    axes = normalize_dims("squeeze", dim, len(shape))
-    return reshaped(input, [size for axis, size in enumerate(shape) if size != 1 or axis not in axes])
+    return reshaped(input, _squeezed(shape_of("squeeze", input), hashable(dim)))
+
+
+@planner
+def _unsqueezed(shape: Sizes, dim: int) -> Sizes:
+    axis = normalize_dim("unsqueeze", dim, len(shape) + 1)
+    return (*shape[:axis], 1, *shape[axis:])
 
 
 def unsqueeze(input: Operand, dim: int) -> Tensor:
     """Add an axis of size one at `dim`."""
-    shape = raw("unsqueeze", input).spec.shape
-    axis = normalize_dim("unsqueeze", dim, len(shape) + 1)
-    return reshaped(input, (*shape[:axis], 1, *shape[axis:]))
+    return reshaped(input, _unsqueezed(shape_of("unsqueeze", input), dim))
 
 
 def transpose(input: Operand, dim0: int, dim1: int) -> Tensor:
@@ -60,12 +74,16 @@ def permute(input: Operand, *order: int | Sequence[int], dims: Sequence[int] | N
     return record(views.permute(raw("permute", input), axes), (input, backward))
 
 
-def movedim(input: Operand, source: int, destination: int) -> Tensor:
-    """Move one axis, keeping the others in order."""
-    rank = len(raw("movedim", input).spec.shape)
+@planner
+def _moved_order(rank: int, source: int, destination: int) -> Sizes:
     moved, place = normalize_dim("movedim", source, rank), normalize_dim("movedim", destination, rank)
     others = [axis for axis in range(rank) if axis != moved]
-    return permute(input, [*others[:place], moved, *others[place:]][:rank])
+    return (*others[:place], moved, *others[place:])[:rank]
+
+
+def movedim(input: Operand, source: int, destination: int) -> Tensor:
+    """Move one axis, keeping the others in order."""
+    return permute(input, dims=_moved_order(len(shape_of("movedim", input)), source, destination))
 
 
 def broadcast_to(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:

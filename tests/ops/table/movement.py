@@ -190,6 +190,7 @@ ROWS = [
             Call(floats(3, 4, 5), (..., ints(6, high=4), ints(6, high=5))),
             Call(floats(3, 4, 5), (None, s[:], [0, 0, 3])),
             Call(floats(3, 4), distinct(2, 3)),
+            Call(floats(33, 3, 5), (s[:], ints(2, 4, low=-3, high=3))),
             Call(floats(3, 4), ints(high=3)),
             Call(floats(3, 4), []),
             Call(floats(33, 31), mask(33, 31)),
@@ -245,7 +246,8 @@ ROWS = [
         scatter_add,
         [
             Call(floats(33, 31), 1, ints(33, 40, high=31), floats(33, 40)),
-            Call(floats(3, 257), 0, ints(2, 32, high=3), floats(4, 33)),
+            Call(floats(3, 257), 0, ints(2, 32, high=3), floats(2, 32)),
+            Call(floats(3, 5), 0, ints(2, 4, high=3), floats(4, 5, grad=False)),
             Call(ints(5), 0, ints(7, high=5), ints(7)),
         ],
         lambda rows, columns: Call(floats(rows, columns), 1, ints(rows, 16, high=columns), floats(rows, 16)),

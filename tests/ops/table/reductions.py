@@ -134,7 +134,14 @@ ROWS = [
     extreme("min", with_places(np.min, np.argmin)),
     extreme("argmax", over(np.argmax)),
     extreme("argmin", over(np.argmin)),
-    along("cumsum", lambda x, dim: np.cumsum(x, dim).reshape(x.shape), Call(mask(33), 0), Call(floats(5000), 0)),
+    along(
+        "cumsum",
+        lambda x, dim: np.cumsum(x, dim).reshape(x.shape),
+        Call(mask(33), 0),
+        Call(floats(5000), 0),
+        Call(floats(320, 3), 0),
+        Call(exactly([1.0] * 300 + [np.inf, 1.0]), 0),
+    ),
     along(
         "argsort",
         argsort,
@@ -156,6 +163,7 @@ ROWS = [
             Call(floats(2, 33, 3), 2, dim=1, largest=False),
             *(Call(floats(2, 33), k) for k in SIZES[:-1]),
             Call(exactly([3, -7, 9, 0]), 2),
+            Call(exactly([-np.inf, -2.0, -0.0, 1e-30, -1e-30]), 4, largest=False),
             Call(exactly([1.0, np.nan, np.inf, -1.0]), 3),
         ],
         *timed(floats, k=8),

@@ -68,7 +68,8 @@ def modulus_backward(grad: Block, a: Block, b: Block) -> Block:
 def power(a: Block, b: Block) -> Block:
     if "f" in (a.dtype.kind, b.dtype.kind):
         return np.power(a, b)
-    result, square = 1, a.astype(np.int32)
+    result: Block = 1
+    square = a.astype(np.int32)
     for bit in range(31):
         result = result * np.where((b >> bit) & 1, square, 1)
         square = square * square

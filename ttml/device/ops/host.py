@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ttml.device.dtypes import FLOAT32, Array
 from ttml.device.jobs import HostJob
 from ttml.device.launch import launch
@@ -28,7 +30,13 @@ def run_on_host(function: Callable[..., None], operands: Sequence[Any], *outputs
     return launch(_plan(function, inputs, outputs), operands)
 
 
+def in_range(indices: Array, count: int) -> bool:
+    """Whether all lie in [0, count). One pass does, since a negative index read as unsigned is huge."""
+    unsigned = indices.view(np.uint32) if indices.dtype == np.int32 else indices
+    return not indices.size or int(np.maximum.reduce(unsigned, None)) < count
+
+
 def check_range(op: str, what: str, indices: Array, count: int) -> None:
-    if indices.size and not 0 <= indices.min() <= indices.max() < count:
+    if not in_range(indices, count):
         culprit = indices.min() if indices.min() < 0 else indices.max()
         raise IndexError(f"{op}: {what} {culprit} is out of range; there are {count}, so use 0 to {count - 1}")

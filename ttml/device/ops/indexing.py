@@ -1,5 +1,6 @@
 """Reading and writing the elements that integer tensors name."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,13 +9,15 @@ import numpy as np
 from ttml.device.dtypes import FLOAT32, FLOATS, INT32, Array
 from ttml.device.kernel import COLUMN, ROW, Kernel
 from ttml.device.ops.copies import typecast
-from ttml.device.ops.host import check_range, run_on_host
+from ttml.device.ops.host import check_range, in_range, run_on_host
 from ttml.device.ops.transfer import from_numpy
 from ttml.device.settings import planner
 from ttml.device.spec import Spec, make_spec
 from ttml.device.strides import Sizes, broadcast_shapes, dense_strides, normalize_dim
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
+
+WIDE_SLICE = 128  # from this many elements, adding slice by slice beats np.add.at
 
 
 def _check_integers(op: str, spec: Spec) -> None:
@@ -24,13 +27,13 @@ def _check_integers(op: str, spec: Spec) -> None:
 
 def _checked(op: str, indices: Array, size: int) -> Array:
     """Indices that may count from the end, as ones that do not."""
-    if not indices.size:
+    if in_range(indices, size):
         return indices
     lowest, highest = int(indices.min()), int(indices.max())
     if lowest < -size or highest >= size:
         culprit = lowest if lowest < -size else highest
         raise IndexError(f"{op}: {culprit} is out of range for an axis of size {size}; use {-size} to {size - 1}")
-    return np.where(indices < 0, indices + size, indices) if lowest < 0 else indices
+    return np.where(indices < 0, indices + size, indices)
 
 
 class Selection(NamedTuple):
@@ -60,15 +63,17 @@ def selected_spec(tensor: Tensor, selection: Selection) -> Spec:
 
 
 def _key(shape: Sizes, axes: Sizes, indices: Sequence[Array]) -> tuple[Any, ...]:
-    chosen = {axis: _checked("index", each, shape[axis]) for axis, each in zip(axes, indices, strict=True)}
-    return tuple(chosen.get(axis, slice(None)) for axis in range(len(shape)))
+    key: list[Any] = [slice(None)] * len(shape)
+    for axis, each in zip(axes, indices, strict=True):
+        key[axis] = _checked("index", each, shape[axis])
+    return tuple(key)
 
 
 def _index(x: Array, axes: Sizes, *rest: Array) -> None:
     *indices, out = rest
     key = _key(x.shape, axes, indices)
     if len(axes) == 1 and x.dtype == out.dtype and x.flags.c_contiguous and out.size:
-        np.take(x, key[axes[0]], axes[0], out, "clip")  # the checked mode would copy through a buffer
+        x.take(key[axes[0]], axes[0], out, "clip")  # the checked mode would copy through a buffer
     else:
         out[...] = x[key]
 
@@ -97,9 +102,14 @@ def _add_at(out: Array, cells: Array, values: Array) -> None:
 def _index_backward(grad: Array, axes: Sizes, *rest: Array) -> None:
     *indices, out = rest
     key = _key(out.shape, axes, indices)
-    if len(axes) == 1 and np.bincount(key[axes[0]].ravel(), minlength=1).max() <= 1:  # nothing to add up
+    (axis, *others), places = axes, key[axes[0]]
+    if not others and places.size and grad.size >= WIDE_SLICE * places.size:
+        slices = grad.reshape(*out.shape[:axis], places.size, *out.shape[axis + 1 :]).swapaxes(0, axis)
         out.fill(0)
-        out[key] = grad
+        totals = out.swapaxes(0, axis)
+        for place, each in zip(places.ravel().tolist(), slices.astype(out.dtype, copy=False), strict=True):
+            total = totals[place]
+            total += each
     else:
         _add_at(out, np.arange(out.size).reshape(out.shape)[key], grad)
 
@@ -120,19 +130,24 @@ def _gather_axis(op: str, shape: Sizes, dim: int, index: Spec) -> int:
     return axis
 
 
+@functools.lru_cache(64)
+def _origins(shape: Sizes, axis: int, used: Sizes) -> tuple[Array, int]:
+    """The row-major number, in `shape`, of the first element of each line along `axis`; and the step along it."""
+    strides, grids = dense_strides(shape), np.indices(used, sparse=True)
+    origins = sum(grid * strides[number] for number, grid in enumerate(grids) if number != axis)
+    return np.asarray(origins, np.intp), strides[axis] if shape else 0
+
+
 def _cells(op: str, shape: Sizes, axis: int, index: Array) -> Array:
     """The row-major number, in `shape`, of each element that `index` names along `axis`."""
     check_range(op, "index", index, shape[axis] if shape else 1)
-    strides = dense_strides(shape)
-    cells: Array = np.array(index, np.intp, order="C")
-    if shape and strides[axis] != 1:
-        cells *= strides[axis]
-    cells += sum(grid * strides[n] for n, grid in enumerate(np.indices(index.shape, sparse=True)) if n != axis)
+    origins, step = _origins(shape, axis, index.shape)
+    cells: Array = origins + (index if step == 1 else index * np.intp(step))
     return cells
 
 
 def _gather(x: Array, axis: int, index: Array, out: Array) -> None:
-    out[...] = x.ravel().take(_cells("gather", x.shape, axis, index))
+    out[...] = x.take(_cells("gather", x.shape, axis, index), mode="clip")
 
 
 def gather(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -152,7 +167,7 @@ def scattered(values: Tensor, dim: int, index: Tensor, shape: Sizes) -> Tensor:
 
 
 def _flip(x: Array, axes: Sizes, out: Array) -> None:
-    out[...] = np.flip(x, axes)
+    out[...] = x[tuple([slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim)])]
 
 
 def flip(tensor: Tensor, axes: Sizes) -> Tensor:

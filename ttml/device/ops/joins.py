@@ -62,7 +62,7 @@ def _plan_pad(shape: Sizes, padding: tuple[tuple[int, int], ...]) -> tuple[Sizes
 
 def pad(tensor: Tensor, padding: Sequence[Sequence[int]], value: float = 0) -> Tensor:
     """`padding` has a (before, after) for each of the last axes. A negative amount cuts."""
-    shape, kept, inside = _plan_pad(tensor.shape, tuple(map(tuple, padding)))
+    shape, kept, inside = _plan_pad(tensor.shape, tuple([(before, after) for before, after in padding]))
     source = pick(tensor, kept)
     if source.shape == shape:
         return moved(source, "pad")

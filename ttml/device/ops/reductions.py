@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from ttml.device.dtypes import FLOAT32, FLOATS, INT32, UINT8, Array, DataType
 from ttml.device.kernel import Kernel
 from ttml.device.kernel_plan import plan_kernel
 from ttml.device.launch import launch
+from ttml.device.ops.binary import add
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
 from ttml.device.ops.unary import as_float
+from ttml.device.ops.views import slice_dim
 from ttml.device.program import Program
 from ttml.device.settings import planner
 from ttml.device.spec import Spec, make_spec
@@ -56,7 +58,8 @@ def hashable(dim: Dims) -> Dims:
 
 
 @planner
-def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: DataType, divided: bool) -> Program:
+def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: DataType, divided: bool) -> Program | None:
+    """None for a float sum along a very long row that no width divides."""
     axes, _, count = describe(name, x.shape, dims)
     if not count and method in ("max", "min"):
         raise ValueError(f"{name}: shape {x.shape} has no elements along dims {axes}, so there is no {method}imum")
@@ -75,6 +78,8 @@ def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: Dat
     outer, (strides, out_strides) = merge_axes([x.shape[a] for a in kept], [[x.strides[a] for a in kept], into])
     if along and (width := _fold(sizes[-1])) != sizes[-1]:
         sizes, steps = (*sizes[:-1], sizes[-1] // width, width), (*steps[:-1], steps[-1] * width, steps[-1])
+    if along and sizes[-1] > 16 * LONGEST_ROW and method == "sum" and dtype in FLOATS:
+        return None
     split = len(outer) if along else len(outer) - 1
 
     def arranged(groups: Sizes, rows: Sizes) -> Sizes:
@@ -82,7 +87,7 @@ def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: Dat
 
     rows = x.view(arranged(outer, sizes), arranged(strides, steps))
     target = out.view(arranged(outer, (1,) * len(sizes)), arranged(out_strides, (0,) * len(sizes)))
-    options = {"method": method, "along": along, "across": not along or len(sizes) > 1}
+    options: dict[str, Any] = {"method": method, "along": along, "across": not along or len(sizes) > 1}
     groups = len(rows.shape) - len(sizes) - (not along)
     divisor = float if divided else type(None)
     program = plan_kernel(_reduce.definition, rows, divisor, out=(target,), groups=groups, **options)
@@ -94,7 +99,18 @@ def reduce(
 ) -> Tensor:
     """Apply the array method `method` (sum, prod, max, min, any or all) over `dim`, as the program `name`."""
     program = _plan(name, method, tensor.spec, hashable(dim), keepdim, dtype, divisor is not None)
+    if program is None:
+        return _sum_in_two(name, tensor, dim, keepdim, dtype, divisor)
     return launch(program, (tensor, divisor))[0]
+
+
+def _sum_in_two(name: str, x: Tensor, dim: Dims, keepdim: bool, dtype: DataType, divisor: float | None) -> Tensor:
+    """Cut the longest axis into a part that folds and a short rest."""
+    axis = max(describe(name, x.shape, hashable(dim)).axes, key=x.shape.__getitem__)
+    cut = x.shape[axis] - x.shape[axis] % LONGEST_ROW
+    parts = slice_dim(x, axis, 0, cut), slice_dim(x, axis, cut, None)
+    head, rest = (reduce(name, "sum", part, dim, keepdim, FLOAT32, divisor) for part in parts)
+    return add(head, rest, dtype=dtype)
 
 
 def _integer_total(x: Array, method: str, axes: Sizes, dtype: DataType, out: Array) -> None:

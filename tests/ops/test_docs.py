@@ -1,0 +1,46 @@
+"""The table in docs/ops.md lists every op as it is. `python -m tests.ops.test_docs` rewrites it."""
+
+import enum
+import functools
+import inspect
+from pathlib import Path
+
+import ttml
+from tests.ops.test_table import public_ops
+
+PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
+
+
+def entries():
+    return sorted(public_ops(), key=lambda name: (name.startswith("ops."), name))
+
+
+def shown(parameter):
+    default = parameter.default
+    if isinstance(default, enum.Enum):
+        return f"{parameter.name}={default.name}"
+    if default is parameter.empty or isinstance(default, int | float | str | tuple | None):
+        return str(parameter.replace(annotation=parameter.empty))
+    return f"{parameter.name}=..."
+
+
+def listed_row(name):
+    op = functools.reduce(getattr, name.split("."), ttml)
+    arguments = []
+    for parameter in inspect.signature(op).parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY and not any(each.startswith("*") for each in arguments):
+            arguments.append("*")
+        arguments.append(shown(parameter))
+    method = "yes, and in place" if hasattr(ttml.Tensor, f"{name}_") else "yes" if hasattr(ttml.Tensor, name) else ""
+    summary = " ".join((inspect.getdoc(op) or "").split("\n\n")[0].split()).replace("|", "\\|")
+    return f"| `{name}` | `{', '.join(arguments)}` | {method * (name != 'tensor')} | {summary} |"
+
+
+def test_the_table_has_each_ops_arguments_and_summary():
+    table = PAGE.read_text(encoding="utf-8").partition("## All ops")[2]
+    assert [line for line in table.splitlines() if line.startswith("| `")] == [listed_row(name) for name in entries()]
+
+
+if __name__ == "__main__":
+    head, rule, _ = PAGE.read_text(encoding="utf-8").rpartition("|---|---|---|---|\n")
+    PAGE.write_text(head + rule + "".join(f"{listed_row(name)}\n" for name in entries()), encoding="utf-8")

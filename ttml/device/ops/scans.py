@@ -1,0 +1,50 @@
+"""Running sums."""
+
+import numpy as np
+
+from ttml.device.dtypes import FLOAT32, FLOATS, INT32, Array
+from ttml.device.ops.copies import typecast
+from ttml.device.ops.host import run_on_host
+from ttml.device.ops.transfer import check_fits
+from ttml.device.spec import make_spec
+from ttml.device.strides import normalize_dim
+from ttml.device.tensor import Tensor
+
+BLOCK = 32
+SHORT_SCAN = 8 * BLOCK  # up to this many terms, one plain float32 pass is both quick and accurate
+_TRIANGLE = np.triu(np.ones((BLOCK, BLOCK), np.float32))
+
+
+def _scan_in_blocks(x: Array, out: Array) -> None:
+    """NumPy's scan adds one number at a time, so a product scans each block, and float64 carries between blocks."""
+    *rows, size = x.shape
+    padding = [(0, 0)] * len(rows) + [(0, -size % BLOCK)]
+    terms = np.ascontiguousarray(np.pad(x, padding) if size % BLOCK else x, out.dtype)
+    sums = (terms.reshape(-1, BLOCK) @ _TRIANGLE).reshape(*rows, -1, BLOCK)
+    carried = np.add.accumulate(sums[..., -1], -1, np.float64)
+    if np.isfinite(carried[..., -1]).all():
+        sums[..., 1:, :] += carried[..., :-1, None].astype(sums.dtype)
+        out[...] = sums.reshape(*rows, -1)[..., :size]
+    else:  # the triangle's zeros would have spread an infinity or NaN backwards
+        np.add.accumulate(terms[..., :size], -1, np.float64, out)
+
+
+def _cumsum(x: Array, axis: int, reverse: bool, out: Array) -> None:
+    x, out = (each.swapaxes(axis, -1)[..., :: -1 if reverse else 1] for each in np.atleast_1d(x, out))
+    if out.dtype.kind != "f":
+        sums = np.cumsum(x, -1, np.int64)
+        check_fits("cumsum", sums, INT32)
+        out[...] = sums
+    elif x.size and x.shape[-1] > SHORT_SCAN:
+        _scan_in_blocks(x, out)
+    else:
+        np.add.accumulate(x, -1, out.dtype, out)
+
+
+def cumsum(tensor: Tensor, dim: int, reverse: bool = False) -> Tensor:
+    """Running sums, from the far end if `reverse`. Each is rounded once."""
+    axis = normalize_dim("cumsum", dim, len(tensor.shape))
+    floating = tensor.dtype in FLOATS
+    spec = make_spec(tensor.shape, FLOAT32 if floating else INT32, tensor.layout)
+    (sums,) = run_on_host(_cumsum, (tensor, axis, reverse), spec)
+    return typecast(sums, tensor.dtype) if floating else sums
