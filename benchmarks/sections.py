@@ -3,6 +3,7 @@
 import compileall
 import functools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -73,16 +74,20 @@ def generation(suite: Suite) -> Rows:
         yield model, suite.among(suite.chosen("llvm", "llvm-f32", "torch-f32", "torch-bf16"), "generate", model)
 
 
+def _last_line_of(script: str) -> bytes:
+    environment = {**os.environ, **CONTENDERS["llvm"].environment}
+    return subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=environment).splitlines()[-1]
+
+
 def ops(suite: Suite) -> Rows:
     script = f"import json, benchmarks.ops as ops; print(json.dumps(ops.measure({suite.pace.seconds / 10})))"
-    table = json.loads(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT).splitlines()[-1])
-    for name, row in table.items():
+    for name, row in json.loads(_last_line_of(script)).items():
         yield name, {"llvm": {"seconds": row["ttml"]}, "torch-f32": {"seconds": row["torch"]}}
 
 
 def _import_seconds(module: str) -> float:
     script = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
-    return float(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT))
+    return float(_last_line_of(script))
 
 
 def _cold_start(name: str, pace: Pace) -> Result:
@@ -134,4 +139,4 @@ def busy(suite: Suite) -> Rows:
     return _against_usual(suite, functools.partial(replace, during_turn=_busy_process))
 
 
-SECTIONS = {each.__name__: each for each in (matmul, training, generation, ops, overheads, checkpoints, scaling, busy)}
+SECTIONS = {each.__name__: each for each in (matmul, training, generation, overheads, checkpoints, scaling, busy, ops)}

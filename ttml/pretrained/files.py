@@ -23,7 +23,8 @@ class _DownloadBar(tqdm):  # type: ignore[type-arg]
     """Files that are already in the cache get no progress bar."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options | {"delay": 1.0})
+        options["delay"] = 1.0
+        super().__init__(*arguments, **options)
 
     def display(self, *arguments: Any, **options: Any) -> None:
         if self.format_dict["elapsed"] > 1:  # the hub's client also draws it at moments that `delay` does not cover
