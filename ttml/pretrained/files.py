@@ -22,9 +22,12 @@ HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 class _DownloadBar(tqdm):  # type: ignore[type-arg]
     """Files that are already in the cache get no progress bar."""
 
+    opened = ExitStack()  # the hub's client leaves its bars open, to be drawn again amid later output
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         options["delay"] = 1.0
         super().__init__(*arguments, **options)
+        self.opened.callback(self.close)
 
     def display(self, *arguments: Any, **options: Any) -> None:
         if self.format_dict["elapsed"] > 1:  # the hub's client also draws it at moments that `delay` does not cover
@@ -49,7 +52,8 @@ def locate(model: str | Path, patterns: Sequence[str]) -> Path:
         raise FileNotFoundError(f"there is no folder {model}: give a model's folder, or its Hugging Face name")
     hub = import_extra("huggingface_hub")
     try:
-        return Path(hub.snapshot_download(model, allow_patterns=list(patterns), tqdm_class=_DownloadBar))
+        with _DownloadBar.opened:
+            return Path(hub.snapshot_download(model, allow_patterns=list(patterns), tqdm_class=_DownloadBar))
     except (OSError, ValueError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise FileNotFoundError(f"there is no folder {model}, and Hugging Face did not supply it: {cause}") from error
