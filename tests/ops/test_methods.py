@@ -130,6 +130,7 @@ def test_conversions():
     assert np.asarray(x, float).dtype == float
     assert ttml.tensor([one[0], one[0]]).tolist() == [2.5, 2.5]
     assert {x: 1, one: 2}[one] == 2
+    assert (5 in x, 7 in x) == (True, False)
     assert x != None  # noqa: E711
 
 
@@ -141,6 +142,8 @@ def test_conversions():
         (lambda x: len(x[0]), TypeError, "no length"),
         (lambda x: range(x[0]), TypeError, "integer tensor"),
         (lambda x: x.to("cuda"), TypeError, "'cuda' is not a dtype"),
+        (lambda x: x.sum(dtype="f"), TypeError, "not a dtype"),
+        (lambda x: x.mean(dtype=ttml.int32), TypeError, "not a float"),
         (lambda x: x + None, TypeError, "add: an operand is a NoneType"),
         (lambda x: x.var(False), TypeError, "unbiased=False"),
     ],

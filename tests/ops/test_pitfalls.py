@@ -84,6 +84,11 @@ def test_a_foreign_number_keeps_the_graph_and_the_dtype(foreign):
     assert (type(y), y.dtype, y.tolist(), x.grad.tolist()) == (ttml.Tensor, ttml.bfloat16, [2, 2], [2, 2])
 
 
+def test_numpy_integers_serve_as_dims_and_sizes():
+    one = np.int64(1)
+    assert ttml.ones(one, 3).sum(one).unsqueeze(one).reshape(one)[one - 1].item() == 3
+
+
 def test_an_array_works_on_either_side():
     x, array = ttml.tensor([[1.0, 2.0]], requires_grad=True), np.array([[3.0], [5.0]])
     assert (array - x).tolist() == (-(x - array)).tolist() == [[2, 1], [4, 3]]

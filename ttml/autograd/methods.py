@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import importlib
 from collections.abc import Callable, Iterator
@@ -247,6 +248,9 @@ class TensorMethods(PythonHabits):
 
     def __iter__(self: Any) -> Iterator[Tensor]:
         return iter(ops.joins.unbind(self))
+
+    def __contains__(self: Any, value: Any) -> builtins.bool:
+        return bool(ops.reductions.any(ops.logic.eq(self, value)))
 
     @property
     def T(self: Any) -> Tensor:

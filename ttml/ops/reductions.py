@@ -6,7 +6,7 @@ from typing import Any
 from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOAT32, UINT8, DataType
+from ttml.device.dtypes import FLOAT32, FLOATS, UINT8, DataType
 from ttml.device.ops import binary, creation, reductions, statistics, unary
 from ttml.device.ops.reductions import Reduction, float_dtype
 from ttml.device.ops.views import regroup
@@ -19,13 +19,13 @@ __all__ = ["all", "amax", "amin", "any", "logsumexp", "mean", "norm", "prod", "s
 
 def _over(op: str, input: Operand, dim: Dims) -> tuple[device.Tensor, Reduction]:
     x = raw(op, input)
-    everything = dim is None or dim in ((), [])
+    everything = isinstance(dim, (tuple, list)) and not dim
     return x, reductions.describe(op, x.spec.shape, None if everything else reductions.hashable(dim))
 
 
 def _summable(input: Operand, dtype: DataType | None) -> Operand:
     """Any float result is accumulated in float32, so only an integer one needs its terms cast first."""
-    return input if dtype is None or dtype.is_floating_point else casts.to(input, dtype)
+    return input if dtype is None or dtype in FLOATS else casts.to(input, dtype)
 
 
 def sum(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DataType | None = None) -> Tensor:
@@ -36,6 +36,8 @@ def sum(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DataT
 
 def mean(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DataType | None = None) -> Tensor:
     """The mean. Integers and masks give float32."""
+    if dtype is not None and dtype not in FLOATS:
+        raise TypeError(f"mean: dtype {dtype!r} is not a float; use ttml.float32 or ttml.bfloat16")
     x, (axes, kept_shape, terms) = _over("mean", input, dim)
     y, own = reductions.mean(x, axes, keepdim, dtype), x.spec.dtype
     return record(y, (input, lambda grad: binary.divide(regroup(grad, kept_shape), float(terms), dtype=own)))
