@@ -64,7 +64,7 @@ class Spec:
     def compact(self) -> "Spec":
         """This spec with ones along the axes that it is broadcast over."""
         return self.view(
-            [size if step else 1 for size, step in zip(self.shape, self.strides, strict=True)], self.strides
+            [size if step else min(size, 1) for size, step in zip(self.shape, self.strides, strict=True)], self.strides
         )
 
     def compact_batch(self) -> "Spec":

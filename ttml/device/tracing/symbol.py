@@ -24,7 +24,7 @@ class KernelError(TypeError):
 def refuse(call: str) -> NoReturn:
     raise KernelError(
         f"{call} is outside the kernel vocabulary: use elementwise ufuncs, np.where, astype, view, "
-        "and sum, mean, prod, max or min with axis=-1, keepdims=True (or axis=0 for a result)"
+        "and sum, mean, prod, max or min with axis=-1, keepdims=True (or, but for mean, axis=0 for a result)"
     )
 
 
