@@ -135,7 +135,7 @@ assert os.wait()[1] == 0 and correct()
 GUARDED = """
 import ctypes, mmap, numpy as np
 from ttml import device
-from ttml.device import buffer, pool
+from ttml.device import pool, spec
 from tests.engines.test_kernels import MIXED
 from tests.engines.test_matmul import check_product
 
@@ -148,7 +148,7 @@ def take(size, PAGE=mmap.PAGESIZE):
     start = PAGE + (inside - size) * at_end
     return memory[start : start + size], memory.ctypes.data + start
 
-pool.pool.take, buffer._size_class = take, lambda size: size
+pool.pool.take, spec.size_class = take, lambda size: size
 for at_end in True, False:
     for dtype in device.DataType.BFLOAT16, device.DataType.FLOAT32:
         for width in 1, 3, 7, 9, 17, 31, 77:

@@ -18,6 +18,11 @@ from ttml.device.ops import binary, copies, creation
 
 
 @dry.restored
+@settings.planner
+def _under_hardware() -> bool:
+    return settings.current().numerics == "hardware"
+
+
 class Tensor(TensorMethods):
     """`value` is the raw device tensor. It is never written to: an update gives the Tensor a new one."""
 
@@ -84,7 +89,7 @@ class Tensor(TensorMethods):
     def get_value(self, precision: PreferredPrecision | None = None) -> device.Tensor:
         """The raw tensor: by default as it is stored, and under `hardware` numerics as bfloat16."""
         if precision is None:
-            if self.value.spec.dtype is not FLOAT32 or settings.current().numerics != "hardware":
+            if self.value.spec.dtype is not FLOAT32 or not _under_hardware():
                 return self.value
             precision = PreferredPrecision.HALF
         return arrays.in_precision(self.value, precision)

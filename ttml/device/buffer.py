@@ -1,30 +1,32 @@
 """An allocation on the card, and the host memory that stands in for it."""
 
-import functools
 from typing import Any, NoReturn
 
 from ttml.device import ledger
+from ttml.device.dtypes import Array
 from ttml.device.ledger import is_kept, live
-from ttml.device.pool import pool, size_class
+from ttml.device.pool import pool
 from ttml.device.spec import Spec
-
-_size_class = functools.lru_cache(4096)(size_class)
 
 
 class Buffer:
     """Freed when the last tensor that views it goes. Of the shards of a mesh tensor, only the first is `counted`."""
 
-    __slots__ = ("_shelf", "address", "memory", "spec")
+    __slots__ = ("_block", "_shelf", "address", "spec")
 
     def __init__(self, spec: Spec, counted: bool = True) -> None:
         if counted:
             if is_kept():
                 ledger.admit(id(self), spec)
             live[id(self)] = spec
-        size = _size_class(spec.host_bytes)
         self.spec = spec
-        self.memory, self.address = pool.take(size)
-        self._shelf = pool.idle[size]
+        self._block = block = pool.take(spec.block_bytes)
+        self._shelf = pool.idle[spec.block_bytes]
+        self.address = block[1]
+
+    @property
+    def memory(self) -> Array:
+        return self._block[0]
 
     @property
     def key(self) -> int:
@@ -35,7 +37,7 @@ class Buffer:
         try:
             if live.pop(id(self), None):
                 ledger.freed.append(id(self))
-            self._shelf.append((self.memory, self.address))
+            self._shelf.append(self._block)
         except AttributeError:  # it has no host memory, or the interpreter is shutting down
             pass
 

@@ -40,9 +40,12 @@ class Kernel:
         return self.launch(operands, keywords)
 
     def launch(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Sequence[Tensor]:
-        kinds = [
-            each.spec if type(each) is Tensor else each if type(each) is Index else type(each) for each in operands
-        ]
+        kinds = []
+        for each in operands:
+            kind = type(each)
+            kinds.append(each.spec if kind is Tensor else each if kind is Index else kind)
+        if not keywords:
+            return launch(plan_kernel(self.definition, *kinds), operands)
         out = keywords.get("out")
         if out is not None:
             out = out if isinstance(out, tuple) else (out,)

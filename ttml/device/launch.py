@@ -22,7 +22,11 @@ def allocate(spec: Spec) -> Tensor:
 def launch(program: Program, operands: Sequence[Any], out: Sequence[Tensor] | None = None) -> Sequence[Tensor]:
     """Run `program` into new tensors, or into `out`, which no other code may have seen yet."""
     if modes.plain:
-        outputs = out or [Tensor(spec, Buffer(spec)) for spec in program.outputs]
+        outputs: Any = out
+        if not out:
+            outputs = []
+            for spec in program.outputs:  # a comprehension would cost a call of its own
+                outputs.append(Tensor(spec, Buffer(spec)))
         program.run(operands, outputs)
     else:
         outputs = out or [allocate(spec) for spec in program.outputs]

@@ -13,6 +13,7 @@ import numpy as np
 from ttml.device import settings
 from ttml.device.dtypes import FLOAT32, NUMPY_BFLOAT16, NUMPY_INTEGERS, DataType
 from ttml.device.layout import DRAM, MAX_RANK, TILE, BufferType, Layout, Shape, padded_shape
+from ttml.device.pool import size_class
 from ttml.device.strides import Sizes, dense_strides
 
 
@@ -45,6 +46,11 @@ class Spec:
     @functools.cached_property
     def host_bytes(self) -> int:
         return self.size * self.storage.itemsize
+
+    @functools.cached_property
+    def block_bytes(self) -> int:
+        """The size of the pool's block that holds it."""
+        return size_class(self.host_bytes)
 
     @functools.cached_property
     def byte_strides(self) -> Sizes:

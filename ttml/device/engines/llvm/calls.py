@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,12 @@ from llvmlite import ir
 from ttml.device import settings
 from ttml.device.engines.llvm import target, threads
 from ttml.device.engines.llvm.code import I64, Code, Int, Pointer
-from ttml.device.jobs import Runner
-from ttml.device.pool import pool, size_class
+from ttml.device.jobs import Runner, Source
+from ttml.device.pool import ALIGNMENT, pool, size_class
 from ttml.device.spec import Spec
 from ttml.device.tensor import Tensor
 
-SHARED_SCRATCH = 2 << 20  # bytes for each thread
+SHARED_SCRATCH = 2 << 20  # bytes for each thread, and as many again for all
 
 # The GIL stays held. Releasing it for short calls lets any busy Python thread stall a step for milliseconds at a time,
 # and holding it is what makes the workers and the shared scratch safe to use from several threads.
@@ -46,38 +46,42 @@ def byte_strides(spec: Spec | None, rank: int) -> Sequence[int]:
 
 @functools.cache
 def _shared_scratch() -> tuple[Any, int]:
-    memory = np.zeros(SHARED_SCRATCH * settings.thread_count() + 64, np.uint8)
-    return memory, memory.ctypes.data + -memory.ctypes.data % 64
+    memory = np.zeros(SHARED_SCRATCH * (settings.thread_count() + 1) + ALIGNMENT, np.uint8)
+    return memory, memory.ctypes.data + -memory.ctypes.data % ALIGNMENT
 
 
-def bind(entry: Entry, formats: str, fixed: Iterable[int], scratch_bytes: int) -> Runner:
+def thread_stride(needed: int) -> int:
+    """Bytes from one thread's scratch to the next. Each keeps the same memory if it can, and so keeps it in its cache."""
+    return max(needed, SHARED_SCRATCH)
+
+
+@functools.cache
+def _runner_factory(sources: tuple[Source, ...], outputs: int) -> Any:
+    """Writes out the Python that gathers one kind of launch's arguments: a loop would take a third of a small launch."""
+    spelling = {Source.MEMORY: "{0}.buffer.address + {0}.offset", Source.SCALAR: "{0}"}
+    words = [spelling.get(source, "0").format(f"operands[{number}]") for number, source in enumerate(sources)]
+    words += [spelling[Source.MEMORY].format(f"outputs[{number}]") for number in range(outputs)]
+    return eval(f"lambda entry, pack, tail: lambda operands, outputs: entry(pack({', '.join(words)}) + tail)")
+
+
+def bind(entry: Entry, sources: tuple[Source, ...], formats: str, fixed: Sequence[int], scratch_bytes: int) -> Runner:
     """A runner that passes: a word for each operand and output, the scratch address, then the words of `fixed`.
 
     `formats` has each operand's and output's `struct` code. A tensor passes its address, and None or an index zero.
     """
-    pack = struct.Struct("=" + formats).pack
-    words = np.array([0, *fixed], np.int64)
+    pack, factory = struct.Struct("=" + formats).pack, _runner_factory(sources, len(formats) - len(sources))
 
-    def call(operands: Sequence[Any], outputs: Sequence[Tensor], tail: bytes) -> None:
-        values = [
-            each.buffer.address + each.offset if type(each) is Tensor else each if isinstance(each, _NUMBERS) else 0
-            for each in (*operands, *outputs)
-        ]
-        entry(pack(*values) + tail)
+    def with_scratch(address: int) -> Runner:
+        runner: Runner = factory(entry, pack, struct.pack(f"={1 + len(fixed)}q", address, *fixed))
+        return runner
 
-    if scratch_bytes <= SHARED_SCRATCH * settings.thread_count():
-        words[0] = _shared_scratch()[1]
-        return functools.partial(call, tail=words.tobytes())
-
-    def call_with_own_scratch(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+    def run_with_own_scratch(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         size = size_class(scratch_bytes)
         block = pool.take(size)
         try:
-            call(operands, outputs, struct.pack("=q", block[1]) + words[1:].tobytes())
+            with_scratch(block[1])(operands, outputs)
         finally:
             pool.idle[size].append(block)
 
-    return call_with_own_scratch
-
-
-_NUMBERS = (float, int, np.number)
+    memory, address = _shared_scratch()
+    return with_scratch(address) if scratch_bytes <= memory.size - ALIGNMENT else run_with_own_scratch

@@ -165,6 +165,10 @@ class Code:
             return argument.value
         return argument if isinstance(argument, ir.Value) else I64(argument)
 
+    def prefetch(self, place: Pointer) -> None:
+        """Ask for a cache line. It is a hint, not an access, so any address will do."""
+        self.call("llvm.prefetch.p0", place, I32(0), I32(2), I32(1))
+
     def shuffle(self, first: Value, second: Value, order: Sequence[int]) -> Value:
         return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(order)), list(order)))
 

@@ -57,7 +57,7 @@ def _split(job: KernelJob, variant: Variant) -> tuple[Split, int]:
     at_once = min(max(CACHED_ELEMENTS // width, 1), ROWS_AT_ONCE) if graph.find("along") else rows
     kept = [*variant.passes.saved, *(node for node in totals if node.wide)]
     row_bytes = round_up(max(((band + 2 * LANES[0]) * node.dtype.itemsize for node in kept), default=SLOT), 64)
-    thread_bytes = len(variant.passes.saved) * at_once * row_bytes
+    thread_bytes = calls.thread_stride(len(variant.passes.saved) * at_once * row_bytes)
     split = Split(
         width=width,
         band=band,
@@ -101,4 +101,4 @@ def compile_kernel(job: KernelJob) -> Runner:
         "d" if n in floats or (n in unused and s is Source.SCALAR) else "q" for n, s in enumerate(sources)
     )
     fixed = [*split, *(each[-1] for each in strides), *calls.axes_table(job.shape[:-1], strides)]
-    return calls.bind(_compiled(variant), formats, fixed, scratch_bytes)
+    return calls.bind(_compiled(variant), job.sources, formats, fixed, scratch_bytes)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,20 +10,23 @@ import numpy as np
 from llvmlite import ir
 
 from ttml.device import rounding, settings
-from ttml.device.dtypes import NUMPY_BFLOAT16
+from ttml.device.dtypes import FLOAT32, NUMPY_BFLOAT16
 from ttml.device.engines import numpy as numpy_engine
+from ttml.device.engines.finishing import finishing_graph, finishing_job
 from ttml.device.engines.llvm import calls, target
 from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel
-from ttml.device.engines.llvm.matmul_code import DEEPEST_SLAB, STRIP_ROWS, Split, Tile, write_matmul
+from ttml.device.engines.llvm.matmul_code import Split, Tile, write_matmul
 from ttml.device.engines.llvm.packing import Words, write_pack, write_unpack
 from ttml.device.engines.loops import merged_matmul
-from ttml.device.engines.numpy.matmul import finishing_graph
-from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source
+from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source, scratch
 from ttml.device.layout import ceil_div, round_up
-from ttml.device.spec import Spec
+from ttml.device.spec import Spec, make_spec
+from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block, Graph, Input, trace
 
 PACKED_B_WORDS = 48 << 10  # with a strip of A and its sums, well inside a 512 KiB L2 cache
+LONG_DEPTH = 4  # times the longer side of the output: from here on, threads split the depth instead
+B_SLICE = 32  # words
 SUMS_WORDS = 256 << 10
 SMALLEST_TASK = 100_000  # multiply-adds
 FEW_ROWS = 2  # up to this many, packing would cost more than the product
@@ -56,14 +59,34 @@ def _dot_graph(pack: rounding.Packer, biased: bool) -> Graph:
     return trace(dot, [Input(real), Input(real), Input(real, wide=False)], real)
 
 
+def _sources(job: MatmulJob) -> tuple[Source, ...]:
+    return Source.MEMORY, Source.MEMORY, Source.MEMORY if job.bias else Source.ABSENT
+
+
 def _as_dot_products(job: MatmulJob) -> KernelJob:
     """A kernel over [batch, rows, columns, depth], which reads both operands where they lie."""
     shape = (*job.out.shape, job.a.shape[-1])
     a = job.a.view(shape, (*job.a.strides[:-1], 0, job.a.strides[-1]))
     b = job.b.view(shape, (*job.b.strides[:-2], 0, job.b.strides[-1], job.b.strides[-2]))
     bias, out = job.bias and job.bias.view(shape, (*job.bias.strides, 0)), job.out.view(shape, (*job.out.strides, 0))
-    sources = (Source.MEMORY, Source.MEMORY, Source.MEMORY if bias else Source.ABSENT)
-    return KernelJob(_dot_graph(job.pack, bool(bias)), shape, sources, (a, b, bias), (out,))
+    return KernelJob(_dot_graph(job.pack, bool(bias)), shape, _sources(job), (a, b, bias), (out,))
+
+
+def _split_by_depth(job: MatmulJob, parts: int) -> Runner:
+    """For a small product of long rows, such as a weight's gradient: each thread sums its own stretch of the depth."""
+    (rows, columns), depth = job.out.shape, job.a.shape[-1] // parts
+    a = job.a.view((parts, rows, depth), (depth * job.a.strides[1], *job.a.strides))
+    b = job.b.view((parts, depth, columns), (depth * job.b.strides[0], *job.b.strides))
+    partial, one = make_spec((parts, rows, columns), FLOAT32), make_spec((rows, columns), FLOAT32)
+    multiply = compile_matmul(replace(job, a=a, b=b, bias=None, out=partial, pack=rounding.unrounded))
+    finish = compile_kernel(finishing_job(job, [one] * parts))
+
+    def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        sums = scratch(partial)
+        multiply(operands, (sums,))
+        finish([*(Tensor(one, sums.buffer, part * one.host_bytes) for part in range(parts)), operands[2]], outputs)
+
+    return run
 
 
 def _even_parts(size: int, parts: int, multiple: int) -> int:
@@ -109,22 +132,25 @@ def compile_matmul(job: MatmulJob) -> Runner:
         return lambda operands, outputs: run((operands[1], operands[0], operands[2]), outputs)
 
     cpu, depth = target.current(), job.a.shape[-1]
+    parts = math.gcd(depth, settings.thread_count())
+    is_long = depth >= LONG_DEPTH * max(rows, columns) and job.out.size * depth >= 10 * parts * SMALLEST_TASK
+    if not batch and parts > 1 and is_long:
+        return _split_by_depth(job, parts)
     paired = cpu.has_bfloat16_dot and job.a.storage == job.b.storage == NUMPY_BFLOAT16 and depth % 2 == 0
     tile = Tile(cpu, paired, a_by_rows=job.a.strides[-2] != 1)
     depth //= 1 + paired
-    slab = ceil_div(depth, ceil_div(depth, DEEPEST_SLAB))
+    slab = ceil_div(depth, ceil_div(depth, tile.deepest_slab))
     height, width = _blocks(job, tile, slab, depth)
     row_blocks, column_blocks = ceil_div(rows, height), ceil_div(columns, width)
     units, threads = math.prod(batch) * row_blocks * column_blocks, settings.thread_count()
     tasks = min(max(job.out.size * depth // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD * 2)
     task_units = ceil_div(units, tasks)
 
-    strip = 2 * tile.rows if tile.a_by_rows else STRIP_ROWS
     sums_start, sums_step = tile.a_bytes + 4 * slab * width, 4 * (width + 16)
-    thread_bytes = round_up(sums_start + sums_step * (height if slab < depth else strip), 4096)
+    thread_bytes = calls.thread_stride(sums_start + sums_step * (height if slab < depth else tile.strip))
     strides = [calls.byte_strides(spec, len(job.out.shape)) for spec in (job.a, job.b, job.bias, job.out)]
     a, b, bias, out = strides
-    finishing = finishing_graph(job.pack, bool(job.bias), job.working_float)
+    finishing = finishing_graph(job.pack, 1 + bool(job.bias), job.working_float)
     split = Split(
         rows=rows,
         columns=columns,
@@ -132,8 +158,7 @@ def compile_matmul(job: MatmulJob) -> Runner:
         block_rows=height,
         block_columns=width,
         slab=slab,
-        strip=strip,
-        b_slice=32 if job.b.strides[-1] == 1 else slab,
+        b_slice=B_SLICE if job.b.strides[-1] == 1 else slab,
         row_blocks=row_blocks,
         column_blocks=column_blocks,
         units=units,
@@ -158,4 +183,4 @@ def compile_matmul(job: MatmulJob) -> Runner:
         axes=len(batch) + 1,
     )
     table = calls.axes_table((1, *batch), [(0, *each[:-2]) for each in strides])
-    return calls.bind(_compiled(tile), "qqqq", [*split, *table], threads * thread_bytes)
+    return calls.bind(_compiled(tile), _sources(job), "qqqq", [*split, *table], threads * thread_bytes)

@@ -13,8 +13,6 @@ from ttml.device.engines.llvm.arithmetic import intrinsic
 from ttml.device.engines.llvm.code import F32, WORD, Code, Int, Pointer, Value, Variable
 from ttml.device.engines.llvm.target import Target
 
-DEEPEST_SLAB = 512  # words
-STRIP_ROWS = 48
 UNROLL = 4
 OPERANDS = 4  # a, b, bias and out
 
@@ -45,13 +43,22 @@ class Tile(NamedTuple):
         return 2 * self.cpu.lanes
 
     @property
+    def strip(self) -> int:
+        """Rows of A that are packed together. With `deepest_slab`, it keeps them in L1."""
+        return self.rows * (2 if self.a_by_rows else 4)
+
+    @property
+    def deepest_slab(self) -> int:
+        return 256 if self.a_by_rows else 128
+
+    @property
     def a_steps(self) -> tuple[int, int]:
         """Bytes from one row of packed A to the next, and from one word of its depth. Rows avoid sharing cache sets."""
-        return (4 * (DEEPEST_SLAB + 16), 4) if self.a_by_rows else (4, 4 * STRIP_ROWS)
+        return (4 * (self.deepest_slab + 16), 4) if self.a_by_rows else (4, 4 * self.strip)
 
     @property
     def a_bytes(self) -> int:
-        return 4 * STRIP_ROWS * (DEEPEST_SLAB + 16)
+        return 4 * self.strip * (self.deepest_slab + 16)
 
 
 class Split(NamedTuple):
@@ -63,7 +70,6 @@ class Split(NamedTuple):
     block_rows: Any
     block_columns: Any
     slab: Any
-    strip: Any
     b_slice: Any  # words of depth packed into one panel before the next, so that B is read in the order it is stored
     row_blocks: Any
     column_blocks: Any
@@ -97,10 +103,10 @@ def multiply_add(code: Code, tile: Tile, total: Value, a: Value, b: Value) -> Va
 
 
 def _write_tile(module: ir.Module, tile: Tile) -> ir.Function:
-    """`tile(a, panel, sums, sums' row step, depth, whether to add to the sums)`."""
-    code = Code(module, "tile", "pppiii")
+    """`tile(a, panel, sums, sums' row step, depth, whether to add to the sums, what to prefetch, its step)`."""
+    code = Code(module, "tile", "pppiiipi")
     code.function.attributes.add("noinline")
-    a, panel, sums, sums_step, depth, resumed = code.parameters
+    a, panel, sums, sums_step, depth, resumed, upcoming, upcoming_step = code.parameters
     kind, (row_step, word_step) = ir.VectorType(F32, tile.cpu.lanes), tile.a_steps
     cells = [(row, half * 4 * kind.count) for row in range(tile.rows) for half in range(2)]
     totals = {cell: Variable(code, vectors.constant(kind, 0)) for cell in cells}
@@ -119,6 +125,8 @@ def _write_tile(module: ir.Module, tile: Tile) -> ir.Function:
     for start, stop, count in ((0, unrolled, UNROLL), (unrolled, depth, 1)):
         with code.count(start, stop, count) as word:
             left, right = a + word * word_step, panel + word * (4 * tile.columns)
+            if count > 1:
+                code.prefetch(upcoming + word * upcoming_step)
             for ahead in range(count):
                 step(left + ahead * word_step, right + ahead * 4 * tile.columns)
     for (row, offset), total in totals.items():
@@ -158,19 +166,28 @@ class _Task(Code):
         with self.count(0, split.depth, split.slab) as start:
             depth = (split.depth - start).at_most(split.slab)
             self._pack_b(b + start * split.b_word, depth, columns)
-            with self.count(0, rows, split.strip) as top:
-                height = (rows - top).at_most(split.strip)
-                self._pack_a(a + (top * split.a_row + start * split.a_word), height, depth)
+            with self.count(0, rows, tile.strip) as top:
+                height = (rows - top).at_most(tile.strip)
+                source = a + (top * split.a_row + start * split.a_word)
+                self._pack_a(source, height, depth)
                 # With one slab, no sums outlive their strip, so each strip reuses the same cached memory.
                 sums = self.sums + self.choose(split.slab < split.depth, top, 0) * split.sums_step
                 with self.count(0, columns, tile.columns) as left, self.count(0, height, tile.rows) as row:
                     strip, panel = self.packed_a + row * tile.a_steps[0], self.packed_b + left * depth * 4
                     corner = sums + (row * split.sums_step + left * 4)
-                    self.call(self.run_tile, strip, panel, corner, split.sums_step, depth, start)
+                    turn = left // tile.columns * (tile.strip // tile.rows) + row // tile.rows
+                    upcoming = self._upcoming(source + tile.strip * split.a_row, turn), split.a_word
+                    self.call(self.run_tile, strip, panel, corner, split.sums_step, depth, start, *upcoming)
                 with self.builder.if_then((start + depth).equals(split.depth)):
                     target = (out + top * split.out_row, split.out_row, split.out_column)
                     added = (bias + top * split.bias_row, split.bias_row, split.bias_column)
                     self.call(split.unpack, sums, split.sums_step, *target, *added, height, columns)
+
+    def _upcoming(self, next_strip: Pointer, turn: Int) -> Pointer:
+        """Where a tile starts to prefetch. Successive tiles take turns to cover the next strip of A."""
+        if self.tile.a_by_rows:
+            return next_strip + turn % self.tile.strip * self.split.a_row
+        return next_strip + (turn % UNROLL * self.split.a_word + (self.tile.strip - 1) * self.split.a_row)
 
     def _pack_a(self, a: Pointer, rows: Int, depth: Int) -> None:
         split, (row_step, word_step) = self.split, self.tile.a_steps

@@ -23,7 +23,7 @@ from ttml.device.tensor import Tensor
 from ttml.device.tracing import Graph, Node
 from ttml.device.tracing.graph import identity
 
-THREADED_WORK = 1_000_000  # elements times steps: less is done before a second thread has woken
+THREADED_WORK = 3_000_000  # elements times steps: less is done before a second thread has woken
 MOST_THREADS = 4  # more would only queue for the GIL
 SMALLEST_LOOKUP = 4096  # elements: fewer do not repay making a table
 
@@ -66,7 +66,7 @@ class Block(NamedTuple):
 
 
 class BlockedKernel:
-    def __init__(self, job: KernelJob) -> None:
+    def __init__(self, job: KernelJob, most_threads: int = MOST_THREADS) -> None:
         self.job = job
         self.graph = graph = with_lookups(job.graph, _bfloat16_operands(job))
         self.inputs = graph.find("input")
@@ -78,7 +78,7 @@ class BlockedKernel:
         kept = job.shape[: job.groups] + (1,) * (len(job.shape) - job.groups - 1)
         self.totals = {node: (*kept, job.shape[-1] if node.wide else 1) for node in graph.find("across")}
         work = math.prod(job.shape) * len(graph.nodes)
-        self.threads = min(settings.thread_count(), MOST_THREADS) if work >= THREADED_WORK else 1
+        self.threads = min(settings.thread_count(), most_threads) if work >= THREADED_WORK else 1
         cuts = windows(job.shape, bool(graph.find("along")), self.threads)
         self.blocks = list(itertools.starmap(self._block, enumerate(cuts)))
         self.steps = threading.local()  # they hold their thread's registers

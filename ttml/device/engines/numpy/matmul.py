@@ -1,9 +1,9 @@
 """Matmul by BLAS, followed by one pass that adds the bias and rounds."""
 
 import functools
-import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,17 +11,17 @@ import threadpoolctl
 
 from ttml.device import rounding, settings
 from ttml.device.dtypes import FLOAT32, Array
-from ttml.device.engines.loops import merged_matmul
-from ttml.device.engines.numpy.kernels import compile_kernel
+from ttml.device.engines.finishing import finishing_job
+from ttml.device.engines.loops import merged_kernel, merged_matmul
+from ttml.device.engines.numpy.kernels import BlockedKernel
 from ttml.device.engines.numpy.workers import spread
-from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source, scratch
+from ttml.device.jobs import MatmulJob, Runner, scratch
 from ttml.device.layout import ceil_div
 from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import Sizes
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Graph, Input, trace
 
 THREADED_WORK = 4_000_000  # multiply-adds: fewer are done before a second thread has woken
+SERIAL_IN_BLAS = 1 << 18  # multiply-adds up to which OpenBLAS keeps to one thread anyway
 
 
 @functools.cache
@@ -43,26 +43,6 @@ def _serial_blas() -> Iterator[None]:
             library.set_num_threads(count)
 
 
-def _shares(a: Sizes, b: Sizes, out: Sizes) -> list[tuple[Any, Any, Any]]:
-    """Each thread's part of the operands and the output, cut along the batch or else the longer side."""
-    threads = min(settings.thread_count(), math.prod(out) * a[-1] // THREADED_WORK + 1) if _blas_libraries() else 1
-    if threads == 1:
-        return [(..., ..., ...)]
-    rows, columns = len(out) - 2, len(out) - 1
-    even = [axis for axis in range(rows) if out[axis] % threads == 0 or out[axis] > 4 * threads]
-    axis = even[0] if even else rows if out[rows] >= out[columns] else columns
-    step = ceil_div(out[axis], threads)
-    cuts = [(*[slice(None)] * axis, slice(start, start + step)) for start in range(0, out[axis], step)]
-    whole_a, whole_b = axis == columns or a[axis] == 1, axis == rows or b[axis] == 1
-    return [(... if whole_a else cut, ... if whole_b else cut, cut) for cut in cuts]
-
-
-@functools.cache
-def finishing_graph(pack: rounding.Packer, biased: bool, real: np.dtype[Any]) -> Graph:
-    """What happens to a finished sum of products, on inputs (sum, bias)."""
-    return trace(lambda total, bias: pack(total + bias if biased else total), [Input(real)] * 2, real)
-
-
 def _for_blas(array: Array, real: np.dtype[Any]) -> Array:
     """NumPy leaves BLAS for a slow loop unless rows or columns are contiguous and do not overlap."""
     (height, width), (down, along) = array.shape[-2:], array.strides[-2:]
@@ -72,33 +52,55 @@ def _for_blas(array: Array, real: np.dtype[Any]) -> Array:
     return array if array.dtype == real and (by_rows or by_columns) else array.astype(real, order="C")
 
 
+class _Share:
+    """One thread's part of a product. It finishes the sums that it made, while they are in its cache."""
+
+    def __init__(self, job: MatmulJob, axis: int, start: int, size: int) -> None:
+        rows, columns = len(job.out.shape) - 2, len(job.out.shape) - 1
+
+        def cut(spec: Spec, whole: bool = False) -> tuple[Spec, int]:
+            shape = [size if each == axis and not whole else old for each, old in enumerate(spec.shape)]
+            return spec.view(shape, spec.strides), 0 if whole else start * spec.byte_strides[axis]
+
+        (a, a_skip), (b, b_skip) = cut(job.a, axis == columns), cut(job.b, axis == rows)
+        (out, out_skip), (bias, bias_skip) = cut(job.out), cut(job.bias) if job.bias else (None, 0)
+        self.job = replace(job, a=a.compact_batch(), b=b.compact_batch(), out=out, bias=bias)
+        self.skips = a_skip, b_skip, bias_skip, out_skip
+        self.apart = make_spec(out.shape, FLOAT32)
+        self.unrounded = self.apart.view(out.shape, out.strides)  # the output's memory, while it holds the sums
+        self.fits_blas = out.storage == job.working_float and out.strides[-1] <= 1
+        self.finishers: dict[Spec, Runner] = {}
+
+    def run(self, tensors: Sequence[Any]) -> None:
+        job, real = self.job, self.job.working_float
+        a, b, bias, out = (
+            each and Tensor(each.spec, each.buffer, each.offset + skip)
+            for each, skip in zip(tensors, self.skips, strict=True)
+        )
+        in_place = self.fits_blas and (bias is None or bias.buffer is not out.buffer)
+        sums, spec = (out, self.unrounded) if in_place else (scratch(self.apart), self.apart)
+        np.matmul(_for_blas(a.stored(job.a), real), _for_blas(b.stored(job.b), real), out=sums.stored(spec))
+        if bias or not in_place or job.pack is not rounding.unrounded:
+            if spec not in self.finishers:
+                self.finishers[spec] = BlockedKernel(merged_kernel(finishing_job(job, [spec])), most_threads=1).run
+            self.finishers[spec]((sums, bias), (out,))
+
+
 def compile_matmul(job: MatmulJob) -> Runner:
     job = merged_matmul(job)
-    real, out = job.working_float, job.out
-    a, b = job.a.compact_batch(), job.b.compact_batch()
-    plain = out.storage == real and out.strides[-1] <= 1
-    finished = plain and not job.bias and job.pack is rounding.unrounded
-
-    @functools.cache
-    def finisher(sums: Spec) -> Runner:
-        graph = finishing_graph(job.pack, bool(job.bias), real)
-        sources = (Source.MEMORY, Source.MEMORY if job.bias else Source.ABSENT)
-        return compile_kernel(KernelJob(graph, out.shape, sources, (sums, job.bias), (out,)))
-
-    shares = _shares(a.shape, b.shape, out.shape)
-    apart = make_spec(out.shape, FLOAT32)
-    unrounded = apart.view(out.shape, out.strides)  # the output's memory, while it holds float32 sums
+    *batch, rows, columns = shape = job.out.shape
+    work = job.out.size * job.a.shape[-1]
+    threads = min(settings.thread_count(), work // THREADED_WORK + 1) if _blas_libraries() else 1
+    even = [axis for axis, size in enumerate(batch) if size % threads == 0 or size > 4 * threads]
+    axis = even[0] if even else len(batch) + (2 * rows < columns)
+    step = ceil_div(shape[axis], threads) or 1
+    shares = [_Share(job, axis, start, min(step, shape[axis] - start)) for start in range(0, shape[axis], step)]
+    blas_would_thread = rows * columns * job.a.shape[-1] > SERIAL_IN_BLAS
 
     @np.errstate(all="ignore")
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        left, right, bias = operands
-        (result,) = outputs
-        in_place = plain and (bias is None or bias.buffer is not result.buffer)
-        sums, spec = (result, unrounded) if in_place else (scratch(apart), apart)
-        x, y, products = _for_blas(left.stored(a), real), _for_blas(right.stored(b), real), sums.stored(spec)
-        with _serial_blas():
-            spread(lambda cuts: np.matmul(x[cuts[0]], y[cuts[1]], out=products[cuts[2]]), shares, len(shares))
-        if not finished:
-            finisher(spec)((sums, bias), outputs)
+        tensors = (*operands, *outputs)
+        with _serial_blas() if blas_would_thread else nullcontext():
+            spread(lambda share: share.run(tensors), shares, threads)
 
     return run

@@ -14,7 +14,7 @@ from ttml.device.strides import Sizes
 from ttml.device.tracing import Graph, Node
 from ttml.device.tracing.graph import identity
 
-BLOCK_ELEMENTS = 1 << 16  # small enough to stay in cache, and long enough for threads to rarely meet at the GIL
+BLOCK_ELEMENTS = 1 << 18  # in the last cache; in smaller blocks, Python's overhead and the GIL cost more
 
 _registers = threading.local()
 
@@ -62,6 +62,11 @@ def _reducer(node: Node, given: Sizes, spanned: Sizes, axes: Sizes) -> Callable[
         return lambda x, out: reduce(np.broadcast_to(x, spanned), out=out)
     if node.detail == "add" and node.op == "along" and node.dtype.kind == "f" and spanned[-1] <= 1024:
         return lambda x, out: np.einsum("...i->...", x, out=out[..., 0])  # far less overhead for each row
+    if node.op == "along" and node.detail in ("maximum", "minimum") and 0 < spanned[-1] <= 1024:
+        starts = np.arange(0, math.prod(spanned), spanned[-1])
+        return lambda x, out: np.copyto(out, getattr(np, node.detail).reduceat(x.ravel(), starts).reshape(out.shape))
+    if node.detail == "add" and node.dtype.kind == "f" and len(spanned) == 2 and axes == (0,):
+        return lambda x, out: np.einsum("ij->j", x, out=out[0])
     return reduce
 
 

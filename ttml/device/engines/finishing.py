@@ -1,0 +1,25 @@
+"""The last step of a matmul on either fast engine: add up its partial sums and the bias, and round once."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ttml.device.jobs import KernelJob, MatmulJob, Source
+from ttml.device.rounding import Packer
+from ttml.device.spec import Spec
+from ttml.device.tracing import Graph, Input, trace
+
+
+@functools.cache
+def finishing_graph(pack: Packer, addends: int, real: np.dtype[Any]) -> Graph:
+    return trace(lambda *each: pack(functools.reduce(operator.add, each)), [Input(real)] * addends, real)
+
+
+def finishing_job(job: MatmulJob, sums: Sequence[Spec]) -> KernelJob:
+    """Its operands are the `sums`, and then the bias if there is one."""
+    addends = (*sums, job.bias) if job.bias else tuple(sums)
+    graph = finishing_graph(job.pack, len(addends), job.working_float)
+    return KernelJob(graph, job.out.shape, (Source.MEMORY,) * len(addends), addends, (job.out,))
