@@ -17,12 +17,12 @@ from ttml.device.dtypes import FLOAT32, Array
 from ttml.device.ops import binary, copies, creation
 
 
-@dry.restored
 @settings.planner
 def _under_hardware() -> bool:
     return settings.current().numerics == "hardware"
 
 
+@dry.restored
 class Tensor(TensorMethods):
     """`value` is the raw device tensor. It is never written to: an update gives the Tensor a new one."""
 

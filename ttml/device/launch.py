@@ -22,14 +22,14 @@ def allocate(spec: Spec) -> Tensor:
 def launch(program: Program, operands: Sequence[Any], out: Sequence[Tensor] | None = None) -> Sequence[Tensor]:
     """Run `program` into new tensors, or into `out`, which no other code may have seen yet."""
     if modes.plain:
-        outputs: Any = out
+        outputs: list[Tensor] = out  # type: ignore[assignment]
         if not out:
             outputs = []
             for spec in program.outputs:  # a comprehension would cost a call of its own
                 outputs.append(Tensor(spec, Buffer(spec)))
         program.run(operands, outputs)
     else:
-        outputs = out or [allocate(spec) for spec in program.outputs]
+        outputs = list(out or map(allocate, program.outputs))
         if modes.mesh:
             run_on_mesh(program, operands, outputs, modes.mesh)
     for observer in observers:

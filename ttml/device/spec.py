@@ -64,13 +64,14 @@ class Spec:
         return self.view([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
 
     def expanded(self, shape: Sequence[int]) -> "Spec":
-        """This spec broadcast to `shape`, which the caller has checked."""
-        return self.view(shape, (0,) * (len(shape) - len(self.shape)) + self.strides)
+        """This spec broadcast to `shape`, which the caller has checked. An empty axis never counts as broadcast."""
+        own = [stride if size else 1 for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.view(shape, [0] * (len(shape) - len(own)) + own)
 
     def compact(self) -> "Spec":
         """This spec with ones along the axes that it is broadcast over."""
         return self.view(
-            [size if step else min(size, 1) for size, step in zip(self.shape, self.strides, strict=True)], self.strides
+            [size if step else 1 for size, step in zip(self.shape, self.strides, strict=True)], self.strides
         )
 
     def compact_batch(self) -> "Spec":

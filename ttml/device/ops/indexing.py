@@ -8,7 +8,7 @@ import numpy as np
 
 from ttml.device.dtypes import FLOAT32, FLOATS, INT32, Array
 from ttml.device.kernel import COLUMN, ROW, Kernel
-from ttml.device.ops.copies import typecast
+from ttml.device.ops.copies import copy, typecast
 from ttml.device.ops.host import check_range, in_range, run_on_host
 from ttml.device.ops.transfer import from_numpy
 from ttml.device.settings import planner
@@ -166,12 +166,17 @@ def scattered(values: Tensor, dim: int, index: Tensor, shape: Sizes) -> Tensor:
     return run_on_host(_scatter_add, (values, axis, index), spec)[0]
 
 
-def _flip(x: Array, axes: Sizes, out: Array) -> None:
-    out[...] = x[tuple([slice(None, None, -1 if axis in axes else 1) for axis in range(x.ndim)])]
+@planner
+def _reversed(spec: Spec, axes: Sizes) -> tuple[Spec, int]:
+    """A view that walks `axes` backwards, and where it starts. No op but `flip` sees one."""
+    strides = [-stride if axis in axes else stride for axis, stride in enumerate(spec.strides)]
+    last = sum((spec.shape[axis] - 1) * spec.byte_strides[axis] for axis in axes)
+    return spec.view(spec.shape, strides), last if spec.size else 0
 
 
 def flip(tensor: Tensor, axes: Sizes) -> Tensor:
-    return run_on_host(_flip, (tensor, axes), make_spec(tensor.shape, tensor.dtype, tensor.layout))[0]
+    spec, skip = _reversed(tensor.spec, axes)
+    return copy(Tensor(spec, tensor.buffer, tensor.offset + skip), name="flip")
 
 
 @Kernel

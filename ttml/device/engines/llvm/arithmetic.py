@@ -167,6 +167,6 @@ class Evaluator:
                 with builder.if_then(
                     builder.extract_element(fold(code, "maximum", arguments[0].dtype, needed), I32(0))
                 ):
-                    result.set(builder.select(needed, _library(code, node.detail, rest), fast))
+                    result.set(builder.select(needed, apply(code, node.detail, node.dtype, *rest), fast))
                 return result.get()
         return apply(code, node.op, arguments[0].dtype, *values)

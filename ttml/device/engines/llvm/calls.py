@@ -51,13 +51,13 @@ def _shared_scratch() -> tuple[Any, int]:
 
 
 def thread_stride(needed: int) -> int:
-    """Bytes from one thread's scratch to the next. Each keeps the same memory if it can, and so keeps it in its cache."""
+    """Bytes from one thread's scratch to the next. Each keeps the same memory if it can, and so in its cache."""
     return max(needed, SHARED_SCRATCH)
 
 
 @functools.cache
 def _runner_factory(sources: tuple[Source, ...], outputs: int) -> Any:
-    """Writes out the Python that gathers one kind of launch's arguments: a loop would take a third of a small launch."""
+    """Spells out the Python that gathers one kind of launch's arguments: a loop would add a third to a launch."""
     spelling = {Source.MEMORY: "{0}.buffer.address + {0}.offset", Source.SCALAR: "{0}"}
     words = [spelling.get(source, "0").format(f"operands[{number}]") for number, source in enumerate(sources)]
     words += [spelling[Source.MEMORY].format(f"outputs[{number}]") for number in range(outputs)]

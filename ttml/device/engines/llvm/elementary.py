@@ -59,7 +59,7 @@ def tanh(x: Block) -> Block:
 
 
 def _rarely(name: str, needed: Block, fast: Block, *arguments: Block) -> Block:
-    """`fast`, but the C library's function `name` where `needed`. It is called only when some lane needs it."""
+    """`fast`, but the slow and exact form of the ufunc `name` where `needed`. It is called only when some lane needs it."""
     node = fast.tracer.node("rarely", [each.node for each in (needed, fast, *arguments)], fast.dtype, name)
     return Symbol(fast.tracer, [node])
 
@@ -82,12 +82,21 @@ def power(x: Block, y: Block) -> Block:
     return _rarely("power", ~(abs(logarithm) < 16), signed, x, y)
 
 
+def _divided(name: str, x: Block, y: Block) -> Block:
+    """Python's `//` or `%`. In float64, a quotient of float32s this small is floored exactly."""
+    quotient = np.floor(x.astype(np.float64) / y)
+    rest = np.copysign((x - quotient * y).astype(np.float32), y)
+    unusual = ~((abs(quotient) < 2**24) & (abs(y) < np.inf))
+    return _rarely(name, unusual, rest if name == "remainder" else quotient.astype(np.float32), x, y)
+
+
 def _for_float32(function: Callable[..., Block]) -> Callable[..., Block]:
     return lambda x, *others: function(x, *others) if x.dtype == np.float32 else None
 
 
 _RULES = {function.__name__: function for function in (exp, expm1, log, log1p, tanh, power)}
 _RULES |= {"sin": functools.partial(_sine, "sin", 0), "cos": functools.partial(_sine, "cos", 1)}
+_RULES |= {name: functools.partial(_divided, name) for name in ("floor_divide", "remainder")}
 
 
 @functools.lru_cache(4096)

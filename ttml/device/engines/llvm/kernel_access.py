@@ -20,13 +20,15 @@ from ttml.device.jobs import Source
 from ttml.device.tracing import Graph, Node
 from ttml.device.tracing.graph import identity
 
+Step = Literal["fixed", "unit", "reversed", "strided"]
+
 
 class Access(NamedTuple):
     """How an operand or output is reached along the row."""
 
     source: Source
     storage: DType | None
-    step: Literal["fixed", "unit", "strided"]
+    step: Step
 
 
 class Variant(NamedTuple):
@@ -120,6 +122,9 @@ class KernelFunction(Code):
         access = self.variant.accesses[node.detail]
         if access.source is Source.MEMORY and access.storage:
             start, lanes, step = self._place(node.detail, offset, column)
+            if access.step == "reversed":
+                loaded = vectors.load(self, start + (1 - lanes) * access.storage.itemsize, access.storage, lanes)
+                return vectors.cast(self, self.shuffle(loaded, loaded, range(lanes)[::-1]), access.storage, node.dtype)
             return vectors.cast(
                 self, vectors.load(self, start, access.storage, lanes, step), access.storage, node.dtype
             )

@@ -8,7 +8,7 @@ import numpy as np
 from ttml.device import settings
 from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.llvm import calls, elementary, target
-from ttml.device.engines.llvm.kernel_access import Access, Split, Variant
+from ttml.device.engines.llvm.kernel_access import Access, Split, Step, Variant
 from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, write_kernel
 from ttml.device.engines.loops import merged_kernel
 from ttml.device.jobs import KernelJob, Runner, Source
@@ -21,8 +21,12 @@ SMALLEST_TASK = (
 )
 TASKS_PER_THREAD = 4
 WIDEST_BAND = 4096  # columns: their running totals stay in L1
+TRANSPOSING_BAND = 32  # columns: the cache line of each is still there for the next row
 LONGEST_CHUNK = 2048  # rows added one after another; more would lose accuracy
 CACHED_ELEMENTS = 2048  # of the rows that go through the passes together
+
+
+_STEPS: dict[int, Step] = {0: "fixed", 1: "unit", -1: "reversed"}
 
 
 @functools.cache
@@ -32,7 +36,7 @@ def _compiled(variant: Variant) -> calls.Entry:
 
 def _access(source: Source, spec: Spec | None) -> Access:
     step = spec.strides[-1] if spec else 0
-    return Access(source, spec.storage if spec else None, "fixed" if step == 0 else "unit" if step == 1 else "strided")
+    return Access(source, spec.storage if spec else None, _STEPS.get(step, "strided"))
 
 
 def _split(job: KernelJob, variant: Variant) -> tuple[Split, int]:
@@ -45,7 +49,9 @@ def _split(job: KernelJob, variant: Variant) -> tuple[Split, int]:
     tasks = min(max(work // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD if threads > 1 else 1)
 
     whole_rows = graph.find("along") or any(not node.wide for node in totals)
-    bands = max(ceil_div(tasks, groups * rows), ceil_div(width, WIDEST_BAND) if totals else 1)
+    transposes = any(spec and 0 < spec.strides[-2] < spec.strides[-1] for spec in job.operands)
+    widest = TRANSPOSING_BAND if transposes else WIDEST_BAND if totals else width
+    bands = max(ceil_div(tasks, groups * rows), ceil_div(width, widest))
     band = width if whole_rows else min(round_up(ceil_div(width, bands), LANES[0]), width)
     bands = (width - variant.lanes) // band + 1  # so the last band holds at least one vector
     chunks = max(ceil_div(tasks, groups * bands), ceil_div(rows, LONGEST_CHUNK) if totals else 1)

@@ -1,6 +1,9 @@
 """The CPU that code is generated for, and the step from IR to machine code."""
 
+import ctypes
 import functools
+import itertools
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +12,9 @@ from llvmlite import binding, ir
 from ttml.device import settings
 
 _AVX2_FEATURES = frozenset({"sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "bmi", "bmi2"})
+
+_serial_numbers = itertools.count()
+_compiling = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -66,7 +72,7 @@ def current() -> Target:
 def lower(module: ir.Module, machine: Any) -> Any:
     """Parse `module` and keep its variables in registers. The IR is written already vectorised, so that is all."""
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    parsed = binding.parse_assembly(str(module))
+    parsed = binding.parse_assembly(str(module), binding.create_context())  # a context of its own goes with it
     parsed.verify()
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()
@@ -74,12 +80,28 @@ def lower(module: ir.Module, machine: Any) -> Any:
     return parsed
 
 
+@functools.cache
+def _host_machine(target: Target) -> Any:
+    """A virtual machine may lack features that its CPU's name implies."""
+    return target.machine(frozenset(name for name, has in _host_features().items() if not has))
+
+
+@functools.cache
+def _linker() -> Any:
+    """One execution engine holds all the machine code: one for each kernel would take a megabyte each."""
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target("baseline").machine())
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # never unloaded: a worker may be in its code at exit
+    return engine
+
+
 def load(module: ir.Module, target: Target, *names: str) -> list[int]:
     """Compile `module` into this process, and give the addresses of the functions `names`."""
-    # A virtual machine may lack features that its CPU's name implies.
-    machine = target.machine(frozenset(name for name, has in _host_features().items() if not has))
-    engine = binding.create_mcjit_compiler(lower(module, machine), machine)
-    engine.finalize_object()
-    addresses = [engine.get_function_address(name) for name in names]
-    engine.detach()  # never unloaded: a worker may be in this code while the interpreter exits
-    return addresses
+    with _compiling:
+        machine, suffix = _host_machine(target), f"_{next(_serial_numbers)}"
+        with lower(module, machine) as parsed:
+            for function in parsed.functions:
+                if not function.is_declaration:
+                    function.name += suffix
+            _linker().add_object_file(binding.ObjectFileRef.from_data(machine.emit_object(parsed)))
+        _linker().finalize_object()
+        return [_linker().get_function_address(name + suffix) for name in names]
