@@ -107,7 +107,7 @@ def test_elementwise(golden, outputs):
         a, b = (upload(golden[f"in.ew_{source}.{side}"], DTYPES[source]) for side in "ab")
         with device.configure(compute=ComputeKernelConfig(math_approx_mode=bool(fast))):
             result = ops[op](a, b).to_numpy()
-        rows = 32 if source == "bf16" and op in ("add", "sub") else 28  # the last four hold special values
+        rows = 32 if source == "bf16" else 28  # the last four hold special values
         if (source, op) == ("f32", "div"):
             np.testing.assert_array_max_ulp(result[:rows], expected[:rows], 1)
         else:

@@ -145,12 +145,24 @@ def test_masking_keeps_nan(engine):
         (binary.multiply, 0, np.inf, np.nan, 0),
         (binary.divide, 1, 3, 171 / 512, 171 / 512),
         (binary.divide, 1, 2.0**-130, np.inf, np.inf),
+        (binary.divide, 0, 0, np.nan, np.inf),
+        (binary.divide, 1, -0.0, -np.inf, -np.inf),
+        (binary.divide, 2.0**127, 2.0**127, 1, 0),
+        (binary.multiply, 2.0**-130, np.inf, np.inf, np.inf),
     ],
 )
 def test_elementwise(engine, op, a, b, by_default, on_the_card):
     np.testing.assert_equal(op(upload(a), upload(b)).item(), by_default)
     with device.numerics("hardware"):
         assert op(upload(a), upload(b)).item() == on_the_card
+
+
+@pytest.mark.parametrize(("a", "b", "expected"), [(3e38, 88, np.inf), (3e38, 3e38, 0), (np.inf, np.inf, 0)])
+def test_a_product_far_past_overflow_is_zero_as_in_ttnn(engine, a, b, expected):
+    # A later phase adds nothing, but at a scale so large that the infinity in DST is rounded away.
+    a, b = upload([[a]]), upload([[b]])
+    with device.configure(numerics="hardware", compute=ComputeKernelConfig(math_approx_mode=True)):
+        assert binary.multiply(a, b).item() == matmul(a, b).item() == expected
 
 
 def test_a_fidelity_must_be_one():

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ttml.device import cards
 from ttml.device.compute import ComputeKernelConfig
 from ttml.device.hardware import accumulator
 from ttml.device.hardware.accumulator import aligned_value, exponent, lane_exponent, normalized
-from ttml.device.rounding import flushed, nearest_even, without_nan
+from ttml.device.rounding import EXPONENT_BITS, SIGN_BIT, flushed, nearest_even
 from ttml.device.tracing import Block, Graph
 
 Form = Callable[[Block, Block], Block]
@@ -23,13 +24,30 @@ def subtract(a: Block, b: Block) -> Block:
     return add(a, -b)
 
 
-def multiply(a: Block, b: Block) -> Block:
-    """On the vector unit, which rounds ties to even and makes zero of zero times anything."""
-    return np.where((a == 0) | (b == 0), 0, nearest_even(without_nan(flushed(a) * flushed(b))))
+def _signed_infinity(a: Block, b: Block) -> Block:
+    """The sign is worked out here, because a NaN's sign differs from one host CPU to another."""
+    return ((a.view(np.uint32) ^ b.view(np.uint32)) & SIGN_BIT | EXPONENT_BITS).view(np.float32)
+
+
+def _vector_product(a: Block, b: Block, for_nan: Block) -> Block:
+    """The vector unit rounds ties to even, and makes zero of +0 times anything."""
+    product = flushed(a) * flushed(b)
+    has_zero = (a.view(np.uint32) == 0) | (b.view(np.uint32) == 0)
+    return np.where(has_zero, 0, nearest_even(np.where(product == product, product, for_nan)))
+
+
+def wormhole_multiply(a: Block, b: Block) -> Block:
+    return _vector_product(a, b, _signed_infinity(a, b))
+
+
+def blackhole_multiply(a: Block, b: Block) -> Block:
+    return _vector_product(a, b, np.float32(np.inf))
 
 
 def divide(a: Block, b: Block) -> Block:
-    return nearest_even(without_nan(flushed(a) / flushed(b)))
+    """A divisor whose reciprocal would be denormal gives zero."""
+    quotient = np.where(abs(b) <= 2.0**126, nearest_even(flushed(a) / b), 0)
+    return np.where((exponent(a) == 255) | (exponent(b) == 0), _signed_infinity(a, b), quotient)
 
 
 def fast_multiply(a: Block, b: Block) -> Block:
@@ -43,7 +61,7 @@ def fast_multiply(a: Block, b: Block) -> Block:
     return product
 
 
-_FORMS: dict[str, Form] = {form.__name__: form for form in (add, subtract, multiply, divide)}
+_FORMS: dict[str, Form] = {form.__name__: form for form in (add, subtract, divide)}
 
 
 def form_of(graph: Graph, config: ComputeKernelConfig) -> Form | None:
@@ -51,4 +69,8 @@ def form_of(graph: Graph, config: ComputeKernelConfig) -> Form | None:
     result, *others = graph.outputs
     if others or [(arg.op, arg.detail) for arg in result.args] != [("input", 0), ("input", 1)]:
         return None
-    return fast_multiply if result.op == "multiply" and config.math_approx_mode else _FORMS.get(result.op)
+    if result.op != "multiply":
+        return _FORMS.get(result.op)
+    if config.math_approx_mode:
+        return fast_multiply
+    return wormhole_multiply if cards.current().arch is cards.Arch.WORMHOLE_B0 else blackhole_multiply
