@@ -87,8 +87,9 @@ def test_the_trace_lays_programs_end_to_end(step, tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     for track in (1, 2):
         spans = [each for each in events if each["ph"] == "X" and each["tid"] == track]
-        ends = [each["ts"] + each["dur"] for each in spans]
-        np.testing.assert_allclose(ends, [*(each["ts"] for each in spans[1:]), step.seconds * 1e6])
+        starts, lengths = (np.array([each[key] for each in spans]) * 1000 for key in ("ts", "dur"))
+        assert not (starts % 1).any()  # viewers count in whole nanoseconds
+        assert (starts + lengths).tolist() == [*starts[1:], round(step.seconds * 8e6) * 125]
     assert [each["name"] for each in spans] == [each.name for each in step.programs]
     assert max(each["args"]["bytes"] for each in events if each["ph"] == "C") == step.peak_dram_bytes
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from ttml.device.profiler import Launched, Profile
 
 OUTSIDE = "(no module)"
+# In microseconds. It is exact in binary and in nanoseconds, so no viewer rounds neighbouring spans into an overlap.
+TRACE_TICK = 1 / 8
 LABELS: dict[str, Callable[[Launched], str]] = {
     "op": lambda program: program.name,
     "module": lambda program: re.sub(r"(?<=/)\d+(?=/|$)", "*", program.module) or OUTSIDE,  # blocks are added up
@@ -87,19 +89,22 @@ def starts(profile: Profile) -> list[float]:
 
 
 def _events(profile: Profile) -> Iterator[dict[str, Any]]:
-    def span(name: str, track: int, start: float, seconds: float, **more: Any) -> dict[str, Any]:
-        return {"ph": "X", "name": name, "pid": 0, "tid": track, "ts": start * 1e6, "dur": seconds * 1e6, **more}
+    times = [round(seconds * 1e6 / TRACE_TICK) * TRACE_TICK for seconds in starts(profile)]
+
+    def span(name: str, track: int, first: int, last: int, **more: Any) -> dict[str, Any]:
+        start, end = times[first], times[last + 1]
+        return {"ph": "X", "name": name, "pid": 0, "tid": track, "ts": start, "dur": end - start, **more}
 
     yield {"ph": "M", "name": "process_name", "pid": 0, "args": {"name": f"{profile.card.name} (estimated)"}}
     for track, title in enumerate(("modules", "programs"), 1):
         yield {"ph": "M", "name": "thread_name", "pid": 0, "tid": track, "args": {"name": title}}
-    timed = list(zip(starts(profile), profile.programs, strict=False))
-    for (module, is_backward), run in itertools.groupby(timed, lambda pair: (pair[1].module, pair[1].is_backward)):
-        times, programs = zip(*run, strict=True)
-        yield span((module or OUTSIDE) + " (backward)" * is_backward, 1, times[0], seconds_of(programs))
-    for start, program in timed:
-        yield span(program.name, 2, start, program.seconds, cat=program.bound, args=dataclasses.asdict(program))
-        yield {"ph": "C", "name": "DRAM", "pid": 0, "ts": start * 1e6, "args": {"bytes": program.dram_bytes}}
+    labels = [(each.module or OUTSIDE) + " (backward)" * each.is_backward for each in profile.programs]
+    for label, run in itertools.groupby(range(len(labels)), labels.__getitem__):
+        numbers = list(run)
+        yield span(label, 1, numbers[0], numbers[-1])
+    for number, program in enumerate(profile.programs):
+        yield span(program.name, 2, number, number, cat=program.bound, args=dataclasses.asdict(program))
+        yield {"ph": "C", "name": "DRAM", "pid": 0, "ts": times[number], "args": {"bytes": program.dram_bytes}}
 
 
 def save_trace(profile: Profile, path: str | os.PathLike[str]) -> None:
