@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -54,7 +55,14 @@ def test_a_scripts_error_keeps_its_own_traceback(script, capsys):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [([], "name a script"), (["absent.py"], "absent.py: No such"), (["-m", "absent"], "absent")]
+    ("words", "message"),
+    [
+        ([], "name a script"),
+        (["absent.py"], "absent.py: No such"),
+        (["-m", "absent"], "absent"),
+        (["-m", "email"], "'email' is a package"),
+        (["-m", "email.absent"], "email.absent"),
+    ],
 )
 def test_a_missing_program_gets_one_line(capsys, words, message):
     assert cli.main(["run", *words]) == 1
@@ -80,3 +88,42 @@ def test_strict_names_the_file_and_line_and_fails(script, capsys):
 def test_no_top_level_ttnn_is_installed():
     with pytest.raises(ModuleNotFoundError):
         import ttnn  # noqa: F401
+
+
+def test_child_processes_get_ttnn_and_the_same_card(script, capfd, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", runner.__path__[0] + "/../..")
+    path = script(
+        "import ttnn, multiprocessing, subprocess, sys\n"
+        "def work(): print(ttnn.get_arch_name())\n"
+        "if __name__ == '__main__':\n"
+        "    worker = multiprocessing.get_context('spawn').Process(target=work)\n"
+        "    worker.start(), worker.join()\n"
+        "    subprocess.run([sys.executable, '-c', 'import ttnn.device as d; print(d.is_blackhole())'])\n"
+    )
+    before = dict(os.environ), sys.meta_path[:]
+    assert runner.run(path, card="p150").status == 0
+    assert capfd.readouterr().out.split() == ["blackhole", "True"]
+    assert (dict(os.environ), sys.meta_path) == before
+
+
+def test_a_script_finds_its_own_folder_and_is_reported_as_it_was_named(script, tmp_path, monkeypatch, capsys):
+    script("import os, ttml\nos.chdir('..')\nprint(__file__)\nttml.autograd.Tensor().shape")
+    monkeypatch.chdir(tmp_path)
+    (finding,) = runner.run("script.py", strict=True).findings
+    assert (finding.file, finding.line) == ("script.py", 4)
+    assert capsys.readouterr().out == f"{tmp_path / 'script.py'}\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("import ttnn; ttnn.softmax", "ttnn.softmax"),
+        ("from ttnn import softmax", "ttnn.softmax"),
+        ("from ttnn.experimental import rotary", "ttnn.experimental.rotary"),
+        ("import ttnn.operations", "ttnn.operations"),
+        ("import ttnn.profiler", "ttnn.profiler"),
+    ],
+)
+def test_a_ttnn_name_that_ttml_lacks_says_so(script, capsys, source, name):
+    assert runner.run(script(source)).status == 1
+    assert f"{name} is not available" in capsys.readouterr().err.splitlines()[-1]

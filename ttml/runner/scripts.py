@@ -12,9 +12,7 @@ from pathlib import Path
 
 from ttml import device
 from ttml.device.profiler import Profile
-from ttml.runner import portability
-
-TTNN_MODULES = {"ttnn": device, "ttnn.device": device.device, "ttnn.experimental": device.experimental}
+from ttml.runner import portability, stand_in
 
 
 @dataclass
@@ -36,7 +34,8 @@ def run(
 ) -> Outcome:
     """Run the script at `program`, or with `module` the module of that name, as `__main__` in this process.
 
-    `import ttnn` gives `ttml.device` meanwhile. An uncaught exception prints its traceback and gives status 1.
+    `import ttnn` gives `ttml.device` meanwhile, in child processes too. An uncaught exception prints its traceback
+    and gives status 1.
     `profile` records the programs launched, and `strict` what would not work on tt-train.
     """
     program, outcome = os.fspath(program), Outcome()
@@ -45,6 +44,7 @@ def run(
     changes = {name: value for name, value in {"card": card, "numerics": numerics}.items() if value is not None}
     with ExitStack() as stack:
         stack.enter_context(device.configure(**changes))
+        stack.enter_context(stand_in.installed(changes))
         stack.enter_context(_as_main([program, *arguments], Path.cwd() if module else Path(program).resolve().parent))
         if module and importlib.util.find_spec(program.partition(".")[0]) is None:
             raise ModuleNotFoundError(f"no module named {program}")
@@ -52,23 +52,22 @@ def run(
             outcome.profile = stack.enter_context(device.profile())
         if strict:
             outcome.findings = stack.enter_context(portability.strict())
-        outcome.status = _execute(program, module)
+        # As under `python`, `__file__` is absolute: scripts look for their data at `Path(__file__).parent.parent`.
+        target = program if module else os.path.abspath(program)
+        outcome.status = _execute(target, module)
+    outcome.findings = [each._replace(file=program) if each.file == target else each for each in outcome.findings]
     return outcome
 
 
 @contextmanager
 def _as_main(argv: list[str], folder: Path) -> Iterator[None]:
-    before = sys.argv, sys.path[:], {name: sys.modules[name] for name in TTNN_MODULES if name in sys.modules}
+    before = sys.argv, sys.path[:]
     sys.argv = argv
     sys.path.insert(0, str(folder))
-    sys.modules.update(TTNN_MODULES)
     try:
         yield
     finally:
-        for name in TTNN_MODULES:
-            sys.modules.pop(name, None)
-        sys.argv, sys.path[:] = before[:2]
-        sys.modules.update(before[2])
+        sys.argv, sys.path[:] = before
 
 
 def _execute(program: str, module: bool) -> int:
@@ -86,6 +85,9 @@ def _execute(program: str, module: bool) -> int:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
             frames = frames.tb_next
+        if frames is None and isinstance(error, ImportError):  # there was nothing to run
+            raise
+        stand_in.explain(error)
         traceback.print_exception(type(error), error, frames)
         return 1
     return 0
