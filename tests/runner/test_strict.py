@@ -8,11 +8,15 @@ import pytest
 import ttml
 from ttml import runner
 
-PRELUDE = """import copy, numpy as np, ttml, ttnn
+PRELUDE = """import copy, pickle, numpy as np, ttml, ttnn
 x = ttml.autograd.Tensor.from_numpy(np.ones((1, 1, 32, 96), np.float32)); x.set_requires_grad(True)
 ids = ttml.autograd.Tensor.from_numpy(np.zeros((1, 1, 1, 20), np.uint32), ttnn.Layout.ROW_MAJOR)
 targets = ttml.autograd.Tensor.from_numpy(np.zeros((1, 32), np.uint32), ttnn.Layout.ROW_MAJOR)
 layer = ttml.modules.LinearLayer(96, 32)
+tokens = ttml.autograd.Tensor.from_numpy(np.zeros((1, 1, 1, 32), np.uint32), ttnn.Layout.ROW_MAJOR)
+gpt = ttml.models.nanogpt.NanoGPT(ttml.models.nanogpt.NanoGPTConfig(block_size=64, n_embd=32, n_layer=1, n_head=1))
+llama = ttml.models.llama.Llama(ttml.models.llama.LlamaConfig(num_hidden_layers=1))
+pair = ttml.init.ones()([2, 1, 32, 32])
 """
 PORTABLE = [
     "(x * x + x - x * 2.0).backward(False)",
@@ -23,6 +27,11 @@ PORTABLE = [
     "from ttml.common.utils import no_grad; import ttml.modules.parameter",
     "layer.train(); layer.weight.tensor.shape(); dict(layer.named_parameters()); copy.deepcopy(layer)",
     "ttml.optimizers.SGD(layer.parameters(), ttml.optimizers.SGDConfig.make(0.1, 0, 0, 0, False)).step()",
+    "pickle.loads(pickle.dumps(layer))",
+    "hasattr(ttml, 'softmax'), x * np.float32(2)",
+    "llama(tokens, None), llama.forward(tokens, mask=None)",
+    "ttml.common.config.TrainingConfig({}), ttml.common.data.CharTokenizer('a').encode('a')",
+    "layers = ttml.modules.ModuleList([layer]); layers.append(layer); layers.insert(2, layer); layers.pop(0)",
     "ttnn.device.is_blackhole(), ttnn.experimental.concat_heads(x.get_value())",
 ]
 NOT_PORTABLE = {
@@ -51,6 +60,14 @@ NOT_PORTABLE = {
     "ttml.ops.loss.cross_entropy_loss(x, targets, ttml.ops.ReduceType.SUM)": "reduce must be MEAN or NONE",
     "layer(np.ones((1, 1, 32, 96), np.float32))": "tensor must be an autograd Tensor, not a numpy.ndarray",
     "ttml.ops.unary.relu(x.get_value())": "tensor must be an autograd Tensor",
+    "llama(tokens)": "missing a required argument: 'mask'",
+    "llama(tokens, None, last_only=True)": "keyword argument 'last_only'",
+    "gpt(tokens)": "32 tokens must be padded to the block_size of 64",
+    "ttml.ops.attention.scaled_dot_product_attention(pair, pair, pair, pair)": "the mask must be [1, 1, S, S]",
+    "ttml.optimizers.create_optimizer({}, layer.parameters()).clip_and_step(1.0)": "clip_and_step is not in tt-train",
+    "ttml.common.config.TrainingConfig('nanogpt.yaml')": "given a path, tt-train takes its defaults",
+    "ttml.common.data.CharTokenizer('a').encode_array('a')": "CharTokenizer.encode_array is not in tt-train",
+    "ttml.modules.ModuleList([layer]).insert(0, layer)": "inserts only at the end",
     "layer.to(ttnn.float32)": ".to is not in tt-train",
 }
 

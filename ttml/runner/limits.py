@@ -1,6 +1,8 @@
 """Arguments that ttml takes and tt-train refuses. Each rule takes a call's arguments and gives a complaint, or None."""
 
+import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -42,6 +44,25 @@ def _llama(config: Any, *_: Any) -> str | None:
     return _whole_tiles("hidden size", config.hidden_size) or context
 
 
+def _whole_context(model: Any, ids: Tensor, *_: Any) -> str | None:
+    length, context = ids.shape[-1], model.context_length
+    return None if length == context else f"{length} tokens must be padded to the block_size of {context}"
+
+
+def _one_mask(query: Tensor, key: Tensor, value: Tensor, mask: Any, *_: Any) -> str | None:
+    if mask is None or math.prod(mask.shape[:-2]) == 1:
+        return None
+    return f"the mask must be [1, 1, S, S], not {list(mask.shape)}; the composite form takes one for each example"
+
+
+def _not_a_path(config: Any, *_: Any) -> str | None:
+    return None if isinstance(config, dict) else "given a path, tt-train takes its defaults; pass load_config(path)"
+
+
+def _at_the_end(modules: Any, index: int, *_: Any) -> str | None:
+    return None if index >= len(modules) - 1 else "tt-train inserts only at the end"
+
+
 ON_ANY_CALL: dict[str, Rule] = {
     "ttml.ops.multi_head_utils.heads_creation": lambda qkv, n, *_: _whole_tiles("head size", qkv.shape[-1] // (3 * n)),
     "ttml.ops.multi_head_utils.grouped_heads_creation": lambda q, kv, n, *_: _whole_tiles(
@@ -50,7 +71,9 @@ ON_ANY_CALL: dict[str, Rule] = {
     "ttml.ops.multi_head_utils.split_heads": lambda x, n, *_: _whole_tiles("head size", x.shape[-1] // n),
     "ttml.ops.rope.build_rope_params": lambda length, size, *_: _whole_tiles("head size", size),
     "ttml.ops.embedding.embedding": _embedding,
+    "ttml.ops.attention.scaled_dot_product_attention": _one_mask,
     "ttml.models.llama.Llama": _llama,
+    "ttml.models.nanogpt.NanoGPT.forward": _whole_context,
 }
 """Limits of the card's programs, which hold inside ttml's own modules and models too."""
 
@@ -59,13 +82,15 @@ ON_DIRECT_CALL: dict[str, Rule] = {
     "ttml.ops.reshape.reshape": lambda tensor, shape, *_: "a size cannot be -1" if -1 in shape else None,
     "ttml.ops.binary.add": _operands(device.Tensor),
     "ttml.ops.binary.sub": _operands(),
-    "ttml.ops.binary.mul": _operands(int, float),
+    "ttml.ops.binary.mul": _operands(Real),
     "ttml.ops.binary.div": _operands(),
     "ttml.ops.binary.min": _operands(),
     "ttml.ops.binary.max": _operands(),
     "ttml.autograd.Tensor.__add__": _operands(device.Tensor),
     "ttml.autograd.Tensor.__sub__": _operands(),
-    "ttml.autograd.Tensor.__mul__": _operands(int, float),
+    "ttml.autograd.Tensor.__mul__": _operands(Real),
+    "ttml.modules.ModuleList.insert": _at_the_end,
+    **{f"ttml.common.config.{kind}Config": _not_a_path for kind in ("Training", "Device", "Transformer")},
 }
 
 TENSOR_ARGUMENTS = {

@@ -1,6 +1,7 @@
 """Finds what a script does here that tt-train would refuse. ttml is patched only while it is watched."""
 
 import builtins
+import dis
 import functools
 import inspect
 import linecache
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from ttml.autograd import Tensor
+from ttml.modules import AbstractModuleBase
 from ttml.runner import limits
 from ttml.runner.names import resolve, supported
 
@@ -23,6 +25,7 @@ OPERATORS |= {"__neg__": "negation", "__getitem__": "indexing", "__setitem__": "
 ON_EVERY_OBJECT = {*dir(object), "__copy__", "__deepcopy__"} - {"__lt__", "__le__", "__gt__", "__ge__"}
 BY_PLAIN_OPERATOR = {"__iadd__": "__add__", "__isub__": "__sub__", "__imul__": "__mul__"}
 METHODS_THERE = ("shape", "dtype")
+MODULE_CALL = AbstractModuleBase.__call__.__code__
 
 
 class Finding(NamedTuple):
@@ -49,6 +52,16 @@ def strict() -> Iterator[list[Finding]]:
 def _is_script(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     return package != "ttml" and (package == "__main__" or package not in sys.stdlib_module_names)
+
+
+def _names_it(frame: FrameType) -> bool:
+    """Whether a script spelt out this import or attribute, and did not just call C code, as pickle is, that does."""
+    return _is_script(frame) and not _instruction(frame.f_code, frame.f_lasti).startswith(("CALL", "PRECALL"))
+
+
+@functools.lru_cache(4096)
+def _instruction(code: CodeType, offset: int) -> str:
+    return [each.opname for each in dis.get_instructions(code) if each.offset <= offset][-1]
 
 
 @functools.lru_cache(4096)
@@ -79,7 +92,11 @@ class _Watcher:
 
     def install(self) -> None:
         classes = {home: found for home, found in self._homes.items() if isinstance(found, type)}
-        for owner in {base for found in classes.values() for base in found.__mro__}:
+        named = [
+            getattr(self._homes[home], name) for home in supported().keys() - classes for name in supported()[home]
+        ]
+        derived = [each for each in named if isinstance(each, type) and issubclass(each, tuple(classes.values()))]
+        for owner in {base for found in derived + list(classes.values()) for base in found.__mro__}:
             if owner.__module__.startswith("ttml."):
                 self._watch_class(owner, classes)
         watched: set[int] = set()
@@ -103,7 +120,7 @@ class _Watcher:
         class Watched(ModuleType):
             def __getattribute__(self, name: str) -> Any:
                 found = super().__getattribute__(name)
-                if not name.startswith("_") and _is_script(caller := sys._getframe(1)):
+                if not name.startswith("_") and _names_it(caller := sys._getframe(1)):
                     path = f"{spelling.get(id(self), self.__name__)}.{name}"
                     if path not in paths and path.rpartition(".")[0] in paths:
                         report(caller, f"{path} is not in tt-train")
@@ -111,7 +128,7 @@ class _Watcher:
 
         def watched_import(name: str, *arguments: Any, **keywords: Any) -> ModuleType:
             module = real_import(name, *arguments, **keywords)
-            if name.startswith("ttml.") and name not in paths and _is_script(caller := sys._getframe(1)):
+            if name.startswith("ttml.") and name not in paths and _names_it(caller := sys._getframe(1)):
                 report(caller, f"{name} is not in tt-train")
             return module
 
@@ -144,7 +161,10 @@ class _Watcher:
             if name.startswith("_") and not special:
                 continue
             known = BY_PLAIN_OPERATOR.get(name, name)
-            label = OPERATORS.get(name) or f"{home if home.startswith('ttnn') else classes[home].__name__}.{name}"
+            label = (
+                OPERATORS.get(name)
+                or f"{home if home.startswith('ttnn') else (classes[home] if is_tensor else owner).__name__}.{name}"
+            )
             complaint = None if known in listed else f"{label} is not in tt-train"
             checked = functools.partial(self._checked, f"{home}.{known}", complaint=complaint)
             if isinstance(member, property) and member.fget:
@@ -180,7 +200,10 @@ class _Watcher:
         @functools.wraps(function)
         def checked(*arguments: Any, **keywords: Any) -> Any:
             result = function(*arguments, **keywords)
-            direct = _is_script(caller := sys._getframe(1))
+            caller = sys._getframe(1)
+            if caller.f_code is MODULE_CALL:  # `model(x)` is the script's own call of `forward`
+                caller = sys._getframe(2)
+            direct = _is_script(caller)
             if direct and complaint:
                 self.report(caller, complaint)
             elif direct and signature is not None:

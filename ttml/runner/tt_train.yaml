@@ -186,6 +186,19 @@ ttml.modules.AbstractModuleBase:
   - children
   - buffers
   - state_dict
+ttml.modules.ModuleList:
+  - append(self, module, /)
+  - extend(self, modules, /)
+  - insert(self, index, module, /)
+  - pop
+ttml.modules.ModuleDict:
+  - keys(self)
+  - values(self)
+  - items(self)
+  - get
+  - update
+  - pop
+  - clear(self)
 
 ttml.init:
   - manual_seed(seed)
@@ -333,9 +346,9 @@ ttml.common.utils:
   - get_tt_metal_runtime_root()
 ttml.common.config:
   - load_config(path, configs_root=None)
-  - TrainingConfig
-  - DeviceConfig
-  - TransformerConfig
+  - TrainingConfig(yaml_config, /)
+  - DeviceConfig(yaml_config, /)
+  - TransformerConfig(yaml_config, /)
   - SchedulerConfig
   - SpeedrunSchedulerConfig
   - MultiHostConfig
@@ -348,6 +361,10 @@ ttml.common.data:
   - get_batch(split_ids, seq_len, batch_size)
   - load_shakespeare_text()
   - prepare_data(yaml_config)
+ttml.common.data.CharTokenizer:
+  - vocab_size
+  - encode(self, text, /)
+  - decode(self, ids, /)
 ttml.common.model_factory:
   - TransformerModelFactory(yaml_config)
 ttml.common.performance:
