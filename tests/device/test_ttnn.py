@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 
@@ -79,6 +81,31 @@ def test_raw_tensor_members():
     x = ttnn.from_numpy([4.0])
     results = x * 2.0, 2.0 * x, x + 1, 1 + x, x - 1, 1 - x, x / 2, 2 / x, -x
     assert [each.item() for each in results] == [8, 8, 5, 5, 3, -3, 2, 0.5, -4]
+
+
+def test_deallocate_frees_the_cards_memory_while_the_name_lives():
+    def used():
+        view = ttnn.device.get_memory_view(None, ttnn.BufferType.DRAM)
+        return view.total_bytes_allocated_per_bank * view.num_banks
+
+    with ttnn.configure(card="n150"):
+        gc.collect()
+        before = used()
+        tensor = ttnn.from_numpy(np.ones((384, 256), np.float32))
+        assert used() - before == 384 * 256 * 4
+        for _ in range(2):
+            ttnn.deallocate(tensor)
+            assert used() == before
+        del tensor
+        assert used() == before
+
+
+@pytest.mark.parametrize(
+    "call", [ttnn.deallocate, ttml.core.zeros_like, ttml.core.ones_like, lambda x: ttnn.concat([x.get_value(), x], 0)]
+)
+def test_raw_functions_name_the_way_out_of_a_wrapped_tensor(call):
+    with pytest.raises(TypeError, match="get_value"):
+        call(ttml.tensor([1.0]))
 
 
 def test_deallocate_spares_other_views():

@@ -2,12 +2,17 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from ttml.device.memory_config import MemoryConfig, to_memory_config
 
 Result = TypeVar("Result")
+
+
+def check_raw(op: str, operands: Iterable[Any]) -> None:
+    if any(hasattr(each, "get_value") for each in operands):
+        raise TypeError(f"{op}: ttnn's ops take raw tensors; pass tensor.get_value()")
 
 
 def ttnn_op(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -16,8 +21,7 @@ def ttnn_op(function: Callable[..., Result]) -> Callable[..., Result]:
     @functools.wraps(function)
     def op(*operands: Any, memory_config: MemoryConfig | None = None, **keywords: Any) -> Any:
         listed = operands[0] if operands and isinstance(operands[0], list | tuple) else ()
-        if any(hasattr(each, "get_value") for each in (*operands, *listed[:1], *keywords.values())):
-            raise TypeError(f"{function.__name__}: ttnn's ops take raw tensors; pass tensor.get_value()")
+        check_raw(function.__name__, (*operands, *listed, *keywords.values()))
         result: Any = function(*operands, **keywords)
         if isinstance(result, tuple):
             return tuple(to_memory_config(each, memory_config) for each in result)

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ttml.device import ledger
 from ttml.device.dtypes import DataType
 from ttml.device.layout import ROW_MAJOR, Layout
 from ttml.device.ops import copies, creation, joins, transfer, views
 from ttml.device.tensor import Tensor
-from ttml.device.ttnn.calling import ttnn_op
+from ttml.device.ttnn.calling import check_raw, ttnn_op
 
 from_numpy = ttnn_op(transfer.from_numpy)
 from_bytes = ttnn_op(transfer.from_bytes)
@@ -50,4 +51,7 @@ def slice(tensor: Tensor, starts: Sequence[int], ends: Sequence[int], steps: Seq
 
 
 def deallocate(tensor: Tensor, force: bool = True) -> None:
-    """Leaves the tensor usable. Others may share its memory, which is freed when the last of them goes."""
+    """Give the tensor's room on the card back now. The host keeps the values for any view that shares them."""
+    check_raw("deallocate", [tensor])
+    if tensor.buffer.key in ledger.live:
+        ledger.strike(tensor.buffer.key)
