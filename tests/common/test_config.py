@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 from ttml.common import config
@@ -81,6 +84,28 @@ def test_a_mistake_names_the_file_and_the_key(typed, old, new, message):
 
 def test_a_scripts_own_keys_are_kept(typed):
     assert load_config(typed("  max_steps", "  rollouts: 2e3\n  max_steps"))["training_config"]["rollouts"] == 2000
+
+
+def test_a_scripts_key_may_extend_a_known_one_but_not_replace_it(typed):
+    assert (
+        load_config(typed("  max_steps", "  eval_batch_size: 3\n  max_steps"))["training_config"]["eval_batch_size"]
+        == 3
+    )
+    with pytest.raises(ValueError, match="did you mean 'batch_size'"):
+        load_config(typed("batch_size", "eval_batch_size"))
+
+
+def test_a_registered_optimizer_has_its_own_options(typed):
+    path = typed("    lr", "    type: AdEMAMix\n    beta3: 0.9999\n    lr")
+    assert load_config(path)["training_config"]["optimizer"] == {"type": "AdEMAMix", "beta3": 0.9999, "lr": 3e-4}
+    with pytest.raises(ValueError, match="unknown key .*beta3"):
+        load_config(typed("    lr", "    beta3: 0.9999\n    lr"))
+
+
+def test_a_config_made_in_python_may_hold_tuples_paths_and_numpy_numbers():
+    training = TrainingConfig({"training_config": {"batch_size": np.int64(3), "checkpoint_dir": Path("Runs")}})
+    assert (training.batch_size, training.checkpoint_dir) == (3, "Runs")
+    assert DeviceConfig({"device_config": {"mesh_shape": (1, 2)}}).mesh_shape == [1, 2]
 
 
 def test_the_defaults_are_tt_trains():

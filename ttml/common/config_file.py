@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import math
+import numbers
 import os
 import re
 import reprlib
@@ -12,8 +13,9 @@ from typing import Any
 
 import yaml
 
-from ttml.common.config_keys import SECTIONS, Keys, Number
+from ttml.common.config_keys import OPTIMIZER, SECTIONS, Keys, Number
 from ttml.datasets.text import read_lines
+from ttml.optimizers.registry import BUILT_IN_TYPES
 
 LIKELY_MISSPELLING = 0.8  # difflib's ratio
 SWITCHES = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
@@ -73,8 +75,10 @@ def checked(config: Config, source: object, on_unknown: OnUnknown | None = None)
 
     def check(value: Any, rule: Any, name: str) -> Any:
         if isinstance(rule, dict) and isinstance(value, dict):
+            if rule is OPTIMIZER and str(value.get("type") or "AdamW").lower() not in BUILT_IN_TYPES:
+                return dict(value)  # a registered optimizer's options are its own to check
             return dict(check_section(value, rule, f"{name}."))
-        if isinstance(rule, list) and isinstance(value, list):
+        if isinstance(rule, list) and isinstance(value, list | tuple):
             return [check(each, rule[0], f"each of {name}") for each in value]
         converted = _converted(value, rule)
         if converted is None:
@@ -87,7 +91,7 @@ def checked(config: Config, source: object, on_unknown: OnUnknown | None = None)
                 if value is not None:
                     yield key, check(value, keys[key], prefix + key)
                 continue
-            if meant := nearest(str(key), keys, LIKELY_MISSPELLING):
+            if meant := _misspelt(str(key), section, keys):
                 raise ValueError(f"{source}: unknown key {f'{prefix}{key}'!r}; did you mean {meant!r}?")
             if on_unknown:
                 homes = " or ".join(paths_of(key)) or prefix + str(nearest(str(key), keys, 0))
@@ -95,6 +99,13 @@ def checked(config: Config, source: object, on_unknown: OnUnknown | None = None)
             yield key, value
 
     return dict(check_section(config, SECTIONS, ""))
+
+
+def _misspelt(key: str, section: Config, keys: Keys) -> str | None:
+    """The known key that `key` was likely meant to be. `eval_batch_size` beside `batch_size` is a script's own."""
+    meant = nearest(key, keys, LIKELY_MISSPELLING)
+    is_longer = meant and meant in section and set(meant.split("_")) < set(filter(None, key.split("_")))
+    return None if is_longer else meant
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float) -> str | None:
@@ -114,7 +125,7 @@ def _converted(value: Any, rule: Any) -> Any:
     """`value` as `rule` wants it, or None. Text may stand for any scalar, because `${VAR}` and quotes give text."""
     if rule is object:
         return value
-    if not isinstance(value, str | int | float):
+    if not isinstance(value, str | numbers.Real | os.PathLike):
         return None
     word = str(value).strip().lower()
     if rule is str:

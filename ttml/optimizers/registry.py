@@ -41,6 +41,7 @@ _creators: dict[str, Creator] = {
     **dict.fromkeys(("Muon", "MuonComposite"), _built_in(MuonComposite)),
     "NoOp": lambda config, params: NoOp(params),
 }
+BUILT_IN_TYPES = frozenset(map(str.lower, _creators))
 
 
 def register_optimizer(type: str, creator: Creator) -> None:
