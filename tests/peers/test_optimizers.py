@@ -49,6 +49,15 @@ def test_master_weights_follow_float32(engine, rng):
         np.testing.assert_allclose(ours, expected, rtol=2**-8, atol=1e-5)
 
 
+@pytest.mark.parametrize("shape", [(16, 48), (48, 16)])
+def test_muon_in_float32(engine, rng, monkeypatch, shape):
+    """With PyTorch's one cast to bfloat16 taken out, and its factor for tall matrices undone."""
+    monkeypatch.setattr(torch.Tensor, "bfloat16", torch.Tensor.clone)
+    single, lr = Single(np.zeros(shape), ttml.float32, type="Muon", lr=0.02), 0.02 / max(shape[0] / shape[1], 1) ** 0.5
+    for ours, expected in side_by_side(single, lambda given: torch.optim.Muon(given, lr, 0, nesterov=False), rng):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
+
+
 def test_muon(rng):
     """PyTorch orthogonalises in bfloat16 whatever the weight's dtype, which limits the agreement."""
     single = Single(np.zeros((16, 48)), ttml.float32, type="Muon", lr=0.02)
