@@ -1,5 +1,6 @@
 """Data parallelism across processes and machines, on mpi4py. Without a launcher there is one rank, and no MPI."""
 
+import atexit
 import functools
 import os
 import sys
@@ -22,7 +23,10 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class World:
-    """The ranks of this job. Every rank must make the same calls in the same order."""
+    """The ranks of this job. Every rank must make the same calls in the same order.
+
+    Each exchange begins with `gather`, which notices a rank that has exited.
+    """
 
     rank: int = 0
     size: int = 1
@@ -34,22 +38,40 @@ class World:
 
     def from_first(self, value: Value) -> Value:
         """Rank 0's `value`, on every rank."""
-        return self.communicator.bcast(value) if self.size > 1 else value
+        return self.gather(value if self.is_first else None)[0]  # type: ignore[return-value]
 
     def gather(self, value: Value) -> list[Value]:
         """Each rank's `value`, on every rank."""
-        return self.communicator.allgather(value) if self.size > 1 else [value]
+        if self.size == 1:
+            return [value]
+        answers = self.communicator.allgather((value,))
+        if None in answers:  # which is what `_leave` sends
+            _abort_at_exit()
+            raise ConnectionError(
+                f"rank {answers.index(None)} exited while rank {self.rank} was waiting for it; "
+                "every rank must make the same calls, and stop at the same step"
+            )
+        return [each for (each,) in answers]
 
     def copy_from_first(self, parameters: Mapping[str, Tensor]) -> None:
         """Give every rank rank 0's weights, and the state of its generator."""
         if self.size == 1:
             return
+        context = AutoContext.get_instance()
+        shapes = {name: sharding.whole_shape(tensor.value) for name, tensor in parameters.items()}
+        first_shapes, state = self.from_first((shapes, context.get_generator_state()))
+        for name in sorted(shapes.keys() | first_shapes.keys()):
+            if shapes.get(name) != first_shapes.get(name):
+                _abort_at_exit()
+                raise ValueError(
+                    f"{name} has shape {shapes.get(name)} on rank {self.rank} but {first_shapes.get(name)} on rank 0; "
+                    "build the same model, from the same data, on every rank"
+                )
+        context.set_generator_state(state)
         for _, tensor in sorted(parameters.items()):
             values = sharding.to_whole(tensor.value)
             self.communicator.Bcast(values)
             tensor.set_value(sharding.from_whole(values, tensor.value))
-        context = AutoContext.get_instance()
-        context.set_generator_state(self.from_first(context.get_generator_state()))
 
     def average_gradients(self, parameters: Mapping[str, Tensor]) -> None:
         """Replace each gradient by its mean over the ranks, summed in float32. A missing one counts as zeros."""
@@ -121,7 +143,7 @@ def world() -> World:
             f"started as one of {launched} MPI ranks, but mpi4py does not load ({error}): "
             "install the [mpi] extra, or run without mpiexec"
         ) from None
-    communicator = MPI.COMM_WORLD
+    communicator = MPI.COMM_WORLD.Dup()  # apart from the script's own messages
     if communicator.size != launched:
         raise ImportError(
             f"mpiexec started {launched} ranks, but mpi4py sees {communicator.size}: "
@@ -135,12 +157,22 @@ def world() -> World:
         _abort_at_exit()
 
     sys.excepthook = report_and_abort
+    atexit.register(_leave, communicator)
     return World(communicator.rank, communicator.size, communicator)
+
+
+def _leave(communicator: Any) -> None:
+    """Meet the others once more, so that any which still has work learns that it would wait for ever."""
+    from mpi4py import MPI
+
+    if not MPI.Is_finalized():
+        communicator.allgather(None)
 
 
 def _abort_at_exit() -> None:
     from mpi4py.run import set_abort_status
 
+    atexit.unregister(_leave)
     set_abort_status(1)
 
 

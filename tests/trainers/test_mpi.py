@@ -105,7 +105,12 @@ except ValueError as error:
 
 @needs_mpi
 @pytest.mark.parametrize(
-    ("failure", "cause"), [("os.kill(os.getpid(), signal.SIGKILL)", "signal 9"), ("open('lost disk')", "lost disk")]
+    ("failure", "cause"),
+    [
+        ("os.kill(os.getpid(), signal.SIGKILL)", "signal 9"),
+        ("open('lost disk')", "lost disk"),
+        ("os.sys.exit(0)", "rank 1 exited while rank 0 was waiting"),
+    ],
 )
 def test_one_failed_rank_ends_the_job_and_leaves_a_whole_checkpoint(corpus, failure, cause):
     script = f"before_step_4_on_rank_1(lambda: {failure})\nraise SystemExit(main('train run.yaml --out run'.split()))"
@@ -113,6 +118,20 @@ def test_one_failed_rank_ends_the_job_and_leaves_a_whole_checkpoint(corpus, fail
     assert status != 0
     assert cause in printed
     assert checkpointing.read_header("run/model.safetensors")["step"] == 2
+
+
+@needs_mpi
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("world.rank or os.sys.exit('no data here')\nworld.copy_from_first({})", "rank 0 exited while rank 1"),
+        ("world.copy_from_first({'w': ttml.ones(2 + world.rank, 3 - world.rank)})", "(3, 2) on rank 1 but (2, 3)"),
+    ],
+)
+def test_ranks_that_part_ways_end_the_job(corpus, script, cause):
+    status, printed = on_two_ranks(script)
+    assert status != 0
+    assert cause in printed
 
 
 def test_a_launcher_without_mpi4py_is_refused(corpus, tmp_path):
