@@ -139,3 +139,29 @@ def test_a_mesh_must_be_open_once_and_on_linked_cards():
     ttml.open_device_mesh((2, 1))
     with pytest.raises(RuntimeError, match="already open"):
         ttml.open_device_mesh((2, 1))
+
+
+def test_a_split_weight_is_still_saved_whole_after_a_part_is_set(tmp_path):
+    mesh = ttml.open_device_mesh((1, 2))
+    weight = ttml.Tensor.from_numpy(np.arange(8, dtype=np.float32).reshape(4, 2), mapper=mesh.axis_mapper("tp", 0))
+    weight[:, 0] = -1.0
+    ttml.checkpointing.save_checkpoint(tmp_path / "w", model_params={"w": weight})
+    ttml.close_device_mesh()
+    whole = ttml.zeros(4, 2)
+    ttml.checkpointing.load_checkpoint(tmp_path / "w", model_params={"w": whole})
+    assert whole.to_numpy().tolist() == [[-1, 1], [-1, 3], [-1, 5], [-1, 7]]
+
+
+def test_shapes_and_axes_as_people_write_them():
+    assert ttml.Mesh((2,), "dp").axis_names == ("dp",)
+    with pytest.raises(ValueError, match="needs 2 different axis names"):
+        ttml.Mesh((2, 2), "dp")
+    with pytest.raises(ValueError, match=r"shape 4 must be whole numbers"):
+        ttml.open_device_mesh(4)
+    with pytest.raises(ValueError, match=r"mesh_shape \[2, 2, 2\] has 3 sizes"):
+        ttml.core.distributed.mesh_for([2, 2, 2], enable_ddp=True)
+    ttml.open_device_mesh((2, 3))
+    assert ttml.ops.distributed.all_reduce(ttml.ones(1), cluster_axis=np.int64(1)).item() == 3
+    for axis in ("dp", 1):
+        with pytest.raises(TypeError, match="cluster_axis="):
+            ttml.ops.distributed.all_reduce(ttml.ones(1), axis)

@@ -9,6 +9,8 @@ from ttml.device.mesh import Mesh
 
 def mesh_for(mesh_shape: Sequence[int], enable_ddp: bool = False, enable_tp: bool = False) -> Mesh:
     """The mesh of a `device_config`. One kind of parallelism takes every chip; with both, the shape is [dp, tp]."""
+    if len(mesh_shape) > 2:
+        raise ValueError(f"mesh_shape {list(mesh_shape)} has {len(mesh_shape)} sizes; give two, such as [2, 4]")
     given = Mesh(mesh_shape)
     shape, chips = given.shape, given.num_devices()
     if chips == 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -38,9 +38,11 @@ class Mesh:
     axis_names: tuple[str, ...]
 
     def __init__(self, shape: Sequence[int], axis_names: Sequence[str] | None = None) -> None:
-        names = tuple(("dp", "tp")[: len(shape)] if axis_names is None else axis_names)
-        if not len(shape) or not all(isinstance(size, numbers.Integral) and size > 0 for size in shape):
+        is_listed = isinstance(shape, Sized) and len(shape)
+        if not is_listed or not all(isinstance(size, numbers.Integral) and size > 0 for size in shape):
             raise ValueError(f"Mesh: shape {shape} must be whole numbers of 1 or more, such as (2, 4)")
+        given = ("dp", "tp")[: len(shape)] if axis_names is None else axis_names
+        names = (given,) if isinstance(given, str) else tuple(given)
         if math.prod(shape) > MAX_CHIPS:
             raise ValueError(f"Mesh: shape {shape} has {math.prod(shape)} chips; the limit is {MAX_CHIPS}")
         if not len(shape) == len(names) == len(set(names)):
@@ -71,7 +73,7 @@ class Mesh:
         """The numbers of the axes that `axis` means, less any that have a single chip."""
         if isinstance(axis, str):
             axis = self.axis_index(axis)
-        if axis is not None and not 0 <= axis < len(self.shape):
+        if axis is not None and axis not in range(len(self.shape)):
             raise ValueError(f"cluster_axis {axis} is not an axis of a mesh of shape {self.shape}")
         return tuple(number for number, size in enumerate(self.shape) if size > 1 and axis in (None, number))
 

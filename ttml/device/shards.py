@@ -116,7 +116,8 @@ def _inherited(program: Program, operands: Sequence[Any], output: Tensor, unknow
                 sharding = sharding_of(operand)
                 if sharding and sharding.axes == unknown.axes and sharding != unknown:
                     return sharding
-    return unknown
+    written = sharding_of(output)  # as when a row is set in a copy of a weight
+    return written if written and written.axes == unknown.axes else unknown
 
 
 def run_on_mesh(program: Program, operands: Sequence[Any], outputs: Sequence[Tensor], mesh: Mesh) -> None:

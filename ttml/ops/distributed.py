@@ -26,6 +26,8 @@ class GradOutputType(Enum):
 
 def all_reduce(tensor: Tensor, noop_backward: bool = False, cluster_axis: Axis = None) -> Tensor:
     """The sum of the shards, on every chip. With `noop_backward` the sum is read as one variable."""
+    if not isinstance(noop_backward, bool):  # an axis here would silently sum over the whole mesh
+        raise TypeError(f"all_reduce: noop_backward is {noop_backward!r}; give a bool, and an axis as cluster_axis=")
     total = collectives.all_reduce(tensor.get_value(), cluster_axis)
     return record(total, (tensor, unchanged if noop_backward else lambda g: collectives.all_reduce(g, cluster_axis)))
 

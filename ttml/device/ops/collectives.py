@@ -18,7 +18,7 @@ from ttml.device.spec import Spec, make_spec
 from ttml.device.strides import normalize_dim
 from ttml.device.tensor import Tensor
 
-Axes = Axis | Sequence[int | str]
+Axes = Axis | list[str] | list[int] | tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _plan(name: str, x: Spec, job: CollectiveJob) -> Program:
 
 def axes_of(cluster_axis: Axes) -> tuple[int, ...]:
     """The axes of the open mesh that `cluster_axis` means, less any with a single chip."""
-    several = [cluster_axis] if cluster_axis is None or isinstance(cluster_axis, int | str) else cluster_axis
+    several = cluster_axis if isinstance(cluster_axis, list | tuple) else [cluster_axis]
     return tuple(sorted({axis for each in several for axis in modes.mesh.axes(each)})) if modes.mesh else ()
 
 
