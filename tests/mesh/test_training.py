@@ -133,3 +133,13 @@ def test_sizes_that_do_not_divide_are_named():
     model, _ = start((3, 1))
     with pytest.raises(ValueError, match=r"size 8 .* 3 chips"):
         training.backward(model)
+
+
+def test_sync_buffers_gives_every_replica_the_first_ones_statistics(rng):
+    mesh = ttml.open_device_mesh((2, 2))
+    images, norm = rng.normal(size=(4, 2, 3, 3)).astype(np.float32), ttml.modules.BatchNorm2d(2)
+    norm(ttml.Tensor.from_numpy(images, new_type=ttml.float32, mapper=mesh.axis_mapper("dp", 0)))
+    split = ttml.Tensor.from_numpy(np.arange(4, dtype=np.float32), mapper=mesh.axis_mapper("tp", 0))
+    ttml.core.distributed.sync_buffers([*norm.buffers(), split])
+    np.testing.assert_allclose(norm.running_mean.tensor.to_numpy(), 0.1 * images[:2].mean((0, 2, 3)), atol=1e-6)
+    assert sharding.to_whole(split.value).tolist() == [0, 1, 2, 3]

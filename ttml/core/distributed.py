@@ -1,7 +1,7 @@
 """Opening a mesh of simulated chips, and keeping data-parallel replicas in step."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ttml.autograd.parallelism import mesh_for
 from ttml.autograd.tensor import Tensor
@@ -23,6 +23,7 @@ __all__ = [
     "mesh_for",
     "open_device_mesh",
     "shard_tensor_to_mesh_mapper",
+    "sync_buffers",
     "sync_gradients",
     "synchronize_gradients",
 ]
@@ -95,10 +96,18 @@ def synchronize_gradients(parameters: Mapping[str, Tensor]) -> None:
 
 def _replicas(parameter: Tensor, axes: Sequence[int]) -> list[int]:
     """Those of `axes` along which `parameter` is not split: to average its parts would mix different weights."""
-    sharding = shards.sharding_of(parameter.value)
-    placements = sharding.placements if sharding else ()
+    placements = Sharding.from_tensor(parameter).placements
     split = {axis for axis, shard in enumerate(placements) if shard and shard.dim is not None}
     return [axis for axis in axes if axis not in split]
+
+
+def sync_buffers(buffers: Iterable[Tensor]) -> None:
+    """Give every replica the first one's values, such as the running statistics of a batch norm."""
+    for buffer in buffers:
+        now = Sharding.from_tensor(buffer)
+        parts = Sharding(now.mesh, tuple(each if each and each.dim is not None else None for each in now.placements))
+        if parts != now:
+            buffer.set_value(parts.distribute(parts.compose(buffer.value), buffer.dtype, buffer.value.layout))
 
 
 def mean_over_chips(tensor: Tensor) -> float:

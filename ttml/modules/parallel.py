@@ -49,6 +49,13 @@ class _ParallelLinear(AbstractModuleBase):
         self.weight = Parameter(weight_init((1, 1, *shape), mappers[0]))
         self.bias = Parameter(bias_init((1, 1, 1, shape[0]), mappers[1])) if has_bias else None
 
+    def forward(self, x: Tensor) -> Tensor:
+        return self.project(x, self.weight.tensor, None if self.bias is None else self.bias.tensor)
+
+    def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """`linear`, for any weight and bias that are split as this layer's are."""
+        raise NotImplementedError
+
 
 class ColumnParallelLinear(_ParallelLinear):
     """Each chip computes a part of the outputs from all of a replicated input.
@@ -74,9 +81,8 @@ class ColumnParallelLinear(_ParallelLinear):
         super().__init__((out_features, in_features), has_bias, (weight_init, bias_init), (weight, bias))
         self.gather_output, self.axis_name = gather_output, axis_name
 
-    def forward(self, x: Tensor) -> Tensor:
-        bias = None if self.bias is None else self.bias.tensor
-        y = linear(distributed.broadcast(x, self.axis_name), self.weight.tensor, bias)
+    def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        y = linear(distributed.broadcast(x, self.axis_name), weight, bias)
         return distributed.all_gather(y, -1, self.axis_name, GradOutputType.REPLICATED) if self.gather_output else y
 
 
@@ -98,10 +104,10 @@ class RowParallelLinear(_ParallelLinear):
         super().__init__((out_features, in_features), has_bias, (weight_init, bias_init), (mapper, None))
         self.input_is_parallel, self.axis_name = input_is_parallel, axis_name
 
-    def forward(self, x: Tensor) -> Tensor:
+    def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         part = x if self.input_is_parallel else distributed.scatter(x, -1, self.axis_name)
-        y = distributed.all_reduce(linear(part, self.weight.tensor), True, self.axis_name)
-        return y if self.bias is None else add(y, self.bias.tensor)
+        y = distributed.all_reduce(linear(part, weight), True, self.axis_name)
+        return y if bias is None else add(y, bias)
 
 
 class _ParallelEmbedding(AbstractModuleBase):
