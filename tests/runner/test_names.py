@@ -2,13 +2,13 @@
 
 import ast
 import inspect
-import re
 from enum import Enum
 from inspect import Parameter
 from pathlib import Path
 
 import pytest
 
+from tests.ops.table import TABLE
 from ttml.runner.names import resolve, supported
 
 NAMES = {f"{home}.{name}": signature for home, members in supported().items() for name, signature in members.items()}
@@ -65,8 +65,23 @@ def test_enums_have_tt_trains_members(path):
     assert list(resolve(path).__members__) == ENUMS[path].split()
 
 
-def test_every_name_is_used_by_a_test_of_behaviour():
+def used_and_imported(path):
+    """The names in a file's code, so not those in its comments and strings, and the words of its imports."""
+    nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
+    used = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    used |= {node.id for node in nodes if isinstance(node, ast.Name)}
+    imports = [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+    return used, set(" ".join(imports).replace(".", " ").replace(",", " ").split())
+
+
+def test_every_name_has_a_row_in_the_op_table_or_is_used_through_its_own_module():
     here = Path(__file__)
-    sources = [path.read_text("utf-8") for path in here.parents[1].rglob("*.py") if path != here]
-    words = set(re.findall(r"\w+", " ".join(sources)))
-    assert [path for path in NAMES if not path.endswith("__") and path.rpartition(".")[2] not in words] == []
+    files = [used_and_imported(path) for path in here.parents[1].rglob("*.py") if path != here]
+    rows = {f"ttml.{row.name}" for row in TABLE}
+
+    def is_used(path):
+        *_, home, name = path.split(".")
+        is_member = home[0].isupper()  # which class an object has cannot be read from the source
+        return any(name in used and (is_member or home in used | imported) for used, imported in files)
+
+    assert [path for path in NAMES if not (path.endswith("__") or path in rows or is_used(path))] == []

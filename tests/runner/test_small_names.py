@@ -9,6 +9,8 @@ import ttml
 import ttml.device as ttnn
 from ttml.common.utils import get_tt_metal_runtime_root
 from ttml.datasets import TTMLDataloader
+from ttml.models.nanogpt import gpt_mlp, multi_head_attention
+from ttml.modules import module_base, parameter
 
 
 def test_gelu_variants():
@@ -55,3 +57,56 @@ def test_a_loader_is_a_subclass_that_iterates():
     assert next(iter(FirstBatch([1, 2, 3], sum, 2))) == 3
     with pytest.raises(NotImplementedError):
         iter(TTMLDataloader([], sum, 1))
+
+
+def test_modules_are_importable_by_tt_trains_paths():
+    class Scale(module_base.AbstractModuleBase):
+        def __init__(self):
+            self.gain, self.count = parameter.Parameter(ttml.tensor([3.0])), parameter.Buffer(ttml.tensor([0.0]))
+
+    assert (list(Scale().parameters()), list(dict(Scale().named_buffers()))) == (["Scale/gain"], ["count"])
+
+
+def through(layer, x):
+    return x @ layer.weight.tensor.to_numpy()[0, 0].T + layer.bias.tensor.to_numpy()[0, 0]
+
+
+def test_gpts_attention_and_mlp_on_their_own(rng):
+    attention, mlp = multi_head_attention.MultiHeadAttention(8, 2), gpt_mlp.GPTMLP(8)
+    for module in attention, mlp:
+        for tensor in module.to(ttml.float32).parameters().values():
+            tensor.assign(ttml.tensor(rng.normal(0, 0.5, tensor.shape)))
+    x = rng.normal(size=(5, 8))
+    query, key, value = through(attention.qkv_linear, x).reshape(5, 3, 2, 4).transpose(1, 2, 0, 3)
+    weights = np.exp(query @ key.transpose(0, 2, 1) / 2) * np.tri(5)
+    mixed = (weights / weights.sum(-1, keepdims=True) @ value).transpose(1, 0, 2).reshape(5, 8)
+    wide = through(mlp.fc1, x)
+    gelu = wide * (1 + np.vectorize(math.erf)(wide / 2**0.5)) / 2
+    for module, expected in (attention, through(attention.out_linear, mixed)), (mlp, through(mlp.fc2, gelu)):
+        np.testing.assert_allclose(module(ttml.tensor(x[None, None])).to_numpy()[0, 0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tile_bytes"),
+    [(ttnn.bfloat8_b, 1024 + 64), (ttnn.bfloat4_b, 512 + 64), (ttnn.uint16, 2048), (ttnn.uint8, 1024)],
+)
+def test_ttnns_narrow_dtypes(dtype, tile_bytes):
+    tile = ttnn.from_numpy(np.ones((32, 32), np.int32), dtype, ttnn.Layout.TILE)
+    assert (len(tile.to_bytes()), tile.to_numpy().sum()) == (tile_bytes, 1024)
+
+
+def test_low_fidelity_drops_an_operands_last_bits():
+    x, one = (ttnn.from_numpy([[each]], ttnn.bfloat16) for each in (1 + 2**-7, 1.0))
+    for fidelity, expected in (ttnn.MathFidelity.HiFi4, 1 + 2**-7), (ttnn.MathFidelity.LoFi, 1):
+        config = ttnn.ComputeKernelConfig(math_fidelity=fidelity)
+        assert ttnn.matmul(one, x, compute_kernel_config=config).item() == expected
+
+
+def test_the_memory_tracker_at_tt_trains_path():
+    tracker = ttml.core.utils.MemoryUsageTracker
+    guard = tracker.begin_capture()
+    ttnn.from_numpy(np.ones((384, 32), np.float32))
+    tracker.end_capture()
+    assert tracker.get_dram_usage().total_allocations == 384 * 32 * 4
+    tracker.clear()
+    guard.release()
