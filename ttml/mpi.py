@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ttml.autograd import AutoContext, Tensor
-from ttml.device import settings
+from ttml.device import modes, settings
+from ttml.device.mesh import Mesh
 from ttml.device.ops import sharding
 
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # set by MPICH's family of launchers, and by Open MPI's
@@ -52,6 +53,15 @@ class World:
                 "every rank must make the same calls, and stop at the same step"
             )
         return [each for (each,) in answers]
+
+    def check_batch_size(self, rows: int, mesh: Mesh | None = None) -> None:
+        """Refuse a global batch that does not divide over the ranks and the replicas of `mesh`, or of the open one."""
+        mesh = mesh or modes.mesh
+        replicas = mesh.axis_size("dp") if mesh and mesh.has_axis("dp") else 1
+        if rows % (parts := self.size * replicas):
+            counts = {"MPI ranks": self.size, "data-parallel chips": replicas}
+            sharers = " of ".join(f"{count} {name}" for name, count in counts.items() if count > 1)
+            raise ValueError(f"batch_size {rows} does not divide over {sharers}: make it a multiple of {parts}")
 
     def copy_from_first(self, parameters: Mapping[str, Tensor]) -> None:
         """Give every rank rank 0's weights, and the state of its generator."""

@@ -141,3 +141,10 @@ def test_a_launcher_without_mpi4py_is_refused(corpus, tmp_path):
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "install the [mpi] extra" in result.stderr
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_batch_must_divide_over_ranks_and_chips():
+    world, mesh = ttml.mpi.World(size=2), ttml.Mesh((3, 4))
+    world.check_batch_size(6, mesh)
+    with pytest.raises(ValueError, match=r"8 does not divide over 2 MPI ranks of 3 data-parallel chips.* of 6"):
+        world.check_batch_size(8, mesh)
