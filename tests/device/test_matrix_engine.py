@@ -168,3 +168,22 @@ def test_a_product_far_past_overflow_is_zero_as_in_ttnn(engine, a, b, expected):
 def test_a_fidelity_must_be_one():
     with pytest.raises(TypeError, match="'LoFi'; give a MathFidelity"):
         ComputeKernelConfig("LoFi")
+
+
+def test_a_flag_must_be_true_or_false():
+    with pytest.raises(TypeError, match="fp32_dest_acc_en is 'false'"):
+        ComputeKernelConfig(fp32_dest_acc_en="false")
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"compute": MathFidelity.LoFi}, "LoFi.*give a device.ComputeKernelConfig"),
+        ({"weight_dtype": "bfloat8_b"}, "'bfloat8_b'; give a float dtype"),
+        ({"weight_dtype": device.DataType.INT32}, "INT32; give a float dtype"),
+        ({"fidelity": MathFidelity.LoFi}, "no setting 'fidelity'; choose from .*compute"),
+    ],
+)
+def test_a_bad_setting_is_refused_where_it_is_given(changes, message):
+    with pytest.raises(TypeError, match=message), device.configure(**changes):
+        pass

@@ -25,6 +25,9 @@ class ComputeKernelConfig:
     def __post_init__(self) -> None:
         if not isinstance(self.math_fidelity, MathFidelity):
             raise TypeError(f"math_fidelity is {self.math_fidelity!r}; give a MathFidelity, such as MathFidelity.HiFi2")
+        for name in ("fp32_dest_acc_en", "packer_l1_acc", "math_approx_mode"):
+            if getattr(self, name) not in (False, True):
+                raise TypeError(f"{name} is {getattr(self, name)!r}; give True or False")
 
 
 TTNN_MATMUL = ComputeKernelConfig(MathFidelity.HiFi2, fp32_dest_acc_en=False)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from ttml.device.compute import ComputeKernelConfig
-from ttml.device.dtypes import DataType
+from ttml.device.dtypes import FLOATS, DataType
 
 CHOICES = {
     "engine": ("numpy", "llvm", "tiles"),
@@ -45,6 +45,10 @@ class Settings:
             value = getattr(self, name)
             if value not in choices and (name, value) != ("card", None):
                 raise ValueError(f"unknown {name} {value!r} (TTML_{name.upper()}): choose from {', '.join(choices)}")
+        if not isinstance(self.compute, ComputeKernelConfig):
+            raise TypeError(f"compute is {self.compute!r}; give a device.ComputeKernelConfig(math_fidelity=...)")
+        if self.weight_dtype not in (None, *FLOATS):
+            raise TypeError(f"weight_dtype is {self.weight_dtype!r}; give a float dtype, such as ttml.bfloat8_b")
         if self.engine == "llvm" and not has_llvmlite():
             raise ValueError("the llvm engine needs llvmlite 0.45 or later: install the [jit] extra, or use numpy")
 
@@ -73,6 +77,8 @@ def choose(settings: Settings) -> None:
 def configure(**changes: Any) -> Iterator[None]:
     """Change fields of `Settings` inside a `with` block."""
     before = current()
+    if unknown := changes.keys() - vars(before).keys():
+        raise TypeError(f"configure: there is no setting {min(unknown)!r}; choose from {', '.join(vars(before))}")
     choose(replace(before, **changes))
     try:
         yield
