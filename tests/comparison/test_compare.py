@@ -107,3 +107,9 @@ def test_a_model_that_the_step_drops_after_backward_is_still_reported():
         layer(ttml.Tensor(upload([[1, 2]]))).backward()
 
     assert set(ttml.compare(step)["default"].gradients) == {"LinearLayer/weight", "LinearLayer/bias"}
+
+
+@pytest.mark.parametrize("form", [ttml.Tensor.item, ttml.Tensor.to_numpy, lambda y: y.value, lambda y: (y, "more")])
+def test_a_step_may_return_its_result_in_other_forms(form):
+    one = ttml.Tensor(upload([1]))
+    assert ttml.compare(lambda: form(one / 3))["hardware"].result == pytest.approx(171 / 512 * 3 - 1)

@@ -2,6 +2,7 @@
 
 import gc
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from ttml import device
 from ttml.autograd import Tensor
 from ttml.checkpointing import generators
 from ttml.device import dry, ledger, scopes
+from ttml.device.dtypes import Array
 from ttml.device.program import Program
 from ttml.modules.module_base import ModuleBase
 
@@ -37,7 +39,7 @@ class Update(NamedTuple):
 
 @dataclass
 class Run:
-    result: device.Tensor | None = None
+    result: Array | None = None
     modules: dict[str, device.Tensor] = field(default_factory=dict)  # the last forward value of each
     parameters: dict[str, Update] = field(default_factory=dict)
     non_finite: NonFinite | None = None
@@ -62,6 +64,17 @@ def _names(tensors: Sequence[Tensor], modules: Sequence[ModuleBase]) -> list[str
     known = {id(tensor): name for name, tensor in sorted(paths, key=lambda each: (each[0].count("/"), each[0]))}
     names = [known.get(id(tensor), f"tensor {tuple(tensor.shape)}") for tensor in tensors]
     return [f"{name} #{names[:at].count(name) + 1}" if name in names[:at] else name for at, name in enumerate(names)]
+
+
+def _result_values(result: object) -> Array | None:
+    """What a step returned: a tensor, an array or a number, or the first of several, as in `return loss, norm`."""
+    if isinstance(result, tuple | list) and result:
+        result = result[0]
+    if isinstance(result, Tensor):
+        result = result.value
+    if isinstance(result, device.Tensor):
+        result = result.to_numpy()
+    return np.asarray(result, np.float64) if isinstance(result, numbers.Real | np.ndarray) else None
 
 
 class _Recorder:
@@ -110,7 +123,7 @@ class _Recorder:
         tensors = sorted(self._trained, key=lambda tensor: -tensor.node.number if tensor.node else math.inf)
         for name, tensor in zip(_names(tensors, self._modules), tensors, strict=True):
             self.run.parameters[name] = Update(*self._trained[tensor], tensor.value)
-        self.run.result = result.value if isinstance(result, Tensor) else None
+        self.run.result = _result_values(result)
         return self.run
 
 

@@ -16,7 +16,7 @@ MOSTLY = 0.5
 class Errors:
     """Each error is the norm of the difference from float64, over the norm of the float64 value."""
 
-    result: float | None  # of the Tensor that the step returned
+    result: float | None  # of what the step returned
     modules: dict[str, float]  # of each module's output
     gradients: dict[str, float]  # of each parameter's
     unchanged: dict[str, float]  # of the elements that a gradient moves in float64, the share that kept their value
@@ -28,15 +28,15 @@ def _values(tensor: device.Tensor) -> Array:
 
 
 @np.errstate(all="ignore")
-def _error(tensor: device.Tensor, reference: device.Tensor) -> float:
-    values, exact = _values(tensor).ravel(), _values(reference).ravel()
+def _error(values: Array, exact: Array) -> float:
+    values, exact = values.ravel(), exact.ravel()
     difference = np.linalg.norm(np.where(values == exact, 0, values - exact))
     return float(difference and difference / np.linalg.norm(exact[np.isfinite(exact)]))
 
 
 def _errors(tensors: Mapping[str, device.Tensor], exact: Mapping[str, device.Tensor]) -> dict[str, float]:
     alike = [name for name in exact if name in tensors and tensors[name].spec.size == exact[name].spec.size]
-    return {name: _error(tensors[name], exact[name]) for name in alike}
+    return {name: _error(_values(tensors[name]), _values(exact[name])) for name in alike}
 
 
 def _moved(update: Update) -> Array:
