@@ -9,6 +9,7 @@ from ttml import device
 from ttml.device import BufferType, DataType, Layout, handle, ledger
 from ttml.device.allocator import Allocator
 from ttml.device.cards import CARDS
+from ttml.device.in_place import Update
 from ttml.device.ops import creation, views
 from ttml.device.pool import pool
 from ttml.device.spec import make_spec
@@ -83,11 +84,48 @@ def test_the_limit_is_met_before_the_host_allocates(settings):
         assert (views.slice_dim(largest, 0, 0, 1) + 1).to_numpy().max() == 2
 
 
+def test_room_can_be_asked_for_without_being_taken():
+    small, large = (make_spec((side, side), DataType.BFLOAT16) for side in (1000, 100_000))
+    ledger.require_room(large)
+    with device.configure(card="n150"):
+        before = in_use()
+        ledger.require_room(small)
+        with pytest.raises(device.OutOfMemoryError, match=r"18\.63 GiB"):
+            ledger.require_room(large)
+        assert in_use() == before
+
+
+@Update
+def descend(weight, grad, rate, velocity):
+    return weight - rate * velocity, velocity + grad
+
+
+def test_an_update_needs_no_room_beyond_what_it_replaces():
+    with device.configure(card="n150"), device.dry_run():
+        weight, grad, velocity = (creation.empty((3 * 2**14, 2**15)) for _ in range(3))  # 3 GiB each
+        before = in_use()
+        with device.profile() as profile:
+            for _ in range(2):
+                weight, velocity = descend.several(weight, grad, 0.1, velocity)
+        assert profile.peak_dram_bytes == in_use() == before
+
+
+def test_a_value_that_outlives_its_update_is_kept_and_counted():
+    with device.configure(card="n150"):
+        weight, grad, velocity = (creation.full((384, 32), value) for value in (1.0, 2.0, 4.0))
+        before = in_use()
+        updated, velocity = descend.several(weight, grad, 0.5, velocity)
+        assert in_use() - before == 12 * 2048
+        assert [each.to_numpy().max() for each in (weight, updated, velocity)] == [1, -1, 6]
+        del weight
+        assert in_use() == before
+
+
 def test_without_a_card_the_limit_is_only_reported():
     with device.dry_run(), device.profile() as profile:
         creation.full((131072, 65536), 0.0)
     assert not profile.fits
-    assert "does not fit" in str(profile)
+    assert str(profile).endswith("does not fit")
 
 
 def test_fragmentation_can_refuse_what_would_otherwise_fit():
@@ -96,8 +134,9 @@ def test_fragmentation_can_refuse_what_would_otherwise_fit():
         del tensors[0]
         with pytest.raises(device.OutOfMemoryError, match=r"largest free block is 3\.0\d GiB"):
             creation.empty((4 * 2**14, 2**15))
-        with ledger.unlimited():
+        with ledger.unlimited(), device.profile() as profile:
             assert creation.empty((4 * 2**14, 2**15)).shape == (2**16, 2**15)
+        assert str(profile).endswith("does not fit, because free memory is too fragmented")
 
 
 def test_memory_config_places_a_tensor_and_its_results(rng):

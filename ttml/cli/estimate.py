@@ -4,6 +4,7 @@ import argparse
 
 from ttml.cli.options import add_config_arguments, overrides
 from ttml.device.pages import in_units
+from ttml.device.reports import verdict
 from ttml.trainers import estimate
 
 
@@ -19,7 +20,7 @@ def run(args: argparse.Namespace) -> None:
     chips = f"{profile.chips} {profile.card.name} chips" if profile.chips > 1 else f"one {profile.card.name} chip"
     print(f"{result.parameters:,} parameters, batch {result.batch_size}{context}, on {chips}")
     needed = f"{in_units(profile.peak_dram_bytes)} of {in_units(profile.card.dram_bytes)} a chip"
-    print(f"{'fits' if result.fits else 'does not fit'}: {needed}")
+    print(f"{verdict(profile)}: {needed}")
     for name, size in result.memory.items():
         print(f"  {name:26}{in_units(size):>10}")
     print(f"largest batch that fits: {result.largest_batch or 'none'}")

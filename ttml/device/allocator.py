@@ -4,7 +4,7 @@ import bisect
 import heapq
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ttml.device import pages, scopes
 from ttml.device.cards import CARDS, Card
@@ -84,15 +84,26 @@ class Allocator:
         for key, spec in list(live.items()):
             self.allocate(key, spec, enforce=False)
 
-    def allocate(self, key: int, spec: Spec, enforce: bool) -> None:
+    def find_room(self, spec: Spec, enforce: bool) -> Allocation:
         arena, size = self.arenas[spec.place], pages.bank_bytes(spec, self.card)
-        if not size:
-            return
         allocation = Allocation(spec, arena.first_fit(size), size, scopes.current.path)
-        if enforce and allocation.offset + size > arena.bank_capacity:
+        if enforce and size and allocation.offset + size > arena.bank_capacity:
             raise OutOfMemoryError(self._refusal(allocation))
-        arena.take(allocation.offset, size)
-        self.allocations[key] = allocation
+        return allocation
+
+    def allocate(self, key: int, spec: Spec, enforce: bool) -> None:
+        allocation = self.find_room(spec, enforce)
+        if allocation.size:
+            self.arenas[spec.place].take(allocation.offset, allocation.size)
+            self.allocations[key] = allocation
+
+    def hand_over(self, old: int, new: int, spec: Spec) -> bool:
+        """Give buffer `new` the room of `old`, if that is the room that it needs."""
+        room = self.allocations.get(old)
+        if not room or (room.spec.place, room.size) != (spec.place, pages.bank_bytes(spec, self.card)):
+            return False
+        self.allocations[new] = replace(self.allocations.pop(old), spec=spec)
+        return True
 
     def free(self, key: int) -> None:
         if allocation := self.allocations.pop(key, None):

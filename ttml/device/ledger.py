@@ -1,7 +1,7 @@
 """Which buffers the card holds. The allocator runs only while a limit is enforced or someone is watching."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +23,8 @@ freed: deque[int] = deque(maxlen=0)
 _watchers: list[Watcher] = []
 _allocator: Allocator | None = None
 _exemptions = 0
+_offered: list[int] | None = None  # inside `overwriting`: the buffers whose room is yet to be taken
+_displaced: list[int] = []  # those that gave up their room, and need more if they outlive the program
 
 
 @settings.planner
@@ -45,14 +47,28 @@ def allocator() -> Allocator:
         while freed:
             _allocator.free(freed.popleft())
         _tell(_allocator)
+    while _displaced and _offered is None:
+        key = _displaced.pop()
+        if key not in _allocator.allocations and (spec := live.get(key)):
+            _allocator.allocate(key, spec, enforce=False)
+            _tell(_allocator)
     return _allocator
 
 
 def admit(key: int, spec: Spec, enforce: bool = True) -> None:
     """Find room for a new buffer, or raise `OutOfMemoryError`."""
     memory = allocator()
+    if _offered and memory.hand_over(old := _offered.pop(0), key, spec):
+        _displaced.append(old)
+        return
     memory.allocate(key, spec, enforce and not _exemptions and cards.is_enforced())
     _tell(memory)
+
+
+def require_room(spec: Spec) -> None:
+    """Raise now what a buffer would raise, for a caller that must first make its values on the host."""
+    if not _exemptions and cards.is_enforced():
+        allocator().find_room(spec, enforce=True)
 
 
 def enter(key: int, spec: Spec, enforce: bool = True) -> None:
@@ -92,6 +108,18 @@ def watching(watcher: Watcher) -> Iterator[None]:
         _watchers.remove(watcher)
         is_kept.cache_clear()  # type: ignore[attr-defined]
         is_kept()
+
+
+@contextmanager
+def overwriting(keys: Iterable[int]) -> Iterator[None]:
+    """The first buffers made inside a `with` block take the room of these, in order."""
+    global _offered
+    allocator()
+    _offered = list(keys)
+    try:
+        yield
+    finally:
+        _offered = None
 
 
 @contextmanager

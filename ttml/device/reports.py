@@ -70,6 +70,16 @@ def table(profile: Profile, by: str) -> str:
     return "\n".join("  ".join([label.ljust(first), *map(str.rjust, cells, widths)]) for label, *cells in rows)
 
 
+def verdict(profile: Profile) -> str:
+    if profile.fits:
+        return "fits"
+    card = profile.card
+    is_over = (
+        profile.peak_dram_bytes > card.dram_bytes or profile.peak_l1_bytes > card.cores * card.l1_allocatable_bytes
+    )
+    return "does not fit" if is_over else "does not fit, because free memory is too fragmented"
+
+
 def summary(profile: Profile) -> str:
     card, several = profile.card, profile.chips > 1
     where = f"each of {profile.chips} {card.name} chips" if several else f"one {card.name} chip"
@@ -78,7 +88,7 @@ def summary(profile: Profile) -> str:
         f"beside {profile.host_seconds * 1e3:.3f} ms of host dispatch if not traced",
         f"peak DRAM{' on each chip' * several}: {in_units(profile.peak_dram_bytes)} of {in_units(card.dram_bytes)}"
         + f"; peak L1: {in_units(profile.peak_l1_bytes)}" * bool(profile.peak_l1_bytes)
-        + "; this does not fit" * (not profile.fits),
+        + f"; this {verdict(profile)}" * (not profile.fits),
     ]
     return "\n".join(lines)
 
