@@ -82,14 +82,6 @@ def test_a_write_to_a_slice_reaches_its_tensor():
     assert x.tolist() == [[0, 5, 0], [1, 1, 4]]
 
 
-def test_a_stale_slice_never_overwrites_newer_values():
-    x = ttml.zeros(2)
-    first = x[:1]
-    x += 10
-    first += 1
-    assert (x.tolist(), first.tolist()) == ([10, 10], [1])
-
-
 def test_gradients_flow_through_writes_to_slices():
     w = ttml.tensor([1.0, 2.0], requires_grad=True)
     y = w * 3

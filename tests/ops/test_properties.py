@@ -99,7 +99,8 @@ def test_basic_indexing_reads_writes_and_differentiates(data, shape):
     picked = np.zeros(shape)
     picked[key] = 1
 
-    leaf = tensor.detach().requires_grad_()
+    tensor = tensor.clone()  # the same strides, but a broadcast may now be written to
+    leaf = tensor.clone().requires_grad_()
     np.testing.assert_array_equal(leaf[key].to_numpy(), array[key])
     leaf[key].backward()
     np.testing.assert_array_equal(leaf.grad.to_numpy(), picked)

@@ -58,7 +58,6 @@ def _in_place(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
 class TensorMethods(PythonHabits):
     __array_ufunc__ = None  # so that `np.float64(2) * tensor` comes to `__rmul__`
     __hash__ = object.__hash__
-    _sliced_from: tuple[Tensor, Any, Any] | None = None  # on `x[key]`: x, the key, and x's raw value at the time
 
     def __eq__(self: Any, other: Any) -> Any:
         return ops.logic.eq(self, other) if ops.operands.is_operand(other) else NotImplemented
@@ -220,6 +219,7 @@ class TensorMethods(PythonHabits):
     unsqueeze = _late(lambda: ops.views.unsqueeze)
 
     view = _late(lambda: ops.views.reshape)
+    contiguous = _late(lambda: ops.views.contiguous)
     expand = _late(lambda: ops.views.broadcast_to)
     clip = _late(lambda: ops.elementwise.clamp)
     type_as = _late(lambda: ops.casts.to)
@@ -264,10 +264,6 @@ class TensorMethods(PythonHabits):
 
     def t(self: Any) -> Tensor:
         return ops.views.transpose(self, 0, -1)
-
-    def contiguous(self: Any) -> Tensor:
-        """Itself: every op takes any view."""
-        return cast("Tensor", self)
 
     def where(self: Any, condition: Any, other: Any) -> Tensor:
         return ops.logic.where(condition, self, other)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from ttml import device
-from ttml.autograd import arrays, graph
+from ttml.autograd import arrays, graph, sharing
 from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
 from ttml.autograd.context import context
 from ttml.autograd.graph import BackwardPass, Node
@@ -23,13 +23,14 @@ def _under_hardware() -> bool:
 
 
 @dry.restored
-class Tensor(TensorMethods):
+class Tensor(TensorMethods, sharing.Shared):
     """`value` is the raw device tensor. It is never written to: an update gives the Tensor a new one."""
 
     raw_grad: device.Tensor | None = None
     node: Node | None = None  # set exactly when the tensor requires a gradient
     _given_grad: weakref.ref[device.Tensor] | None = None  # a gradient that the user set, and backward() starts from
-    _write_back: Callable[[device.Tensor, device.Tensor], None] | None = None  # on `x.grad` and `x.data`
+    _write_back: Callable[[device.Tensor, device.Tensor], None] | None = None  # on `x.grad`
+    _grad_alias: weakref.ref[Tensor] | None = None  # the latest `x.grad`
 
     def __init__(self, value: device.Tensor | None = None, requires_grad: bool = False) -> None:
         if not isinstance(value, device.Tensor):
@@ -102,6 +103,11 @@ class Tensor(TensorMethods):
         keeps_gradient = spec is before.spec or (spec.shape == self.shape and spec.dtype.is_floating_point)
         if not keeps_gradient and not self.is_leaf:
             raise ValueError(f"set_value: {value} cannot replace an op's result, {before}; detach() it first")
+        if self._views or self._twins or self._view_of:
+            if keeps_gradient and spec.dtype is before.spec.dtype:
+                sharing.write("set_value", self, value)
+                return
+            sharing.separate(self)
         if self._write_back is not None:
             self._write_back(before, value)
         self.value = value
@@ -126,29 +132,22 @@ class Tensor(TensorMethods):
             raise ValueError(f"{op}: a result of shape {result.shape} does not fit in place of shape {self.shape}")
         if result.dtype.is_floating_point and not self.dtype.is_floating_point:
             raise TypeError(f"{op}: a {result.dtype.name} result does not fit in place of {self.dtype.name}")
-        self.assign(result)
-        if context.recording and result is not self:
-            self.attach(result.node and Node(self.value.spec, graph.passing_on, [result.node]))
-            self.raw_grad = None
+        value = copies.typecast(result.value, self.dtype)
+        sharing.write(op, self, value, context.recording and result is not self, result.node)
         return self
 
     @property
     def data(self) -> Tensor:
         """The value outside the graph. Changing it in place changes this tensor."""
-        return self._alias("value", self.set_value)
+        return sharing.detached(self)
 
     @data.setter
     def data(self, other: Tensor) -> None:
-        self.set_value(other.value)
-
-    def _alias(self, field: str, setter: Callable[[device.Tensor], None]) -> Tensor:
-        def write_back(before: device.Tensor, after: device.Tensor) -> None:
-            if getattr(self, field) is before:
-                setter(after)
-
-        alias = Tensor(getattr(self, field))
-        alias._write_back = write_back
-        return alias
+        if not isinstance(other, Tensor):
+            raise TypeError(f"data: takes a Tensor, not a {type(other).__name__}; use ttml.tensor(data)")
+        if other.value is not self.value and not sharing.is_twin(self, other):  # as after `x.data -= y`
+            sharing.separate(self)
+            self.set_value(other.value)
 
     # The gradient
 
@@ -180,11 +179,21 @@ class Tensor(TensorMethods):
     @property
     def grad(self) -> Tensor | None:
         """The gradient, or None. Changing it in place changes this tensor's gradient."""
-        return None if self.raw_grad is None else self._alias("raw_grad", self.set_grad)
+        if self.raw_grad is None:
+            return None
+        alias = None if self._grad_alias is None else self._grad_alias()
+        if alias is None or alias.value is not self.raw_grad:
+            alias = Tensor(self.raw_grad)
+            alias._write_back, self._grad_alias = self._follow_gradient, weakref.ref(alias)
+        return alias
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
         self.set_grad_from_tensor(gradient)
+
+    def _follow_gradient(self, before: device.Tensor, after: device.Tensor) -> None:
+        if self.raw_grad is before:
+            self.set_grad(after)
 
     def is_grad_initialized(self) -> bool:
         return self.raw_grad is not None
@@ -282,7 +291,7 @@ class Tensor(TensorMethods):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, deep or pickled, has the value, the gradient and any attached attributes, and is a leaf."""
-        left_out = ("value", "node", "_given_grad", "_write_back", "_sliced_from")
+        left_out = ("value", "node", "_given_grad", "_write_back", "_grad_alias", *sharing.Shared.__annotations__)
         return type(self), (self.value, self.requires_grad), {k: v for k, v in vars(self).items() if k not in left_out}
 
 

@@ -2,6 +2,7 @@
 
 from ttml import device
 from ttml.autograd.recording import record, unchanged
+from ttml.autograd.sharing import detached
 from ttml.autograd.tensor import Tensor
 from ttml.device.dtypes import UINT8, DataType
 from ttml.device.ops import binary
@@ -29,7 +30,7 @@ def to(input: Operand, dtype: DataType | Tensor) -> Tensor:
 
 def detach(input: Operand) -> Tensor:
     """The same values, outside the graph."""
-    return Tensor(stored("detach", input))
+    return detached(input) if isinstance(input, Tensor) else Tensor(raw("detach", input))
 
 
 def clone(input: Operand) -> Tensor:

@@ -13,14 +13,8 @@ Arguments = ParamSpec("Arguments")
 
 
 def _become(op: str, tensor: Tensor, result: Tensor) -> Tensor:
-    """A slice also writes through to the tensor that it came from, unless that has changed since."""
     if result.dtype not in FLOATS:
         result = Tensor(checked_cast(result.value, tensor.dtype))
-    whole, key, seen = tensor._sliced_from or (None, None, None)
-    if whole is not None and whole.value is seen:
-        if result.shape == tensor.shape and (tensor.dtype in FLOATS or result.dtype not in FLOATS):  # or update refuses
-            _become(op, whole, indexing.with_item(whole, key, result))
-        tensor._sliced_from = whole, key, whole.value
     return tensor.update(result, op)
 
 

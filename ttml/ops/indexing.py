@@ -7,7 +7,9 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd.recording import record
+from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
+from ttml.device import dry
 from ttml.device.dtypes import FLOATS, UINT8
 from ttml.device.ops import indexing, views
 from ttml.device.ops.casts import checked_cast
@@ -78,11 +80,22 @@ def _positions(mask: device.Tensor, shape: tuple[int, ...]) -> list[device.Tenso
 
 def getitem(input: Tensor, key: Any) -> Tensor:
     picks, selection = _parse(key, input.value.spec.shape)
-    view = part_of("index", input, lambda x: views.pick(x, picks)) if picks or selection is None else input
+
+    def look(x: device.Tensor) -> device.Tensor:
+        return views.pick(x, picks)
+
     if selection is None:
-        view._sliced_from = input, key, input.value
-        return view
-    return selected(view, selection)
+        return as_view(part_of("index", input, look), input, look)
+    result = selected(part_of("index", input, look) if picks else input, selection)
+    if any(index.spec.shape for index in selection.indices):
+        return result
+    return as_view(result, input, lambda x: _at_scalars(look(x), selection))
+
+
+def _at_scalars(x: device.Tensor, selection: Selection) -> device.Tensor:
+    """Indices of rank 0, as from `argmax`, give a view as integers do. They are read only if it is written to."""
+    places = {axis: 0 if dry.active() else i.item() for axis, i in zip(selection.axes, selection.indices, strict=True)}
+    return views.pick(x, tuple(places.get(axis, WHOLE) for axis in range(len(x.shape))))
 
 
 def selected(input: Operand, selection: Selection) -> Tensor:

@@ -8,13 +8,15 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd.recording import record, record_fused, record_several
+from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
 from ttml.device.layout import ceil_div
 from ttml.device.ops import joins, views
 from ttml.device.strides import normalize_dim
 from ttml.ops.gathering import index_select
 from ttml.ops.operands import Operand, check_number, raw, shape_of, sizes
-from ttml.ops.views import broadcast_to, flatten, reshape
+from ttml.ops.reshape import reshape
+from ttml.ops.views import broadcast_to
 
 __all__ = ["cat", "chunk", "pad", "repeat", "roll", "split", "stack", "unbind"]
 
@@ -49,7 +51,12 @@ def unbind(input: Operand, dim: int = 0) -> tuple[Tensor, ...]:
     x = raw("unbind", input)
     axis = _axis("unbind", x, dim)
     parts = [views.moved(part, "unbind") for part in joins.unstack(x, axis)]
-    return tuple(record_several(parts, [input], lambda grads: [joins.stack(grads, axis)]))
+    results = record_several(parts, [input], lambda grads: [joins.stack(grads, axis)])
+    return tuple([_piece(result, input, axis, place) for place, result in enumerate(results)])
+
+
+def _piece(result: Tensor, whole: Operand, axis: int, place: views.Pick) -> Tensor:
+    return as_view(result, whole, lambda x: views.pick(x, (*[views.WHOLE] * axis, place)))
 
 
 def _axis(op: str, x: device.Tensor, dim: int) -> int:
@@ -69,8 +76,10 @@ def split(tensor: Operand, split_size_or_sections: int | Sequence[int], dim: int
         ends, valid = [*range(0, max(size, 1), max(asked, 1)), size], asked > 0 or asked == size
     if not valid:
         raise ValueError(f"split: pieces of {asked} do not make up the {size} along dim {dim} of shape {x.shape}")
-    parts = [views.moved(views.slice_dim(x, axis, *span), "split") for span in itertools.pairwise(ends)]
-    return tuple(record_several(parts, [tensor], lambda grads: [joins.concat(grads, axis)]))
+    spans = [(start, stop, 1) for start, stop in itertools.pairwise(ends)]
+    parts = [views.moved(views.slice_dim(x, axis, *span), "split") for span in spans]
+    results = record_several(parts, [tensor], lambda grads: [joins.concat(grads, axis)])
+    return tuple([_piece(result, tensor, axis, span) for result, span in zip(results, spans, strict=True)])
 
 
 def chunk(input: Operand, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
@@ -112,8 +121,8 @@ def repeat(input: Operand, *repeats: int | Sequence[int]) -> Tensor:
         if counts[axis] != 1:
             now = result.shape
             outer, inner = math.prod(now[:axis]), math.prod(now[axis:])
-            copies = broadcast_to(reshape(result, outer, 1, inner), outer, counts[axis], inner)
-            result = reshape(copies, *now[:axis], counts[axis] * now[axis], *now[axis + 1 :])
+            copies = broadcast_to(reshape(result, (outer, 1, inner)), outer, counts[axis], inner)
+            result = reshape(copies, (*now[:axis], counts[axis] * now[axis], *now[axis + 1 :]))
     return result
 
 
@@ -121,7 +130,7 @@ def roll(input: Operand, shifts: int | Sequence[int], dims: int | Sequence[int] 
     """Shift along the given axes, or through the flattened tensor, wrapping around."""
     shape = shape_of("roll", input)
     if dims is None:
-        return reshape(roll(flatten(input), shifts, 0), shape)
+        return reshape(roll(reshape(input, (math.prod(shape),)), shifts, 0), shape)
     steps, axes = sizes([shifts]), sizes([dims])
     if len(steps) != len(axes):
         raise ValueError(f"roll: shifts {shifts} and dims {dims} must be equally many")

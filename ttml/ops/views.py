@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ttml import device
 from ttml.autograd.recording import record, unchanged
+from ttml.autograd.sharing import as_view, strided
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import views
 from ttml.device.ops.copies import copy_into
@@ -12,15 +13,29 @@ from ttml.device.ops.creation import full
 from ttml.device.ops.reductions import hashable
 from ttml.device.settings import planner
 from ttml.device.strides import Dims, Sizes, normalize_dim, normalize_dims
+from ttml.ops.casts import clone
 from ttml.ops.operands import Operand, raw, shape_of, sizes
 from ttml.ops.reshape import reshape as reshaped
 
 __all__ = ["broadcast_to", "diagonal", "flatten", "movedim", "permute", "reshape", "squeeze", "transpose", "unsqueeze"]
 
 
+def _reshaped_view(input: Operand, shape: Sequence[int]) -> Tensor:
+    result = reshaped(input, shape)
+    target = result.value.spec.shape
+    if isinstance(input, Tensor) and input._view_of and not views.reshapes_without_copy(strided(input), target):
+        return result
+    return as_view(result, input, lambda x: views.regroup(x, target))
+
+
+def contiguous(input: Tensor) -> Tensor:
+    """Itself, unless it is a view with gaps or another order: then a clone. No op needs it."""
+    return input if strided(input).is_dense else clone(input)
+
+
 def reshape(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in row-major order. One size may be -1."""
-    return reshaped(input, sizes(size) if shape is None else shape)
+    return _reshaped_view(input, sizes(size) if shape is None else shape)
 
 
 @planner
@@ -33,7 +48,7 @@ def _flattened(shape: Sizes, start_dim: int, end_dim: int) -> Sizes:
 
 def flatten(input: Operand, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the axes from `start_dim` to `end_dim`."""
-    return reshaped(input, _flattened(shape_of("flatten", input), start_dim, end_dim))
+    return _reshaped_view(input, _flattened(shape_of("flatten", input), start_dim, end_dim))
 
 
 @planner
@@ -44,7 +59,7 @@ def _squeezed(shape: Sizes, dim: Dims) -> Sizes:
 
 def squeeze(input: Operand, dim: Dims = None) -> Tensor:
     """Drop the axes of size one: all, or those among `dim`."""
-    return reshaped(input, _squeezed(shape_of("squeeze", input), hashable(dim)))
+    return _reshaped_view(input, _squeezed(shape_of("squeeze", input), hashable(dim)))
 
 
 @planner
@@ -55,13 +70,16 @@ def _unsqueezed(shape: Sizes, dim: int) -> Sizes:
 
 def unsqueeze(input: Operand, dim: int) -> Tensor:
     """Add an axis of size one at `dim`."""
-    return reshaped(input, _unsqueezed(shape_of("unsqueeze", input), dim))
+    return _reshaped_view(input, _unsqueezed(shape_of("unsqueeze", input), dim))
 
 
 def transpose(input: Operand, dim0: int, dim1: int) -> Tensor:
     """Swap two axes."""
-    y = views.transpose(raw("transpose", input), dim0, dim1)
-    return record(y, (input, lambda grad: views.transpose(grad, dim0, dim1)))
+
+    def swapped(x: device.Tensor) -> device.Tensor:
+        return views.transpose(x, dim0, dim1)
+
+    return as_view(record(swapped(raw("transpose", input)), (input, swapped)), input, swapped)
 
 
 def permute(input: Operand, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
@@ -71,7 +89,8 @@ def permute(input: Operand, *order: int | Sequence[int], dims: Sequence[int] | N
     def backward(grad: device.Tensor) -> device.Tensor:
         return views.permute(grad, sorted(range(len(axes)), key=lambda place: axes[place] % len(axes)))
 
-    return record(views.permute(raw("permute", input), axes), (input, backward))
+    result = record(views.permute(raw("permute", input), axes), (input, backward))
+    return as_view(result, input, lambda x: views.permute(x, axes))
 
 
 @planner
@@ -89,7 +108,8 @@ def movedim(input: Operand, source: int, destination: int) -> Tensor:
 def broadcast_to(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """Stretch axes of size one, and add leading ones, without copying. -1 keeps a size."""
     y = views.broadcast_to(raw("broadcast_to", input), sizes(size) if shape is None else shape)
-    return record(y, (input, unchanged))
+    target = y.spec.shape
+    return as_view(record(y, (input, unchanged)), input, lambda x: views.broadcast_to(x, target))
 
 
 def part_of(op: str, input: Operand, view: Callable[[device.Tensor], device.Tensor]) -> Tensor:
@@ -109,4 +129,8 @@ def part_of(op: str, input: Operand, view: Callable[[device.Tensor], device.Tens
 
 def diagonal(input: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """Replace two axes by their diagonal, as the last axis."""
-    return part_of("diagonal", input, lambda x: views.diagonal(x, offset, dim1, dim2))
+
+    def look(x: device.Tensor) -> device.Tensor:
+        return views.diagonal(x, offset, dim1, dim2)
+
+    return as_view(part_of("diagonal", input, look), input, look)

@@ -85,6 +85,10 @@ def _reshaped(spec: Spec, shape: Sizes) -> Spec | None:
     return None if strides is None else spec.view(target, strides)
 
 
+def reshapes_without_copy(spec: Spec, shape: Sizes) -> bool:
+    return _reshaped(spec, shape) is not None
+
+
 def regroup(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """`reshape` for the insides of an op, whose program on the card would read the tiles where they lie."""
     spec = _reshaped(tensor.spec, tuple(shape))

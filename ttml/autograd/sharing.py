@@ -1,0 +1,167 @@
+"""Tensors that PyTorch would keep in one memory: views and `detach()`. A change to one is carried to the others.
+
+Device values never change, so a write goes up through the views to the tensor that they came from, as a new value,
+and every view that is still held is then taken again. A view holds its base. Nothing else is held strongly, so
+`loss.detach()` keeps no graph alive.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ttml import device
+from ttml.autograd.graph import Node, passing_on
+from ttml.device.ops.copies import copy, copy_into, typecast
+from ttml.device.ops.creation import empty, full
+from ttml.device.spec import Spec, make_spec
+
+if TYPE_CHECKING:
+    from ttml.autograd.tensor import Tensor
+
+Look = Callable[[device.Tensor], device.Tensor]
+"""Takes a view of a raw tensor. Of a dense one it makes no copy."""
+
+
+class Shared:
+    _view_of: tuple[Tensor, Look] | None = None
+    _views: set[weakref.ref[Tensor]] | None = None
+    _twins: set[weakref.ref[Tensor]] | None = None  # one set for a tensor that is no view and all its `detach()`es
+    _strided: Spec | None = None  # what `strided` found
+
+
+def as_view(view: Tensor, base: object, look: Look) -> Tensor:
+    """Note that `view` is `look` of `base`, if that is a Tensor."""
+    if isinstance(base, type(view)):
+        if (views := base._views) is None:
+            views = base._views = set()
+        views.add(weakref.ref(view, views.discard))
+        view._view_of = base, look
+    return view
+
+
+def _lineage(tensor: Tensor) -> tuple[list[tuple[Tensor, Tensor, Look]], Tensor]:
+    """Each view with its base, from `tensor` up, and the tensor at the top."""
+    steps = []
+    while tensor._view_of is not None:
+        steps.append((tensor, *tensor._view_of))
+        tensor = tensor._view_of[0]
+    return steps, tensor
+
+
+def _alive(references: set[weakref.ref[Tensor]] | None) -> list[Tensor]:
+    return [tensor for reference in list(references or ()) if (tensor := reference()) is not None]
+
+
+def detached(tensor: Tensor) -> Tensor:
+    """The same view of the same values, outside the graph."""
+    steps, top = _lineage(tensor)
+    if (twins := top._twins) is None:
+        twins = top._twins = set()
+        twins.add(weakref.ref(top, twins.discard))
+    twin = type(top)(top.value)
+    twin._twins, twin._write_back = twins, top._write_back
+    twins.add(weakref.ref(twin, twins.discard))
+    for view, _, look in reversed(steps):
+        twin = as_view(type(view)(view.value), twin, look)
+    return twin
+
+
+def is_twin(one: Tensor, other: Tensor) -> bool:
+    """Whether both are the same view of the same values."""
+    (steps, top), (other_steps, other_top) = _lineage(one), _lineage(other)
+    same_looks = [look for *_, look in steps] == [look for *_, look in other_steps]
+    return same_looks and top._twins is not None and top._twins is other_top._twins
+
+
+def strided(tensor: Tensor) -> Spec:
+    """The strides that PyTorch would have, which unlike the host's depend on no engine and no profile."""
+    unknown = []
+    while tensor._view_of is not None and tensor._strided is None:
+        unknown.append((tensor, tensor._view_of[1]))
+        tensor = tensor._view_of[0]
+    spec = tensor._strided or make_spec(tensor.shape, tensor.dtype)
+    for view, look in reversed(unknown):
+        spec = view._strided = look(device.Tensor(spec, tensor.value.buffer)).spec
+    return spec
+
+
+def separate(tensor: Tensor) -> None:
+    """Share with nothing from now on."""
+    for view in _alive(tensor._views):
+        view._view_of = view._strided = None
+    for references in tensor._twins, tensor._view_of and tensor._view_of[0]._views:
+        if references:
+            references -= {reference for reference in list(references) if reference() is tensor}
+    tensor._view_of = tensor._views = tensor._twins = tensor._strided = None
+
+
+def _replaced(whole: device.Tensor, look: Look, part: device.Tensor) -> device.Tensor:
+    out = empty(whole.shape, whole.dtype, whole.layout) if part.spec.size == whole.spec.size else copy(whole)
+    copy_into(look(out), part, "index_put")
+    return out
+
+
+def _replacing_node(base: Tensor, look: Look, part: Node | None) -> Node | None:
+    needs_base = base.node is not None
+
+    def backward(grad: device.Tensor) -> list[device.Tensor | None]:
+        inside = look(grad)
+        return [_replaced(grad, look, full(inside.shape, 0.0, grad.dtype)) if needs_base else None, inside]
+
+    return Node(base.value.spec, backward, [base.node, part]) if needs_base or part else None
+
+
+def _looking_node(view: Tensor, base: Tensor, look: Look) -> Node | None:
+    spec = base.value.spec
+
+    def backward(grad: device.Tensor) -> list[device.Tensor]:
+        return [_replaced(full(spec.shape, 0.0, grad.dtype, spec.layout), look, grad)]
+
+    return base.node and Node(view.value.spec, passing_on if view.numel() > spec.size else backward, [base.node])
+
+
+def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False, node: Node | None = None) -> None:
+    """Give `tensor` a value of its own shape and dtype. If the change is `recorded`, `node` made that value."""
+    steps, top = _lineage(tensor)
+    for view, base, _ in steps:
+        if view.numel() > base.numel():
+            raise RuntimeError(
+                f"{op}: shape {view.shape} is a broadcast of {base.shape}, so its elements cannot differ; "
+                "clone() it first"
+            )
+        if recorded and base.node is not None and base.is_leaf:
+            raise RuntimeError(
+                f"{op}: this is a view of a leaf tensor that requires a gradient; "
+                "change it inside `with ttml.no_grad():`"
+            )
+        if recorded and base.node is not None and view.node is None:
+            raise RuntimeError(f"{op}: this view was taken under no_grad; change it there, or take it again outside")
+    for _, base, look in steps:
+        value = _replaced(base.value, look, value)
+        node = _replacing_node(base, look, node) if recorded else None
+    if not steps:
+        node = node and Node(value.spec, passing_on, [node])
+    for twin in _alive(top._twins) or [top]:
+        if twin._write_back is not None:
+            twin._write_back(twin.value, value)
+        _spread(twin, value, recorded and twin is top, node)
+
+
+def _spread(top: Tensor, value: device.Tensor, recorded: bool, node: Node | None) -> None:
+    top.value = value
+    pending = [(top, recorded, node)]
+    while pending:
+        base, recorded, node = pending.pop()
+        was_tracked = base.node is not None
+        if recorded:
+            base.attach(node)
+            base.raw_grad = None
+        for view in _alive(base._views):
+            assert view._view_of is not None
+            look = view._view_of[1]
+            view.value = typecast(look(base.value), view.dtype)
+            # A leaf stays one, and a view that was taken under no_grad stays outside the graph.
+            follows = recorded and (not was_tracked if view.node is None else not view.is_leaf)
+            pending.append((view, follows, _looking_node(view, base, look) if follows else None))
