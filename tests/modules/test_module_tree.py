@@ -167,3 +167,14 @@ def test_embedding():
     table = layer.weight.tensor.to_numpy()
     assert table.std() == pytest.approx(0.02, rel=0.1)
     np.testing.assert_array_equal(layer(ttml.tensor([[[[7, 0]]]])).to_numpy(), table[:, :, [7, 0]])
+
+
+@pytest.mark.parametrize("trained", [True, False])
+def test_a_parameter_given_a_new_tensor_trains_as_it_did(trained):
+    layer = ttml.modules.LinearLayer(2, 1)
+    layer.weight.tensor.set_requires_grad(trained)
+    layer.weight.tensor = ttml.ones(1, 1, 1, 2)
+    layer(ttml.ones(1, 1, 1, 2)).backward()
+    assert layer.parameters()["LinearLayer/weight"].is_grad_initialized() == trained
+    with pytest.raises(TypeError, match="got a list"):
+        layer.weight.tensor = [1.0, 1.0]
