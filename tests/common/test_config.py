@@ -98,7 +98,7 @@ def test_a_scripts_key_may_extend_a_known_one_but_not_replace_it(typed):
 def test_a_registered_optimizer_has_its_own_options(typed):
     path = typed("    lr", "    type: AdEMAMix\n    beta3: 0.9999\n    lr")
     assert load_config(path)["training_config"]["optimizer"] == {"type": "AdEMAMix", "beta3": 0.9999, "lr": 3e-4}
-    with pytest.raises(ValueError, match="unknown key .*beta3"):
+    with pytest.raises(ValueError, match=r"unknown key .*beta3"):
         load_config(typed("    lr", "    beta3: 0.9999\n    lr"))
 
 
