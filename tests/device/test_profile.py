@@ -108,3 +108,16 @@ def test_an_empty_profile_prints_but_is_not_drawn(tmp_path):
     assert "0 programs" in str(profile)
     with pytest.raises(ValueError, match="no programs"):
         profile.save_plot(tmp_path / "empty.png")
+
+
+def test_the_legend_of_a_step_that_does_not_fit_stays_inside_the_picture(tmp_path, monkeypatch):
+    figure_type, saved = pytest.importorskip("matplotlib.figure").Figure, []
+    monkeypatch.setattr(figure_type, "savefig", lambda figure, *_, **__: saved.append(figure))
+    with device.dry_run(), device.profile() as profile:
+        training.backward(training.nanogpt(), batch=200_000)
+    profile.save_plot(tmp_path / "step.png")
+    saved[0].draw_without_rendering()
+    axes = saved[0].axes[0]
+    legend, frame = axes.get_legend().get_window_extent(), axes.get_window_extent()
+    assert frame.x0 < legend.x0 < legend.x1 < frame.x1
+    assert (axes.get_ylabel(), len(axes.get_legend().get_texts())) == ("GiB", 4)

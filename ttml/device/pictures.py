@@ -10,24 +10,24 @@ from ttml.device import reports
 if TYPE_CHECKING:
     from ttml.device.profiler import Profile
 
-MIB = 1 << 20
 OPS_SHOWN = 12
 BOUND_COLOURS = {"compute": "#0072b2", "DRAM": "#e69f00", "link": "#009e73", "dispatch": "#999999"}
 
 
 def _draw_memory(axes: Any, profile: Profile) -> None:
+    unit, size = ("GiB", 1 << 30) if profile.peak_dram_bytes >> 30 else ("MiB", 1 << 20)
     edges = [start * 1e3 for start in reports.starts(profile)]
     for is_backward, label, colour in ((False, "forward and update", "#56b4e9"), (True, "backward", "#cc79a7")):
-        levels = [each.dram_bytes / MIB * (each.is_backward == is_backward) for each in profile.programs]
+        levels = [each.dram_bytes / size * (each.is_backward == is_backward) for each in profile.programs]
         if any(levels):
             axes.stairs(levels, edges, fill=True, color=colour, label=label)
-    peak = profile.peak_dram_bytes / MIB
-    axes.axhline(peak, color="black", linestyle=":", linewidth=1, label=f"peak, {peak:,.1f} MiB")
+    peak = profile.peak_dram_bytes / size
+    axes.axhline(peak, color="black", linestyle=":", linewidth=1, label=f"peak, {peak:,.2f} {unit}")
     if not profile.fits:
-        axes.axhline(profile.card.dram_bytes / MIB, color="#d55e00", label="the card's DRAM")
-    axes.set(title="DRAM in use on a chip", xlabel="estimated device time (ms)", ylabel="MiB", ylim=(0, peak * 1.25))
+        axes.axhline(profile.card.dram_bytes / size, color="#d55e00", label="the card's DRAM")
+    axes.set(title="DRAM in use on a chip", xlabel="estimated device time (ms)", ylabel=unit, ylim=(0, peak * 1.3))
     axes.margins(x=0)
-    axes.legend(loc="upper center", ncols=4, frameon=False)
+    axes.legend(loc="upper center", ncols=2, frameon=False)
 
 
 def _draw_time(axes: Any, profile: Profile) -> None:
