@@ -39,3 +39,16 @@ def test_what_cannot_be_split_is_refused():
         model = llama(vocab_size=22, use_tp=True)
         with pytest.raises(ValueError, match="split over the mesh"):
             train(model, create_optimizer({"type": "Muon"}, model.parameters()), [0])
+
+
+def test_lora_on_parallel_layers_trains_and_merges_as_on_one_chip():
+    def losses(use_tp):
+        model = llama(vocab_size=22, attention_bias=True, use_tp=use_tp).to(ttml.float32)
+        adapted = ttml.modules.LoraModel(model, ttml.modules.LoraConfig(rank=3, target_modules=["."]))
+        before = train(adapted, create_optimizer({"type": "SGD", "lr": 0.05}, adapted.parameters()), range(4))
+        merged = adapted.merge()
+        return [*before, *train(merged, create_optimizer({"type": "SGD", "lr": 0.5}, merged.parameters()), range(2))]
+
+    expected = losses(False)
+    with two_chips():
+        np.testing.assert_allclose(losses(True), expected, atol=1e-4)

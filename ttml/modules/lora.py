@@ -1,5 +1,6 @@
 """Low-rank adaptation (Hu et al., 2021): train a small correction to frozen linear layers."""
 
+import copy
 import math
 import re
 from collections.abc import Sequence
@@ -8,12 +9,17 @@ from typing import Any
 
 from ttml import device, init
 from ttml.autograd import Tensor
+from ttml.device.mesh import Sharding
+from ttml.device.ops import sharding
 from ttml.device.ops.copies import typecast
 from ttml.modules.linear import LinearLayer
 from ttml.modules.module_base import AbstractModuleBase, ModuleBase
+from ttml.modules.parallel import ColumnParallelLinear, RowParallelLinear
 from ttml.modules.parameter import Parameter
 from ttml.ops.dropout import dropout
 from ttml.ops.linear import linear
+
+Linear = LinearLayer | ColumnParallelLinear | RowParallelLinear
 
 
 @dataclass
@@ -36,29 +42,41 @@ class LoraConfig:
 
 
 class LoraLinear(AbstractModuleBase):
-    """`layer` plus `scaling * x @ lora_A.T @ lora_B.T`. `lora_B` starts at zero, so the output starts unchanged."""
+    """`layer` plus `scaling * x @ lora_A.T @ lora_B.T`. `lora_B` starts at zero, so the output starts unchanged.
 
-    def __init__(self, layer: LinearLayer, config: LoraConfig) -> None:
-        *_, outputs, inputs = layer.weight.tensor.shape
-        self.lora_A = Parameter(init.kaiming_uniform(a=math.sqrt(5))((1, 1, config.rank, inputs)))
-        self.lora_B = Parameter(init.zeros()((1, 1, outputs, config.rank)))
+    On a parallel layer, the factor that shares the weight's split dimension is split with it.
+    """
+
+    _base: Linear
+
+    def __init__(self, layer: Linear, config: LoraConfig) -> None:
+        *_, outputs, inputs = sharding.whole_shape(layer.weight.tensor.value)
+        split = Sharding.from_tensor(layer.weight.tensor)
+        of_a, of_b = (split if isinstance(layer, kind) else None for kind in (RowParallelLinear, ColumnParallelLinear))
+        self.lora_A = Parameter(init.kaiming_uniform(a=math.sqrt(5))((1, 1, config.rank, inputs), of_a))
+        self.lora_B = Parameter(init.zeros()((1, 1, outputs, config.rank), of_b))
+        self.__dict__["_base"] = layer  # not a child, or its weight would have two names
         self.to(layer.weight.tensor.dtype)
         self.weight, self.bias, self.training = layer.weight, layer.bias, layer.training
         self.scaling = config.alpha / (math.sqrt(config.rank) if config.use_rslora else config.rank)
         self.dropout_prob = config.lora_dropout
 
     def forward(self, x: Tensor) -> Tensor:
-        narrow = linear(dropout(x, self.dropout_prob) if self.training else x, self.lora_A.tensor) * self.scaling
+        base = self._base
+        down = base.project if isinstance(base, RowParallelLinear) else linear
+        up = base.project if isinstance(base, ColumnParallelLinear) else linear
+        whole = linear if isinstance(base, LinearLayer) else base.project
+        narrow = down(dropout(x, self.dropout_prob) if self.training else x, self.lora_A.tensor) * self.scaling
         bias = self.bias.tensor if self.bias else None
-        return linear(x, self.weight.tensor, bias) + linear(narrow, self.lora_B.tensor)
+        return whole(x, self.weight.tensor, bias) + up(narrow, self.lora_B.tensor)
 
-    def merged(self) -> LinearLayer:
+    def merged(self) -> Linear:
         """A plain layer that computes the same. Its weight is a new tensor, so a tied embedding keeps the old one."""
         weight = self.weight.tensor.value
         down, up = (typecast(each.tensor.value, device.DataType.FLOAT32) for each in (self.lora_A, self.lora_B))
         merged = Tensor(typecast(device.matmul(up * self.scaling, down) + weight, weight.dtype))
-        layer = LinearLayer(weight.shape[-1], weight.shape[-2], has_bias=False, weight_init=lambda shape: merged)
-        layer.bias, layer.training = self.bias, self.training
+        layer = copy.deepcopy(self._base)
+        layer.weight, layer.bias, layer.training = Parameter(merged), self.bias, self.training
         return layer
 
 
@@ -87,7 +105,7 @@ class LoraModel(AbstractModuleBase):
     """Freezes `model` and gives its chosen linear layers adapters, in place. Call it as you would call `model`."""
 
     def __init__(self, model: AbstractModuleBase, config: LoraConfig) -> None:
-        layers = {name: module for name, module in model.named_modules() if name and isinstance(module, LinearLayer)}
+        layers = {name: module for name, module in model.named_modules() if name and isinstance(module, Linear)}
         parameters = dict(model.named_parameters())
         targets = _matching("target_modules", config.target_modules, list(layers))
         trainable = _matching("trainable_modules", config.trainable_modules, list(parameters))
