@@ -1,6 +1,7 @@
 """Initial values. Each factory gives a function of a shape; its twin with a trailing underscore refills a tensor."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
@@ -8,9 +9,10 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from ttml.autograd import Tensor
-from ttml.device import dry
+from ttml.device import dry, ledger
 from ttml.device.dtypes import BFLOAT16, NUMPY_BFLOAT16, Array
 from ttml.device.ops import sharding
+from ttml.device.spec import make_spec
 
 _LINEAR_LIKE = ("linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)))
 _GAINS = dict.fromkeys(_LINEAR_LIKE, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
@@ -64,7 +66,11 @@ class Initializer:
 
     def __call__(self, shape: Sequence[int], mapper: Any = None) -> Tensor:
         """With a `mapper`, `shape` is the whole tensor's, so a mesh starts from the same values as one chip."""
-        return Tensor(sharding.distribute(self._values(tuple(shape)), mapper, BFLOAT16))
+        shape = tuple(map(operator.index, shape))
+        if min(shape, default=0) < 0:
+            raise ValueError(f"init: shape {shape} has a negative size")
+        ledger.require_room(make_spec(mapper.shard_shape(shape) if mapper else shape, BFLOAT16))
+        return Tensor(sharding.distribute(self._values(shape), mapper, BFLOAT16))
 
     def refill(self, target: Target) -> Target:
         tensor = target.tensor

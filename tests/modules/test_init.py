@@ -75,3 +75,11 @@ def test_mistakes():
         init.kaiming_normal(mode="fan")
     with pytest.raises(ValueError, match="rank 2"):
         init.xavier_normal()((4,))
+
+
+def test_what_cannot_fit_the_card_is_refused_before_the_host_draws_it():
+    drawing = init.Initializer(lambda shape: pytest.fail("the values were drawn"))
+    with ttml.device.configure(card="n150"), pytest.raises(ttml.device.OutOfMemoryError):
+        drawing((1, 1, 100_000, 100_000))
+    with pytest.raises(ValueError, match="negative size"):
+        drawing((-1, 4))
