@@ -114,6 +114,19 @@ def test_damaged_and_missing_files_are_named(tmp_path):
         load_model(tmp_path)
 
 
+def test_a_slow_download_draws_no_bar_in_a_log(tmp_path, monkeypatch, capsys):
+    def snapshot_download(name, tqdm_class, **options):
+        bar = tqdm_class(total=2)
+        bar.start_t = bar.last_print_t = 1.0
+        bar.update()
+        return str(tmp_path)
+
+    write_model(tmp_path, "gpt2")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(snapshot_download=snapshot_download))
+    load_model("someone/tiny")
+    assert not capsys.readouterr().err
+
+
 def test_a_name_goes_to_the_hub_and_a_path_does_not(tmp_path, monkeypatch):
     asked = []
 

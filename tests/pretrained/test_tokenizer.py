@@ -29,6 +29,14 @@ def test_a_saved_tokenizer_keeps_its_end_token(tokenizer, tmp_path):
     assert load_tokenizer(tmp_path / "new").end_ids == tokenizer.encode(END) == [0]
 
 
+def test_an_end_token_that_only_the_models_config_names_is_saved_too(tmp_path):
+    folder = write_tokenizer(write_model(tmp_path / "model", "gpt2"))
+    (folder / "generation_config.json").write_text('{"do_sample": true}')
+    load_tokenizer(folder).save(tmp_path / "new")
+    assert load_tokenizer(tmp_path / "new").end_ids == [0]
+    assert "do_sample" in (tmp_path / "new" / "generation_config.json").read_text()
+
+
 def test_bad_input(tokenizer, tmp_path):
     with pytest.raises(IndexError, match="id 300 is out of range"):
         tokenizer.decode([300])

@@ -3,6 +3,7 @@
 import importlib
 import json
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,12 +21,14 @@ HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
 class _DownloadBar(tqdm):  # type: ignore[type-arg]
-    """Files that are already in the cache get no progress bar."""
+    """Files that are already in the cache get no progress bar, and neither does a log."""
 
     opened = ExitStack()  # the hub's client leaves its bars open, to be drawn again amid later output
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         options["delay"] = 1.0
+        if not sys.stderr.isatty():
+            options["disable"] = True
         super().__init__(*arguments, **options)
         self.opened.callback(self.close)
 

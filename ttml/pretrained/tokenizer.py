@@ -38,9 +38,9 @@ class PretrainedTokenizer:
         self.vocab_size: int = self._tokenizer.get_vocab_size()
 
         settings = read_json(folder / CONFIG) if (folder / CONFIG).is_file() else {}
-        settings |= parse_json(self._files.get(GENERATION, b"{}"), folder / GENERATION)
-        self.roles = {key: settings.get(key) for key in ROLES}
-        self._files.setdefault(GENERATION, json.dumps(self.roles).encode())
+        generation = parse_json(self._files.get(GENERATION, b"{}"), folder / GENERATION)
+        self.roles = {key: generation.get(key, settings.get(key)) for key in ROLES}
+        self._files[GENERATION] = json.dumps(generation | self.roles, indent=2).encode()  # config.json is not saved
 
     @property
     def end_ids(self) -> list[int]:
