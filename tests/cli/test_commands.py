@@ -1,5 +1,8 @@
+import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,7 +28,9 @@ def test_with_no_arguments_gpt_small_trains_on_the_built_in_text(ttml_):
     status, printed, _ = ttml_("train --steps 1 --set sample_tokens=4 --set final_validation_tokens=768")
     assert status == 0
     assert re.fullmatch(
-        r"8\d\d,\d{3} parameters .* runs/gpt-small-1\nstep 1/1: .*\n\nval loss \d\.\d{4}\n", printed, re.S
+        r"8\d\d,\d{3} parameters .* runs/gpt-small-1\nno --data, .*manual\nstep 1/1: .*\n\nval loss \d\.\d{4}\n",
+        printed,
+        re.S,
     )
 
 
@@ -62,6 +67,11 @@ def test_an_unknown_key_is_reported_and_the_run_goes_on(ttml_):
         ("tiny.yaml --encoding ascii", "name its encoding with --encoding"),
         ("tiny.yaml --steps 0", "max_steps must be a whole number of 1 or more"),
         ("tiny.yaml --set lr", "KEY=VALUE"),
+        ("tiny.yaml --set lr=", "KEY=VALUE"),
+        ("tiny.yaml --set dropout=0", "did you mean transformer_config.dropout_prob or"),
+        ("tiny.yaml --set param_groups=[a]", "param_groups is ['a']"),
+        ("tiny.yaml --set hidden_features=[8]", "keep to one model"),
+        (".", "is a folder, not a config"),
         ("tiny.yaml --set bach_size=2", "did you mean training_config.batch_size"),
         ("tiny.yaml --set num_heads=5", "embedding_dim 32 must be a multiple of num_heads 5"),
         ("tiny.yaml --set optimizer.type=Lion", "unknown type 'Lion'"),
@@ -86,10 +96,33 @@ def test_a_mistake_is_one_line_and_leaves_no_folder(ttml_, arguments, message):
     assert not Path("runs").exists()
 
 
-def test_a_bad_argument_is_one_line(ttml_, capsys):
+@pytest.mark.parametrize("arguments", ["--steps many", "--data ''", "--out ''", "--from ''"])
+def test_a_bad_argument_is_one_line(ttml_, capsys, arguments):
     with pytest.raises(SystemExit, match="2"):
-        ttml_("train --steps many")
+        ttml_(f"train tiny.yaml {arguments}")
     assert capsys.readouterr().err.count("\n") == 1
+
+
+def test_data_in_the_place_of_the_config_is_pointed_to_its_option(ttml_):
+    Path("play.txt").write_text("All:\nSpeak, speak.\n")
+    assert "put --data before it" in ttml_("train play.txt")[2]
+
+
+def test_the_bar_shows_every_figure_in_80_columns(ttml_, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr("tqdm.std._screen_shape_wrapper", lambda: lambda file: (79, 24))
+    last = ttml_("train tiny.yaml")[2].rpartition("\r")[2]
+    assert re.fullmatch(r"2/2 \|.+\| 00:00 left, loss \S+, val loss \S+, \S+ tokens/s\n", last)
+
+
+def test_a_reader_that_has_left_is_no_mistake(ttml_):
+    ttml_("train tiny.yaml --out run")
+    reader, writer = os.pipe()
+    os.close(reader)
+    program = "import sys, ttml.cli; sys.exit(ttml.cli.main(['generate', 'run', '--prompt', 'le']))"
+    result = subprocess.run([sys.executable, "-c", program], stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, b"")
 
 
 def test_estimate_says_what_does_not_fit(ttml_):

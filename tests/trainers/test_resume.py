@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import time
 
@@ -92,6 +93,28 @@ def test_a_finished_run_can_be_extended(corpus):
     folder = train(tiny(corpus, max_steps=3)).folder
     train(out=folder, resume=True, overrides={"max_steps": 8})
     assert losses(folder) == losses(train(tiny(corpus)).folder)
+
+
+def test_steps_that_a_run_has_passed_are_refused(corpus):
+    folder = train(tiny(corpus, max_steps=3)).folder
+    with pytest.raises(ValueError, match="is at step 3, past the 2 asked for"):
+        train(out=folder, resume=True, overrides={"max_steps": 2})
+
+
+def test_a_run_inside_its_corpus_does_not_read_its_own_metrics(corpus):
+    folder = train(tiny(corpus.parent, max_steps=3)).folder
+    train(out=folder, resume=True, overrides={"max_steps": 8})
+    assert losses(folder) == losses(train(tiny(corpus)).folder)
+
+
+@pytest.mark.parametrize("adapters", [{}, {"lora_config": {"target_modules": ["qkv"], "lora_dropout": 0.1}}])
+def test_a_fine_tune_resumes_without_the_model_that_it_started_from(corpus, adapters):
+    base = train(tiny(corpus, max_steps=1)).folder
+    config = tiny(corpus, from_model=str(base)) | adapters
+    straight, halted = (train(config, overrides={"max_steps": steps}).folder for steps in (4, 2))
+    shutil.rmtree(base)
+    train(out=halted, resume=True, overrides={"max_steps": 4})
+    assert saved_bits(halted) == saved_bits(straight)
 
 
 def test_the_mlp_resumes_in_the_middle_of_its_second_epoch(corpus):

@@ -84,6 +84,25 @@ def test_a_run_is_fine_tuned_with_lora_and_then_in_full(corpus):
     assert open_model(merged.folder).parameters().keys() == base.keys()
 
 
+def test_an_mlp_starts_from_another(corpus):
+    first = train("mlp", overrides={"max_steps": 5, "hidden_features": [16]})
+    again = train("mlp", overrides={"max_steps": 1, "lr": 0, "from_model": str(first.folder)})
+    assert (again.val_loss, again.accuracy) == (first.val_loss, first.accuracy)
+    with pytest.raises(ValueError, match="is an MLP, but the config is not for one"):
+        train(overrides={"from_model": str(first.folder)})
+
+
+def test_a_run_on_bare_ids_goes_on_with_such_ids_only(corpus, tmp_path):
+    for count in 20, 40:
+        (np.arange(1000, dtype="<u2") % count).tofile(tmp_path / f"{count}.bin")
+    first = train(tiny("20.bin", max_steps=2))
+    changes = {"from_model": str(first.folder), "max_steps": 1, "lr": 0}
+    assert train(tiny("20.bin"), overrides=changes).val_loss == first.val_loss
+    for data, message in ("40.bin", "outputs, but the data needs 40"), (corpus, "learned from token ids"):
+        with pytest.raises(ValueError, match=message):
+            train(tiny(data), overrides=changes)
+
+
 @pytest.mark.parametrize(("dp", "tp"), [(2, 1), (1, 2), (2, 2)])
 def test_a_mesh_matches_one_chip_and_their_checkpoints_are_interchangeable(corpus, dp, tp):
     config = tiny(corpus, "llama", dropout=0, dtype="float32", max_steps=9)
@@ -171,6 +190,32 @@ def test_overrides_find_their_section_and_can_remove_a_key():
     assert (config["training_config"]["warmup_steps"], config["transformer_config"]["num_heads"]) == (7, 2)
     assert recipe.resolve(None, {"learning_rate": 0.25})["training_config"]["optimizer"]["lr"] == 0.25
     assert recipe.resolve(None, {"model_config": "models/nano-llama.yaml"})["transformer_config"]["num_groups"] == 3
+
+
+@pytest.mark.parametrize("section", ["optimizer", "training_config"])
+def test_a_removed_section_leaves_its_defaults(section):
+    training = recipe.resolve(None, {section: None, "num_heads": 2})["training_config"]
+    assert training["optimizer"] == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "reason"),
+    [
+        ("finetune", {"from_model": "some/model", "dropout_prob": 0}, "keeps its own"),
+        ("finetune", {"from_model": "some/model", "max_sequence_length": 32}, ""),
+        ("nanogpt", {"warmup_steps": 5}, "scheduler_type is identity"),
+        ("nanogpt", {"warmup_steps": 5, "scheduler_type": "warmup_linear"}, ""),
+        ("nanogpt", {"clip_grad_norm_max_norm": 2}, "use_clip_grad_norm is false"),
+        ("nanogpt", {"tokenizer_path": "some/model"}, "is not bpe"),
+        ("gpt-small", {"warmup_ratio": 0.5}, "warmup_steps is set"),
+        ("gpt-small", {"max_lr": 0.1, "lr": 0.1}, "scheduler_config sets the rate"),
+    ],
+)
+def test_an_override_that_changes_nothing_is_reported(capsys, name, changes, reason):
+    recipe.resolve(name, changes)
+    errors = capsys.readouterr().err
+    assert errors.count("ignored: --set") == bool(reason)
+    assert reason in errors
 
 
 @pytest.mark.parametrize(("name", "count"), [("nanogpt", 10_819_584), ("nano-llama", 9_810_816), ("mlp", 235_146)])

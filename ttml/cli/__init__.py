@@ -16,7 +16,7 @@ COMMANDS = {
 }
 MISTAKES = (ValueError, OSError, ImportError, IndexError, MemoryError, FloatingPointError)
 """The errors that get one line instead of a traceback. A subcommand may name its own."""
-INTERRUPTED = 130
+INTERRUPTED, UNREAD = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
 class Parser(argparse.ArgumentParser):
@@ -49,5 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     except mistakes as error:
+        if isinstance(error, BrokenPipeError):  # as under `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+            return UNREAD
         print(f"{parser.prog}: {one_line(error)}", file=sys.stderr)
         return 1

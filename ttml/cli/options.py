@@ -8,11 +8,18 @@ from ttml.device.settings import CHOICES
 from ttml.trainers.recipe import shipped_configs
 
 
+def not_empty(value: str) -> str:
+    """An unset shell variable must not pass for an option that was left out."""
+    if not value:
+        raise argparse.ArgumentTypeError("it is empty; give a value, or leave the option out")
+    return value
+
+
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("config", nargs="?", metavar="CONFIG", help=f"a YAML file, or one of {', '.join(shipped_configs())}")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="change one key, such as lr=3e-4; repeatable")
-    add("--from", dest="from_model", metavar="MODEL", help="start from a run, or a Hugging Face name or folder")
+    add("--from", dest="from_model", type=not_empty, metavar="MODEL", help="a run or Hugging Face model to start from")
     add("--card", choices=CHOICES["card"], type=str.lower, help="the card to plan for, within its memory")
 
 
@@ -21,9 +28,9 @@ def overrides(args: argparse.Namespace, **flags: Any) -> dict[str, Any]:
     changes = {}
     for setting in args.set:
         key, equals, value = setting.partition("=")
-        if not equals:
-            raise ValueError(f"--set {setting}: write it as KEY=VALUE, such as batch_size=8")
         is_text = key.strip().endswith("prompt")  # where a colon or a hash is not YAML's
+        if not equals or not (is_text or value.strip()):
+            raise ValueError(f"--set {setting}: write it as KEY=VALUE, such as batch_size=8; null removes a key")
         changes[key.strip()] = value if is_text else parse_yaml(value, f"--set {setting}")
     given = {"from_model": args.from_model, **flags}
     return changes | {key: value for key, value in given.items() if value is not None}

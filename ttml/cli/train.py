@@ -5,7 +5,7 @@ import io
 import sys
 
 from ttml import device
-from ttml.cli.options import add_config_arguments, overrides
+from ttml.cli.options import add_config_arguments, not_empty, overrides
 from ttml.device import settings
 from ttml.trainers import train
 
@@ -13,9 +13,9 @@ from ttml.trainers import train
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     add = parser.add_argument
-    add("--data", metavar="PATH", help="text, JSON Lines, a folder of them, token ids in a .bin, or an IDX folder")
+    add("--data", type=not_empty, metavar="PATH", help="text, JSON Lines, a folder of them, a .bin, or an IDX folder")
     add("--encoding", metavar="NAME", help="of the text (utf-8)")
-    add("--out", metavar="DIR", help="the run's folder (a new one under runs/)")
+    add("--out", type=not_empty, metavar="DIR", help="the run's folder (a new one under runs/)")
     add("--steps", type=int, metavar="N", help="the step to stop after")
     add("--resume", action="store_true", help="continue the run in --out")
 
@@ -23,8 +23,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # the sample may hold what the terminal's encoding lacks
-    if args.data == "":
-        raise ValueError("--data is empty: give a file or a folder")
     changes = overrides(args, data_path=args.data, encoding=args.encoding, max_steps=args.steps)
     with device.configure(card=args.card or settings.current().card):
         outcome = train(args.config, out=args.out, resume=args.resume, overrides=changes)

@@ -13,6 +13,14 @@ from ttml.device.dtypes import Array
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 TEXT_SUFFIXES = (".txt", ".text", ".md", *JSON_LINES_SUFFIXES)
+RUN_MARK = ".ttml-run"  # the first file in a run's folder, whose metrics.jsonl is no part of a corpus around it
+OTHER_FORMATS = {
+    ".json": 'rename it to .jsonl if each line is a {"text": ...} record, or to .txt for text',
+    **dict.fromkeys([".gz", ".bz2", ".xz", ".zst", ".zip", ".tar"], "unpack it first"),
+    **dict.fromkeys([".rtf", ".doc", ".docx", ".odt", ".pdf", ".epub"], "save it as plain text"),
+    **dict.fromkeys([".parquet", ".arrow", ".xlsx"], 'export it as JSON Lines with a "text" field'),
+    **dict.fromkeys([".npy", ".npz", ".pt", ".pkl"], "write token ids as raw uint16, to a .bin"),
+}
 DOCUMENT_SEPARATOR = "\n\n"
 PIECES_AT_ONCE = 4096
 
@@ -61,7 +69,8 @@ def read_token_ids(path: str | Path) -> Array:
 
 def _text_files(folder: Path) -> list[Path]:
     named = (file for file in folder.rglob("*") if file.suffix.lower() in TEXT_SUFFIXES and file.is_file())
-    files = sorted(file for file in named if not any(part.startswith(".") for part in file.relative_to(folder).parts))
+    shown = (file for file in named if not any(part.startswith(".") for part in file.relative_to(folder).parts))
+    files = sorted(file for file in shown if not (file.parent / RUN_MARK).exists())
     if not files:
         raise ValueError(f"{folder} has no file that ends in {', '.join(TEXT_SUFFIXES)}")
     return files
@@ -76,8 +85,8 @@ def _pieces(files: list[Path], encoding: str) -> Iterator[str]:
 
 def _documents(path: Path, encoding: str) -> Iterator[Iterable[str]]:
     """Each document of a file, in pieces."""
-    if path.suffix.lower() == ".json":
-        raise ValueError(f'{path}: rename it to .jsonl if each line is a {{"text": ...}} record, or to .txt for text')
+    if advice := OTHER_FORMATS.get(path.suffix.lower()):
+        raise ValueError(f"{path} is not read as a corpus: {advice}")
     if path.suffix.lower() not in JSON_LINES_SUFFIXES:
         yield read_lines(path, encoding)
         return

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from ttml import mpi
@@ -17,12 +18,12 @@ from ttml.datasets import Batch
 from ttml.device import DataType, dry
 from ttml.device.ops import sharding
 from ttml.models.llama import Llama
-from ttml.models.mlp import MultiLayerPerceptronParameters, create_mlp_model
+from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters, create_mlp_model
 from ttml.models.transformer import WeightTyingType
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
 from ttml.pretrained import load_pretrained
 from ttml.trainers import model_record, run_folder
-from ttml.trainers.modelling import DTYPES
+from ttml.trainers.modelling import DTYPES, without_lora
 from ttml.trainers.sft import Schedule, SFTTrainer
 from ttml.trainers.sft_config import SFTConfig, TrainerCallback
 
@@ -74,17 +75,30 @@ def new_model(config: Config, classes: int = 0) -> AbstractModuleBase:
     return model.to(DTYPES[config["training_config"]["dtype"]])
 
 
-def starting_model(config: Config) -> tuple[AbstractModuleBase, Any, int]:
-    """The model and tokenizer that `from_model` names, a run's or a pretrained one, and the context to train on."""
+def starting_model(config: Config, resumed: Path | None = None) -> tuple[AbstractModuleBase, Any, int | None]:
+    """The model and tokenizer that `from_model` names, and the context to train on, which an MLP lacks.
+
+    A `resumed` run has all three in its own folder, so the model that it started from may be gone.
+    """
     source, dtype = config["training_config"]["from_model"], DTYPES[config["training_config"]["dtype"]]
     model: Any
-    model, tokenizer = run_folder.open_run(source) if run_folder.is_run(source) else load_pretrained(source, dtype)
+    if resumed:
+        model, tokenizer = run_folder.empty_model(resumed, lora=None), run_folder.open_tokenizer(resumed)
+    elif run_folder.is_run(source):
+        model, tokenizer = run_folder.open_model(source), run_folder.open_tokenizer(source)
+    else:
+        model, tokenizer = load_pretrained(source, dtype)
+    is_mlp = isinstance(without_lora(model), MultiLayerPerceptron)
+    if is_mlp != ("mlp_config" in config):
+        kind, fitting = ("an MLP", "mlp") if is_mlp else ("a language model", "finetune")
+        raise ValueError(f"{resumed or source} is {kind}, but the config is not for one: use one such as {fitting}")
     if isinstance(model, LoraModel):
         model = model.to(DataType.FLOAT32).merge()
-        if model.tok_emb.weight.tensor is not model.fc.weight.tensor:  # an adapter on the head unties it
+        if not is_mlp and model.tok_emb.weight.tensor is not model.fc.weight.tensor:  # an adapter on the head unties it
             model.config = dataclasses.replace(model.config, weight_tying=WeightTyingType.Disabled)
     model = _split_over_chips(model) if _is_tensor_parallel() else model
-    return model.to(dtype), tokenizer, min(TransformerConfig(config).max_sequence_length, model.context_length)
+    context = None if is_mlp else min(TransformerConfig(config).max_sequence_length, model.context_length)
+    return model.to(dtype), tokenizer, context
 
 
 def build_trainer(

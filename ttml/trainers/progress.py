@@ -8,6 +8,8 @@ from tqdm import tqdm
 
 from ttml.datasets import Batch
 
+BAR = "{n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"  # tqdm's own leaves no room for the figures in 80 columns
+
 
 class Progress:
     def __init__(self, first_step: int, last_step: int, is_shown: bool) -> None:
@@ -16,7 +18,9 @@ class Progress:
         self._done = 0  # tokens or samples since `_shown_at`
         self._validation = ""
         on_terminal = is_shown and sys.stderr.isatty()
-        self._bar = tqdm(total=last_step, initial=first_step, unit="step", dynamic_ncols=True, disable=not on_terminal)
+        self._bar = tqdm(
+            total=last_step, initial=first_step, bar_format=BAR, dynamic_ncols=True, disable=not on_terminal
+        )
 
     def advance(self, metrics: Mapping[str, float], batches: Sequence[Batch], is_due: bool) -> None:
         """Note a step. The bar moves every time, and a line is printed when it is due or has a validation loss."""

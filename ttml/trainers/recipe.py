@@ -9,6 +9,7 @@ from typing import Any
 from ttml.common import config as files
 from ttml.common.config_file import Config, checked, nearest, paths_of, read_config
 from ttml.common.config_keys import SECTIONS
+from ttml.datasets.text import TEXT_SUFFIXES
 
 DEFAULTS: Config = {
     "training_config": {
@@ -33,6 +34,7 @@ DEFAULTS: Config = {
         "use_clip_grad_norm": False,
         "clip_grad_norm_max_norm": 1.0,
         "no_weight_decay": [],
+        "optimizer": {},
     },
     "eval_config": {"temperature": 0.8, "sample_tokens": 300},
 }
@@ -42,6 +44,7 @@ FREE_ON_RESUME = (
     *(f"training_config.{key}" for key in ("logging_interval", "validation_batch_size", "validation_tokens")),
     *(f"training_config.{key}" for key in ("final_validation_tokens", "data_path", "encoding")),
 )
+SCHEDULE_KEYS = ("warmup_steps", "warmup_ratio", "min_lr_ratio", "lr_schedule_steps")
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -60,11 +63,11 @@ def resolve(config: files.ConfigOrPath | None, overrides: Mapping[str, Any] | No
         given, near = checked(config, "the config", _warn), []
     else:
         path = _config_file(config)
-        given, near = read_config(path, _warn), list(path.parents[:3])  # tt-train's files name paths from any of these
+        given, near = _read(path), list(path.parents[:3])  # tt-train's files name paths from any of these
 
     changed: Config = {}
-    for key, value in changes.items():
-        _section(changed, key)[key.rpartition(".")[2]] = value
+    for key in (key for key, value in changes.items() if value is not None):
+        _section(changed, key)[key.rpartition(".")[2]] = changes[key]
     changed = _normalised(checked(changed, "--set"), [Path()])
     if "training_config.model_config" in changes:
         given.get("training_config", {}).pop("model_config", None)
@@ -74,6 +77,9 @@ def resolve(config: files.ConfigOrPath | None, overrides: Mapping[str, Any] | No
         _section(merged, key).pop(key.rpartition(".")[2], None)
     resolved = files.yaml_deep_update(copy.deepcopy(DEFAULTS), merged)
     _check_supported(resolved, config)
+    for key, value in changes.items():
+        if value is not None and (reason := _why_unused(key, resolved)):
+            _warn(f"--set {key}, because {reason}")
     return resolved
 
 
@@ -86,6 +92,39 @@ def differences(before: Config, after: Config) -> list[str]:
 
 def _warn(message: str) -> None:
     print(f"ignored: {message}", file=sys.stderr)
+
+
+def _why_unused(key: str, config: Config) -> str | None:
+    training, name = config["training_config"], key.rpartition(".")[2]
+    is_size = key.startswith(("transformer_config.", "mlp_config.")) and name not in (
+        "max_sequence_length",
+        "runner_type",
+    )
+    if training.get("from_model") and (is_size or name.startswith("tokenizer_")):
+        return "a model given with --from keeps its own sizes, dropout and tokenizer"
+    if name == "clip_grad_norm_max_norm" and not training["use_clip_grad_norm"]:
+        return "use_clip_grad_norm is false"
+    if name == "tokenizer_path" and training["tokenizer_type"] != "bpe":
+        return "tokenizer_type is not bpe"
+    if key.startswith("training_config.") and name in (*SCHEDULE_KEYS, "scheduler_type", "lr", "learning_rate"):
+        if "scheduler_config" in config:
+            return "scheduler_config sets the rate"
+        if name in SCHEDULE_KEYS and training["scheduler_type"] == "identity":
+            return "scheduler_type is identity; warmup_linear and warmup_cosine use it"
+        if name == "warmup_ratio" and "warmup_steps" in training:
+            return "warmup_steps is set"
+    return None
+
+
+def _read(path: Path) -> Config:
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder, not a config: data goes after --data, and a run's folder after --out")
+    try:
+        return read_config(path, _warn)
+    except ValueError as error:
+        if path.suffix.lower() in (*TEXT_SUFFIXES, ".bin"):
+            raise ValueError(f"{error}. If it is the data, put --data before it") from None
+        raise
 
 
 def _config_file(name: str | Path) -> Path:
@@ -121,6 +160,11 @@ def _normalised(layer: Config, near: list[Path]) -> Config:
 def _check_supported(config: Config, source: object) -> None:
     if not ({"transformer_config", "mlp_config"} & config.keys() or config["training_config"].get("from_model")):
         raise ValueError(f"{source} names no model: add transformer_config, model_config or mlp_config, or use --from")
+    if {"transformer_config", "mlp_config"} <= config.keys():
+        raise ValueError(f"{source} and --set give keys of both transformer_config and mlp_config: keep to one model")
+    groups = config["training_config"]["optimizer"].get("param_groups", [])
+    if not (isinstance(groups, list) and all(isinstance(group, dict) for group in groups)):
+        raise ValueError(f"param_groups is {groups!r}: give a list such as [{{params: [NAME], lr: 1e-4}}]")
     if "lora_config" in config and not config["training_config"].get("from_model"):
         raise ValueError(f"{source} has a lora_config, which adapts a trained model: name one with --from")
     if config.get("multihost_config", {}).get("pipeline_parallel_config"):
@@ -131,8 +175,9 @@ def _full_key(key: str) -> str:
     name = key.rpartition(".")[2]
     matches = [path for path in paths_of(name) if f".{path}".endswith(f".{key}")]
     if not matches:
-        names = {path.rpartition(".")[2] for path, _ in _leaves(SECTIONS)}
-        raise ValueError(f"--set: unknown key {key!r}; did you mean {next(paths_of(str(nearest(name, names, 0))))}?")
+        names = dict.fromkeys(path.rpartition(".")[2] for path, _ in _leaves(SECTIONS))
+        meant = [each for each in names if f"_{name}_" in f"_{each}_"] or [str(nearest(name, names, 0))]
+        raise ValueError(f"--set: unknown key {key!r}; did you mean {' or '.join(map(_full_key, meant))}?")
     preferred = (path for path in matches if path.startswith(("training_config.optimizer.", "transformer_config.")))
     return next(preferred, matches[0])
 

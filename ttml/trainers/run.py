@@ -1,5 +1,6 @@
 """`ttml train` as a Python call."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from ttml.modules.evaluation import evaluating
 from ttml.pretrained import PretrainedTokenizer, save_pretrained
 from ttml.trainers import assembly, model_record, recipe, run_folder
 from ttml.trainers.plots import Plotter
-from ttml.trainers.run_data import Data, load_corpus, load_labelled_images
+from ttml.trainers.run_data import Data, load_corpus, load_for_trained, load_labelled_images
 from ttml.trainers.sft import SFTTrainer
 from ttml.trainers.sft_config import TrainerCallback
 
@@ -59,7 +60,8 @@ def train(
         resolved = recipe.resolve(config, overrides)
 
         with assembly.configured_mesh(resolved):
-            trainer, data = _assembled(resolved)
+            has_saved = folder is not None and (folder / run_folder.CHECKPOINT).is_file()
+            trainer, data = _assembled(resolved, folder if resume and has_saved else None)
             world.gather(None)  # every rank has read the folder's config before the first one writes it
             if world.is_first:
                 folder = held.enter_context(run_folder.claimed(folder, _name(config, resolved), resume))
@@ -70,7 +72,8 @@ def train(
                 trainer.train()
             except SystemExit:
                 if world.is_first:
-                    print(f"stopped after step {trainer.step}; continue with --resume --out {folder}", flush=True)
+                    command = shlex.join(["ttml", "train", "--resume", "--out", str(folder)])
+                    print(f"stopped after step {trainer.step}; continue with: {command}", flush=True)
                 raise
         return _finished(folder, resolved, data) if world.is_first else Outcome(folder)
 
@@ -81,12 +84,12 @@ def _name(config: ConfigOrPath | None, resolved: Config) -> str:
     return "run" if config else "finetune" if resolved["training_config"].get("from_model") else "gpt-small"
 
 
-def _assembled(config: Config) -> tuple[SFTTrainer, Data]:
+def _assembled(config: Config, resumed: Path | None) -> tuple[SFTTrainer, Data]:
     training = config["training_config"]
     set_seed(training["seed"])
     if training.get("from_model"):
-        model, tokenizer, context = assembly.starting_model(config)
-        data = load_corpus(training, context, tokenizer)
+        model, tokenizer, context = assembly.starting_model(config, resumed)
+        data = load_for_trained(training, model, tokenizer, context)
     else:
         if "mlp_config" in config:
             data = load_labelled_images(training, assembly.mlp_sizes(config).input_features)
@@ -119,6 +122,11 @@ def _attach(trainer: SFTTrainer, folder: Path, data: Data) -> None:
                 f"cannot resume {folder}: {changes[0] if changes else 'the data has changed'}; "
                 f"restore it, or start a new run from these weights with --from {folder}"
             )
+        if saved["step"] > trainer.config.max_steps:
+            raise ValueError(
+                f"{folder} is at step {saved['step']}, past the {trainer.config.max_steps} asked for: "
+                "--steps counts from the start of the run"
+            )
         trainer.load_checkpoint(checkpoint)
     if not trainer.world.is_first:
         return
@@ -131,6 +139,9 @@ def _attach(trainer: SFTTrainer, folder: Path, data: Data) -> None:
     size = f"{total:,} parameters" + f" ({trained:,} trainable)" * (trained < total)
     start = f"resuming {folder} after step {trainer.step}" if resumes else f"writing to {folder}"
     print(f"{size} on the {settings.current().engine} engine; {start}", flush=True)
+    if not config["training_config"]["data_path"]:
+        stand_in = "generated images" if "mlp_config" in config else "the text of Python's reference manual"
+        print(f"no --data, so training on {stand_in}", flush=True)
 
 
 def _finished(folder: Path, config: Config, data: Data) -> Outcome:
@@ -140,7 +151,7 @@ def _finished(folder: Path, config: Config, data: Data) -> Outcome:
     if isinstance(data.tokenizer, PretrainedTokenizer) and config["training_config"].get("from_model"):
         outcome.export = folder / EXPORT
         save_pretrained(model, data.tokenizer, outcome.export)
-    if "mlp_config" in config and not config["training_config"].get("from_model"):
+    if "mlp_config" in config:
         outcome.accuracy = _accuracy(model, data)
     elif data.tokenizer and config["eval_config"]["sample_tokens"]:
         outcome.sample = _sample(model, data, config["eval_config"], config["training_config"]["seed"])

@@ -60,6 +60,20 @@ def load_corpus(training: Config, context: int, tokenizer: Any = None) -> Data:
     )
 
 
+def load_for_trained(training: Config, model: Any, tokenizer: Any, context: int | None) -> Data:
+    """The data for a trained model, which unlike a new one cannot grow to fit."""
+    if context is None:
+        data, known = load_labelled_images(training, model.config.input_features), model.config.output_features
+    else:
+        data, known = load_corpus(training, context, tokenizer), model.config.vocab_size
+    source = training["from_model"]
+    if tokenizer is None and isinstance(data.tokenizer, CharTokenizer):
+        raise ValueError(f"{source} learned from token ids and has no tokenizer: give --data a .bin of the same ids")
+    if tokenizer is None and data.classes > known:
+        raise ValueError(f"{source} has {known} outputs, but the data needs {data.classes}: train a new model on it")
+    return data
+
+
 def load_labelled_images(training: Config, features: int) -> Data:
     path = _data_path(training)
     train, test = load_images(path)

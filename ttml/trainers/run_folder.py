@@ -15,6 +15,7 @@ from ttml import checkpointing
 from ttml.checkpointing.container import replacing
 from ttml.common.config_file import Config
 from ttml.common.data import CharTokenizer, load_bpe
+from ttml.datasets.text import RUN_MARK
 from ttml.modules import AbstractModuleBase
 from ttml.trainers import model_record
 from ttml.trainers.modelling import saved_tensors
@@ -22,35 +23,47 @@ from ttml.trainers.sft_config import TrainerCallback
 
 RUNS = Path("runs")
 CHECKPOINT, CONFIG, METRICS, TOKENIZER = "model.safetensors", "config.yaml", "metrics.jsonl", "tokenizer"
-LOCK = ".ttml-run"  # the first file made, so it marks a folder as a run's from the start
 
 
 def is_run(path: str | Path) -> bool:
     folder = Path(path).expanduser()
     is_copy = (folder / CHECKPOINT).is_file() and any((folder / name).exists() for name in (METRICS, TOKENIZER))
-    return is_copy or (folder / LOCK).is_file()
+    return is_copy or (folder / RUN_MARK).is_file()
 
 
-def open_model(path: str | Path) -> AbstractModuleBase:
-    """The model at a run's last checkpoint, in evaluation mode."""
+def empty_model(path: str | Path, **changes: Any) -> AbstractModuleBase:
+    """A run's architecture, with zeros for weights. `changes` are to its record."""
     checkpoint = Path(path).expanduser() / CHECKPOINT
     if not checkpoint.is_file():
         raise FileNotFoundError(f"{path} has no {CHECKPOINT}: it is not a run's folder, or the run has not saved yet")
     try:
-        model = model_record.rebuild(checkpointing.read_header(checkpoint)["model"])
+        return model_record.rebuild(checkpointing.read_header(checkpoint)["model"] | changes)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{checkpoint} describes no model that this ttml can build ({error!r})") from None
-    checkpointing.load_checkpoint(checkpoint, saved_tensors(model))
+
+
+def open_model(path: str | Path) -> AbstractModuleBase:
+    """The model at a run's last checkpoint, in evaluation mode."""
+    model = empty_model(path)
+    checkpointing.load_checkpoint(Path(path).expanduser() / CHECKPOINT, saved_tensors(model))
     model.eval()
     return model
 
 
+def open_tokenizer(path: str | Path) -> Any:
+    """A run's tokenizer, or None if it learned from images or from bare ids."""
+    folder = Path(path).expanduser() / TOKENIZER
+    if not folder.is_dir():
+        return None
+    return CharTokenizer.load(folder) if (folder / CharTokenizer.FILE_NAME).is_file() else load_bpe(str(folder))
+
+
 def open_run(path: str | Path) -> tuple[AbstractModuleBase, Any]:
     """A language model and its tokenizer."""
-    model, folder = open_model(path), Path(path).expanduser() / TOKENIZER
-    if not folder.is_dir():
+    model, tokenizer = open_model(path), open_tokenizer(path)
+    if tokenizer is None:
         raise ValueError(f"{path} has no tokenizer: it learned from images, or from ids without tokenizer_type bpe")
-    return model, CharTokenizer.load(folder) if (folder / CharTokenizer.FILE_NAME).is_file() else load_bpe(str(folder))
+    return model, tokenizer
 
 
 def check_free(folder: Path, resume: bool) -> None:
@@ -67,7 +80,7 @@ def claimed(folder: Path | None, name: str, resume: bool) -> Iterator[Path]:
     folder = folder or _new_folder(name)
     check_free(folder, resume)
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / LOCK).open("a" if resume else "x") as lock:
+    with (folder / RUN_MARK).open("a" if resume else "x") as lock:
         if sys.platform != "win32":
             import fcntl
 
