@@ -11,6 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from ttml.device.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16, Array
+from ttml.device.ops.sharding import to_whole
 from ttml.modules import LoraModel, ModuleBase
 from ttml.pretrained.architectures import ARCHITECTURES, HEAD, parameters_of
 from ttml.pretrained.files import CONFIG, WEIGHTS, read_json
@@ -69,7 +70,7 @@ def save_pretrained(model: ModuleBase, tokenizer: PretrainedTokenizer | None, fo
     dtype = NUMPY_BFLOAT16 if all(each.dtype is BFLOAT16 for each in parameters.values()) else np.dtype(np.float32)
     arrays: dict[str, Array] = {}
     for name, parts in layout.items():
-        values = parameters[name].to_numpy() if name in parameters else np.zeros(parts[0].shape)  # an absent bias
+        values = to_whole(parameters[name].value) if name in parameters else np.zeros(parts[0].shape)  # an absent bias
         arrays |= split(parts, values.astype(dtype, copy=False))
     config |= {"model_type": kind, "tie_word_embeddings": tied, "dtype": dtype.name, MARK: True}
     _write(folder, config | (tokenizer.roles if tokenizer else dict.fromkeys(ROLES)), arrays, tokenizer)

@@ -38,11 +38,8 @@ DECAYS: dict[str, Callable[[float], float]] = {
 def configured_mesh(config: Config) -> Iterator[distributed.Mesh]:
     """Open the config's mesh for the block, if it has more than one chip, and check that a batch divides over it."""
     devices = DeviceConfig(config)
-    mesh, ranks, rows = build_mesh(devices), mpi.world().size, config["training_config"]["batch_size"]
-    if rows % (parts := ranks * mesh.axis_size("dp")):
-        counts = {"MPI ranks": ranks, "data-parallel chips": mesh.axis_size("dp")}
-        sharers = " of ".join(f"{count} {name}" for name, count in counts.items() if count > 1)
-        raise ValueError(f"batch_size {rows} does not divide over {sharers}: make it a multiple of {parts}")
+    mesh = build_mesh(devices)
+    mpi.world().check_batch_size(config["training_config"]["batch_size"], mesh)
     if mesh.num_devices() == 1:
         yield mesh
         return

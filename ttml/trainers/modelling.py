@@ -1,14 +1,18 @@
 """What the training loop does to a model, and with it."""
 
+import dataclasses
 import inspect
+import math
 from collections.abc import Mapping
 
 from ttml.autograd import Tensor
 from ttml.datasets import Batch
 from ttml.device import DataType
+from ttml.device.ops.sharding import to_whole
 from ttml.models.runner import RunnerType
 from ttml.models.transformer import BaseTransformer
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel, ModuleBase
+from ttml.mpi import World
 from ttml.ops.loss import ReduceType, cross_entropy_loss
 from ttml.ops.unary import mean
 
@@ -54,6 +58,17 @@ def masked_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     if batch.loss_mask is None:
         return cross_entropy_loss(logits, batch.labels)
     return mean(cross_entropy_loss(logits, batch.labels, ReduceType.NONE) * batch.loss_mask)
+
+
+def weighed_over_ranks(batch: Batch, world: World) -> Batch:
+    """A rank's part of a loader's batch. A mask that was scaled by its own labels is scaled by those of all parts."""
+    if world.size == 1 or batch.loss_mask is None or batch.examples is None:
+        return batch
+    mask = to_whole(batch.loss_mask.value).astype(float)
+    count = int((mask != 0).sum())
+    counts, scaled = zip(*world.gather((count, not count or math.isclose(mask.mean(), 1, rel_tol=0.01))), strict=True)
+    share = count * world.size / max(sum(counts), 1) if all(scaled) else 1
+    return dataclasses.replace(batch, loss_mask=batch.loss_mask * share)
 
 
 def saved_tensors(model: ModuleBase) -> dict[str, Tensor]:

@@ -12,13 +12,13 @@ from ttml.autograd import Tensor
 from ttml.checkpointing import generators
 from ttml.common.schedulers import linear_warmup_lambda
 from ttml.common.utils import set_seed
-from ttml.core.distributed import mean_over_chips, sync_gradients
+from ttml.core.distributed import mean_over_chips, sync_buffers, sync_gradients
 from ttml.datasets import Batch, InMemoryDataloader
 from ttml.modules import AbstractModuleBase, LoraConfig
 from ttml.modules.evaluation import evaluating
 from ttml.optimizers import OptimizerBase, create_optimizer
 from ttml.trainers.interrupts import deferred_signals
-from ttml.trainers.modelling import masked_cross_entropy, prepared, saved_tensors, takes_mask
+from ttml.trainers.modelling import masked_cross_entropy, prepared, saved_tensors, takes_mask, weighed_over_ranks
 from ttml.trainers.progress import Progress
 from ttml.trainers.sft_config import SFTConfig, TrainerCallback
 
@@ -75,6 +75,8 @@ class SFTTrainer:
     def train(self) -> None:
         """Run to `config.max_steps`. Ctrl-C and SIGTERM finish the step, save, and raise SystemExit."""
         with self.world.failing_together(), deferred_signals() as signals:
+            if isinstance(self.train_dataloader, InMemoryDataloader):
+                self.world.check_batch_size(self.train_dataloader.batch_size)
             self.world.copy_from_first(self.parameters)
             self.model.train()
             self._notify("on_train_begin")
@@ -83,6 +85,7 @@ class SFTTrainer:
             with closing(Progress(self.step, self.config.max_steps, is_shown)) as progress:
                 while self.step < self.config.max_steps and not stopped_by:
                     stopped_by = self._train_step(batches, progress, signals)
+            self._sync_buffers()
             self._notify("on_train_end")
         if stopped_by:
             raise SystemExit(128 + stopped_by)
@@ -96,7 +99,7 @@ class SFTTrainer:
         losses = []
         with self.world.own_dropout():
             for batch in batches:
-                losses.append(self.compute_loss(batch))
+                losses.append(self.compute_loss(weighed_over_ranks(batch, self.world)))
                 (losses[-1] * (1 / len(batches)) if len(batches) > 1 else losses[-1]).backward()
         sync_gradients(self.parameters)
         self.world.average_gradients(self.parameters)
@@ -119,8 +122,10 @@ class SFTTrainer:
     def evaluate(self, batches: Iterable[Batch] | None = None) -> float:
         """The mean loss over `batches`, or else over `eval_dataloader`, without dropout."""
         batches = self.eval_dataloader if batches is None else batches
+        self._sync_buffers()
         with evaluating(self.model):
-            losses = [(self._read(self.compute_loss(batch)), batch.examples or 1) for batch in batches or ()]
+            weighed = (weighed_over_ranks(batch, self.world) for batch in batches or ())
+            losses = [(self._read(self.compute_loss(batch)), batch.examples or 1) for batch in weighed]
         if not losses:
             raise ValueError("SFTTrainer: eval_dataloader gave no batches; use a smaller batch, or drop_last=False")
         own = math.fsum(loss * weight for loss, weight in losses) / sum(weight for _, weight in losses)
@@ -128,6 +133,7 @@ class SFTTrainer:
 
     def save_checkpoint(self, path: str | Path) -> None:
         """Write all that `load_checkpoint` needs. Under MPI every rank calls this, and the first one writes."""
+        self._sync_buffers()
         if self.world.is_first:
             header = {**self.header, "step": self.step, "data_position": self._position}
             checkpointing.save_checkpoint(path, header, saved_tensors(self.model), self.optimizer)
@@ -178,6 +184,12 @@ class SFTTrainer:
             if self._position[1] == 0:
                 raise ValueError("SFTTrainer: train_dataloader gave no batches; use more data or a smaller batch")
             self._position = epoch + 1, 0
+
+    def _sync_buffers(self) -> None:
+        """Each replica's batch norm has seen other examples. As in PyTorch, the first one's statistics count."""
+        buffers = dict(self.model.named_buffers())
+        sync_buffers(buffers.values())
+        self.world.copy_from_first(buffers)
 
     def _is_due(self, interval: int) -> bool:
         return interval > 0 and (self.step % interval == 0 or self.step == self.config.max_steps)
