@@ -22,6 +22,13 @@ float32, bfloat16 = DataType.FLOAT32, DataType.BFLOAT16
 bfloat8_b, bfloat4_b = DataType.BFLOAT8_B, DataType.BFLOAT4_B
 int32, uint32, uint16 = DataType.INT32, DataType.UINT32, DataType.UINT16
 bool = DataType.UINT8
+float, long = float32, int32  # as `x.float()` and `x.long()` give
+
+_ABSENT_DTYPES = {
+    **dict.fromkeys(("uint8", "int8", "int16", "int64"), "use ttml.int32, or ttml.bool for a mask"),
+    **dict.fromkeys(("float16", "half"), "use ttml.bfloat16"),
+    **dict.fromkeys(("float64", "double"), 'use ttml.float32, inside `with ttml.numerics("float64"):` for precision'),
+}
 
 # These names and the subpackages are imported on first use, which keeps `import ttml` quick.
 _HOMES = {
@@ -49,7 +56,8 @@ def __getattr__(name: str) -> Any:
         return globals().setdefault(name, getattr(importlib.import_module(f"ttml.{_HOMES[name]}"), name))
     if name in _submodules():
         return importlib.import_module(f"ttml.{name}")
-    raise AttributeError(f"module 'ttml' has no attribute {name!r}")
+    advice = f"; {_ABSENT_DTYPES[name]}" if name in _ABSENT_DTYPES else ""
+    raise AttributeError(f"module 'ttml' has no attribute {name!r}{advice}")
 
 
 def __dir__() -> list[str]:

@@ -41,6 +41,10 @@ def test_the_table_has_each_ops_arguments_and_summary():
     assert [line for line in table.splitlines() if line.startswith("| `")] == [listed_row(name) for name in entries()]
 
 
+def test_every_op_has_a_summary():
+    assert [name for name in entries() if listed_row(name).endswith("|  |")] == []
+
+
 if __name__ == "__main__":
     head, rule, _ = PAGE.read_text(encoding="utf-8").rpartition("|---|---|---|---|\n")
     PAGE.write_text(head + rule + "".join(f"{listed_row(name)}\n" for name in entries()), encoding="utf-8")

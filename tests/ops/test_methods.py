@@ -114,6 +114,13 @@ def test_a_parameters_slice_changes_only_under_no_grad():
     assert (p.tolist(), p.is_leaf, p.requires_grad) == ([1, 4], True, True)
 
 
+def test_cat_can_start_from_an_empty_list():
+    x = ttml.ones(2, 3, requires_grad=True)
+    joined = ttml.cat([ttml.tensor([]), x, x * 2])
+    joined.backward()
+    assert (joined.shape, x.grad.tolist()) == ((4, 3), [[3] * 3] * 2)
+
+
 def test_conversions():
     x, one = ttml.tensor([[1, 2, 3], [4, 5, 6]]), ttml.tensor([2.5], requires_grad=True)
     assert (len(x), x.ndim, x.dim(), x.numel(), x.size(), x.size(-1)) == (2, 2, 2, 6, (2, 3), 3)

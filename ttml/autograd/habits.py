@@ -34,8 +34,9 @@ class PythonHabits:
         return self.value.dtype.is_floating_point
 
     def numpy(self) -> Array:
-        """A copy of the values."""
-        return self.value.to_numpy()
+        """A copy of the values. A mask is boolean, as NumPy would take zeros and ones for positions."""
+        array = self.value.to_numpy()
+        return array.view(np.bool_) if self.value.dtype is UINT8 and array.max(initial=0) <= 1 else array
 
     def tolist(self) -> Any:
         return self.value.to_numpy().tolist()
@@ -43,7 +44,7 @@ class PythonHabits:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
             raise ValueError("a Tensor's values are on the device, so an array of them is always a copy")
-        return np.asarray(self.value.to_numpy(), dtype)
+        return np.asarray(self.numpy(), dtype)
 
     def __len__(self) -> int:
         if not self.value.spec.shape:

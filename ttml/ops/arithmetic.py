@@ -1,10 +1,13 @@
 """Arithmetic on two operands, with PyTorch's arguments."""
 
+import numpy as np
+
 from ttml import device
 from ttml.autograd.recording import record, unchanged
 from ttml.autograd.tensor import Tensor
 from ttml.device.dtypes import FLOATS
 from ttml.device.ops import binary as kernels
+from ttml.device.ops.casts import unwrapped
 from ttml.device.ops.creation import zeros_like
 from ttml.ops import binary
 from ttml.ops.operands import Operand, Raw, pair
@@ -55,9 +58,9 @@ def _dividing(op: str, input: Operand, other: Operand) -> tuple[Raw, Raw]:
 
 def floor_divide(input: Operand, other: Operand) -> Tensor:
     """Division rounded down, as Python's `//`."""
-    return record(
-        kernels.floor_divide(*_dividing("floor_divide", input, other)), (input, zeros_like), (other, zeros_like)
-    )
+    x, y = _dividing("floor_divide", input, other)
+    quotient = unwrapped("floor_divide", kernels.floor_divide(x, y), np.floor_divide, x, y)
+    return record(quotient, (input, zeros_like), (other, zeros_like))
 
 
 def remainder(input: Operand, other: Operand) -> Tensor:
@@ -75,7 +78,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     if isinstance(y, int) and y < 0:
         raise ValueError(f"pow: integers have no negative power such as {y}; write {float(y)}")
     return record(
-        kernels.power(x, y),
+        unwrapped("pow", kernels.power(x, y), np.power, x, y),
         (input, lambda grad: kernels.base_backward(grad, x, y)),
         (exponent, lambda grad: kernels.exponent_backward(grad, x, y)),
     )

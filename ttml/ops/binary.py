@@ -1,8 +1,11 @@
 """Arithmetic on two operands, which broadcast. Either may be a number or an array."""
 
+import numpy as np
+
 from ttml.autograd.recording import record, unchanged
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import binary, unary
+from ttml.device.ops.casts import unwrapped
 from ttml.ops.operands import Operand, pair, signed
 
 __all__ = ["add", "div", "max", "min", "mul", "sub"]
@@ -11,20 +14,22 @@ __all__ = ["add", "div", "max", "min", "mul", "sub"]
 def add(a: Operand, b: Operand) -> Tensor:
     """a + b."""
     x, y = pair("add", a, b)
-    return record(binary.add(x, y), (a, unchanged), (b, unchanged))
+    return record(unwrapped("add", binary.add(x, y), np.add, x, y), (a, unchanged), (b, unchanged))
 
 
 def sub(a: Operand, b: Operand) -> Tensor:
     """a - b."""
     x, y = pair("sub", a, b)
-    return record(binary.subtract(signed(x), y), (a, unchanged), (b, unary.neg))
+    return record(unwrapped("sub", binary.subtract(signed(x), y), np.subtract, x, y), (a, unchanged), (b, unary.neg))
 
 
 def mul(a: Operand, b: Operand) -> Tensor:
     """a times b."""
     x, y = pair("mul", a, b)
     return record(
-        binary.multiply(x, y), (a, lambda grad: binary.multiply(grad, y)), (b, lambda grad: binary.multiply(grad, x))
+        unwrapped("mul", binary.multiply(x, y), np.multiply, x, y),
+        (a, lambda grad: binary.multiply(grad, y)),
+        (b, lambda grad: binary.multiply(grad, x)),
     )
 
 

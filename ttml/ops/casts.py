@@ -22,7 +22,7 @@ def to(input: Operand, dtype: DataType | Tensor) -> Tensor:
     """Cast to a dtype, or to another tensor's. `ttml.bool` asks whether each element is nonzero."""
     x = stored("to", input)
     dtype = dtype.dtype if isinstance(dtype, Tensor) else dtype
-    if dtype is x.spec.dtype and isinstance(input, Tensor):
+    if dtype is x.spec.dtype is not UINT8 and isinstance(input, Tensor):  # bytes are UINT8 too, and no mask yet
         return input
     storage_for(dtype)  # refuses what is not a dtype
     return record(binary.ne(x, 0) if dtype is UINT8 else checked_cast(x, dtype), (input, unchanged))

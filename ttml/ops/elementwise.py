@@ -2,9 +2,12 @@
 
 from typing import Any, cast
 
+import numpy as np
+
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import unary as kernels
+from ttml.device.ops.casts import unwrapped
 from ttml.device.ops.creation import zeros_like
 from ttml.ops import logic, unary
 from ttml.ops.operands import Operand, keeping_input, keeping_result, raw, signed
@@ -34,7 +37,8 @@ __all__ = [
 
 def neg(input: Operand) -> Tensor:
     """Minus each element."""
-    return record(kernels.neg(signed(raw("neg", input))), (input, kernels.neg))
+    x = signed(raw("neg", input))
+    return record(unwrapped("neg", kernels.neg(x), np.negative, x), (input, kernels.neg))
 
 
 def exp(input: Operand) -> Tensor:
@@ -44,7 +48,9 @@ def exp(input: Operand) -> Tensor:
 
 def abs(input: Operand) -> Tensor:
     """The absolute value."""
-    return keeping_input("abs", input, kernels.absolute, kernels.absolute_backward)
+    x = raw("abs", input)
+    y = unwrapped("abs", kernels.absolute(x), np.absolute, x)
+    return record(y, (input, lambda grad: kernels.absolute_backward(grad, x)))
 
 
 def expm1(input: Operand) -> Tensor:

@@ -32,6 +32,9 @@ def _parts(op: str, tensors: Sequence[Operand]) -> list[device.Tensor]:
 def cat(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
     """Join along an existing axis."""
     parts = _parts("cat", tensors)
+    if any(len(part.spec.shape) > 1 for part in parts):  # as in PyTorch, `tensor([])` joins anything
+        tensors = [each for each, part in zip(tensors, parts, strict=True) if part.spec.shape != (0,)]
+        parts = [part for part in parts if part.spec.shape != (0,)]
     _, places = joins.plan_concat(tuple([part.spec for part in parts]), dim)
     return record_fused(joins.concat(parts, dim), tensors, lambda grad: [views.pick(grad, at) for at in places])
 

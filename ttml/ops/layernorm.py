@@ -19,6 +19,7 @@ def normalize(tensor: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon
 
 @takes_operands
 def layernorm(tensor: Tensor, gamma: Tensor, beta: Tensor | None = None, *, epsilon: float = 1e-6) -> Tensor:
+    """Give each row mean 0 and variance 1; then scale by `gamma` and add `beta`."""
     return normalize(tensor, gamma, beta, epsilon, centred=True)
 
 

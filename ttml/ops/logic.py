@@ -151,7 +151,7 @@ def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
     tensors = [each.spec.dtype for each in (x, y) if type(each) is device.Tensor]
     if float in (type(x), type(y)) and not any(dtype in FLOATS for dtype in tensors):
         tensors.append(FLOAT32)
-    dtype = promote(*tensors) if tensors else INT32  # the condition has no say
+    dtype = promote(*tensors) if tensors else UINT8 if type(x) is type(y) is bool else INT32  # not the condition's
     return record(
         binary.where(chosen, x, y, dtype=dtype),
         (input, lambda grad: binary.where(chosen, grad, 0.0, dtype=dtype)),

@@ -49,6 +49,7 @@ def build_rope_params(
     theta: float = 10000.0,
     rope_scaling_params: RopeScalingParams = RopeScalingParams(),  # noqa: B008 (tt-train's signature; only read)
 ) -> RotaryEmbeddingParams:
+    """The cosine and sine tables that `rope` needs, for positions below `sequence_length`."""
     if sequence_length < 0:
         raise ValueError(f"rope: sequence_length is {sequence_length}; it must be zero or more")
     rates, scaling = rotary.frequencies(head_dim, theta), rope_scaling_params

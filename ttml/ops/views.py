@@ -94,15 +94,17 @@ def permute(input: Operand, *order: int | Sequence[int], dims: Sequence[int] | N
 
 
 @planner
-def _moved_order(rank: int, source: int, destination: int) -> Sizes:
-    moved, place = normalize_dim("movedim", source, rank), normalize_dim("movedim", destination, rank)
-    others = [axis for axis in range(rank) if axis != moved]
-    return (*others[:place], moved, *others[place:])[:rank]
+def _moved_order(rank: int, source: Sizes, destination: Sizes) -> Sizes:
+    moved, places = ([normalize_dim("movedim", dim, rank) for dim in dims] for dims in (source, destination))
+    if not len(moved) == len(set(moved)) == len(set(places)) == len(places):
+        raise ValueError(f"movedim: {source} and {destination} must name equally many axes, each once")
+    others = (axis for axis in range(rank) if axis not in moved)
+    return tuple(moved[places.index(place)] if place in places else next(others) for place in range(rank))
 
 
-def movedim(input: Operand, source: int, destination: int) -> Tensor:
-    """Move one axis, keeping the others in order."""
-    return permute(input, dims=_moved_order(len(shape_of("movedim", input)), source, destination))
+def movedim(input: Operand, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """Move one axis or several, keeping the others in order."""
+    return permute(input, dims=_moved_order(len(shape_of("movedim", input)), sizes([source]), sizes([destination])))
 
 
 def broadcast_to(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:

@@ -152,9 +152,10 @@ ROWS = [
     moving(
         "movedim",
         np.moveaxis,
-        [Call(floats(2, 33, 31), -1, 0), Call(floats(2, 1, 3, 32), 0, 2)],
+        [Call(floats(2, 33, 31), -1, 0), Call(floats(2, 1, 3, 32), 0, 2), Call(floats(2, 3, 4, 5), (0, -1), (2, 0))],
         on_matrix(0, 1),
         Bad(Call(floats(2, 3), 0, 2), IndexError, NO_SUCH_DIM),
+        Bad(Call(floats(2, 3), (0, 0), (0, 1)), ValueError, "each once"),
     ),
     moving(
         "broadcast_to",

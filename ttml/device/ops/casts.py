@@ -1,7 +1,8 @@
-"""Casts as a user asks for them: nothing wraps around."""
+"""Casts and integer results as a user asks for them: nothing wraps around."""
 
 import numpy as np
 
+from ttml.device import settings
 from ttml.device.dtypes import FLOATS, NUMPY_INTEGERS, Array, DataType
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import run_on_host
@@ -13,6 +14,18 @@ from ttml.device.tensor import Tensor
 def _to_integer(x: Array, dtype: DataType, out: Array) -> None:
     check_fits("to", x, dtype)
     np.copyto(out, x, casting="unsafe")
+
+
+def _check_overflow(op: str, function: np.ufunc, dtype: DataType, result: Array, *operands: Array | int) -> None:
+    with np.errstate(all="ignore"):
+        check_fits(op, np.asarray(function(*operands, dtype=np.float64)), dtype)
+
+
+def unwrapped(op: str, result: Tensor, function: np.ufunc, *operands: Tensor | float) -> Tensor:
+    """`result`, which is `function` of `operands`. An integer that overflowed raises, except under `hardware`."""
+    if result.spec.dtype in NUMPY_INTEGERS and settings.current().numerics != "hardware":
+        run_on_host(_check_overflow, (op, function, result.spec.dtype, result, *operands))
+    return result
 
 
 def checked_cast(tensor: Tensor, dtype: DataType) -> Tensor:
