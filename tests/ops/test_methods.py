@@ -3,6 +3,7 @@
 import inspect
 import operator
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -41,9 +42,14 @@ def test_each_method_is_the_flat_function_of_its_name():
 @pytest.mark.parametrize(
     ("name", "args"),
     [
-        *((name, ()) for name in ("neg", "abs", "exp", "log", "sqrt", "relu", "tril", "triu")),
+        *(
+            (name, ())
+            for name in ("neg", "abs", "exp", "log", "sqrt", "relu", "sigmoid", "tanh", "sign", "tril", "triu")
+        ),
         *((name, (3,)) for name in ("add", "sub", "mul", "div", "pow", "clamp")),
         ("masked_fill", ([True, False], 9)),
+        *((name, ([2.0, 3.0], [4.0, 0.5])) for name in ("addcmul", "addcdiv", "lerp")),
+        ("scatter", (1, [[1]], 9)),
         ("scatter_add", (1, [[0, 0]], [[1.0, 2.0]])),
     ],
 )
@@ -60,6 +66,7 @@ def test_filling_in_place_keeps_shape_and_dtype():
     assert 2 <= x.uniform_(2, 3).amin().item() < x.amax().item() < 3
     assert x.normal_(0, 5).std().item() == pytest.approx(5, rel=0.1)
     assert (x.shape, x.dtype) == ((40, 50), ttml.bfloat16)
+    assert (x.new_zeros(2).tolist(), x.new_ones((1,)).tolist(), x.new_ones(1).dtype) == ([0, 0], [1], ttml.bfloat16)
 
 
 def test_a_hand_written_update_loop_trains(engine, rng):
@@ -166,3 +173,18 @@ def test_subpackages_and_rare_names_are_found_on_first_use():
     assert "trainers" in dir(ttml)
     with pytest.raises(AttributeError, match="no attribute 'nothing'"):
         _ = ttml.nothing
+
+
+def test_random_orders_follow_the_seed_and_repeat_nothing():
+    def draws(seed):
+        ttml.manual_seed(seed)
+        return ttml.randperm(33).tolist(), ttml.arange(34).multinomial(33).tolist()
+
+    order, picks = draws(1)
+    assert (sorted(order), sorted(picks)) == (list(range(33)), list(range(1, 34)))
+    assert draws(1) == (order, picks) != draws(2)
+
+
+def test_nan_to_num_uses_each_dtypes_own_extremes(engine):
+    for dtype, greatest in (ttml.float32, np.finfo(np.float32).max), (ttml.bfloat16, ml_dtypes.finfo("bfloat16").max):
+        assert ttml.tensor([np.inf, -np.inf, np.nan], dtype).nan_to_num().tolist() == [greatest, -greatest, 0]

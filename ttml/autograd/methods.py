@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ttml.autograd.habits import PythonHabits
-from ttml.device.dtypes import BFLOAT16, FLOAT32, INT32, UINT8
+from ttml.device.dtypes import BFLOAT16, FLOAT32, INT32, UINT8, DataType
 
 if TYPE_CHECKING:
     from ttml import ops
@@ -128,6 +128,12 @@ class TensorMethods(PythonHabits):
     square = _late(lambda: ops.arithmetic.square)
     sub = _late(lambda: ops.arithmetic.sub)
 
+    addcdiv = _late(lambda: ops.blends.addcdiv)
+    addcmul = _late(lambda: ops.blends.addcmul)
+    lerp = _late(lambda: ops.blends.lerp)
+
+    multinomial = _late(lambda: ops.creation.multinomial)
+
     clone = _late(lambda: ops.casts.clone)
     detach = _late(lambda: ops.casts.detach)
     to = _late(lambda: ops.casts.to)
@@ -142,6 +148,9 @@ class TensorMethods(PythonHabits):
     floor = _late(lambda: ops.elementwise.floor)
     log = _late(lambda: ops.elementwise.log)
     log1p = _late(lambda: ops.elementwise.log1p)
+    log2 = _late(lambda: ops.elementwise.log2)
+    log10 = _late(lambda: ops.elementwise.log10)
+    nan_to_num = _late(lambda: ops.elementwise.nan_to_num)
     neg = _late(lambda: ops.elementwise.neg)
     reciprocal = _late(lambda: ops.elementwise.reciprocal)
     round = _late(lambda: ops.elementwise.round)
@@ -155,12 +164,15 @@ class TensorMethods(PythonHabits):
     flip = _late(lambda: ops.gathering.flip)
     gather = _late(lambda: ops.gathering.gather)
     index_select = _late(lambda: ops.gathering.index_select)
+    nonzero = _late(lambda: ops.gathering.nonzero)
+    scatter = _late(lambda: ops.gathering.scatter)
     scatter_add = _late(lambda: ops.gathering.scatter_add)
     tril = _late(lambda: ops.gathering.tril)
     triu = _late(lambda: ops.gathering.triu)
 
     chunk = _late(lambda: ops.joins.chunk)
     repeat = _late(lambda: ops.joins.repeat)
+    repeat_interleave = _late(lambda: ops.joins.repeat_interleave)
     roll = _late(lambda: ops.joins.roll)
     split = _late(lambda: ops.joins.split)
     unbind = _late(lambda: ops.joins.unbind)
@@ -193,7 +205,9 @@ class TensorMethods(PythonHabits):
     sort = _late(lambda: ops.ordering.sort)
     topk = _late(lambda: ops.ordering.topk)
 
+    bmm = _late(lambda: ops.products.bmm)
     matmul = _late(lambda: ops.products.matmul)
+    mm = _late(lambda: ops.products.mm)
     outer = _late(lambda: ops.products.outer)
 
     all = _late(lambda: ops.reductions.all)
@@ -229,14 +243,21 @@ class TensorMethods(PythonHabits):
     mul_ = _late(lambda: _in_place(ops.arithmetic.mul))
     div_ = _late(lambda: _in_place(ops.arithmetic.div))
     pow_ = _late(lambda: _in_place(ops.arithmetic.pow))
+    addcdiv_ = _late(lambda: _in_place(ops.blends.addcdiv))
+    addcmul_ = _late(lambda: _in_place(ops.blends.addcmul))
+    lerp_ = _late(lambda: _in_place(ops.blends.lerp))
     neg_ = _late(lambda: _in_place(ops.elementwise.neg))
     abs_ = _late(lambda: _in_place(ops.elementwise.abs))
     exp_ = _late(lambda: _in_place(ops.elementwise.exp))
     log_ = _late(lambda: _in_place(ops.elementwise.log))
     sqrt_ = _late(lambda: _in_place(ops.elementwise.sqrt))
+    sigmoid_ = _late(lambda: _in_place(ops.elementwise.sigmoid))
+    tanh_ = _late(lambda: _in_place(ops.elementwise.tanh))
+    sign_ = _late(lambda: _in_place(ops.elementwise.sign))
     clamp_ = _late(lambda: _in_place(ops.elementwise.clamp))
     relu_ = _late(lambda: _in_place(ops.activations.relu))
     masked_fill_ = _late(lambda: _in_place(ops.logic.masked_fill))
+    scatter_ = _late(lambda: _in_place(ops.gathering.scatter))
     scatter_add_ = _late(lambda: _in_place(ops.gathering.scatter_add))
     tril_ = _late(lambda: _in_place(ops.gathering.tril))
     triu_ = _late(lambda: _in_place(ops.gathering.triu))
@@ -273,6 +294,12 @@ class TensorMethods(PythonHabits):
 
     def expand_as(self: Any, other: Tensor) -> Tensor:
         return ops.views.broadcast_to(self, other.shape)
+
+    def new_zeros(self: Any, *size: Any, dtype: DataType | None = None) -> Tensor:
+        return ops.creation.zeros(*size, dtype=dtype or self.dtype)
+
+    def new_ones(self: Any, *size: Any, dtype: DataType | None = None) -> Tensor:
+        return ops.creation.ones(*size, dtype=dtype or self.dtype)
 
     def float(self: Any) -> Tensor:
         return ops.casts.to(self, FLOAT32)

@@ -11,10 +11,10 @@ from ttml.autograd.context import context
 from ttml.autograd.tensor import Tensor
 from ttml.device.dtypes import FLOAT32, FLOATS, INT32, UINT8, DataType
 from ttml.device.layout import TILE, Layout
-from ttml.device.ops import creation
+from ttml.device.ops import choices, creation
 from ttml.device.ops.views import to_layout
 from ttml.ops import casts, draws
-from ttml.ops.operands import Operand, check_number, raw_or_number, sizes
+from ttml.ops.operands import Operand, check_number, raw, raw_or_number, sizes
 
 __all__ = [
     "arange",
@@ -22,6 +22,7 @@ __all__ = [
     "full",
     "full_like",
     "linspace",
+    "multinomial",
     "ones",
     "ones_like",
     "rand",
@@ -29,6 +30,7 @@ __all__ = [
     "randint",
     "randn",
     "randn_like",
+    "randperm",
     "tensor",
     "zeros",
     "zeros_like",
@@ -162,3 +164,13 @@ def randint(
     check_number("randint", first, dtype or INT32)
     check_number("randint", end - 1, dtype or INT32)
     return Tensor(creation.integers(shape, int(first), int(end), context.next_seed(), dtype or INT32))
+
+
+def randperm(n: int) -> Tensor:
+    """The integers below `n`, in a random order."""
+    return Tensor(choices.randperm(n, context.next_seed()))
+
+
+def multinomial(input: Operand, num_samples: int, replacement: bool = False) -> Tensor:
+    """Positions drawn from each row in proportion to its weights, which need not sum to one."""
+    return Tensor(choices.multinomial(raw("multinomial", input), num_samples, replacement, context.next_seed()))

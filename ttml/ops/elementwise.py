@@ -6,6 +6,7 @@ import numpy as np
 
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
+from ttml.device.dtypes import FLOAT32, FLOATS
 from ttml.device.ops import unary as kernels
 from ttml.device.ops.casts import unwrapped
 from ttml.device.ops.creation import zeros_like
@@ -23,6 +24,9 @@ __all__ = [
     "floor",
     "log",
     "log1p",
+    "log2",
+    "log10",
+    "nan_to_num",
     "neg",
     "reciprocal",
     "round",
@@ -33,6 +37,8 @@ __all__ = [
     "sqrt",
     "tanh",
 ]
+
+_GREATEST_FLOAT32, _GREATEST_BFLOAT16 = (2 - 2**-23) * 2.0**127, (2 - 2**-7) * 2.0**127
 
 
 def neg(input: Operand) -> Tensor:
@@ -61,6 +67,16 @@ def expm1(input: Operand) -> Tensor:
 def log(input: Operand) -> Tensor:
     """The natural logarithm."""
     return keeping_input("log", input, kernels.log, kernels.log_backward)
+
+
+def log2(input: Operand) -> Tensor:
+    """The logarithm to base 2."""
+    return keeping_input("log2", input, kernels.log2, kernels.log2_backward)
+
+
+def log10(input: Operand) -> Tensor:
+    """The logarithm to base 10."""
+    return keeping_input("log10", input, kernels.log10, kernels.log10_backward)
 
 
 def log1p(input: Operand) -> Tensor:
@@ -126,6 +142,16 @@ def ceil(input: Operand) -> Tensor:
 def round(input: Operand) -> Tensor:
     """Round to the nearest whole number, ties to even."""
     return record(kernels.rint(raw("round", input)), (input, zeros_like))
+
+
+def nan_to_num(input: Operand, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    """Replace NaN and the infinities, by default with zero and the dtype's extremes."""
+    x = raw("nan_to_num", input)
+    if x.spec.dtype not in FLOATS:
+        return Tensor(x)
+    extreme = _GREATEST_FLOAT32 if x.spec.dtype is FLOAT32 else _GREATEST_BFLOAT16
+    ends = float(extreme if posinf is None else posinf), float(-extreme if neginf is None else neginf)
+    return record(kernels.nan_to_num(x, float(nan), *ends), (input, lambda grad: kernels.nan_to_num_backward(grad, x)))
 
 
 def clamp(input: Operand, min: "Operand | None" = None, max: "Operand | None" = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from ttml.ops.activations import *  # noqa: F403
 from ttml.ops.arithmetic import *  # noqa: F403
+from ttml.ops.blends import *  # noqa: F403
 from ttml.ops.casts import *  # noqa: F403
 from ttml.ops.creation import *  # noqa: F403
 from ttml.ops.elementwise import *  # noqa: F403

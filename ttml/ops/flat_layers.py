@@ -8,7 +8,8 @@ from ttml.autograd.tensor import Tensor
 from ttml.device.ops import rope as rotary
 from ttml.device.ops.attention import Scoring
 from ttml.device.ops.views import broadcast_to
-from ttml.device.strides import Sizes, broadcast_shapes
+from ttml.device.strides import Dims, Sizes, broadcast_shapes, normalize_dim
+from ttml.ops import binary, reductions, unary, views
 from ttml.ops.attention import attend
 from ttml.ops.batchnorm import batch_norm
 from ttml.ops.conv import conv2d
@@ -19,11 +20,14 @@ from ttml.ops.flat_losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
+    kl_div,
+    l1_loss,
     mse_loss,
     nll_loss,
+    smooth_l1_loss,
 )
 from ttml.ops.layer_support import optional, regrouped, takes_operands
-from ttml.ops.layernorm import normalize
+from ttml.ops.layernorm import normalize as _normalize
 from ttml.ops.linear import linear as _linear
 from ttml.ops.pool import avg_pool2d, max_pool2d
 from ttml.ops.rope import rotate
@@ -35,17 +39,22 @@ __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "conv2d",
+    "cosine_similarity",
     "cross_entropy",
     "dropout",
     "embedding",
+    "kl_div",
+    "l1_loss",
     "layer_norm",
     "linear",
     "max_pool2d",
     "mse_loss",
     "nll_loss",
+    "normalize",
     "rms_norm",
     "rope",
     "scaled_dot_product_attention",
+    "smooth_l1_loss",
     "swiglu",
 ]
 
@@ -80,7 +89,7 @@ def _norm(
         if each is not None and (each.shape[-len(shape) :] != shape or math.prod(each.shape) != width):
             raise ValueError(f"{op}: a weight or bias of shape {each.shape} must have normalized_shape {shape}")
     gamma, beta = (None if each is None else regrouped(each, (width,)) for each in parameters)
-    return regrouped(normalize(regrouped(x, (*x.shape[: -len(shape)], width)), gamma, beta, eps, centred), x.shape)
+    return regrouped(_normalize(regrouped(x, (*x.shape[: -len(shape)], width)), gamma, beta, eps, centred), x.shape)
 
 
 @takes_operands
@@ -102,6 +111,25 @@ def rms_norm(
     """Divide by the root mean square over the last axes, then scale. `eps` defaults to float32's."""
     eps = FLOAT32_EPSILON if eps is None else eps
     return _norm("rms_norm", input, normalized_shape, (weight, None), eps, centred=False)
+
+
+@takes_operands
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """Divide by the `norm` along `dim`, or by `eps` where that is larger."""
+    return binary.div(input, unary.clip(reductions.norm(input, p, dim, keepdim=True), eps, None))
+
+
+@takes_operands
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. The operands broadcast."""
+    shape = broadcast_shapes("cosine_similarity", x1.shape, x2.shape)
+    axis = normalize_dim("cosine_similarity", dim, len(shape))
+    units = []
+    for each in x1, x2:
+        own = (1,) * (len(shape) - len(each.shape)) + each.shape
+        along = [shape[axis] if number == axis else size for number, size in enumerate(own)]
+        units.append(normalize(views.broadcast_to(each, along), 2.0, axis, eps))
+    return reductions.sum(binary.mul(*units), axis)
 
 
 def _as_heads(tensor: Tensor, batch: Sizes, heads: int) -> Tensor:

@@ -2,9 +2,10 @@
 
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.ops import losses
-from ttml.device.ops.losses import Classes
+from ttml.device.ops import distances, losses
+from ttml.device.ops.losses import Classes, loss_dtype
 from ttml.device.ops.views import permute, regroup
+from ttml.ops import binary
 from ttml.ops.layer_support import constant, regrouped, takes_operands
 from ttml.ops.loss import binary_loss, class_loss, reduced, squared_error
 
@@ -80,6 +81,46 @@ def nll_loss(
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """Squared differences."""
     return reduced(squared_error(input, target), _checked("mse_loss", reduction))
+
+
+def _smooth_l1(op: str, input: Tensor, target: Tensor, reduction: str, beta: float) -> Tensor:
+    x, y = input.get_value(), target.get_value()
+    losses.check_elementwise(op, x.spec, y.spec)
+    each = record(
+        distances.smooth_l1(x, y, beta, dtype=loss_dtype()),
+        (input, lambda grad: distances.smooth_l1_backward(grad, x, y, beta, dtype=x.dtype)),
+        (target, lambda grad: distances.smooth_l1_backward(grad, y, x, beta, dtype=y.dtype)),
+    )
+    return reduced(each, _checked(op, reduction))
+
+
+@takes_operands
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """Absolute differences."""
+    return _smooth_l1("l1_loss", input, target, reduction, 0.0)
+
+
+@takes_operands
+def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+    """Quadratic in differences below `beta`, and linear beyond."""
+    if not beta >= 0:
+        raise ValueError(f"smooth_l1_loss: beta is {beta}; give 0 or more")
+    return _smooth_l1("smooth_l1_loss", input, target, reduction, float(beta))
+
+
+@takes_operands
+def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    """Log-probabilities against probabilities, or their logarithms. "batchmean" gives the divergence of a row."""
+    x, y = input.get_value(), target.get_value()
+    losses.check_elementwise("kl_div", x.spec, y.spec)
+    each = record(
+        distances.kl_div(x, y, log_target=log_target, dtype=loss_dtype()),
+        (input, lambda grad: distances.kl_div_backward(grad, y, log_target=log_target, dtype=x.dtype)),
+        (target, lambda grad: distances.kl_div_target_backward(grad, x, y, log_target=log_target, dtype=y.dtype)),
+    )
+    if reduction == "batchmean":
+        return binary.div(reduced(each, "sum"), (*x.shape, 1)[0])
+    return reduced(each, _checked("kl_div", reduction))
 
 
 @takes_operands

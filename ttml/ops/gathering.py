@@ -2,16 +2,21 @@
 
 from collections.abc import Sequence
 
+from ttml import device
 from ttml.autograd.recording import record, unchanged
 from ttml.autograd.tensor import Tensor
-from ttml.device.ops import binary, indexing, reductions, views
+from ttml.device.dtypes import FLOATS
+from ttml.device.ops import binary, indexing, joins, reductions, views
+from ttml.device.ops import scatter as scattering
+from ttml.device.ops.casts import checked_cast
+from ttml.device.ops.creation import full
 from ttml.device.ops.indexing import Selection
 from ttml.device.strides import normalize_dim, normalize_dims
 from ttml.ops.indexing import selected
-from ttml.ops.operands import Operand, raw, shape_of, sizes
+from ttml.ops.operands import Operand, check_number, raw, raw_or_number, shape_of, sizes
 from ttml.ops.views import part_of
 
-__all__ = ["flip", "gather", "index_select", "one_hot", "scatter_add", "tril", "triu"]
+__all__ = ["flip", "gather", "index_select", "nonzero", "one_hot", "scatter", "scatter_add", "tril", "triu"]
 
 
 def gather(input: Operand, dim: int, index: Operand) -> Tensor:
@@ -21,12 +26,33 @@ def gather(input: Operand, dim: int, index: Operand) -> Tensor:
     return record(indexing.gather(x, dim, places), (input, lambda grad: indexing.scattered(grad, dim, places, shape)))
 
 
+def _used(op: str, src: Operand, places: device.Tensor) -> Tensor:
+    """The corner of `src` that an index covers."""
+    shape = shape_of(op, src)
+    if len(shape) != len(places.shape) or any(used > size for used, size in zip(places.shape, shape, strict=True)):
+        raise ValueError(f"{op}: an index of shape {places.shape} must fit inside src's shape {shape}")
+    return part_of("index", src, lambda whole: views.pick(whole, tuple((0, size, 1) for size in places.shape)))
+
+
+def scatter(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
+    """Put each element of `src`, or one number, where `index` says along `dim`. Of repeats the last counts."""
+    x, places, given = raw("scatter", input), raw("scatter", index), raw_or_number("scatter", src)
+    if isinstance(given, device.Tensor):
+        terms = _used("scatter", src, places)
+    else:
+        check_number("scatter", given, x.dtype)
+        terms = Tensor(full((), float(given) if x.dtype in FLOATS else int(given), x.dtype))
+    return record(
+        scattering.scatter(x, dim, places, checked_cast(terms.value, x.dtype)),
+        (input, lambda grad: scattering.scatter(grad, dim, places, full((), 0.0, grad.dtype))),
+        (terms, lambda grad: indexing.gather(grad, dim, places)),
+    )
+
+
 def scatter_add(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
     """Add each element of `src` where `index` says along `dim`."""
-    x, places, shape = raw("scatter_add", input), raw("scatter_add", index), shape_of("scatter_add", src)
-    if len(shape) != len(places.shape) or any(used > size for used, size in zip(places.shape, shape, strict=True)):
-        raise ValueError(f"scatter_add: an index of shape {places.shape} must fit inside src's shape {shape}")
-    terms = part_of("index", src, lambda whole: views.pick(whole, tuple((0, size, 1) for size in places.shape)))
+    x, places = raw("scatter_add", input), raw("scatter_add", index)
+    terms = _used("scatter_add", src, places)
     y = binary.add(x, indexing.scattered(terms.value, dim, places, x.shape), dtype=x.dtype)
     return record(y, (input, unchanged), (terms, lambda grad: indexing.gather(grad, dim, places)))
 
@@ -38,6 +64,15 @@ def index_select(input: Operand, dim: int, index: Operand) -> Tensor:
         raise ValueError(f"index_select: takes rank 1 or more and a vector of indices, not {rank} and {places.shape}")
     axis = normalize_dim("index_select", dim, rank)
     return selected(input, Selection((axis,), [views.unsqueeze_to_rank(places, 1)]))
+
+
+def nonzero(input: Operand, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """The position of each nonzero element, as a row; or with `as_tuple`, a vector for each axis."""
+    x = raw("nonzero", input)
+    found = indexing.nonzero(x)
+    if as_tuple:
+        return tuple(map(Tensor, found))
+    return Tensor(views.slice_dim(joins.stack(found, 1), 1, 0, len(x.shape)))
 
 
 def flip(input: Operand, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:

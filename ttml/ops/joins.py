@@ -18,7 +18,7 @@ from ttml.ops.operands import Operand, check_number, raw, shape_of, sizes
 from ttml.ops.reshape import reshape
 from ttml.ops.views import broadcast_to
 
-__all__ = ["cat", "chunk", "pad", "repeat", "roll", "split", "stack", "unbind"]
+__all__ = ["cat", "chunk", "pad", "repeat", "repeat_interleave", "roll", "split", "stack", "unbind"]
 
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # and NumPy's name for each
 
@@ -127,6 +127,22 @@ def repeat(input: Operand, *repeats: int | Sequence[int]) -> Tensor:
             copies = broadcast_to(reshape(result, (outer, 1, inner)), outer, counts[axis], inner)
             result = reshape(copies, (*now[:axis], counts[axis] * now[axis], *now[axis + 1 :]))
     return result
+
+
+def repeat_interleave(input: Operand, repeats: Operand, dim: int | None = None) -> Tensor:
+    """Repeat each slice along `dim`, or each element, in its place: `repeats` is one count, or one for each."""
+    if dim is None:
+        input, dim = reshape(input, (math.prod(shape_of("repeat_interleave", input)),)), 0
+    x, counts = raw("repeat_interleave", input), np.asarray(repeats)
+    axis = _axis("repeat_interleave", x, dim)
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if counts.dtype.kind not in "iu" or counts.shape not in ((), (1,), (size,)) or counts.min(initial=0) < 0:
+        raise ValueError(f"repeat_interleave: repeats is {counts}; give one count of 0 or more, or {size} of them")
+    if counts.size != 1:
+        return index_select(input, axis, np.arange(size).repeat(counts))
+    count, outer, inner = counts.item(), math.prod(before) * size, math.prod(after)
+    copies = broadcast_to(reshape(input, (outer, 1, inner)), outer, count, inner)
+    return reshape(copies, (*before, size * count, *after))
 
 
 def roll(input: Operand, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:

@@ -14,7 +14,7 @@ from ttml.ops.operands import Operand, raw, shape_of
 from ttml.ops.reshape import reshape
 from ttml.ops.views import diagonal, permute, transpose
 
-__all__ = ["einsum", "matmul", "outer"]
+__all__ = ["bmm", "einsum", "matmul", "mm", "outer"]
 
 Labels = list[str]
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -30,6 +30,23 @@ def matmul(input: Operand, other: Operand, *, transpose_a: bool = False, transpo
     product = matmul_op(rows, columns, transpose_a and len(left) != 1, transpose_b or len(right) == 1)
     *batch, height, width = product.shape
     return reshape(product, batch + [height] * (len(left) != 1) + [width] * (len(right) != 1))
+
+
+def _of_rank(op: str, rank: int, input: Operand, mat2: Operand) -> Tensor:
+    left, right = shape_of(op, input), shape_of(op, mat2)
+    if not len(left) == len(right) == rank or left[:-2] != right[:-2]:
+        raise ValueError(f"{op}: shapes {left} and {right} must have rank {rank} and one batch; matmul broadcasts")
+    return matmul_op(input, mat2)
+
+
+def mm(input: Operand, mat2: Operand) -> Tensor:
+    """The product of two matrices."""
+    return _of_rank("mm", 2, input, mat2)
+
+
+def bmm(input: Operand, mat2: Operand) -> Tensor:
+    """The products of two equally long batches of matrices."""
+    return _of_rank("bmm", 3, input, mat2)
 
 
 def outer(input: Operand, vec2: Operand) -> Tensor:

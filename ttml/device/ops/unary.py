@@ -49,6 +49,12 @@ expm1_backward = Kernel(lambda grad, x: grad * np.exp(x), "expm1_backward")
 log = Kernel(lambda x: np.log(x), "log")
 log_backward = Kernel(lambda grad, x: grad / x, "log_backward")
 
+log2 = Kernel(lambda x: np.log2(x), "log2")
+log2_backward = Kernel(lambda grad, x: grad / (x * math.log(2)), "log2_backward")
+
+log10 = Kernel(lambda x: np.log10(x), "log10")
+log10_backward = Kernel(lambda grad, x: grad / (x * math.log(10)), "log10_backward")
+
 log1p = Kernel(lambda x: np.log1p(x), "log1p")
 log1p_backward = Kernel(lambda grad, x: grad / (1 + x), "log1p_backward")
 
@@ -95,6 +101,14 @@ def clamp(x: Block, low: Block, high: Block) -> Block:
 def clamp_backward(grad: Block, x: Block, low: Block, high: Block) -> Block:
     grad = grad if low is None else np.where(x >= low, grad, 0)
     return grad if high is None else np.where(x <= high, grad, 0)
+
+
+@Kernel
+def nan_to_num(x: Block, nan: Block, highest: Block, lowest: Block) -> Block:
+    return np.where(np.isnan(x), nan, np.where(np.isinf(x), np.where(x > 0, highest, lowest), x))
+
+
+nan_to_num_backward = Kernel(lambda grad, x: np.where(np.isfinite(x), grad, 0), "nan_to_num_backward")
 
 
 @Kernel
