@@ -35,7 +35,8 @@ def test_with_no_arguments_gpt_small_trains_on_the_built_in_text(ttml_):
 
 
 def test_the_mlp_learns_its_generated_images(ttml_):
-    _, printed, _ = ttml_("train mlp --set num_epochs=1")
+    _, printed, _ = ttml_("train mlp --set num_epochs=1 --steps 100")
+    assert "num_epochs 1 ends the run after step 32" in printed
     assert float(printed.rpartition("test accuracy ")[2]) > 0.9
 
 

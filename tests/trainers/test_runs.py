@@ -84,6 +84,15 @@ def test_a_run_is_fine_tuned_with_lora_and_then_in_full(corpus):
     assert open_model(merged.folder).parameters().keys() == base.keys()
 
 
+def test_the_mlps_epochs_are_not_cut_short_by_a_small_batch(corpus):
+    class Look(TrainerCallback):
+        def on_train_begin(self, trainer):
+            raise InterruptedError(trainer.config.max_steps)
+
+    with pytest.raises(InterruptedError, match=f"^{10 * 4096 // 4}$"):
+        train("mlp", overrides={"batch_size": 4}, callbacks=[Look()])
+
+
 def test_an_mlp_starts_from_another(corpus):
     first = train("mlp", overrides={"max_steps": 5, "hidden_features": [16]})
     again = train("mlp", overrides={"max_steps": 1, "lr": 0, "from_model": str(first.folder)})

@@ -2,6 +2,7 @@
 training_config:
   batch_size: 128
   num_epochs: 10
+  max_steps: 1000000 # so that the epochs end the run, whatever the batch
   eval_every: 250
   optimizer:
     type: AdamW

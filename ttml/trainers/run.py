@@ -139,7 +139,10 @@ def _attach(trainer: SFTTrainer, folder: Path, data: Data) -> None:
     size = f"{total:,} parameters" + f" ({trained:,} trainable)" * (trained < total)
     start = f"resuming {folder} after step {trainer.step}" if resumes else f"writing to {folder}"
     print(f"{size} on the {settings.current().engine} engine; {start}", flush=True)
-    if not config["training_config"]["data_path"]:
+    training = config["training_config"]
+    if trainer.config.max_steps < training["max_steps"]:
+        print(f"num_epochs {training['num_epochs']} ends the run after step {trainer.config.max_steps}", flush=True)
+    if not training["data_path"]:
         stand_in = "generated images" if "mlp_config" in config else "the text of Python's reference manual"
         print(f"no --data, so training on {stand_in}", flush=True)
 
