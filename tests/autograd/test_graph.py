@@ -222,3 +222,26 @@ def test_the_device_opens_on_first_use_and_only_once():
     context.close_device()
     context.open_device([1, 1])
     context.close_device()
+
+
+@pytest.mark.parametrize("decorator", [ttml.no_grad, ttml.no_grad()])
+def test_no_grad_decorates_functions_and_generators(decorator):
+    x, closed = leaf([1.0]), []
+
+    @decorator
+    def doubled(depth):
+        return doubled(depth - 1) if depth else x * 2
+
+    @decorator
+    def stream():
+        try:
+            factor = yield x * 2
+            yield x * factor
+        finally:
+            closed.append((x * 2).requires_grad)
+
+    items = stream()
+    results = [doubled(2), next(items), x * 2, items.send(5.0)]
+    items.close()
+    assert [each.requires_grad for each in results] == [False, False, True, False]
+    assert (results[-1].item(), closed, (x * 2).requires_grad) == (5, [False], True)

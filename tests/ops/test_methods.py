@@ -128,6 +128,12 @@ def test_cat_can_start_from_an_empty_list():
     assert (joined.shape, x.grad.tolist()) == ((4, 3), [[3] * 3] * 2)
 
 
+def test_sizes_may_be_arrays_or_tensors():
+    x, count = ttml.zeros(np.array([2, 3])), ttml.tensor(2)
+    assert [part.shape for part in x.permute(np.array([1, 0])).split(np.array([1, 2]))] == [(1, 2), (2, 2)]
+    assert (x.view(count, -1).shape, x.view(count.add_(1), -1).shape) == ((2, 3), (3, 2))
+
+
 def test_conversions():
     x, one = ttml.tensor([[1, 2, 3], [4, 5, 6]]), ttml.tensor([2.5], requires_grad=True)
     assert (len(x), x.ndim, x.dim(), x.numel(), x.size(), x.size(-1)) == (2, 2, 2, 6, (2, 3), 3)
@@ -150,6 +156,7 @@ def test_conversions():
         (lambda x: x.to("cuda"), TypeError, "'cuda' is not a dtype"),
         (lambda x: x.sum(dtype="f"), TypeError, "not a dtype"),
         (lambda x: x.mean(dtype=ttml.int32), TypeError, "not a float"),
+        (lambda x: (x.requires_grad_() * 2).backward(gradient=np.ones(2)), TypeError, "gradient is a ndarray"),
         (lambda x: x + None, TypeError, "add: an operand is a NoneType"),
         (lambda x: x.var(False), TypeError, "unbiased=False"),
     ],

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import random
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Sequence
 from enum import Enum
+from typing import Any, Self, TypeVar, cast, overload
 
 from ttml.autograd import graph
 from ttml.autograd.parallelism import ParallelismMethods
 from ttml.device import dry, handle
 
 DEFAULT_SEED = 5489
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class GradMode(Enum):
@@ -86,23 +90,59 @@ class AutoContext(ParallelismMethods):
 context = AutoContext()
 
 
-@contextmanager
-def _recording(enabled: bool) -> Iterator[None]:
-    before, context.recording = context.recording, enabled
-    try:
-        yield
-    finally:
-        context.recording = before
+class _Mode:
+    """A `with` block or a decorator in which ops are recorded, or are not."""
+
+    recording: bool
+
+    @overload
+    def __new__(cls) -> Self: ...
+    @overload
+    def __new__(cls, function: Function) -> Function: ...  # type: ignore[misc]
+    def __new__(cls, function: Function | None = None) -> Self | Function:  # type: ignore[misc]
+        """As a decorator it needs no parentheses."""
+        return super().__new__(cls) if function is None else cls()(function)
+
+    def __init__(self, *_: object) -> None:
+        self._before: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._before.append(context.recording)
+        context.recording = self.recording
+
+    def __exit__(self, *_: object) -> None:
+        context.recording = self._before.pop()
+
+    def __call__(self, function: Function) -> Function:
+        def call(*args: Any, **keywords: Any) -> Any:
+            with self:
+                return function(*args, **keywords)
+
+        def generate(*args: Any, **keywords: Any) -> Generator[Any, Any, Any]:
+            """The mode holds while the generator runs, and not while its caller does."""
+            generator = function(*args, **keywords)
+            resume, given = generator.send, None
+            while True:
+                try:
+                    with self:
+                        item = resume(given)
+                except StopIteration as stop:
+                    return stop.value
+                try:
+                    resume, given = generator.send, (yield item)
+                except BaseException as error:
+                    resume, given = generator.throw, error
+
+        return cast(Function, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call))
 
 
-@contextmanager
-def no_grad() -> Iterator[None]:
+class no_grad(_Mode):
     """Record no ops, as a `with` block or a decorator."""
-    with _recording(False):
-        yield
+
+    recording = False
 
 
-@contextmanager
-def enable_grad() -> Iterator[None]:
-    with _recording(True):
-        yield
+class enable_grad(_Mode):
+    """Record ops again, inside `no_grad`."""
+
+    recording = True

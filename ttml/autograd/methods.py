@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import builtins
-import functools
-import importlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ttml.autograd.habits import PythonHabits
 from ttml.device.dtypes import BFLOAT16, FLOAT32, INT32, UINT8, DataType
+from ttml.device.late import LatePackage
 
 if TYPE_CHECKING:
     from ttml import ops
     from ttml.autograd.tensor import Tensor
 else:
-
-    class _LateOps:
-        """The ops import Tensor, so its methods find them on first use."""
-
-        @functools.cache  # noqa: B019 (one instance, which lives as long as the module)
-        def __getattr__(self, family):
-            return importlib.import_module(f"ttml.ops.{family}")
-
-    ops = _LateOps()
+    ops = LatePackage("ttml.ops")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

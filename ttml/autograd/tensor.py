@@ -280,6 +280,8 @@ class Tensor(TensorMethods, sharing.Shared):
             )
         if isinstance(retain_graph, Tensor):
             raise TypeError("backward: the first argument is retain_graph; pass a tensor as gradient=")
+        if not isinstance(gradient, Tensor | None):
+            raise TypeError(f"backward: gradient is a {type(gradient).__name__}; give ttml.tensor(gradient)")
         backward_pass = BackwardPass()
         if gradient is not None:
             backward_pass.send(node, self._as_gradient("backward", gradient.value))

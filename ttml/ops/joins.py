@@ -70,7 +70,7 @@ def _axis(op: str, x: device.Tensor, dim: int) -> int:
 
 def split(tensor: Operand, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Pieces along `dim`, of one size (the last may be smaller) or of the listed sizes."""
-    x, asked = raw("split", tensor), split_size_or_sections
+    x, asked = raw("split", tensor), np.asarray(split_size_or_sections).tolist()
     axis = _axis("split", x, dim)
     size = x.shape[axis]
     if isinstance(asked, Sequence):

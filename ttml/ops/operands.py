@@ -1,5 +1,6 @@
 """What an op accepts in place of a Tensor, and the two common ways to record an op of one input."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -84,7 +85,9 @@ def pair(op: str, a: Any, b: Any) -> tuple[Any, Any]:
 
 def sizes(given: Sequence[Any]) -> tuple[int, ...]:
     """Sizes or dims from `*args`, whether they came one by one or as a single sequence."""
-    return tuple(given[0]) if len(given) == 1 and isinstance(given[0], (tuple, list)) else tuple(given)
+    if len(given) == 1 and (isinstance(given[0], (tuple, list)) or getattr(given[0], "ndim", False)):
+        given = given[0]
+    return tuple(map(operator.index, given))  # plans are cached by these, and a Tensor's value may change
 
 
 def keeping_input(op: str, tensor: Any, forward: RawOp, backward: RawOp, *numbers: float | None) -> Tensor:
