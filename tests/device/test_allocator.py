@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import ttml
+from tests.device import training
 from ttml import device
 from ttml.device import BufferType, DataType, Layout, handle, ledger
 from ttml.device.allocator import Allocator
@@ -155,3 +157,23 @@ def test_memory_config_places_a_tensor_and_its_results(rng):
 def test_l1_has_its_own_limit():
     with device.configure(card="n150"), device.dry_run(), pytest.raises(device.OutOfMemoryError, match="out of L1"):
         device.to_memory_config(creation.empty((8192, 8192)), device.L1_MEMORY_CONFIG)
+
+
+@pytest.mark.parametrize(
+    "options", [{"type": "AdamW"}, {"type": "AdamWFullPrecision"}, {"type": "SGD", "momentum": 0.9}]
+)
+def test_an_optimizer_step_takes_no_room(options):
+    with device.dry_run():
+        model = training.nanogpt()
+        optimizer = ttml.optimizers.create_optimizer(options, model.parameters())
+        training.backward(model)
+        before = in_use()
+        with device.profile() as profile:
+            optimizer.step()
+    assert profile.peak_dram_bytes == before
+
+
+def test_a_weight_that_does_not_fit_is_never_drawn():
+    initializer = ttml.init.Initializer(lambda shape: pytest.fail(f"the host drew {shape}"))
+    with device.configure(card="n150"), pytest.raises(device.OutOfMemoryError):
+        initializer((100_000, 100_000))

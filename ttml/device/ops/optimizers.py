@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ttml.device import rounding
+from ttml.device.in_place import Update
 from ttml.device.kernel import Kernel
 from ttml.device.ops.clipping import square_sum
 from ttml.device.ops.matmul import matmul
@@ -37,7 +38,7 @@ def _fused(rule: Callable[..., Sequence[Block]]) -> Kernel:
         for_weight, for_state = rounding_noise(element, seed)
         return rounding.stochastic(weight, for_weight), *(rounding.stochastic(each, for_state) for each in state)
 
-    return Kernel(update, rule.__name__.strip("_"), flush_denormals=True)
+    return Update(update, rule.__name__.strip("_"), flush_denormals=True)
 
 
 def _sgd(
