@@ -26,6 +26,7 @@ class Buffer:
 
     @property
     def memory(self) -> Array:
+        pool.settle()
         return self._block[0]
 
     @property

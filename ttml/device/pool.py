@@ -1,6 +1,7 @@
 """Host memory, kept for reuse: page faults on fresh arrays would double the time of a small training step."""
 
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
@@ -25,6 +26,8 @@ class Pool:
         self.held = 0
         self.peak_in_use = 0
         self.poison = False  # tests fill blocks with NaN to expose reads of unwritten memory
+        # Waits for the launches that an engine has queued. The host calls it before it touches or frees a block.
+        self.settle: Callable[[], None] = lambda: None
 
     def take(self, size: int) -> Block:
         """A block of `size` bytes, which is a size class. To give it back, append it to `idle[size]`."""
@@ -33,6 +36,7 @@ class Pool:
         except IndexError:
             block = self._grow(size)
         if self.poison:
+            self.settle()
             block[0].fill(0xFF)
         return block
 
@@ -40,7 +44,9 @@ class Pool:
         """Return idle blocks to the system, largest first, until no more than `keep` bytes are held."""
         for size, blocks in sorted(self.idle.items(), reverse=True):
             while blocks and self.held > keep:
-                blocks.pop()
+                block = blocks.pop()
+                self.settle()
+                del block
                 self.held -= size
 
     def _grow(self, size: int) -> Block:

@@ -59,7 +59,7 @@ def tanh(x: Block) -> Block:
 
 
 def _rarely(name: str, needed: Block, fast: Block, *arguments: Block) -> Block:
-    """`fast`, but the slow and exact form of the ufunc `name` where `needed`. It is called only when some lane needs it."""
+    """`fast`, but where `needed` the slow and exact ufunc `name`, which is called only if some lane needs it."""
     node = fast.tracer.node("rarely", [each.node for each in (needed, fast, *arguments)], fast.dtype, name)
     return Symbol(fast.tracer, [node])
 

@@ -174,9 +174,9 @@ def write_kernel(variant: Variant) -> ir.Module:
     module = ir.Module()
     finish = _Finish(module, "finish", "pii", variant).write_body() if variant.graph.find("across") else None
     task = _Task(module, "task", "pii", variant).write_body(finish)
-    entry = KernelFunction(module, "entry", "p", variant)
+    entry = KernelFunction(module, "entry", "pi", variant)
     split = entry.split
-    calls.spread(entry, task, entry.block, split.tasks)
+    calls.spread(entry, task, split.tasks)
     if finish:
         with entry.builder.if_then(split.chunks > 1), entry.count(0, split.units // split.chunks) as number:
             entry.call(finish, entry.block, number, number * split.chunks)

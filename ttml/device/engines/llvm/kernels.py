@@ -8,6 +8,7 @@ import numpy as np
 from ttml.device import settings
 from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.llvm import calls, elementary, target
+from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.kernel_access import Access, Split, Step, Variant
 from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, write_kernel
 from ttml.device.engines.loops import merged_kernel
@@ -16,9 +17,6 @@ from ttml.device.layout import ceil_div, round_up
 from ttml.device.spec import Spec
 
 LANES = (16, 8, 4, 1)
-SMALLEST_TASK = (
-    100_000  # elements times steps: a few microseconds, below which a second thread costs more than it gains
-)
 TASKS_PER_THREAD = 4
 WIDEST_BAND = 4096  # columns: their running totals stay in L1
 TRANSPOSING_BAND = 32  # columns: the cache line of each is still there for the next row
@@ -30,13 +28,17 @@ _STEPS: dict[int, Step] = {0: "fixed", 1: "unit", -1: "reversed"}
 
 
 @functools.cache
-def _compiled(variant: Variant) -> calls.Entry:
-    return calls.load_entry(write_kernel(variant), variant.cpu)
+def _compiled(variant: Variant) -> int:
+    return target.load(write_kernel(variant), variant.cpu, "entry")[0]
 
 
 def _access(source: Source, spec: Spec | None) -> Access:
     step = spec.strides[-1] if spec else 0
     return Access(source, spec.storage if spec else None, _STEPS.get(step, "strided"))
+
+
+def _work(job: KernelJob, variant: Variant) -> int:
+    return math.prod(job.shape) * (len(variant.graph.nodes) + 4 * len(variant.accesses)) * LANES[0] // variant.lanes
 
 
 def _split(job: KernelJob, variant: Variant) -> tuple[Split, int]:
@@ -45,8 +47,7 @@ def _split(job: KernelJob, variant: Variant) -> tuple[Split, int]:
     width, groups = job.shape[-1], math.prod(job.shape[: job.groups])
     rows = math.prod(job.shape[job.groups : -1])
     totals = graph.find("across")
-    work = math.prod(job.shape) * (len(graph.nodes) + 4 * len(variant.accesses))
-    tasks = min(max(work // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD if threads > 1 else 1)
+    tasks = min(max(_work(job, variant) // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD if threads > 1 else 1)
 
     whole_rows = graph.find("along") or any(not node.wide for node in totals)
     transposes = any(spec and 0 < spec.strides[-2] < spec.strides[-1] for spec in job.operands)
@@ -107,4 +108,4 @@ def compile_kernel(job: KernelJob) -> Runner:
         "d" if n in floats or (n in unused and s is Source.SCALAR) else "q" for n, s in enumerate(sources)
     )
     fixed = [*split, *(each[-1] for each in strides), *calls.axes_table(job.shape[:-1], strides)]
-    return calls.bind(_compiled(variant), job.sources, formats, fixed, scratch_bytes)
+    return calls.bind(_compiled(variant), _work(job, variant), job.sources, formats, fixed, scratch_bytes)

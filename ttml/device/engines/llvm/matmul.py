@@ -14,6 +14,7 @@ from ttml.device.dtypes import FLOAT32, NUMPY_BFLOAT16
 from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.finishing import finishing_graph, finishing_job
 from ttml.device.engines.llvm import calls, target
+from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel
 from ttml.device.engines.llvm.matmul_code import Split, Tile, write_matmul
 from ttml.device.engines.llvm.packing import Words, write_pack, write_unpack
@@ -28,7 +29,6 @@ PACKED_B_WORDS = 48 << 10  # with a strip of A and its sums, well inside a 512 K
 LONG_DEPTH = 4  # times the longer side of the output: from here on, threads split the depth instead
 B_SLICE = 32  # words
 SUMS_WORDS = 256 << 10
-SMALLEST_TASK = 100_000  # multiply-adds
 FEW_ROWS = 2  # up to this many, packing would cost more than the product
 # What packing one element costs, in multiply-adds: by copying, and by transposing.
 COPY_COST, TRANSPOSE_COST = 6, 12
@@ -40,8 +40,8 @@ def _routine(write: Callable[..., ir.Module], cpu: target.Target, *variant: Any)
 
 
 @functools.cache
-def _compiled(tile: Tile) -> calls.Entry:
-    return calls.load_entry(write_matmul(tile), tile.cpu)
+def _compiled(tile: Tile) -> int:
+    return target.load(write_matmul(tile), tile.cpu, "entry")[0]
 
 
 def _flipped(spec: Spec) -> Spec:
@@ -183,4 +183,5 @@ def compile_matmul(job: MatmulJob) -> Runner:
         axes=len(batch) + 1,
     )
     table = calls.axes_table((1, *batch), [(0, *each[:-2]) for each in strides])
-    return calls.bind(_compiled(tile), _sources(job), "qqqq", [*split, *table], threads * thread_bytes)
+    work = job.out.size * depth
+    return calls.bind(_compiled(tile), work, _sources(job), "qqqq", [*split, *table], threads * thread_bytes)

@@ -208,8 +208,7 @@ class _Task(Code):
 def write_matmul(tile: Tile) -> ir.Module:
     module = ir.Module()
     task = _Task(module, tile).finish()
-    entry = Code(module, "entry", "p")
-    (block,) = entry.parameters
-    calls.spread(entry, task, block, block.word(OPERANDS + 1 + Split._fields.index("tasks")))
+    entry = Code(module, "entry", "pi")
+    calls.spread(entry, task, entry.parameters[0].word(OPERANDS + 1 + Split._fields.index("tasks")))
     entry.finish()
     return module
