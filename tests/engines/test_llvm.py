@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -17,8 +18,9 @@ from llvmlite import binding
 from tests.engines.test_kernels import MIXED
 from tests.engines.test_matmul import check_product
 from ttml import device
-from ttml.device import DataType
-from ttml.device.engines.llvm import kernels, matmul, matmul_code, packing, target, vectors
+from ttml.device import DataType, rounding
+from ttml.device.engines.finishing import finishing_graph
+from ttml.device.engines.llvm import kernels, matmul, packing, target, tile, vectors
 from ttml.device.engines.llvm.code import I32
 from ttml.device.engines.llvm.target import Target
 
@@ -41,8 +43,9 @@ def assembly(module, cpu):
 
 @pytest.mark.parametrize(("cpu", "paired", "instruction"), [(ZEN4, True, "vdpbf16ps"), (ARM, False, "fmla")])
 def test_other_cpus_get_their_own_multiply(cpu, paired, instruction):
-    tile = matmul_code.Tile(cpu, paired, a_by_rows=True)
-    assert assembly(matmul_code.write_matmul(tile), cpu).count(instruction) >= 2 * tile.rows
+    real, shape = np.dtype(np.float32), tile.Tile(cpu, paired, a_by_rows=True)
+    finishing = packing.Finishing(finishing_graph(rounding.unrounded, 1, real), real, None, False)
+    assert assembly(tile.write_tile(shape, finishing), cpu).count(instruction) >= 2 * shape.rows
     assert "entry:" in assembly(packing.write_pack("distant pairs"), cpu)
 
 
@@ -61,14 +64,14 @@ def emulated_dot(code, tile, total, a, b):
 def test_the_dot_product_path_with_its_one_instruction_emulated(monkeypatch):
     for name, value in {"lanes": 16, "registers": 32, "has_bfloat16_dot": True}.items():
         monkeypatch.setattr(Target, name, value)
-    monkeypatch.setattr(matmul_code, "multiply_add", emulated_dot)
-    monkeypatch.setattr(matmul, "_compiled", functools.cache(matmul._compiled.__wrapped__))
+    monkeypatch.setattr(tile, "multiply_add", dot := mock.Mock(side_effect=emulated_dot))
+    monkeypatch.setattr(matmul, "_routine", functools.cache(matmul._routine.__wrapped__))
     with device.configure(cpu="avx2"):
-        for shape in (5, 2, 3), (33, 18, 47), (70, 1100, 130):
+        for shape in (5, 2, 3), (4, 1, 20), (33, 19, 47), (70, 1100, 130), (40, 1025, 70):
             for a in "rows", "columns", "gaps":
                 for b in "rows", "columns", "gaps":
                     check_product(*shape, DataType.BFLOAT16, (a, b, "rows"), bias="row")
-    assert matmul._compiled.cache_info().currsize == 2
+    assert dot.called
 
 
 def test_new_sizes_and_numbers_compile_nothing():
@@ -77,7 +80,7 @@ def test_new_sizes_and_numbers_compile_nothing():
         MIXED.several(device.matmul(x, x), x, x, 1 / length)
 
     step(32), step(33)
-    caches = kernels._compiled, matmul._compiled, matmul._routine
+    caches = kernels._compiled, matmul._routine
     before = [cache.cache_info().misses for cache in caches]
     for length in range(34, 80):
         step(length)

@@ -16,8 +16,9 @@ from ttml.device.engines.finishing import finishing_graph, finishing_job
 from ttml.device.engines.llvm import calls, target
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel
-from ttml.device.engines.llvm.matmul_code import Split, Tile, write_matmul
-from ttml.device.engines.llvm.packing import Words, write_pack, write_unpack
+from ttml.device.engines.llvm.matmul_code import Split, write_matmul
+from ttml.device.engines.llvm.packing import Finishing, Words, write_pack, write_unpack
+from ttml.device.engines.llvm.tile import Tile, write_tile
 from ttml.device.engines.loops import merged_matmul
 from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source, scratch
 from ttml.device.layout import ceil_div, round_up
@@ -37,11 +38,6 @@ COPY_COST, TRANSPOSE_COST = 6, 12
 @functools.cache
 def _routine(write: Callable[..., ir.Module], cpu: target.Target, *variant: Any) -> int:
     return target.load(write(*variant), cpu, "entry")[0]
-
-
-@functools.cache
-def _compiled(tile: Tile) -> int:
-    return target.load(write_matmul(tile), tile.cpu, "entry")[0]
 
 
 def _flipped(spec: Spec) -> Spec:
@@ -136,9 +132,9 @@ def compile_matmul(job: MatmulJob) -> Runner:
     is_long = depth >= LONG_DEPTH * max(rows, columns) and job.out.size * depth >= 10 * parts * SMALLEST_TASK
     if not batch and parts > 1 and is_long:
         return _split_by_depth(job, parts)
-    paired = cpu.has_bfloat16_dot and job.a.storage == job.b.storage == NUMPY_BFLOAT16 and depth % 2 == 0
-    tile = Tile(cpu, paired, a_by_rows=job.a.strides[-2] != 1)
-    depth //= 1 + paired
+    paired = cpu.has_bfloat16_dot and job.a.storage == job.b.storage == NUMPY_BFLOAT16
+    tile = Tile(cpu, paired, a_by_rows=job.a.strides[-2] != 1, vectors=1 + (columns > cpu.lanes))
+    odd, depth = depth % (1 + paired), ceil_div(depth, 1 + paired)
     slab = ceil_div(depth, ceil_div(depth, tile.deepest_slab))
     height, width = _blocks(job, tile, slab, depth)
     row_blocks, column_blocks = ceil_div(rows, height), ceil_div(columns, width)
@@ -147,14 +143,16 @@ def compile_matmul(job: MatmulJob) -> Runner:
     task_units = ceil_div(units, tasks)
 
     sums_start, sums_step = tile.a_bytes + 4 * slab * width, 4 * (width + 16)
-    thread_bytes = calls.thread_stride(sums_start + sums_step * (height if slab < depth else tile.strip))
+    thread_bytes = calls.thread_stride(sums_start + sums_step * (height if slab < depth else tile.rows))
     strides = [calls.byte_strides(spec, len(job.out.shape)) for spec in (job.a, job.b, job.bias, job.out)]
     a, b, bias, out = strides
-    finishing = finishing_graph(job.pack, 1 + bool(job.bias), job.working_float)
+    graph = finishing_graph(job.pack, 1 + bool(job.bias), job.working_float)
+    finishing = Finishing(graph, job.out.storage, job.bias and job.bias.storage, bool(bias[-1]))
     split = Split(
         rows=rows,
         columns=columns,
         depth=depth,
+        odd=odd,
         block_rows=height,
         block_columns=width,
         slab=slab,
@@ -177,11 +175,17 @@ def compile_matmul(job: MatmulJob) -> Runner:
         bias_column=bias[-1],
         out_row=out[-2],
         out_column=out[-1],
+        a_in_place=tile.a_by_rows and job.a.strides[-1] == 1 and (paired or job.a.storage == np.float32),
+        contiguous=all(spec.strides[-1] in (0, 1) for spec in (job.out, job.bias) if spec),
         pack_a=_routine(write_pack, cpu, _words(job.a, -1, paired)),
         pack_b=_routine(write_pack, cpu, _words(job.b, -2, paired)),
-        unpack=_routine(write_unpack, cpu, finishing, job.out.storage, job.bias and job.bias.storage, bool(bias[-1])),
+        pack_half=odd and _routine(write_pack, cpu, NUMPY_BFLOAT16),  # as a float32, it is a pair with a zero
+        tile=_routine(write_tile, cpu, tile, finishing),
+        unpack=_routine(write_unpack, cpu, finishing),
         axes=len(batch) + 1,
     )
     table = calls.axes_table((1, *batch), [(0, *each[:-2]) for each in strides])
     work = job.out.size * depth
-    return calls.bind(_compiled(tile), work, _sources(job), "qqqq", [*split, *table], threads * thread_bytes)
+    return calls.bind(
+        _routine(write_matmul, cpu, tile), work, _sources(job), "qqqq", [*split, *table], threads * thread_bytes
+    )

@@ -1,6 +1,6 @@
 """Copies a block of a matmul operand into the 32-bit words that the inner loop reads, and its sums back out."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -87,27 +87,34 @@ def write_pack(words: Words) -> ir.Module:
     return module
 
 
-def write_unpack(finishing: Graph, storage: DType, bias_storage: DType | None, bias_varies: bool) -> ir.Module:
-    """`entry(sums, row step, out, row step, column step, bias, row step, column step, rows, columns)`, in bytes."""
+class Finishing(NamedTuple):
+    """What turns sums into results: adding any bias, rounding, and storing."""
+
+    graph: Graph
+    storage: DType
+    bias_storage: DType | None
+    bias_varies: bool  # along the row
+
+    def write(self, code: Code, sums: Value, bias: Pointer, out: Pointer) -> None:
+        inputs = [sums]
+        if self.bias_storage:
+            loaded = vectors.load(code, bias, self.bias_storage, sums.type.count if self.bias_varies else 1)
+            inputs.append(vectors.cast(code, loaded, self.bias_storage, FLOAT32))
+        evaluate = Evaluator(code, self.graph, lambda node: inputs[node.detail] if node.op == "input" else None)
+        out.store(vectors.cast(code, evaluate(self.graph.outputs[0]), FLOAT32, self.storage))
+
+
+def write_unpack(finishing: Finishing) -> ir.Module:
+    """`entry(sums, row step, out, row step, column step, bias, row step, column step, rows, columns, contiguous)`."""
     module = ir.Module()
-    code = Code(module, "entry", "pipiipiiii")
-    sums, sums_step, out, out_row, out_column, bias, bias_row, bias_column, rows, columns = code.parameters
-    contiguous = out_column.equals(storage.itemsize)
-    if bias_storage and bias_varies:
-        contiguous = code.both(contiguous, bias_column.equals(bias_storage.itemsize))
+    code = Code(module, "entry", "pipiipiiiii")
+    sums, sums_step, out, out_row, out_column, bias, bias_row, bias_column, rows, columns, *flag = code.parameters
+    contiguous = flag[0] > 0
 
     def finish(row: Int, column: Int, lanes: int) -> None:
-        def stored(start: Pointer, step: Int, dtype: DType) -> Pointer:
-            return start + column * (step if lanes == 1 else dtype.itemsize)
-
-        inputs = [vectors.load(code, sums + (row * sums_step + column * 4), FLOAT32, lanes)]
-        if bias_storage:
-            start = stored(bias + row * bias_row, bias_column, bias_storage) if bias_varies else bias + row * bias_row
-            loaded = vectors.load(code, start, bias_storage, lanes if bias_varies else 1)
-            inputs.append(vectors.cast(code, loaded, bias_storage, FLOAT32))
-        evaluate = Evaluator(code, finishing, lambda node: inputs[node.detail] if node.op == "input" else None)
-        result = vectors.cast(code, evaluate(finishing.outputs[0]), FLOAT32, storage)
-        stored(out + row * out_row, out_column, storage).store(result)
+        loaded = vectors.load(code, sums + (row * sums_step + column * 4), FLOAT32, lanes)
+        places = bias + (row * bias_row + column * bias_column), out + (row * out_row + column * out_column)
+        finishing.write(code, loaded, *places)
 
     ends = {lanes: code.choose(contiguous, columns - columns % lanes, 0) for lanes in (2 * SIDE, SIDE)} | {1: columns}
     with code.count(0, rows) as row:
