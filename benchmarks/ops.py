@@ -61,12 +61,14 @@ def _contenders(row: Row, call: Call) -> tuple[dict[str, Step], dict[str, Step]]
     )
 
 
-def _turn(step: Step, seconds: float) -> float:
+def _turn(step: Step, finish: Step, seconds: float) -> float:
     """The median time of a call. The first is left out: it compiles, or wakes threads that slept."""
     step()
+    finish()
     marks = [time.perf_counter()]
     while marks[-1] - marks[0] < seconds:
         step()
+        finish()
         marks.append(time.perf_counter())
     return statistics.median(after - before for before, after in itertools.pairwise(marks))
 
@@ -77,8 +79,9 @@ def timings(rows: Sequence[Row], seconds: float, forward_too: bool = True) -> It
     for row in rows:
         for size, call in ("small", row.small), ("large", row.large):
             ours, theirs = _contenders(row, call)
+            sides = (ours, ttml.device.synchronize_device), (theirs, torch.cpu.synchronize)
             for passes in list(ours)[0 if forward_too else -1 :]:
-                turns = [[_turn(each[passes], seconds / TURNS) for each in (ours, theirs)] for _ in range(TURNS)]
+                turns = [[_turn(each[passes], finish, seconds / TURNS) for each, finish in sides] for _ in range(TURNS)]
                 yield Timing(row.name, size, passes, *map(statistics.median, zip(*turns, strict=True)))
 
 

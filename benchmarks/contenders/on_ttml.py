@@ -87,7 +87,7 @@ def checkpoint(contender: Contender, workload: str, path: str, load: bool) -> Ti
 
 def matmul(contender: Contender, side: int) -> Timed:
     a, b = (ttml.tensor(each, dtype=DTYPES[contender.precision]) for each in np.random.rand(2, side, side))
-    return lambda: ttml.linear(a, b)
+    return lambda: (ttml.linear(a, b), device.synchronize_device())
 
 
 def tiny_op(contender: Contender) -> Timed:

@@ -9,6 +9,7 @@ from ttml.device.dry import dry_run
 from ttml.device.dtypes import DataType
 from ttml.device.handle import MeshDevice, get_arch_name, get_num_devices
 from ttml.device.kernel import COLUMN, ELEMENT, ROW, Kernel
+from ttml.device.launch import synchronize_device
 from ttml.device.layout import BufferType, Layout, Shape
 from ttml.device.memory_config import (
     DRAM_MEMORY_CONFIG,
@@ -123,6 +124,7 @@ __all__ = [
     "squeeze_to_rank",
     "subtract",
     "sum",
+    "synchronize_device",
     "to_layout",
     "to_memory_config",
     "topk",

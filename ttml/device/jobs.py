@@ -28,6 +28,8 @@ class Engine(Protocol):
 
     def compile_matmul(self, job: MatmulJob) -> Runner: ...
 
+    def compile_scatter(self, job: ScatterJob) -> Runner: ...
+
 
 class Job(Protocol):
     def compile(self, engine: Engine) -> Runner: ...
@@ -80,6 +82,19 @@ class MatmulJob:
 
     def compile_product(self, engine: Engine) -> Runner:
         return engine.compile_matmul(self)
+
+
+@dataclass(frozen=True)
+class ScatterJob:
+    """Add operand 0 into the dense `out`, in row-major order, at the places along `axis` that operand 1 names."""
+
+    values: Spec
+    index: Spec  # broadcast to the values' shape; a negative one counts from the end
+    out: Spec
+    axis: int
+
+    def compile(self, engine: Engine) -> Runner:
+        return engine.compile_scatter(self)
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,23 @@ from typing import Any
 from ttml.device import modes
 from ttml.device.buffer import Buffer
 from ttml.device.ledger import observers
+from ttml.device.pool import pool
 from ttml.device.program import Program
 from ttml.device.shards import new_buffer, run_on_mesh
 from ttml.device.spec import Spec
 from ttml.device.tensor import Tensor
 
-__all__ = ["allocate", "launch", "observers"]
+__all__ = ["allocate", "launch", "observers", "synchronize_device"]
 
 
 def allocate(spec: Spec) -> Tensor:
     """A tensor with no values yet."""
     return Tensor(spec, Buffer(spec) if modes.plain else new_buffer(spec))
+
+
+def synchronize_device(device: object = None) -> None:
+    """Wait until every launch has run. Reading a value waits by itself, so only a timer needs this."""
+    pool.settle()
 
 
 def launch(program: Program, operands: Sequence[Any], out: Sequence[Tensor] | None = None) -> Sequence[Tensor]:

@@ -1,7 +1,12 @@
 """Arithmetic on shapes and strides. Strides count elements, and an axis of size one has stride zero."""
 
+import functools
 import operator
 from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ttml.device.dtypes import Array
 
 Sizes = tuple[int, ...]
 Dims = int | Sequence[int] | None
@@ -68,6 +73,21 @@ def reshaped_strides(shape: Sequence[int], strides: Sequence[int], target: Seque
         result.append(step if size != 1 else 0)
         left, step = left // size, step * size
     return tuple(reversed(result))
+
+
+@functools.lru_cache(64)
+def _origins(shape: Sizes, axis: int, used: Sizes) -> tuple[Array, int]:
+    """The row-major number, in `shape`, of the first element of each line along `axis`; and the step along it."""
+    strides, grids = dense_strides(shape), np.indices(used, sparse=True)
+    origins = sum(grid * strides[number] for number, grid in enumerate(grids) if number != axis)
+    return np.asarray(origins, np.intp), strides[axis] if shape else 0
+
+
+def cell_numbers(shape: Sizes, axis: int, used: Sizes, index: Array) -> Array:
+    """The row-major number, in `shape`, of each element of a box of size `used`, when `index` places it on `axis`."""
+    origins, step = _origins(shape, axis, used)
+    cells: Array = origins + (index if step == 1 else index * np.intp(step))
+    return cells
 
 
 def normalize_dim(op: str, dim: int, rank: int) -> int:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-import importlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ttml.device.buffer import Buffer
 from ttml.device.dtypes import Array, DataType
+from ttml.device.late import LatePackage
 from ttml.device.layout import Layout, Shape
 from ttml.device.spec import Spec
 
@@ -17,15 +16,7 @@ if TYPE_CHECKING:
     from ttml.device import ops
     from ttml.device.memory_config import MemoryConfig
 else:
-
-    class _LateOps:
-        """The ops import this module, so its methods find them on first use."""
-
-        @functools.cache  # noqa: B019 (one instance, which lives as long as the module)
-        def __getattr__(self, family):
-            return importlib.import_module(f"ttml.device.ops.{family}")
-
-    ops = _LateOps()
+    ops = LatePackage("ttml.device.ops")
 
 
 class Tensor:

@@ -23,7 +23,9 @@ def gather(input: Operand, dim: int, index: Operand) -> Tensor:
     """The elements that `index` names along `dim`, in its shape."""
     x, places = raw("gather", input), raw("gather", index)
     shape = x.spec.shape
-    return record(indexing.gather(x, dim, places), (input, lambda grad: indexing.scattered(grad, dim, places, shape)))
+    return record(
+        indexing.gather(x, dim, places), (input, lambda grad: indexing.gather_backward(grad, dim, places, shape))
+    )
 
 
 def _used(op: str, src: Operand, places: device.Tensor) -> Tensor:

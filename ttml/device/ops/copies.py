@@ -7,9 +7,11 @@ import numpy as np
 from ttml.device import rounding, settings
 from ttml.device.dtypes import BFLOAT8_B, BFLOAT16, DataType
 from ttml.device.kernel import Kernel
-from ttml.device.launch import allocate
+from ttml.device.kernel_plan import plan_kernel
+from ttml.device.launch import allocate, launch
 from ttml.device.layout import Layout
-from ttml.device.spec import make_spec
+from ttml.device.program import Program
+from ttml.device.spec import Spec, make_spec
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
 
@@ -42,10 +44,13 @@ def _typecast(x: Block, *, to: DataType, numerics: str) -> Block:
     return rounding.nearest_even(x) if to is BFLOAT16 else rounding.toward_zero(x)
 
 
+@settings.planner
+def plan_typecast(spec: Spec, dtype: DataType) -> Program:
+    return plan_kernel(_typecast.definition, spec, dtype=dtype, to=dtype, numerics=settings.current().numerics)
+
+
 def typecast(tensor: Tensor, dtype: DataType) -> Tensor:
     """Convert to `dtype`. Unlike the packer, this rounds to bfloat16 with ties to even, and cuts to 7 fraction bits
     on the way to bfloat8_b.
     """
-    if tensor.spec.dtype is dtype:
-        return tensor
-    return _typecast(tensor, dtype=dtype, to=dtype, numerics=settings.current().numerics)
+    return tensor if tensor.spec.dtype is dtype else launch(plan_typecast(tensor.spec, dtype), (tensor,))[0]

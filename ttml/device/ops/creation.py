@@ -17,7 +17,7 @@ from ttml.device.tracing import Block
 
 
 @Kernel
-def _fill(value: Block) -> Block:
+def fill(value: Block) -> Block:
     return value
 
 
@@ -27,7 +27,7 @@ def empty(shape: Sequence[int], dtype: DataType = BFLOAT16, layout: Layout = TIL
 
 
 def full(shape: Sequence[int], value: float, dtype: DataType = BFLOAT16, layout: Layout = TILE) -> Tensor:
-    return _fill(value, out=empty(shape, dtype, layout))
+    return fill(value, out=empty(shape, dtype, layout))
 
 
 def full_like(tensor: Tensor, value: float) -> Tensor:

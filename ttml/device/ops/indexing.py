@@ -1,23 +1,24 @@
 """Reading and writing the elements that integer tensors name."""
 
-import functools
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttml.device.dtypes import FLOAT32, FLOATS, INT32, Array
+from ttml.device.dtypes import FLOAT32, FLOATS, INT32, Array, DataType
 from ttml.device.kernel import COLUMN, ROW, Kernel
+from ttml.device.ops.accumulation import add_at
 from ttml.device.ops.copies import copy, typecast
 from ttml.device.ops.host import check_range, in_range, run_on_host
 from ttml.device.ops.transfer import from_numpy
+from ttml.device.ops.views import permute, regroup
 from ttml.device.settings import planner
 from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import Sizes, broadcast_shapes, dense_strides, normalize_dim
+from ttml.device.strides import Sizes, broadcast_shapes, cell_numbers, normalize_dim
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
-
-WIDE_SLICE = 128  # from this many elements, adding slice by slice beats np.add.at
 
 
 def _check_integers(op: str, spec: Spec) -> None:
@@ -94,30 +95,31 @@ def put(tensor: Tensor, selection: Selection, values: Tensor) -> Tensor:
     return run_on_host(_index_put, operands, make_spec(tensor.shape, tensor.dtype, tensor.layout))[0]
 
 
-def _add_at(out: Array, cells: Array, values: Array) -> None:
-    out.fill(0)
-    np.add.at(out.reshape(-1), cells.ravel(), values.astype(out.dtype, copy=False).ravel())  # fast only when flat
-
-
-def _index_backward(grad: Array, axes: Sizes, *rest: Array) -> None:
-    *indices, out = rest
-    key = _key(out.shape, axes, indices)
-    (axis, *others), places = axes, key[axes[0]]
-    if not others and places.size and grad.size >= WIDE_SLICE * places.size:
-        slices = grad.reshape(*out.shape[:axis], places.size, *out.shape[axis + 1 :]).swapaxes(0, axis)
-        out.fill(0)
-        totals = out.swapaxes(0, axis)
-        for place, each in zip(places.ravel().tolist(), slices.astype(out.dtype, copy=False), strict=True):
-            total = totals[place]
-            total += each
-    else:
-        _add_at(out, np.arange(out.size).reshape(out.shape)[key], grad)
+@Kernel
+def _joint_index(*indices_and_sizes: Block) -> Block:
+    joint = 0
+    for index, size in zip(indices_and_sizes[::2], indices_and_sizes[1::2], strict=True):
+        index = index.astype(np.int32)
+        joint = joint * size + np.where(index < 0, index + size, index)
+    return joint
 
 
 def select_backward(grad: Tensor, selection: Selection, shape: Sizes) -> Tensor:
-    """Zeros of `shape` with `grad` added at the selection. Repeats add up in float32."""
-    operands = (grad, selection.axes, *selection.indices)
-    return run_on_host(_index_backward, operands, make_spec(shape, FLOAT32, grad.layout))[0]
+    """Zeros of `shape` with `grad` added at the selection, whose axes are taken as one."""
+    (axes, (index, *more)), first = selection, _first_axis(selection.axes)
+    sizes, whole = [shape[axis] for axis in axes], [axis for axis in range(len(shape)) if axis not in axes]
+    if more:
+        index = _joint_index(*itertools.chain(*zip(selection.indices, sizes, strict=True)), dtype=INT32)
+    before, after = [shape[axis] for axis in whole[:first]], [shape[axis] for axis in whole[first:]]
+    grad, index = (
+        regroup(grad, (*before, index.spec.size, *after)),
+        regroup(index, (index.spec.size, *[1] * len(after))),
+    )
+    sums = add_at("index_backward", grad, index, first, (*before, math.prod(sizes), *after), grad.spec.dtype)
+    if not more:
+        return sums
+    order = [*whole[:first], *axes, *whole[first:]]
+    return permute(regroup(sums, (*before, *sizes, *after)), [order.index(axis) for axis in range(len(shape))])
 
 
 @planner
@@ -130,24 +132,9 @@ def _gather_axis(op: str, shape: Sizes, dim: int, index: Spec) -> int:
     return axis
 
 
-@functools.lru_cache(64)
-def _origins(shape: Sizes, axis: int, used: Sizes) -> tuple[Array, int]:
-    """The row-major number, in `shape`, of the first element of each line along `axis`; and the step along it."""
-    strides, grids = dense_strides(shape), np.indices(used, sparse=True)
-    origins = sum(grid * strides[number] for number, grid in enumerate(grids) if number != axis)
-    return np.asarray(origins, np.intp), strides[axis] if shape else 0
-
-
-def _cells(op: str, shape: Sizes, axis: int, index: Array) -> Array:
-    """The row-major number, in `shape`, of each element that `index` names along `axis`."""
-    check_range(op, "index", index, shape[axis] if shape else 1)
-    origins, step = _origins(shape, axis, index.shape)
-    cells: Array = origins + (index if step == 1 else index * np.intp(step))
-    return cells
-
-
 def _gather(x: Array, axis: int, index: Array, out: Array) -> None:
-    out[...] = x.take(_cells("gather", x.shape, axis, index), mode="clip")
+    check_range("gather", "index", index, x.shape[axis] if x.shape else 1)
+    out[...] = x.take(cell_numbers(x.shape, axis, index.shape, index), mode="clip")
 
 
 def gather(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -155,15 +142,21 @@ def gather(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
     return run_on_host(_gather, (tensor, axis, index), make_spec(index.shape, tensor.dtype, tensor.layout))[0]
 
 
-def _scatter_add(values: Array, axis: int, index: Array, out: Array) -> None:
-    _add_at(out, _cells("scatter_add", out.shape, axis, index), values)
+def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: DataType | None = None) -> Tensor:
+    axis = _gather_axis("scatter_add", shape, dim, index.spec)
+    if not shape:
+        return typecast(grad, dtype or grad.spec.dtype)
+    return add_at("scatter_add", grad, index, axis, shape, dtype or grad.spec.dtype)
+
+
+def _check_places(index: Array, count: int) -> None:
+    check_range("scatter_add", "index", index, count)
 
 
 def scattered(values: Tensor, dim: int, index: Tensor, shape: Sizes) -> Tensor:
     """The transpose of `gather`: zeros of `shape` with `values` added, in FLOAT32 or INT32."""
-    axis = _gather_axis("scatter_add", shape, dim, index.spec)
-    spec = make_spec(shape, FLOAT32 if values.dtype in FLOATS else INT32, values.layout)
-    return run_on_host(_scatter_add, (values, axis, index), spec)[0]
+    run_on_host(_check_places, (index, (shape or (1,))[_gather_axis("scatter_add", shape, dim, index.spec)]))
+    return gather_backward(values, dim, index, shape, FLOAT32 if values.dtype in FLOATS else INT32)
 
 
 @planner

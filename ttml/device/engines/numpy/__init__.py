@@ -2,5 +2,6 @@
 
 from ttml.device.engines.numpy.kernels import compile_kernel
 from ttml.device.engines.numpy.matmul import compile_matmul
+from ttml.device.engines.numpy.scatter import compile_scatter
 
-__all__ = ["compile_kernel", "compile_matmul"]
+__all__ = ["compile_kernel", "compile_matmul", "compile_scatter"]

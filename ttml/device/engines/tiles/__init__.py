@@ -3,7 +3,8 @@
 Padding holds NaN, so a result is right only if no padding reached it.
 """
 
+from ttml.device.engines.numpy import compile_scatter
 from ttml.device.engines.tiles.kernels import compile_kernel
 from ttml.device.engines.tiles.matmul import compile_matmul
 
-__all__ = ["compile_kernel", "compile_matmul"]
+__all__ = ["compile_kernel", "compile_matmul", "compile_scatter"]

@@ -1,0 +1,34 @@
+"""Scatter-add in NumPy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ttml.device.jobs import Runner, ScatterJob
+from ttml.device.strides import cell_numbers
+from ttml.device.tensor import Tensor
+
+WIDE_SLICE = 512  # from this many elements, adding slice by slice beats np.add.at
+
+
+def compile_scatter(job: ScatterJob) -> Runner:
+    index, axis = job.index.compact(), job.axis
+    in_slices = index.size == index.shape[axis] == job.values.shape[axis] and job.values.size >= WIDE_SLICE * index.size
+
+    @np.errstate(all="ignore")
+    def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        out, places = outputs[0].stored(job.out), operands[1].stored(index)
+        values = operands[0].stored(job.values).astype(out.dtype, copy=False)
+        if in_slices:
+            totals = out[tuple(slice(None if n == axis else size) for n, size in enumerate(values.shape))]
+            totals = totals.swapaxes(0, axis)
+            for place, each in zip(places.ravel().tolist(), values.swapaxes(0, axis), strict=True):
+                total = totals[place]
+                total += each
+        else:
+            places = np.where(places < 0, places + out.shape[axis], places)
+            cells = np.broadcast_to(cell_numbers(out.shape, axis, values.shape, places), values.shape)
+            np.add.at(out.reshape(-1), cells.ravel(), values.ravel())  # fast only when flat
+
+    return run

@@ -1,0 +1,55 @@
+"""Adding values up at the places that an index names: the gradient of every kind of lookup."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ttml.device.dtypes import FLOAT32, FLOATS, INT32, DataType
+from ttml.device.jobs import Engine, Runner, ScatterJob, scratch
+from ttml.device.kernel_plan import plan_kernel
+from ttml.device.launch import launch
+from ttml.device.ops.copies import plan_typecast
+from ttml.device.ops.creation import fill
+from ttml.device.program import Program
+from ttml.device.settings import planner
+from ttml.device.spec import Spec, make_spec
+from ttml.device.strides import Sizes
+from ttml.device.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class _SumsJob:
+    """Starts the sums from zero, and rounds them once. Wider sums exist only on the host."""
+
+    adding: ScatterJob
+    dtype: DataType
+
+    def compile(self, engine: Engine) -> Runner:
+        wide = self.adding.out
+        clear, add = plan_kernel(fill.definition, int, out=(wide,)).job.compile(engine), self.adding.compile(engine)
+        narrow = None if self.dtype is wide.dtype else plan_typecast(wide, self.dtype).job.compile(engine)
+
+        def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+            sums = (scratch(wide),) if narrow else outputs
+            clear((0,), sums)
+            add(operands, sums)
+            if narrow:
+                narrow(sums, outputs)
+
+        return run
+
+
+@planner
+def _plan(name: str, values: Spec, index: Spec, axis: int, shape: Sizes, dtype: DataType) -> Program:
+    sums = functools.partial(make_spec, shape, layout=values.layout)
+    adding = ScatterJob(values, index.expanded(values.shape), sums(FLOAT32 if dtype in FLOATS else INT32), axis)
+    return Program(name, _SumsJob(adding, dtype), (values, index), (sums(dtype),), shape, True)
+
+
+def add_at(name: str, values: Tensor, index: Tensor, axis: int, shape: Sizes, dtype: DataType) -> Tensor:
+    """Zeros of `shape`, plus each of `values` at its own place, except that `index` gives the place along `axis`.
+
+    The caller has checked the index, which broadcasts to the values and may count from the end.
+    """
+    return launch(_plan(name, values.spec, index.spec, axis, tuple(shape), dtype), (values, index))[0]
