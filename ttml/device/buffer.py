@@ -43,6 +43,15 @@ class Buffer:
             pass
 
 
+class Placeholder(Buffer):
+    """A buffer of a sketch, which has only a size."""
+
+    __slots__ = ()
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+
 class Valueless(Buffer):
     """A buffer of a dry run: it takes room on the card and none on the host."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,11 +19,16 @@ from ttml.device.strides import Sizes
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Graph
 
+if TYPE_CHECKING:
+    from ttml.device.program import Program
+
 Runner = Callable[[Sequence[Any], Sequence[Tensor]], None]
 """Takes a launch's operands and fills its outputs."""
 
 
 class Engine(Protocol):
+    """One may also have `compile_sweep(job: SweepJob) -> Runner | None`."""
+
     def compile_kernel(self, job: KernelJob) -> Runner: ...
 
     def compile_matmul(self, job: MatmulJob) -> Runner: ...
@@ -95,6 +100,24 @@ class ScatterJob:
 
     def compile(self, engine: Engine) -> Runner:
         return engine.compile_scatter(self)
+
+
+class Step(NamedTuple):
+    """One launch."""
+
+    program: Program
+    operands: Sequence[Any]
+    outputs: Sequence[Tensor]
+
+
+@dataclass(frozen=True)
+class SweepJob:
+    """Run `steps` for each index in `counts`. Their buffers are temporaries, unless they are among `operands`."""
+
+    steps: Sequence[Step]
+    operands: Sequence[Buffer]
+    counts: Sizes
+    strides: Sequence[Sequence[int]]  # the bytes that each operand moves along each axis of `counts`
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ttml.device import modes
-from ttml.device.buffer import Buffer
+from ttml.device.buffer import Buffer, Placeholder
+from ttml.device.jobs import Step
 from ttml.device.ledger import observers
 from ttml.device.pool import pool
 from ttml.device.program import Program
@@ -17,7 +18,9 @@ __all__ = ["allocate", "launch", "observers", "synchronize_device"]
 
 def allocate(spec: Spec) -> Tensor:
     """A tensor with no values yet."""
-    return Tensor(spec, Buffer(spec) if modes.plain else new_buffer(spec))
+    if modes.plain:
+        return Tensor(spec, Buffer(spec))
+    return Tensor(spec, new_buffer(spec) if modes.sketch() is None else Placeholder(spec))
 
 
 def synchronize_device(device: object = None) -> None:
@@ -36,8 +39,12 @@ def launch(program: Program, operands: Sequence[Any], out: Sequence[Tensor] | No
         program.run(operands, outputs)
     else:
         outputs = list(out or map(allocate, program.outputs))
-        if modes.mesh:
+        if (sketch := modes.sketch()) is not None:
+            sketch.append(Step(program, operands, outputs))
+        elif modes.mesh:
             run_on_mesh(program, operands, outputs, modes.mesh)
+        elif not modes.dry:  # another thread is sketching
+            program.run(operands, outputs)
     for observer in observers:
         observer(program, operands, outputs)
     if program.results:

@@ -6,26 +6,21 @@ It suits a loop whose steps differ only in where their views begin, such as the 
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
+from ttml.device.jobs import Step
 from ttml.device.launch import launch, observers
 from ttml.device.program import Program
 from ttml.device.tensor import Tensor
 
 
-class Launch(NamedTuple):
-    program: Program
-    operands: Sequence[Any]
-    outputs: Sequence[Tensor]
-
-
 @contextmanager
-def capture() -> Iterator[list[Launch]]:
+def capture() -> Iterator[list[Step]]:
     """The launches of a `with` block. They keep their tensors alive."""
-    launches: list[Launch] = []
+    launches: list[Step] = []
 
     def note(program: Program, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        launches.append(Launch(program, tuple(operands), tuple(outputs)))
+        launches.append(Step(program, tuple(operands), tuple(outputs)))
 
     observers.append(note)
     try:
@@ -34,7 +29,7 @@ def capture() -> Iterator[list[Launch]]:
         observers.remove(note)
 
 
-def repeats(earlier: Sequence[Launch], later: Sequence[Launch]) -> bool:
+def repeats(earlier: Sequence[Step], later: Sequence[Step]) -> bool:
     """Whether two steps ran the same programs, on the same numbers, and on memory that is shared or that they wrote."""
     if [each.program for each in earlier] != [each.program for each in later]:
         return False
@@ -61,10 +56,10 @@ def _room(view: Tensor, stride: int) -> int:
 class Replay:
     """The steps that follow two for which `repeats` holds. Each overwrites the tensors that the later one made."""
 
-    def __init__(self, earlier: Sequence[Launch], later: Sequence[Launch]) -> None:
+    def __init__(self, earlier: Sequence[Step], later: Sequence[Step]) -> None:
         self._moving: list[tuple[Tensor, int]] = []
         self._launches = [
-            Launch(new.program, self._follow(old.operands, new.operands), self._follow(old.outputs, new.outputs))
+            Step(new.program, self._follow(old.operands, new.operands), self._follow(old.outputs, new.outputs))
             for old, new in zip(earlier, later, strict=True)
         ]
         self._steps_left = min(itertools.starmap(_room, self._moving), default=float("inf"))

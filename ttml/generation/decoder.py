@@ -12,6 +12,7 @@ from ttml import device
 from ttml.autograd import Tensor
 from ttml.device import replay
 from ttml.device.dtypes import FLOAT32, UINT32
+from ttml.device.jobs import Step
 from ttml.device.layout import ROW_MAJOR
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty, full
@@ -42,7 +43,7 @@ class _Window:
 
     def __init__(self, end: int) -> None:
         self.end = end
-        self.last_launches: list[replay.Launch] = []
+        self.last_launches: list[Step] = []
         self.replay: replay.Replay | None = None
         self._ids = empty((1, 1, 1, WINDOW), UINT32, ROW_MAJOR)
         self._ones_then_zeros = device.from_numpy(np.arange(end + WINDOW).reshape(1, 1, 1, -1) < end, FLOAT32)

@@ -32,15 +32,14 @@ def conv2d(
     def convolve(images: Tensor) -> Tensor:
         (x, w), b = autocast(images.get_value(), weight.get_value()), optional(bias)
         plan = conv.plan(x.spec, w.spec, spec_of(b), *settings)
-        y, patches = conv.conv2d(x, w, b, plan)
+        y = conv.conv2d(x, w, b, plan)
         for_input, for_weight, for_bias = needing_gradients(images, weight, bias)
-        patches = patches if for_weight else None
 
         def backward(grad: device.Tensor) -> list[device.Tensor | None]:
             grad = conv.channels_last(grad)
             return [
                 conv.input_backward(grad, w, plan) if for_input else None,
-                conv.weight_backward(grad, x, patches, plan) if for_weight else None,
+                conv.weight_backward(grad, x, plan) if for_weight else None,
                 reductions.sum(grad, (0, 1, 2), dtype=b.dtype) if b and for_bias else None,
             ]
 

@@ -4,8 +4,8 @@ Queries are [B, H, S, D]; keys and values are [B, G, T, D], and head h uses grou
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType
 from ttml.device.kernel import COLUMN, ROW, Kernel
 from ttml.device.launch import allocate
 from ttml.device.ops import reductions
-from ttml.device.ops.copies import typecast
-from ttml.device.ops.creation import full
+from ttml.device.ops.copies import copy_into, typecast
+from ttml.device.ops.creation import empty, full
 from ttml.device.ops.dropout import Dropout
 from ttml.device.ops.layer_checks import require_floats, spec_of
 from ttml.device.ops.matmul import matmul
@@ -23,10 +23,14 @@ from ttml.device.ops.views import broadcast_to, regroup, slice_dim
 from ttml.device.settings import planner
 from ttml.device.spec import Spec, make_spec
 from ttml.device.strides import broadcast_shapes
+from ttml.device.sweep import sweep
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
 
 SHORT_CONTEXT = 128  # up to this many keys, the weights are kept for the backward pass instead of being made again
+
+Span = tuple[int, int, int]
+"""A block's first and last query, and the number of keys that it can see."""
 
 
 class Scoring(NamedTuple):
@@ -91,9 +95,9 @@ def _rows(tensor: Tensor, start: int, stop: int) -> Tensor:
     return tensor if stop - start == tensor.spec.shape[-2] else slice_dim(tensor, -2, start, stop)
 
 
-def _blocks(queries: int, keys: int, lookahead: int | None) -> list[tuple[int, int, int]]:
-    """Each block's first and last query and the number of keys it can see, longest first."""
-    step = 64 if lookahead is not None and keys <= 512 else 128
+def _blocks(queries: int, keys: int, lookahead: int | None) -> list[Span]:
+    """Longest first."""
+    step = 128 if lookahead is None and keys <= 512 else 64
     spans = [(start, min(start + step, queries)) for start in reversed(range(0, max(queries, 1), step))]
     return [(start, stop, keys if lookahead is None else max(min(stop + lookahead, keys), 0)) for start, stop in spans]
 
@@ -106,17 +110,12 @@ def _part(by_score: Tensor, start: int, stop: int, seen: int) -> Tensor:
     return slice_dim(_rows(by_score, start, stop), -1, 0, seen)
 
 
-def _weights(q: Tensor, k: Tensor, scoring: Scoring, start: int, stop: int, seen: int) -> Tensor:
+def _weights(q: Tensor, k: Tensor, mask: Tensor | None, scoring: Scoring, span: Span, out: Tensor | None) -> Tensor:
+    start, stop, seen = span
     scores = matmul(_rows(q, start, stop), _rows(k, 0, seen), transpose_b=True, dtype=FLOAT32)
-    mask = scoring.mask
-    if mask is not None:
-        batch, groups, heads, queries, _ = q.shape
-        mask = _grouped(broadcast_to(mask, (batch, groups * heads, queries, k.shape[-2])), groups)
-        mask = _part(mask, start, stop, seen)
     lookahead = None if scoring.lookahead is None else scoring.lookahead + start
-    return _attention_softmax(
-        scores, _scale(q, scoring), ROW, COLUMN, lookahead, mask, additive=scoring.additive, dtype=q.dtype
-    )
+    operands = scores, _scale(q, scoring), ROW, COLUMN, lookahead, mask and _part(mask, *span)
+    return _attention_softmax(*operands, additive=scoring.additive, **({"out": out} if out else {"dtype": q.dtype}))
 
 
 def _dropped(block: Tensor, scoring: Scoring, start: int, keys: int) -> Tensor:
@@ -125,39 +124,81 @@ def _dropped(block: Tensor, scoring: Scoring, start: int, keys: int) -> Tensor:
     return scoring.dropout.apply(block, first=start * keys * math.prod(block.shape[:3]))
 
 
+def _by_group(function: Callable[..., None], scoring: Scoring, tensors: Sequence[Any], kept: Sequence[Tensor]) -> None:
+    """Run `function(scoring, mask, *tensors, *kept)`, with each tensor's heads split into groups."""
+    query, key = tensors[:2]
+    mask = scoring.mask and broadcast_to(scoring.mask, (*query.shape[:3], key.shape[2]))
+    grouped = [each and _grouped(each, key.spec.shape[1]) for each in (mask, *tensors)]
+    if scoring.dropout:  # its masks are numbered across the whole batch
+        function(scoring, *grouped, *kept)
+    else:
+        sweep(function, (scoring._replace(mask=None),), (1, 1), (*grouped, *kept))
+
+
+def _attend(scoring: Scoring, mask: Tensor | None, q: Tensor, k: Tensor, v: Tensor, out: Tensor, *kept: Tensor) -> None:
+    keys = k.shape[-2]
+    for number, span in enumerate(_blocks(q.shape[-2], keys, scoring.lookahead)):
+        weights, (start, stop, seen) = _weights(q, k, mask, scoring, span, kept[number] if kept else None), span
+        matmul(_dropped(weights, scoring, start, keys), _rows(v, 0, seen), out=_rows(out, start, stop))
+
+
 def attention(query: Tensor, key: Tensor, value: Tensor, scoring: Scoring, keep: bool) -> tuple[Tensor, list[Tensor]]:
     """The attended values and, if asked to `keep` it, what `attention_backward` takes as `kept`."""
-    groups, keys = key.shape[1:3]
+    (batch, heads, queries, _), (_, groups, keys, _) = query.shape, key.shape
     out = _by_position(query, value.shape[-1], query.dtype)
-    q, k, v, attended = (_grouped(tensor, groups) for tensor in (query, key, value, out))
-    kept = []
-    for start, stop, seen in _blocks(query.shape[2], keys, scoring.lookahead):
-        weights = _weights(q, k, scoring, start, stop, seen)
-        matmul(_dropped(weights, scoring, start, keys), _rows(v, 0, seen), out=_rows(attended, start, stop))
-        if keep and keys <= SHORT_CONTEXT:
-            kept.append(weights)
+    blocks = _blocks(queries, keys, scoring.lookahead) if keep and keys <= SHORT_CONTEXT else []
+    kept = [empty((batch, groups, heads // groups, stop - start, seen), query.dtype) for start, stop, seen in blocks]
+    _by_group(_attend, scoring, (query, key, value, out), kept)
     return out, kept
 
 
 class _KeyGradient:
-    """The gradient of the keys or of the values, added up over the blocks of queries and the heads of each group."""
+    """Fills `out`, the gradient of the keys or the values, with a sum over blocks of queries and a group's heads."""
 
-    def __init__(self, like: Tensor, heads: int, blocks: Sequence[tuple[int, int, int]]) -> None:
-        batch, groups, keys, width = like.shape
-        shape = (batch, groups, heads, keys, width)
-        dtype = FLOAT32 if heads != 1 or len(blocks) > 1 else like.dtype  # partial sums must not be rounded
-        self.like, self.started = like, blocks[0][2] != keys
-        self.total = full(shape, 0, dtype) if self.started else allocate(make_spec(shape, dtype, order=(0, 3, 1, 2, 4)))
+    def __init__(self, out: Tensor, heads: int, blocks: Sequence[Span]) -> None:
+        shape = (*out.shape[:2], heads, *out.shape[3:])
+        self.out, self.started = out, blocks[0][2] != shape[3]
+        if self.started:
+            self.total = full(shape, 0, FLOAT32)
+        else:  # partial sums must not be rounded
+            self.total = empty(shape, FLOAT32) if heads != 1 or len(blocks) > 1 else out
 
     def add(self, by_score: Tensor, by_query: Tensor) -> None:
         part = _rows(self.total, 0, by_score.shape[-1])
         matmul(by_score, by_query, transpose_a=True, bias=part if self.started else None, out=part)
         self.started = True
 
-    def result(self) -> Tensor:
-        if self.total.shape[2] != 1:
-            return reductions.sum(self.total, 2, dtype=self.like.dtype)
-        return typecast(regroup(self.total, self.like.shape), self.like.dtype)
+    def finish(self) -> None:
+        if self.total is not self.out:
+            several = self.total.shape[2] != 1
+            copy_into(self.out, reductions.sum(self.total, 2, True) if several else self.total, "typecast")
+
+
+def _attend_backward(
+    scoring: Scoring, mask: Tensor | None, q: Tensor, k: Tensor, v: Tensor, g: Tensor, *rest: Any
+) -> None:
+    query_grad, into_key, into_value, mask_grad, *kept = rest
+    keys = k.shape[-2]
+    blocks = _blocks(q.shape[-2], keys, scoring.lookahead)
+    key_grad, value_grad = (each and _KeyGradient(each, q.shape[2], blocks) for each in (into_key, into_value))
+    for number, span in enumerate(blocks):
+        weights, (start, stop, seen) = kept[number] if kept else _weights(q, k, mask, scoring, span, None), span
+        upstream = _rows(g, start, stop)
+        if value_grad:
+            value_grad.add(_dropped(weights, scoring, start, keys), upstream)
+        if not (query_grad or key_grad or mask_grad):
+            continue
+        weights_grad = matmul(upstream, _rows(v, 0, seen), transpose_b=True, dtype=FLOAT32)
+        weights_grad = _dropped(weights_grad, scoring, start, keys)
+        scores_grad = _attention_softmax_backward(weights_grad, weights, _scale(q, scoring), dtype=q.dtype)
+        if query_grad:
+            matmul(scores_grad, _rows(k, 0, seen), out=_rows(query_grad, start, stop))
+        if key_grad:
+            key_grad.add(scores_grad, _rows(q, start, stop))
+        if mask_grad:
+            softmax_backward(weights_grad, weights, out=_part(mask_grad, *span))
+    for total in filter(None, (key_grad, value_grad)):
+        total.finish()
 
 
 def attention_backward(
@@ -170,27 +211,8 @@ def attention_backward(
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
     """The gradients of the queries, keys, values and additive mask, with None for those not `wanted`."""
-    groups, keys = key.shape[1:3]
-    blocks = _blocks(query.shape[2], keys, scoring.lookahead)
-    g, q, k, v = (_grouped(tensor, groups) for tensor in (grad, query, key, value))
-    query_grad = _by_position(query, query.shape[-1], query.dtype) if wanted[0] else None
-    key_grad = _KeyGradient(key, q.shape[2], blocks) if wanted[1] else None
-    value_grad = _KeyGradient(value, q.shape[2], blocks) if wanted[2] else None
-    mask_grad = full((*query.shape[:3], keys), 0, FLOAT32) if wanted[3] else None
-    for number, (start, stop, seen) in enumerate(blocks):
-        weights = kept[number] if kept else _weights(q, k, scoring, start, stop, seen)
-        upstream = _rows(g, start, stop)
-        if value_grad:
-            value_grad.add(_dropped(weights, scoring, start, keys), upstream)
-        if not (query_grad or key_grad or mask_grad):
-            continue
-        weights_grad = matmul(upstream, _rows(v, 0, seen), transpose_b=True, dtype=FLOAT32)
-        weights_grad = _dropped(weights_grad, scoring, start, keys)
-        scores_grad = _attention_softmax_backward(weights_grad, weights, _scale(q, scoring), dtype=query.dtype)
-        if query_grad:
-            matmul(scores_grad, _rows(k, 0, seen), out=_rows(_grouped(query_grad, groups), start, stop))
-        if key_grad:
-            key_grad.add(scores_grad, _rows(q, start, stop))
-        if mask_grad:
-            softmax_backward(weights_grad, weights, out=_part(_grouped(mask_grad, groups), start, stop, seen))
-    return [query_grad, key_grad.result() if key_grad else None, value_grad.result() if value_grad else None, mask_grad]
+    inputs = zip((query, key, value), wanted, strict=False)
+    grads = [_by_position(each, each.shape[-1], each.dtype) if needed else None for each, needed in inputs]
+    grads.append(full((*query.shape[:3], key.shape[2]), 0, FLOAT32) if wanted[3] else None)
+    _by_group(_attend_backward, scoring, (query, key, value, grad, *grads), kept)
+    return grads

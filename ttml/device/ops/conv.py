@@ -17,10 +17,13 @@ from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, frame
 from ttml.device.settings import planner
 from ttml.device.spec import Spec, make_spec
 from ttml.device.strides import Sizes
+from ttml.device.sweep import sweep
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
 
 PATCH_ELEMENTS = 2**21  # copied out at once: enough for a full-speed matmul, few enough to stay in cache
+CACHED_ELEMENTS = 2**16  # of the patches that one thread keeps to itself
+FEWEST_PIXELS = 256  # but fewer than these would not repay packing the filters
 SHORTEST_ROW = 16  # a patch whose rows are shorter is copied plane by plane instead
 
 
@@ -30,6 +33,7 @@ class Convolution(NamedTuple):
     channels: int  # of the input, in each group
     planar: bool
     step: int  # images at a time
+    part: int  # images in each part of a sweep
 
 
 @planner
@@ -56,7 +60,9 @@ def plan(
     each_image = down.places * across.places * down.taps * across.taps * x.shape[1]
     rounds = max(ceil_div(x.shape[0] * each_image, PATCH_ELEMENTS), 1)
     step = max(ceil_div(x.shape[0], rounds), 1)
-    return Convolution((down, across), groups, channels, row < min(SHORTEST_ROW, across.places), step)
+    fitting = max(CACHED_ELEMENTS // max(each_image, 1), ceil_div(FEWEST_PIXELS, down.places * across.places))
+    part = next(count for count in range(min(fitting, step), 0, -1) if not x.shape[0] % count)
+    return Convolution((down, across), groups, channels, row < min(SHORTEST_ROW, across.places), step, part)
 
 
 def _batches(conv: Convolution, *tensors: Tensor) -> Iterator[list[Tensor]]:
@@ -94,16 +100,18 @@ def _patches(images: Tensor, conv: Convolution) -> Tensor:
     return matrices
 
 
-def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Convolution) -> tuple[Tensor, Tensor | None]:
-    """The result, and the patches if they were made all at once. `x` and `weight` have one dtype."""
-    (down, across), groups, batch = conv.slides, conv.groups, x.shape[0]
-    out = empty((batch, down.places, across.places, weight.shape[0]), x.dtype)
-    filters = _filters(weight, groups)
-    bias = bias and regroup(bias, (groups, 1, filters.shape[1]))
-    for images, result in _batches(conv, permute(x, CHANNELS_LAST), out):
-        patches = _patches(images, conv)
-        matmul(patches, filters, transpose_b=True, bias=bias, out=_by_group(result, groups))
-    return permute(out, CHANNELS_FIRST), patches if conv.step >= batch else None
+def _convolve(conv: Convolution, x: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
+    for images, result in _batches(conv, x, out):
+        matmul(_patches(images, conv), filters, transpose_b=True, bias=bias, out=_by_group(result, conv.groups))
+
+
+def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Convolution) -> Tensor:
+    """`x` and `weight` have one dtype."""
+    (down, across), filters = conv.slides, _filters(weight, conv.groups)
+    out = empty((x.shape[0], down.places, across.places, weight.shape[0]), x.dtype)
+    bias = bias and regroup(bias, (conv.groups, 1, filters.shape[1]))
+    sweep(_convolve, (conv,), (conv.part,), (permute(x, CHANNELS_LAST), out), (filters, bias))
+    return permute(out, CHANNELS_FIRST)
 
 
 def channels_last(grad: Tensor) -> Tensor:
@@ -111,11 +119,11 @@ def channels_last(grad: Tensor) -> Tensor:
     return dense(permute(grad, CHANNELS_LAST))
 
 
-def weight_backward(grad: Tensor, x: Tensor, patches: Tensor | None, conv: Convolution) -> Tensor:
+def weight_backward(grad: Tensor, x: Tensor, conv: Convolution) -> Tensor:
     (down, across), filters = conv.slides, grad.shape[3]
     total = empty((conv.groups, filters // conv.groups, down.taps * across.taps * conv.channels), FLOAT32)
     for number, (images, upstream) in enumerate(_batches(conv, permute(x, CHANNELS_LAST), grad)):
-        left, right = _by_group(upstream, conv.groups), patches or _patches(images, conv)
+        left, right = _by_group(upstream, conv.groups), _patches(images, conv)
         matmul(left, right, transpose_a=True, bias=total if number else None, out=total)
     return permute(regroup(total, (filters, down.taps, across.taps, conv.channels)), CHANNELS_FIRST)
 
@@ -125,14 +133,17 @@ def _fold(total: Block, sent: Block) -> Block:
     return sent if total is None else total + sent
 
 
+def _send_back(conv: Convolution, grad: Tensor, out: Tensor, filters: Tensor) -> None:
+    for upstream, images in _batches(conv, grad, out):
+        matrices, by_tap = _new_patches(conv, images.shape[0], FLOAT32)
+        matmul(_by_group(upstream, conv.groups), filters, out=matrices)
+        sent = regroup(by_tap, (*by_tap.shape[:5], images.shape[3]))
+        copy_into(images, overlap_add(_fold, sent, (), images.shape, conv.slides, conv.planar), "unpad")
+
+
 def input_backward(grad: Tensor, weight: Tensor, conv: Convolution) -> Tensor:
     (down, across), channels = conv.slides, conv.groups * conv.channels
     shape = (grad.shape[0], down.size, across.size, channels)
     out = allocate(make_spec(shape, grad.dtype, order=CHANNELS_FIRST if conv.planar else None))
-    filters = _filters(weight, conv.groups)
-    for upstream, images in _batches(conv, grad, out):
-        matrices, by_tap = _new_patches(conv, images.shape[0], FLOAT32)
-        matmul(_by_group(upstream, conv.groups), filters, out=matrices)
-        sent = regroup(by_tap, (*by_tap.shape[:5], channels))
-        copy_into(images, overlap_add(_fold, sent, (), images.shape, conv.slides, conv.planar), "unpad")
+    sweep(_send_back, (conv,), (conv.part,), (grad, out), (_filters(weight, conv.groups),))
     return permute(out, CHANNELS_FIRST)

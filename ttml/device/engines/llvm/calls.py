@@ -3,12 +3,12 @@
 import functools
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
 from ttml.device import settings
-from ttml.device.engines.llvm import commands, threads
+from ttml.device.engines.llvm import commands, target, threads
 from ttml.device.engines.llvm.code import I64, WORD, Code, Int
 from ttml.device.jobs import Runner, Source
 from ttml.device.pool import pool, size_class
@@ -22,6 +22,14 @@ def spread(code: Code, task: ir.Function, tasks: Int) -> None:
     """In `entry(arguments, thread)`, run `task(arguments, number, thread)` for each number below `tasks`."""
     arguments, thread = code.parameters
     code.call(threads.parallel(), code.builder.ptrtoint(task, I64), arguments, tasks, thread)
+
+
+def load_tasks(task: ir.Function, count_word: int, cpu: target.Target) -> int:
+    """Compile an entry that only spreads `task`, as many times as the arguments' word number `count_word` says."""
+    entry = Code(task.module, "entry", "pi")
+    spread(entry, task, entry.parameters[0].word(count_word))
+    entry.finish()
+    return target.load(task.module, cpu, "entry")[0]
 
 
 def axes_table(sizes: Sequence[int], strides: Sequence[Sequence[int]]) -> list[int]:
@@ -39,43 +47,50 @@ def _shared_scratch() -> tuple[int, int]:
     return threads.lasting_memory(size), size
 
 
-def thread_stride(needed: int) -> int:
+def thread_stride(needed: int, threads: int) -> int:
     """Bytes from one thread's scratch to the next. Each keeps the same memory if it can, and so in its cache."""
-    return max(needed, SHARED_SCRATCH)
+    return max(needed, SHARED_SCRATCH) if threads > 1 else needed
 
 
 @functools.cache
-def _runner_factory(sources: tuple[Source, ...], outputs: int) -> Any:
+def _runner_factory(order: Sequence[int], sources: tuple[Source, ...], outputs: int) -> Any:
     """Spells out the Python that gathers one kind of launch's arguments: a loop would add a third to a launch."""
     spelling = {Source.MEMORY: "{0}.buffer.address + {0}.offset", Source.SCALAR: "{0}"}
-    words = [spelling.get(source, "0").format(f"operands[{number}]") for number, source in enumerate(sources)]
+    words = [spelling.get(source, "0").format(f"operands[{n}]") for n, source in zip(order, sources, strict=True)]
     words += [spelling[Source.MEMORY].format(f"outputs[{number}]") for number in range(outputs)]
     return eval(f"lambda send, pack, head, tail: lambda operands, outputs: send(pack(head, {', '.join(words)}, tail))")
 
 
-def bind(
-    entry: int, work: int, sources: tuple[Source, ...], formats: str, fixed: Sequence[int], scratch_bytes: int
-) -> Runner:
-    """A runner that passes: a word for each operand and output, the scratch address, then the words of `fixed`.
+class Call(NamedTuple):
+    """`entry` takes a word for each operand and output, the scratch address, and then the words of `fixed`.
 
-    `formats` has each operand's and output's `struct` code. A tensor passes its address, and None or an index zero.
+    A tensor passes its address, and None or an index zero.
     """
-    command = struct.Struct(f"={struct.calcsize(commands.HEADER)}s{formats}{(1 + len(fixed)) * WORD}s")
-    head = struct.pack(commands.HEADER, entry, work, command.size)
-    factory = _runner_factory(sources, len(formats) - len(sources))
 
-    def with_scratch(address: int) -> Runner:
-        tail = struct.pack(f"={1 + len(fixed)}q", address, *fixed)
-        runner: Runner = factory(commands.sender(), command.pack, head, tail)
-        return runner
+    entry: int
+    work: int
+    order: Sequence[int]  # in which it takes the launch's operands
+    sources: Sequence[Source]
+    formats: str  # each operand's and output's `struct` code
+    fixed: Sequence[int]
+    scratch_bytes: int
 
-    def run_with_own_scratch(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        size = size_class(scratch_bytes)
-        block = pool.take(size)
-        try:
-            with_scratch(block[1])(operands, outputs)
-        finally:
-            pool.idle[size].append(block)
+    def runner(self) -> Runner:
+        command = struct.Struct(f"={struct.calcsize(commands.HEADER)}s{self.formats}{(1 + len(self.fixed)) * WORD}s")
+        head = struct.pack(commands.HEADER, self.entry, self.work, command.size)
+        fixed, size = struct.pack(f"{len(self.fixed)}q", *self.fixed), size_class(self.scratch_bytes)
+        factory = _runner_factory(self.order, tuple(self.sources), len(self.formats) - len(self.sources))
 
-    address, room = _shared_scratch()
-    return with_scratch(address) if scratch_bytes <= room else run_with_own_scratch
+        def with_scratch(address: int) -> Runner:
+            runner: Runner = factory(commands.sender(), command.pack, head, struct.pack("q", address) + fixed)
+            return runner
+
+        def run_with_own_scratch(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+            block = pool.take(size)
+            try:
+                with_scratch(block[1])(operands, outputs)
+            finally:
+                pool.idle[size].append(block)
+
+        address, room = _shared_scratch()
+        return with_scratch(address) if self.scratch_bytes <= room else run_with_own_scratch

@@ -22,7 +22,7 @@ from ttml.device.pool import pool
 # Work is counted in elements times steps, or in multiply-adds: either way, about a hundred to the nanosecond.
 SMALLEST_TASK = 100_000  # less is done before another thread has heard of it
 MOST_WAITING = 400_000_000
-SLOTS, SLOT_BYTES = 128, 1024
+SLOTS, SLOT_BYTES = 64, 8192
 SPINS_BEFORE_SLEEP = 500 * threads.SPINS_PER_YIELD
 
 HEADER = "qqq"

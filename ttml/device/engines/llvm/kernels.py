@@ -41,9 +41,9 @@ def _work(job: KernelJob, variant: Variant) -> int:
     return math.prod(job.shape) * (len(variant.graph.nodes) + 4 * len(variant.accesses)) * LANES[0] // variant.lanes
 
 
-def _split(job: KernelJob, variant: Variant) -> tuple[Split, int]:
+def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[Split, int]:
     """How to cut the launch, and the bytes of scratch that takes."""
-    graph, threads = variant.graph, settings.thread_count()
+    graph = variant.graph
     width, groups = job.shape[-1], math.prod(job.shape[: job.groups])
     rows = math.prod(job.shape[job.groups : -1])
     totals = graph.find("across")
@@ -64,7 +64,7 @@ def _split(job: KernelJob, variant: Variant) -> tuple[Split, int]:
     at_once = min(max(CACHED_ELEMENTS // width, 1), ROWS_AT_ONCE) if graph.find("along") else rows
     kept = [*variant.passes.saved, *(node for node in totals if node.wide)]
     row_bytes = round_up(max(((band + 2 * LANES[0]) * node.dtype.itemsize for node in kept), default=SLOT), 64)
-    thread_bytes = calls.thread_stride(len(variant.passes.saved) * at_once * row_bytes)
+    thread_bytes = calls.thread_stride(len(variant.passes.saved) * at_once * row_bytes, threads)
     split = Split(
         width=width,
         band=band,
@@ -85,9 +85,14 @@ def _split(job: KernelJob, variant: Variant) -> tuple[Split, int]:
 
 
 def compile_kernel(job: KernelJob) -> Runner:
+    call = kernel_call(job, settings.thread_count())
+    return call.runner() if call else numpy_engine.compile_kernel(job)
+
+
+def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
     """Empty launches and the float64 numerics, which are for checking, are left to NumPy."""
     if 0 in job.shape or settings.current().numerics == "float64":
-        return numpy_engine.compile_kernel(job)
+        return None
     job = merged_kernel(job)
     specs = (*job.operands, *job.outputs)
     sources = (*job.sources, *[Source.MEMORY] * len(job.outputs))
@@ -97,7 +102,7 @@ def compile_kernel(job: KernelJob) -> Runner:
     accesses = tuple(map(_access, sources, specs))
     variant = Variant(elementary.expanded(job.graph), accesses, lanes, ragged, job.flush_denormals, target.current())
 
-    split, scratch_bytes = _split(job, variant)
+    split, scratch_bytes = _split(job, variant, threads)
     strides = [
         spec.strides if spec and source is Source.INDEX else calls.byte_strides(spec, len(job.shape))
         for source, spec in zip(sources, specs, strict=True)
@@ -108,4 +113,5 @@ def compile_kernel(job: KernelJob) -> Runner:
         "d" if n in floats or (n in unused and s is Source.SCALAR) else "q" for n, s in enumerate(sources)
     )
     fixed = [*split, *(each[-1] for each in strides), *calls.axes_table(job.shape[:-1], strides)]
-    return calls.bind(_compiled(variant), _work(job, variant), job.sources, formats, fixed, scratch_bytes)
+    order = range(len(job.sources))
+    return calls.Call(_compiled(variant), _work(job, variant), order, job.sources, formats, fixed, scratch_bytes)

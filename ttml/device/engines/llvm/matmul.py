@@ -15,13 +15,13 @@ from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.finishing import finishing_graph, finishing_job
 from ttml.device.engines.llvm import calls, target
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
-from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel
-from ttml.device.engines.llvm.matmul_code import Split, write_matmul
+from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel, kernel_call
+from ttml.device.engines.llvm.matmul_code import Split, compiled
 from ttml.device.engines.llvm.packing import Finishing, Words, write_pack, write_unpack
 from ttml.device.engines.llvm.tile import Tile, write_tile
 from ttml.device.engines.loops import merged_matmul
 from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source, scratch
-from ttml.device.layout import ceil_div, round_up
+from ttml.device.layout import MAX_RANK, ceil_div, round_up
 from ttml.device.spec import Spec, make_spec
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block, Graph, Input, trace
@@ -89,10 +89,10 @@ def _even_parts(size: int, parts: int, multiple: int) -> int:
     return round_up(ceil_div(size, parts), multiple)
 
 
-def _blocks(job: MatmulJob, tile: Tile, slab: int, depth: int) -> tuple[int, int]:
+def _blocks(job: MatmulJob, tile: Tile, slab: int, depth: int, threads: int) -> tuple[int, int]:
     """The rows and columns of a block that keep the threads evenly busy with the least packing."""
     *batch, rows, columns = job.out.shape
-    count, threads = math.prod(batch), settings.thread_count()
+    count = math.prod(batch)
     threads = min(threads, max(count * rows * columns * depth // SMALLEST_TASK, 1))
     b_cost = COPY_COST if job.b.strides[-1] == 1 else TRANSPOSE_COST
     fewest_across = ceil_div(columns, max(PACKED_B_WORDS // slab // tile.columns, 1) * tile.columns)
@@ -115,35 +115,52 @@ def _words(spec: Spec, depth_axis: int, paired: bool) -> Words:
 
 
 def compile_matmul(job: MatmulJob) -> Runner:
-    if 0 in (*job.a.shape, *job.b.shape) or job.working_float != np.float32:
+    threads = settings.thread_count()
+    if not _is_generated(job):
         return numpy_engine.compile_matmul(job)
     job = merged_matmul(job)
-    *batch, rows, columns = job.out.shape
-    fits_a_kernel = len(job.out.shape) < 8
-    if min(rows, columns) <= FEW_ROWS and job.a.strides[-1] == job.b.strides[-2] == 1 and fits_a_kernel:
-        return compile_kernel(_as_dot_products(job))
+    depth = job.a.shape[-1]
+    parts = math.gcd(depth, threads)
+    is_long = depth >= LONG_DEPTH * max(job.out.shape) and job.out.size * depth >= 10 * parts * SMALLEST_TASK
+    if len(job.out.shape) == 2 and parts > 1 and is_long and not _has_few_rows(job):
+        return _split_by_depth(job, parts)
+    return _call(job, threads).runner()
+
+
+def matmul_call(job: MatmulJob, threads: int) -> calls.Call | None:
+    return _call(merged_matmul(job), threads) if _is_generated(job) else None
+
+
+def _is_generated(job: MatmulJob) -> bool:
+    return 0 not in (*job.a.shape, *job.b.shape) and job.working_float == np.float32
+
+
+def _has_few_rows(job: MatmulJob) -> bool:
+    fits_a_kernel = len(job.out.shape) < MAX_RANK
+    return min(job.out.shape[-2:]) <= FEW_ROWS and job.a.strides[-1] == job.b.strides[-2] == 1 and fits_a_kernel
+
+
+def _call(job: MatmulJob, threads: int) -> calls.Call:
+    if _has_few_rows(job) and (call := kernel_call(_as_dot_products(job), threads)):
+        return call
     if job.out.strides[-1] > 1 and job.out.strides[-2] == 1:  # the output is held by columns: compute its transpose
         flipped = replace(job, a=_flipped(job.b), b=_flipped(job.a), out=_flipped(job.out))
-        run = compile_matmul(replace(flipped, bias=job.bias and _flipped(job.bias)))
-        return lambda operands, outputs: run((operands[1], operands[0], operands[2]), outputs)
+        call = _call(merged_matmul(replace(flipped, bias=job.bias and _flipped(job.bias))), threads)
+        return call._replace(order=(call.order[1], call.order[0], 2))
 
-    cpu, depth = target.current(), job.a.shape[-1]
-    parts = math.gcd(depth, settings.thread_count())
-    is_long = depth >= LONG_DEPTH * max(rows, columns) and job.out.size * depth >= 10 * parts * SMALLEST_TASK
-    if not batch and parts > 1 and is_long:
-        return _split_by_depth(job, parts)
+    cpu, (*batch, rows, columns), depth = target.current(), job.out.shape, job.a.shape[-1]
     paired = cpu.has_bfloat16_dot and job.a.storage == job.b.storage == NUMPY_BFLOAT16
     tile = Tile(cpu, paired, a_by_rows=job.a.strides[-2] != 1, vectors=1 + (columns > cpu.lanes))
     odd, depth = depth % (1 + paired), ceil_div(depth, 1 + paired)
     slab = ceil_div(depth, ceil_div(depth, tile.deepest_slab))
-    height, width = _blocks(job, tile, slab, depth)
+    height, width = _blocks(job, tile, slab, depth, threads)
     row_blocks, column_blocks = ceil_div(rows, height), ceil_div(columns, width)
-    units, threads = math.prod(batch) * row_blocks * column_blocks, settings.thread_count()
-    tasks = min(max(job.out.size * depth // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD * 2)
+    units = math.prod(batch) * row_blocks * column_blocks
+    tasks = min(max(job.out.size * depth // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD * 2 if threads > 1 else 1)
     task_units = ceil_div(units, tasks)
 
     sums_start, sums_step = tile.a_bytes + 4 * slab * width, 4 * (width + 16)
-    thread_bytes = calls.thread_stride(sums_start + sums_step * (height if slab < depth else tile.rows))
+    thread_bytes = calls.thread_stride(sums_start + sums_step * (height if slab < depth else tile.rows), threads)
     strides = [calls.byte_strides(spec, len(job.out.shape)) for spec in (job.a, job.b, job.bias, job.out)]
     a, b, bias, out = strides
     graph = finishing_graph(job.pack, 1 + bool(job.bias), job.working_float)
@@ -186,6 +203,5 @@ def compile_matmul(job: MatmulJob) -> Runner:
     )
     table = calls.axes_table((1, *batch), [(0, *each[:-2]) for each in strides])
     work = job.out.size * depth
-    return calls.bind(
-        _routine(write_matmul, cpu, tile), work, _sources(job), "qqqq", [*split, *table], threads * thread_bytes
-    )
+    scratch_bytes = threads * thread_bytes
+    return calls.Call(compiled(tile), work, range(3), _sources(job), "qqqq", [*split, *table], scratch_bytes)

@@ -5,6 +5,7 @@ panels that stay in L2. Then a register tile runs down each panel, for one strip
 it is stored as the tile reads it.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -152,10 +153,6 @@ class _Task(Code):
             pack(split.pack_half, depth - 1, 1)
 
 
-def write_matmul(tile: Tile) -> ir.Module:
-    module = ir.Module()
-    task = _Task(module, tile).finish()
-    entry = Code(module, "entry", "pi")
-    calls.spread(entry, task, entry.parameters[0].word(OPERANDS + 1 + Split._fields.index("tasks")))
-    entry.finish()
-    return module
+@functools.cache
+def compiled(tile: Tile) -> int:
+    return calls.load_tasks(_Task(ir.Module(), tile).finish(), OPERANDS + 1 + Split._fields.index("tasks"), tile.cpu)

@@ -63,11 +63,7 @@ def _write_task(module: ir.Module, storages: tuple[DType, ...]) -> ir.Function:
 
 @functools.cache
 def _compiled(cpu: target.Target, storages: tuple[DType, ...]) -> int:
-    module = ir.Module()
-    task, entry = _write_task(module, storages), Code(module, "entry", "pi")
-    calls.spread(entry, task, entry.parameters[0].word(OPERANDS + 1 + Split._fields.index("tasks")))
-    entry.finish()
-    return target.load(module, cpu, "entry")[0]
+    return calls.load_tasks(_write_task(ir.Module(), storages), OPERANDS + 1 + Split._fields.index("tasks"), cpu)
 
 
 def compile_scatter(job: ScatterJob) -> Runner:
@@ -90,4 +86,4 @@ def compile_scatter(job: ScatterJob) -> Runner:
     )
     table = calls.axes_table((1, *rows), [(0, *each[:-1]) for each in strides])
     entry = _compiled(target.current(), tuple(spec.storage for spec in specs))
-    return calls.bind(entry, work, (Source.MEMORY,) * 2, "qqq", [*split, *table], 0)
+    return calls.Call(entry, work, range(2), [Source.MEMORY] * 2, "qqq", [*split, *table], 0).runner()

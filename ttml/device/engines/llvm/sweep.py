@@ -1,0 +1,111 @@
+"""A sweep: each task runs a list of single-threaded calls on one part, with the values between them in its scratch."""
+
+import functools
+import math
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from ttml.device.buffer import Buffer
+from ttml.device.dtypes import BLOCK_FLOATS
+from ttml.device.engines.llvm import calls, target
+from ttml.device.engines.llvm.calls import Call
+from ttml.device.engines.llvm.code import WORD, Code, Counter
+from ttml.device.engines.llvm.kernels import kernel_call
+from ttml.device.engines.llvm.matmul import matmul_call
+from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source, Step, SweepJob
+from ttml.device.layout import round_up
+from ttml.device.pool import ALIGNMENT
+from ttml.device.settings import thread_count
+
+_CALLS: dict[type, Any] = {KernelJob: kernel_call, MatmulJob: matmul_call}
+
+
+class Split(NamedTuple):
+    """It is followed by an axes table, and then the steps.
+
+    A step is its entry, its number of words and how many of the first are relative, the words, and for each relative
+    one the number of its base. The bases are the operands, the thread's scratch, and zero.
+    """
+
+    tasks: Any
+    thread_bytes: Any
+    axes: Any
+    steps: Any
+
+
+@functools.cache
+def _compiled(cpu: target.Target, operands: int) -> int:
+    module = ir.Module()
+    code = Code(module, "task", "pii")
+    block, task, thread = code.parameters
+    split = Split(*(block.word(operands + 1 + number) for number in range(len(Split._fields))))
+    table, bases = block + (operands + 1 + len(split)) * WORD, code.stack((operands + 2) * WORD)
+    starts = [block.word(n) + offset for n, offset in enumerate(code.locate(task, table, split.axes, operands)[1])]
+    scratch = block.word(operands) + thread * split.thread_bytes
+    for number, base in enumerate([*starts, scratch, code.integer(0)]):
+        (bases + number * WORD).store(base.value)
+    arguments, position = scratch.pointer(), Counter(code, split.axes * (operands + 1))
+    with code.count(0, split.steps):
+        step = table + position.get() * WORD
+        words, relative = step.word(1), step.word(2)
+        with code.count(0, words) as number:
+            (arguments + number * WORD).store(step.word(3 + number).value)
+        with code.count(0, relative) as number:
+            (arguments + number * WORD).store((step.word(3 + number) + bases.word(step.word(3 + words + number))).value)
+        code.call(step.word(0), arguments, 0)
+        position.set(position.get() + 3 + words + relative)
+    return calls.load_tasks(code.finish(), operands + 1, cpu)
+
+
+def _placed(steps: Sequence[Step], given: Sequence[Buffer], start: int) -> tuple[dict[Buffer, int], int]:
+    """An offset for each temporary, in the first gap from `start` that is free for its life; and where they end."""
+    used = [[each.buffer for each in (*step.operands, *step.outputs) if hasattr(each, "buffer")] for step in steps]
+    last_use = {buffer: number for number, buffers in enumerate(used) for buffer in buffers}
+    offsets: dict[Buffer, int] = {}
+    alive: list[tuple[int, int, int]] = []
+    end = start
+    for number, buffers in enumerate(used):
+        alive = [each for each in alive if each[2] >= number]
+        for buffer in buffers:
+            if buffer not in offsets and buffer not in given:
+                size, at = round_up(buffer.spec.host_bytes, ALIGNMENT), start
+                for low, high, _ in sorted(alive):
+                    at = high if at + size > low else at
+                alive.append((at, at + size, last_use[buffer]))
+                offsets[buffer], end = at, max(end, at + size)
+    return offsets, end
+
+
+def compile_sweep(job: SweepJob) -> Runner | None:
+    """None if a step is more than one call of generated code."""
+    jobs = [step.program.job for step in job.steps]
+    if any(output.dtype in BLOCK_FLOATS for step in job.steps for output in step.outputs):
+        return None
+    found: list[Call] = [call for each in jobs if type(each) in _CALLS and (call := _CALLS[type(each)](each, 1))]
+    if len(found) < len(jobs):
+        return None
+    call_scratch = round_up(max(len(call.formats) + 1 + len(call.fixed) for call in found) * WORD, ALIGNMENT)
+    first_temporary = call_scratch + round_up(max(call.scratch_bytes for call in found), ALIGNMENT)
+    offsets, end = _placed(job.steps, job.operands, first_temporary)
+    count = len(job.operands)
+
+    def word(value: Any, source: Source, code: str) -> tuple[int, int]:
+        if source is not Source.MEMORY:
+            return struct.unpack("q", struct.pack(code, value))[0] if source is Source.SCALAR else 0, count + 1
+        if value.buffer in offsets:
+            return offsets[value.buffer] + value.offset, count
+        return value.offset, job.operands.index(value.buffer)
+
+    table = calls.axes_table(job.counts, job.strides)
+    for step, call in zip(job.steps, found, strict=True):
+        values = [*(step.operands[number] for number in call.order), *step.outputs]
+        sources = [*call.sources, *[Source.MEMORY] * len(step.outputs)]
+        words, bases = zip(*map(word, values, sources, call.formats), (call_scratch, count), strict=True)
+        table += [call.entry, len(words) + len(call.fixed), len(words), *words, *call.fixed, *bases]
+    split = Split(math.prod(job.counts), calls.thread_stride(end, thread_count()), len(job.counts), len(found))
+    work, scratch_bytes = split.tasks * sum(call.work for call in found), split.thread_bytes * thread_count()
+    entry, sources = _compiled(target.current(), count), [Source.MEMORY] * count
+    return Call(entry, work, range(count), sources, "q" * count, [*split, *table], scratch_bytes).runner()
