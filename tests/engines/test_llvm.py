@@ -79,7 +79,7 @@ def test_new_sizes_and_numbers_compile_nothing():
         x = device.from_numpy(np.ones((length, length), np.float32))
         MIXED.several(device.matmul(x, x), x, x, 1 / length)
 
-    step(32), step(33)
+    step(32), step(33), step(64)
     caches = kernels._compiled, matmul._routine
     before = [cache.cache_info().misses for cache in caches]
     for length in range(34, 80):
@@ -154,7 +154,7 @@ def take(size, PAGE=mmap.PAGESIZE):
 pool.pool.take, spec.size_class = take, lambda size: size
 for at_end in True, False:
     for dtype in device.DataType.BFLOAT16, device.DataType.FLOAT32:
-        for width in 1, 3, 7, 9, 17, 31, 77:
+        for width in 1, 3, 7, 9, 17, 31, 77, 257:
             x = device.from_numpy(np.ones((5, width)), dtype)
             MIXED.several(x, x, x, 1.0)
             for order in "rows", "columns", "gaps":

@@ -11,7 +11,9 @@ from typing import Any, Protocol
 from ttml import device
 from ttml.device import scopes
 from ttml.device.ops import binary, copies, reductions, views
+from ttml.device.settings import planner
 from ttml.device.spec import Spec
+from ttml.device.strides import Sizes
 
 Backward = Callable[[Any], Sequence[device.Tensor | None]]
 """Takes a node's gradient and returns one, or None, for each parent."""
@@ -69,17 +71,26 @@ def release_all() -> None:
     _recorded.clear()
 
 
+@planner
+def _fitting(given: Spec, wanted: Spec) -> tuple[Sizes, Sizes]:
+    """The axes of a gradient that broadcasting stretched, and its shape once they are summed and any extra are gone."""
+    shape = given.shape
+    aligned = (1,) * (len(shape) - len(wanted.shape)) + wanted.shape
+    stretched = tuple(axis for axis in range(-len(shape), 0) if aligned[axis] == 1 != shape[axis])
+    kept = range(-min(len(shape), len(wanted.shape)), 0)
+    return stretched, tuple(1 if axis in stretched else shape[axis] for axis in kept)
+
+
 def fit(gradient: device.Tensor, spec: Spec) -> device.Tensor:
     """Give a gradient its tensor's shape and dtype. This is the one place where broadcasting is undone."""
-    shape, wanted = gradient.spec.shape, spec.shape
-    if shape != wanted:
-        aligned = (1,) * (len(shape) - len(wanted)) + wanted
-        stretched = tuple(axis for axis in range(-len(shape), 0) if aligned[axis] == 1 != shape[axis])
+    if gradient.spec.shape != spec.shape:
+        stretched, shape = _fitting(gradient.spec, spec)
         if stretched:
-            gradient = reductions.sum(gradient, stretched, keepdim=True, dtype=spec.dtype)
-        if len(shape) > len(wanted):
-            gradient = views.regroup(gradient, gradient.shape[len(shape) - len(wanted) :])
-        gradient = views.broadcast_to(gradient, wanted)
+            gradient = reductions.reduce("sum", "sum", gradient, stretched, True, spec.dtype)
+        if gradient.spec.shape != shape:
+            gradient = views.regroup(gradient, shape)
+        if shape != spec.shape:
+            gradient = views.broadcast_to(gradient, spec.shape)
     return gradient if gradient.spec.dtype is spec.dtype else copies.typecast(gradient, spec.dtype)
 
 

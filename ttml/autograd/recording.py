@@ -40,7 +40,9 @@ def record(value: device.Tensor, *rules: tuple[Any, Rule]) -> Tensor:
             if isinstance(operand, Tensor) and operand.node is not None:
                 parents.append(operand.node)
                 needed.append(rule)
-        if parents:
+        if len(needed) == 1:
+            return _recorded(value, lambda grad: (needed[0](grad),), parents)
+        if needed:
             return _recorded(value, lambda grad: [rule(grad) for rule in needed], parents)
     return Tensor(value)
 

@@ -12,7 +12,7 @@ from ttml.device.spec import Spec
 class Buffer:
     """Freed when the last tensor that views it goes. Of the shards of a mesh tensor, only the first is `counted`."""
 
-    __slots__ = ("_block", "_shelf", "address", "spec")
+    __slots__ = ("_block", "_shelf", "address", "spec", "uploaded")
 
     def __init__(self, spec: Spec, counted: bool = True) -> None:
         if counted:
@@ -20,13 +20,15 @@ class Buffer:
                 ledger.admit(id(self), spec)
             live[id(self)] = spec
         self.spec = spec
-        self._block = block = pool.take(spec.block_bytes)
-        self._shelf = pool.idle[spec.block_bytes]
+        self.uploaded = False  # the host wrote all of it, so reading it need not wait for queued launches
+        self._shelf = shelf = pool.idle[spec.block_bytes]
+        self._block = block = shelf.pop() if shelf and not pool.poison else pool.take(spec.block_bytes)
         self.address = block[1]
 
     @property
     def memory(self) -> Array:
-        pool.settle()
+        if not self.uploaded:
+            pool.settle()
         return self._block[0]
 
     @property

@@ -127,9 +127,9 @@ class HostJob:
     function: Callable[..., None]
 
     def compile(self, engine: Engine) -> Runner:
+        @np.errstate(all="ignore")
         def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-            with np.errstate(all="ignore"):
-                self.function(*[each.stored() if type(each) is Tensor else each for each in (*operands, *outputs)])
+            self.function(*[each.stored() if type(each) is Tensor else each for each in (*operands, *outputs)])
 
         return run
 

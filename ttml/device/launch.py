@@ -30,6 +30,9 @@ def synchronize_device(device: object = None) -> None:
 
 def launch(program: Program, operands: Sequence[Any], out: Sequence[Tensor] | None = None) -> Sequence[Tensor]:
     """Run `program` into new tensors, or into `out`, which no other code may have seen yet."""
+    if out:
+        for each in out:
+            each.buffer.uploaded = False
     if modes.plain:
         outputs: list[Tensor] = out  # type: ignore[assignment]
         if not out:

@@ -40,7 +40,7 @@ def _below(name: str) -> str:
 
 def named(name: str) -> AbstractContextManager[None]:
     """Give a name to the programs launched inside a `with` block."""
-    return _entered(replace(current, path=_below(name)))
+    return _entered(Scope(_below(name), current.is_backward, current.paths))
 
 
 def within(part: object, members: Callable[[], Iterable[tuple[str, object]]]) -> AbstractContextManager[None]:

@@ -1,7 +1,7 @@
 """The step, state and rounding that the built-in optimizers share."""
 
 import dataclasses
-import random
+import hashlib
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -80,7 +80,7 @@ class FusedOptimizer(OptimizerBase):
     def _step(self, scale: Raw | None) -> None:
         self._steps += 1
         # The noise follows from the step and the name alone, so it resumes exactly and agrees between replicas.
-        seed = random.Random(self._steps).getrandbits(32)
+        seed = int.from_bytes(hashlib.blake2s(b"%d" % self._steps, digest_size=4).digest())
         plain: Extras = (scale, None, None)
         for options, members in zip(self._options, self._members, strict=True):
             numbers, keys, stochastic = self._numbers(options), self._state_names(options), _is_stochastic(options)

@@ -1,15 +1,14 @@
 """The operands of a linear layer, as matmul takes them."""
 
-from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of, trailing
+from ttml.device.ops.layer_checks import require_floats, require_vectors, trailing
 from ttml.device.ops.matmul import as_weight, autocast
-from ttml.device.ops.views import regroup
 from ttml.device.settings import planner
 from ttml.device.spec import Spec
 from ttml.device.tensor import Tensor
 
 
 @planner
-def _matrix(x: Spec, weight: Spec, bias: Spec | None) -> Spec:
+def _plan(x: Spec, weight: Spec, bias: Spec | None) -> tuple[Spec, Spec | None]:
     require_floats("linear", input=x, weight=weight)
     matrix = trailing("linear", "weight", weight, 2)
     if x.shape[-1:] != matrix.shape[-1:]:
@@ -17,10 +16,11 @@ def _matrix(x: Spec, weight: Spec, bias: Spec | None) -> Spec:
             f"linear: the input {x.shape} and the weight {weight.shape} must end in the same size, {matrix.shape[1]}"
         )
     require_vectors("linear", matrix.shape[0], bias=bias)
-    return matrix
+    return matrix, bias and bias.view(matrix.shape[:1], bias.strides[-1:] or (0,))
 
 
 def linear_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
     """Checked, in the dtype of the product, and without the parameters' leading ones, so that `x` sets the rank."""
-    matrix = Tensor(_matrix(x.spec, weight.spec, spec_of(bias)), weight.buffer, weight.offset)
-    return *autocast(x, as_weight(matrix)), bias and regroup(bias, matrix.spec.shape[:1])
+    matrix, vector = _plan(x.spec, weight.spec, bias and bias.spec)
+    x, weight = autocast(x, as_weight(Tensor(matrix, weight.buffer, weight.offset)))
+    return x, weight, Tensor(vector, bias.buffer, bias.offset) if bias and vector else None

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+import math
 from dataclasses import replace
 
 from ttml.device import rounding, settings
@@ -12,7 +13,7 @@ from ttml.device.kernel_plan import working_float
 from ttml.device.launch import launch
 from ttml.device.layout import TILE
 from ttml.device.ops.copies import typecast
-from ttml.device.ops.views import regroup
+from ttml.device.ops.views import regroup, reshaped_spec
 from ttml.device.program import Program
 from ttml.device.spec import Spec, make_spec
 from ttml.device.strides import broadcast_shapes
@@ -118,13 +119,19 @@ def matmul(
 
 
 @settings.planner
-def _plan_outer(a: Spec, b: Spec, rows_of_a: Spec, rows_of_b: Spec, dtype: DataType | None) -> Program:
+def _plan_outer(a: Spec, b: Spec, dtype: DataType | None) -> Program | None:
+    """None if the leading axes of either cannot be walked as one."""
+    rows_of_a, rows_of_b = (reshaped_spec(each, (math.prod(each.shape[:-1]), each.shape[-1])) for each in (a, b))
+    if not (rows_of_a and rows_of_b):
+        return None
     return replace(_plan(rows_of_a, rows_of_b, True, False, None, dtype, None, None), inputs=(a, b))
 
 
 def summed_outer(a: Tensor, b: Tensor, dtype: DataType | None = None) -> Tensor:
     """The outer products of matching rows, summed over every leading axis: a shared weight's gradient."""
-    a, b = autocast(a, b)
-    count = a.spec.size // a.shape[-1] if a.shape[-1] else b.spec.size // max(b.shape[-1], 1)
-    rows_of_a, rows_of_b = regroup(a, (count, a.shape[-1])), regroup(b, (count, b.shape[-1]))
-    return launch(_plan_outer(a.spec, b.spec, rows_of_a.spec, rows_of_b.spec, dtype), (rows_of_a, rows_of_b, None))[0]
+    if a.spec.dtype is not b.spec.dtype:
+        a, b = autocast(a, b)
+    if program := _plan_outer(a.spec, b.spec, dtype):
+        return launch(program, (a, b, None))[0]
+    rows_of_a, rows_of_b = (regroup(each, (math.prod(each.shape[:-1]), each.shape[-1])) for each in (a, b))
+    return summed_outer(rows_of_a, rows_of_b, dtype)

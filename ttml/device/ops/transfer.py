@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device import block_floats, dry
+from ttml.device import block_floats, modes
 from ttml.device.dtypes import (
     BFLOAT16,
     BLOCK_FLOATS,
@@ -64,23 +64,31 @@ def _to_bfloat16(array: Array) -> Array:
     return rounded
 
 
+@np.errstate(all="ignore")
+def _convert(array: Array, dtype: DataType, stored: Array) -> None:
+    if dtype in NUMPY_INTEGERS:
+        check_fits("from_numpy", array, dtype)
+    rounds = stored.dtype != np.float64
+    if rounds and dtype in BLOCK_FLOATS:
+        store_exactly(stored, block_floats.rounded(array, dtype, on_host=True))
+    else:
+        np.copyto(stored, _to_bfloat16(array) if rounds and dtype is BFLOAT16 else array, casting="unsafe")
+
+
 def from_numpy(array: Any, dtype: DataType | None = None, layout: Layout = TILE, place: BufferType = DRAM) -> Tensor:
     """A copy of `array` on the device, rounded as ttnn rounds on the host."""
     array = np.asarray(array)
     source = dtype_of(array)
     dtype = dtype or source
     tensor = _new("from_numpy", array.shape, dtype, layout, place)
-    if dry.active():
+    if modes.dry:
         return tensor
-    if dtype in NUMPY_INTEGERS:
-        check_fits("from_numpy", array, dtype)
     stored = tensor.stored()
-    rounds = stored.dtype != np.float64
-    with np.errstate(all="ignore"):
-        if rounds and dtype in BLOCK_FLOATS:
-            store_exactly(stored, block_floats.rounded(array, dtype, on_host=True))
-        else:
-            np.copyto(stored, _to_bfloat16(array) if rounds and dtype is BFLOAT16 else array, casting="unsafe")
+    if array.dtype == stored.dtype and dtype is source:
+        stored[...] = array
+    else:
+        _convert(array, dtype, stored)
+    tensor.buffer.uploaded = modes.plain
     return tensor
 
 
@@ -120,7 +128,7 @@ def from_bytes(
             f"from_bytes: got {given} bytes, but shape {spec.shape} of {dtype.name} in {layout.name} takes {needed}"
         )
     tensor = _new("from_bytes", shape, dtype, layout, place)
-    if dry.active():
+    if modes.dry:
         return tensor
     flat = block_floats.decode(data, dtype) if dtype in BLOCK_FLOATS else np.frombuffer(data, _element(dtype))
     if dtype is BFLOAT16:

@@ -75,7 +75,7 @@ def slice_dim(tensor: Tensor, dim: int, start: int | None, stop: int | None, ste
 
 
 @planner
-def _reshaped(spec: Spec, shape: Sizes) -> Spec | None:
+def reshaped_spec(spec: Spec, shape: Sizes) -> Spec | None:
     known = math.prod(size for size in shape if size != -1)
     fits = known and not spec.size % known if -1 in shape else known == spec.size
     if not fits or shape.count(-1) > 1 or min(shape, default=0) < -1:
@@ -86,13 +86,13 @@ def _reshaped(spec: Spec, shape: Sizes) -> Spec | None:
 
 
 def reshapes_without_copy(spec: Spec, shape: Sizes) -> bool:
-    return _reshaped(spec, shape) is not None
+    return reshaped_spec(spec, shape) is not None
 
 
 def regroup(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """`reshape` for the insides of an op, whose program on the card would read the tiles where they lie."""
-    spec = _reshaped(tensor.spec, tuple(shape))
-    return _view(tensor, spec) if spec else regroup(copy(tensor), shape)
+    spec = reshaped_spec(tensor.spec, tuple(shape))
+    return Tensor(spec, tensor.buffer, tensor.offset) if spec else regroup(copy(tensor), shape)
 
 
 def _same_tiles(before: Sizes, after: Sizes) -> bool:
@@ -103,7 +103,7 @@ def _same_tiles(before: Sizes, after: Sizes) -> bool:
 def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """The same elements in row-major order; one size may be -1. If tiles change, the card untilizes and tilizes."""
     if observers and tensor.layout is TILE:
-        target = _reshaped(tensor.spec.view((tensor.spec.size,), (1,)), tuple(shape))
+        target = reshaped_spec(tensor.spec.view((tensor.spec.size,), (1,)), tuple(shape))
         if target and not _same_tiles(tensor.shape, target.shape):
             return to_layout(regroup(to_layout(tensor, ROW_MAJOR), shape), TILE)
     return regroup(tensor, shape)

@@ -15,8 +15,11 @@ from ttml.device.engines.loops import merged_kernel
 from ttml.device.jobs import KernelJob, Runner, Source
 from ttml.device.layout import ceil_div, round_up
 from ttml.device.spec import Spec
+from ttml.device.tracing import Graph
 
 LANES = (16, 8, 4, 1)
+MOST_LANES = 64
+LONGEST_INTERLEAVED = 200  # nodes: a longer kernel has enough independent steps already
 TASKS_PER_THREAD = 4
 WIDEST_BAND = 4096  # columns: their running totals stay in L1
 TRANSPOSING_BAND = 32  # columns: the cache line of each is still there for the next row
@@ -37,8 +40,20 @@ def _access(source: Source, spec: Spec | None) -> Access:
     return Access(source, spec.storage if spec else None, _STEPS.get(step, "strided"))
 
 
+def _lanes(graph: Graph, width: int) -> int:
+    """Four 512-bit vectors at a time hide one another's latency, where few of their lanes would be repeats."""
+    fills = width >= 4 * MOST_LANES or not width % MOST_LANES
+    if fills and target.current().lanes == LANES[0] and len(graph.nodes) <= LONGEST_INTERLEAVED:
+        return MOST_LANES
+    return next(count for count in LANES if count <= width)
+
+
 def _work(job: KernelJob, variant: Variant) -> int:
-    return math.prod(job.shape) * (len(variant.graph.nodes) + 4 * len(variant.accesses)) * LANES[0] // variant.lanes
+    return (
+        math.prod(job.shape)
+        * (len(variant.graph.nodes) + 4 * len(variant.accesses))
+        * max(LANES[0] // variant.lanes, 1)
+    )
 
 
 def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[Split, int]:
@@ -53,7 +68,7 @@ def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[Split, int]:
     transposes = any(spec and 0 < spec.strides[-2] < spec.strides[-1] for spec in job.operands)
     widest = TRANSPOSING_BAND if transposes else WIDEST_BAND if totals else width
     bands = max(ceil_div(tasks, groups * rows), ceil_div(width, widest))
-    band = width if whole_rows else min(round_up(ceil_div(width, bands), LANES[0]), width)
+    band = width if whole_rows else min(round_up(ceil_div(width, bands), max(variant.lanes, LANES[0])), width)
     bands = (width - variant.lanes) // band + 1  # so the last band holds at least one vector
     chunks = max(ceil_div(tasks, groups * bands), ceil_div(rows, LONGEST_CHUNK) if totals else 1)
     chunk_rows = ceil_div(rows, chunks)
@@ -63,7 +78,7 @@ def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[Split, int]:
 
     at_once = min(max(CACHED_ELEMENTS // width, 1), ROWS_AT_ONCE) if graph.find("along") else rows
     kept = [*variant.passes.saved, *(node for node in totals if node.wide)]
-    row_bytes = round_up(max(((band + 2 * LANES[0]) * node.dtype.itemsize for node in kept), default=SLOT), 64)
+    row_bytes = round_up(max(((band + 2 * MOST_LANES) * node.dtype.itemsize for node in kept), default=SLOT), 64)
     thread_bytes = calls.thread_stride(len(variant.passes.saved) * at_once * row_bytes, threads)
     split = Split(
         width=width,
@@ -97,10 +112,11 @@ def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
     specs = (*job.operands, *job.outputs)
     sources = (*job.sources, *[Source.MEMORY] * len(job.outputs))
     width = job.shape[-1]
-    lanes = next(count for count in LANES if count <= width)
+    graph = elementary.expanded(job.graph)
+    lanes = _lanes(graph, width)
     ragged = bool(width % lanes and job.graph.find("along"))
     accesses = tuple(map(_access, sources, specs))
-    variant = Variant(elementary.expanded(job.graph), accesses, lanes, ragged, job.flush_denormals, target.current())
+    variant = Variant(graph, accesses, lanes, ragged, job.flush_denormals, target.current())
 
     split, scratch_bytes = _split(job, variant, threads)
     strides = [
