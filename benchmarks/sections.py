@@ -80,7 +80,7 @@ def _last_line_of(script: str) -> bytes:
 
 
 def ops(suite: Suite) -> Rows:
-    script = f"import json, benchmarks.ops as ops; print(json.dumps(ops.measure({suite.pace.seconds / 10})))"
+    script = f"import json, benchmarks.ops as ops; print(json.dumps(ops.measure({suite.pace.seconds / 4})))"
     for name, row in json.loads(_last_line_of(script)).items():
         yield name, {"llvm": {"seconds": row["ttml"]}, "torch-f32": {"seconds": row["torch"]}}
 
@@ -92,7 +92,7 @@ def _import_seconds(module: str) -> float:
 
 def _cold_start(name: str, pace: Pace) -> Result:
     with tempfile.TemporaryDirectory() as empty:
-        entry = Entry(name, "train", ("gpt-small",), environment={"XDG_CACHE_HOME": empty})
+        entry = Entry(name, "train", ("gpt-small",), environment={"XDG_CACHE_HOME": empty, "TTML_CACHE": empty})
         result = race({name: entry}, replace(pace, turns=1, seconds=0))[name]
     return result if "dropped" in result else {"seconds": result["first_seconds"]}
 

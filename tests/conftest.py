@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 pool.poison = True
+os.environ["TTML_CACHE"] = str(Path(__file__).parents[1] / "build")
 
 
 @pytest.fixture(params=["numpy", "llvm"])

@@ -53,12 +53,13 @@ def _new(op: str, shape: Sequence[int], dtype: DataType, layout: Layout, place: 
     return allocate(make_spec(tuple(shape), dtype, layout, place))
 
 
-def _to_bfloat16(array: Array) -> Array:
+def _to_bfloat16(array: Array, out: Array | None = None) -> Array:
     """Ties go to even, and every NaN becomes the positive quiet one."""
     if array.dtype == NUMPY_BFLOAT16:
         return array
     array = array.astype(np.float32, copy=False)
-    rounded = array.astype(NUMPY_BFLOAT16)
+    rounded = np.empty(array.shape, NUMPY_BFLOAT16) if out is None else out
+    np.copyto(rounded, array, casting="unsafe")
     if np.isnan(array.max(initial=0)):
         rounded[np.isnan(array)] = np.nan
     return rounded
@@ -71,6 +72,8 @@ def _convert(array: Array, dtype: DataType, stored: Array) -> None:
     rounds = stored.dtype != np.float64
     if rounds and dtype in BLOCK_FLOATS:
         store_exactly(stored, block_floats.rounded(array, dtype, on_host=True))
+    elif stored.dtype == NUMPY_BFLOAT16:
+        _to_bfloat16(array, stored)
     else:
         np.copyto(stored, _to_bfloat16(array) if rounds and dtype is BFLOAT16 else array, casting="unsafe")
 

@@ -21,7 +21,7 @@ SHARED_SCRATCH = 2 << 20  # bytes for each thread, and as many again for all
 def spread(code: Code, task: ir.Function, tasks: Int) -> None:
     """In `entry(arguments, thread)`, run `task(arguments, number, thread)` for each number below `tasks`."""
     arguments, thread = code.parameters
-    code.call(threads.parallel(), code.builder.ptrtoint(task, I64), arguments, tasks, thread)
+    code.call(code.linked("parallel", threads.parallel()), code.builder.ptrtoint(task, I64), arguments, tasks, thread)
 
 
 def load_tasks(task: ir.Function, count_word: int, cpu: target.Target) -> int:

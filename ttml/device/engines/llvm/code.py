@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64, POINTER, VOID = ir.FloatType(), ir.DoubleType(), ir.PointerType(), ir.VoidType()
@@ -111,6 +111,14 @@ class Code:
 
     def integer(self, value: Int | int) -> Int:
         return value if isinstance(value, Int) else Int(self, I64(value))
+
+    def linked(self, name: str, address: int) -> Int:
+        """An address in this process. The code holds only its name, so that another process can use the code too."""
+        module, symbol = self.function.module, f"ttml_{name}"
+        binding.add_symbol(symbol, address)
+        return Int(
+            self, self.builder.ptrtoint(module.globals.get(symbol) or ir.GlobalVariable(module, I8, symbol), I64)
+        )
 
     def choose(self, condition: Value, chosen: Int | int, otherwise: Int | int) -> Int:
         return Int(self, self.builder.select(condition, self.integer(chosen).value, self.integer(otherwise).value))

@@ -35,7 +35,7 @@ SENT, DONE, LEAD, WAITING, LIMIT, FIRST_SLOT = range(0, 6 * LINE, LINE)
 class _Queue(Team):
     def __init__(self, module: ir.Module, name: str, signature: str, memory: int) -> None:
         super().__init__(module, name, signature)
-        self.memory = self.integer(memory).pointer()
+        self.memory = self.linked("queue", memory).pointer()
 
     def backlog(self) -> Int:
         done = self.read(self.memory + DONE)

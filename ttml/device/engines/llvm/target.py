@@ -2,18 +2,20 @@
 
 import ctypes
 import functools
-import itertools
+import hashlib
 import threading
 from dataclasses import dataclass
 from typing import Any
 
+import llvmlite
 from llvmlite import binding, ir
 
 from ttml.device import settings
+from ttml.device.engines.llvm import cache
 
 _AVX2_FEATURES = frozenset({"sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "bmi", "bmi2"})
 
-_serial_numbers = itertools.count()
+_loaded: set[str] = set()
 _compiling = threading.Lock()
 
 
@@ -94,14 +96,33 @@ def _linker() -> Any:
     return engine
 
 
+@functools.cache
+def _identity(target: Target) -> str:
+    """All that the machine code depends on, besides its IR."""
+    lacking = sorted(name for name, has in _host_features().items() if not has)
+    return str(
+        [llvmlite.__version__, binding.llvm_version_info, target.triple, target.cpu, sorted(target.features), lacking]
+    )
+
+
+def _machine_code(module: ir.Module, target: Target, key: str) -> bytes:
+    machine = _host_machine(target)
+    with lower(module, machine) as parsed:
+        for function in parsed.functions:
+            if not function.is_declaration:
+                function.name += f"_{key}"
+        code: bytes = machine.emit_object(parsed)
+    cache.write(key, code)
+    return code
+
+
 def load(module: ir.Module, target: Target, *names: str) -> list[int]:
-    """Compile `module` into this process, and give the addresses of the functions `names`."""
+    """Bring `module` into this process, and give the addresses of the functions `names`."""
+    key = hashlib.sha256(f"{_identity(target)}{module}".encode()).hexdigest()[:40]
     with _compiling:
-        machine, suffix = _host_machine(target), f"_{next(_serial_numbers)}"
-        with lower(module, machine) as parsed:
-            for function in parsed.functions:
-                if not function.is_declaration:
-                    function.name += suffix
-            _linker().add_object_file(binding.ObjectFileRef.from_data(machine.emit_object(parsed)))
-        _linker().finalize_object()
-        return [_linker().get_function_address(name + suffix) for name in names]
+        if key not in _loaded:
+            code = cache.read(key) or _machine_code(module, target, key)
+            _linker().add_object_file(binding.ObjectFileRef.from_data(code))
+            _linker().finalize_object()
+            _loaded.add(key)
+        return [_linker().get_function_address(f"{name}_{key}") for name in names]

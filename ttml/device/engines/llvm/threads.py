@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from ttml.device import settings
 from ttml.device.engines.llvm import target
-from ttml.device.engines.llvm.code import I32, I64, WORD, Code, Counter, Int, Pointer
+from ttml.device.engines.llvm.code import I32, I64, VOID, WORD, Code, Counter, Int, Pointer, Value
 
 LINE = 128  # fields that different threads write lie on cache lines of their own
 SPINS_PER_YIELD = 64
@@ -36,10 +36,6 @@ def lasting_memory(size: int) -> int:
     return address + -address % LINE
 
 
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
-
-
 def control_bytes() -> int:
     return (settings.thread_count() + 1) * THREAD_STRIDE
 
@@ -53,7 +49,11 @@ class Team(Code):
     """A function that works on memory that the threads share."""
 
     def field(self, offset: int, thread: Int | int = 0) -> Pointer:
-        return self.integer(control() + offset).pointer() + thread * THREAD_STRIDE
+        return self.linked("control", control()).pointer() + (thread * THREAD_STRIDE + offset)
+
+    def call_c(self, function: Any, *arguments: Any, returns: ir.Type = VOID) -> Value:
+        address = ctypes.cast(function, ctypes.c_void_p).value or 0
+        return self.call(self.linked(function.__name__, address), *arguments, returns=returns)
 
     def read(self, place: Pointer) -> Int:
         return Int(self, self.builder.load_atomic(place.value, "seq_cst", WORD, typ=I64))
@@ -69,18 +69,17 @@ class Team(Code):
             self.call("llvm.x86.sse2.pause")
         give_way = ctypes.CDLL("kernel32").SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
         with self.builder.if_then((spins.get() % SPINS_PER_YIELD).equals(0)):
-            self.call(_address(give_way), returns=I32)
+            self.call_c(give_way, returns=I32)
 
     def sleep(self, thread: Int) -> None:
         """Work that comes just before the flag is up goes unheard, and is done by the other threads."""
         self.update("xchg", self.field(SLEEPING, thread), 1)
-        acquire = _address(ctypes.pythonapi.PyThread_acquire_lock)
-        self.call(acquire, self.read(self.field(LOCK, thread)), I32(1), returns=I32)
+        self.call_c(ctypes.pythonapi.PyThread_acquire_lock, self.read(self.field(LOCK, thread)), I32(1), returns=I32)
 
     def wake(self, thread: Int | int) -> None:
         flag, then = self.field(SLEEPING, thread), self.builder.if_then
         with then(self.read(flag).equals(1)), then(self.update("xchg", flag, 0).equals(1)):
-            self.call(_address(ctypes.pythonapi.PyThread_release_lock), self.read(self.field(LOCK, thread)))
+            self.call_c(ctypes.pythonapi.PyThread_release_lock, self.read(self.field(LOCK, thread)))
 
     def work(self, thread: Int) -> None:
         function, arguments, tasks, team = (self.read(self.field(each)) for each in (FUNCTION, ARGUMENTS, TASKS, TEAM))

@@ -23,7 +23,8 @@ from ttml.device.tensor import Tensor
 from ttml.device.tracing import Graph, Node
 from ttml.device.tracing.graph import identity
 
-THREADED_WORK = 3_000_000  # elements times steps: less is done before a second thread has woken
+THREADED_WORK = 10_000_000  # elements times steps: on less, threads lose more to the GIL than they gain
+LONE_BLOCK = 1 << 16  # elements: one thread need not queue for the GIL, so its blocks can fit a nearer cache
 MOST_THREADS = 4  # more would only queue for the GIL
 SMALLEST_LOOKUP = 4096  # elements: fewer do not repay making a table
 
@@ -37,9 +38,10 @@ def compile_kernel(job: KernelJob) -> Runner:
 def windows(shape: Sizes, whole_rows: bool, threads: int) -> list[Window]:
     """Cut `shape` into blocks that fit in cache, and that `threads` can share evenly."""
     last = len(shape) - (2 if whole_rows else 1)
-    limit = min(BLOCK_ELEMENTS, max(math.prod(shape) // threads, 1))
+    largest = BLOCK_ELEMENTS if threads > 1 else LONE_BLOCK
+    limit = min(largest, max(math.prod(shape) // threads, 1))
     axis = next((axis for axis in range(last) if math.prod(shape[axis + 1 :]) <= limit), last)
-    most = max(BLOCK_ELEMENTS // max(math.prod(shape[axis + 1 :]), 1), 1)
+    most = max(largest // max(math.prod(shape[axis + 1 :]), 1), 1)
     parts = round_up(ceil_div(shape[axis], most), threads if math.prod(shape[:axis]) == 1 else 1)
     step = ceil_div(shape[axis], parts or 1) or 1
     cuts = [[slice(at, at + 1) for at in range(size)] for size in shape[:axis]]

@@ -20,7 +20,7 @@ from ttml.device.layout import ceil_div
 from ttml.device.spec import Spec, make_spec
 from ttml.device.tensor import Tensor
 
-THREADED_WORK = 4_000_000  # multiply-adds: fewer are done before a second thread has woken
+THREADED_WORK = 30_000_000  # multiply-adds: on fewer, waking a second thread costs what it gains
 SERIAL_IN_BLAS = 1 << 18  # multiply-adds up to which OpenBLAS keeps to one thread anyway
 
 

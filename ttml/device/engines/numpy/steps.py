@@ -54,6 +54,11 @@ def _lookup(table: Array, x: Array, out: Array) -> None:
 
 
 _SPECIAL: dict[str, Callable[..., Any]] = {"cast": _copy, "view": _copy, "where": _where}
+# Against one number, NumPy vectorises `clip` but not these.
+_BOUNDS: dict[str, Callable[..., Any]] = {
+    "maximum": lambda x, low, out: x.clip(low, np.inf, out),
+    "minimum": lambda x, high, out: x.clip(-np.inf, high, out),
+}
 
 
 def _reducer(node: Node, given: Sizes, spanned: Sizes, axes: Sizes) -> Callable[..., Any]:
@@ -119,6 +124,8 @@ class Steps:
             self._shapes[node] = np.broadcast_shapes(*shapes)
             if node.op == "lookup":
                 return functools.partial(_lookup, node.detail)
+            if node.op in _BOUNDS and node.dtype.kind == "f" and shapes[0] and not shapes[1]:
+                return _BOUNDS[node.op]
             return _SPECIAL.get(node.op) or getattr(np, node.op)
         rank = len(self._block)
         axes = (rank - 1,) if node.op == "along" else tuple(range(self._groups, rank - 1))
