@@ -2,7 +2,6 @@
 
 import functools
 import os
-import subprocess
 import sys
 import threading
 import time
@@ -15,6 +14,7 @@ pytest.importorskip("llvmlite", reason="the llvm engine needs the [jit] extra")
 
 from llvmlite import binding
 
+from tests.engines.scripts import run_script
 from tests.engines.test_kernels import MIXED
 from tests.engines.test_matmul import check_product
 from ttml import device
@@ -115,11 +115,6 @@ def test_workers_go_to_sleep_and_wake_again():
     check_product(300, 300, 300, DataType.FLOAT32)
 
 
-def run_script(text):
-    environment = {**os.environ, "TTML_ENGINE": "llvm", "PYTHONPATH": os.pathsep.join(sys.path)}
-    return subprocess.run([sys.executable, "-c", text], env=environment, capture_output=True, text=True, timeout=300)
-
-
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_computes():
     result = run_script("""
@@ -136,9 +131,10 @@ assert os.wait()[1] == 0 and correct()
 
 
 GUARDED = """
-import ctypes, mmap, numpy as np
+import ctypes, mmap, numpy as np, ttml
 from ttml import device
 from ttml.device import pool, spec
+from ttml.device.ops.accumulation import add_at
 from tests.engines.test_kernels import MIXED
 from tests.engines.test_matmul import check_product
 
@@ -151,7 +147,7 @@ def take(size, PAGE=mmap.PAGESIZE):
     start = PAGE + (inside - size) * at_end
     return memory[start : start + size], memory.ctypes.data + start
 
-pool.pool.take, spec.size_class = take, lambda size: size
+pool.pool.take, pool.pool.poison, spec.size_class = take, True, lambda size: size  # poison reuses no block
 for at_end in True, False:
     for dtype in device.DataType.BFLOAT16, device.DataType.FLOAT32:
         for width in 1, 3, 7, 9, 17, 31, 77, 257:
@@ -160,9 +156,15 @@ for at_end in True, False:
             for order in "rows", "columns", "gaps":
                 check_product(width + 2, width, 13, dtype, (order,) * 3, bias="row")
                 check_product(13, 11, width, dtype, (order,) * 3, bias="full")
+            # Indices that no op would let through.
+            wild = device.from_numpy(np.array([[0], [-6], [5], [2**31 - 1], [-1]]))
+            assert add_at("add_at", x, wild, 0, (5, width), dtype).to_numpy().sum() == 2 * width
+            heads = ttml.ones(2, 2, width, 9, dtype=dtype, requires_grad=True)
+            ttml.scaled_dot_product_attention(heads, heads, heads, is_causal=True).backward()
+device.synchronize_device()
 print("in bounds", flush=True)
 x.offset -= 4
-MIXED.several(x, x, x, 1.0)
+MIXED.several(x, x, x, 1.0)[0].to_numpy()
 """
 
 

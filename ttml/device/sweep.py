@@ -28,7 +28,9 @@ def sweep(
     """
     tensors = (*split, *shared)
     if modes.plain and not observers:
-        run = _plan(function, part, len(split), tuple([each and each.spec for each in tensors]), constants)
+        run = _plan(
+            function, part, len(split), tuple([None if each is None else each.spec for each in tensors]), constants
+        )
         if run:
             run([each for each in tensors if each], ())
             return
@@ -52,7 +54,7 @@ def _plan(function: Callable[..., None], part: Sizes, split: int, specs: Specs, 
             given.append(Tensor(spec.view((*part, *spec.shape[len(part) :]), spec.strides), Placeholder(spec)))
             strides.append([size * step for size, step in zip(part, spec.byte_strides, strict=False)])
         else:
-            given.append(spec and Tensor(spec, Placeholder(spec)))
+            given.append(Tensor(spec, Placeholder(spec)) if spec else None)
             strides += [[0] * len(part)] if spec else []
     with modes.sketching() as steps:
         function(*constants, *given)

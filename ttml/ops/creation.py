@@ -87,12 +87,14 @@ def full_like(
 
 def zeros_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Zeros, in another tensor's shape and dtype."""
-    return full_like(input, 0, dtype=dtype, requires_grad=requires_grad)
+    spec = casts.stored("zeros_like", input).spec
+    return Tensor(creation.full(spec.shape, 0, dtype or spec.dtype), requires_grad)
 
 
 def ones_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Ones, in another tensor's shape and dtype."""
-    return full_like(input, 1, dtype=dtype, requires_grad=requires_grad)
+    spec = casts.stored("ones_like", input).spec
+    return Tensor(creation.full(spec.shape, 1, dtype or spec.dtype), requires_grad)
 
 
 def arange(

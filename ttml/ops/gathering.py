@@ -73,8 +73,8 @@ def nonzero(input: Operand, *, as_tuple: bool = False) -> Tensor | tuple[Tensor,
     x = raw("nonzero", input)
     found = indexing.nonzero(x)
     if as_tuple:
-        return tuple(map(Tensor, found))
-    return Tensor(views.slice_dim(joins.stack(found, 1), 1, 0, len(x.shape)))
+        return tuple(map(Tensor, joins.unstack(found, 0)))
+    return Tensor(views.slice_dim(views.transpose(found), 1, 0, len(x.shape)))
 
 
 def flip(input: Operand, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:

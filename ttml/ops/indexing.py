@@ -16,6 +16,7 @@ from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.copies import copy, copy_into
 from ttml.device.ops.creation import empty, full
 from ttml.device.ops.indexing import Selection
+from ttml.device.ops.joins import unstack
 from ttml.device.ops.views import WHOLE, Pick, Picks
 from ttml.ops.casts import stored
 from ttml.ops.operands import Operand, check_number, raw, raw_or_number
@@ -75,7 +76,7 @@ def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
 def _positions(mask: device.Tensor, shape: tuple[int, ...]) -> list[device.Tensor]:
     if mask.shape != shape:
         raise IndexError(f"index: a mask of shape {mask.shape} does not match the axes of sizes {shape} that it covers")
-    return indexing.nonzero(mask)
+    return unstack(indexing.nonzero(mask), 0)
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:

@@ -153,9 +153,6 @@ def roll(input: Operand, shifts: int | Sequence[int], dims: int | Sequence[int] 
     steps, axes = sizes([shifts]), sizes([dims])
     if len(steps) != len(axes):
         raise ValueError(f"roll: shifts {shifts} and dims {dims} must be equally many")
-    result = reshape(input, shape)
-    for step, dim in zip(steps, axes, strict=True):
-        size = shape[_axis("roll", result.value, dim)]
-        wrapped = step % max(size, 1)
-        result = cat(split(result, [size - wrapped, wrapped], dim)[::-1], dim)
-    return result
+    x = raw("roll", input)
+    moves = [(_axis("roll", x, dim), step) for dim, step in zip(axes, steps, strict=True)]
+    return record(joins.roll(x, moves), (input, lambda grad: joins.roll(grad, [(axis, -step) for axis, step in moves])))

@@ -7,10 +7,9 @@ from typing import Any
 
 from ttml.device.dtypes import FLOAT32, FLOATS, INT32, DataType
 from ttml.device.jobs import Engine, Runner, ScatterJob, scratch
-from ttml.device.kernel_plan import plan_kernel
 from ttml.device.launch import launch
 from ttml.device.ops.copies import plan_typecast
-from ttml.device.ops.creation import fill
+from ttml.device.ops.creation import plan_fill
 from ttml.device.program import Program
 from ttml.device.settings import planner
 from ttml.device.spec import Spec, make_spec
@@ -27,7 +26,10 @@ class _SumsJob:
 
     def compile(self, engine: Engine) -> Runner:
         wide = self.adding.out
-        clear, add = plan_kernel(fill.definition, int, out=(wide,)).job.compile(engine), self.adding.compile(engine)
+        clear, add = (
+            plan_fill(wide.shape, int, wide.dtype, wide.layout).job.compile(engine),
+            self.adding.compile(engine),
+        )
         narrow = None if self.dtype is wide.dtype else plan_typecast(wide, self.dtype).job.compile(engine)
 
         def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:

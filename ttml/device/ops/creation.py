@@ -7,17 +7,20 @@ import numpy as np
 
 from ttml.device.dtypes import BFLOAT16, INT32, NUMPY_BFLOAT16, DataType
 from ttml.device.kernel import COLUMN, ELEMENT, ROW, Kernel
-from ttml.device.launch import allocate
+from ttml.device.kernel_plan import plan_kernel
+from ttml.device.launch import allocate, launch
 from ttml.device.layout import TILE, Layout
+from ttml.device.program import Program
 from ttml.device.settings import planner
 from ttml.device.spec import make_spec
 from ttml.device.special import random_bits
+from ttml.device.strides import Sizes
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Block
 
 
 @Kernel
-def fill(value: Block) -> Block:
+def _fill(value: Block) -> Block:
     return value
 
 
@@ -26,8 +29,13 @@ def empty(shape: Sequence[int], dtype: DataType = BFLOAT16, layout: Layout = TIL
     return allocate(make_spec(tuple(shape), dtype, layout))
 
 
+@planner
+def plan_fill(shape: Sizes, kind: type, dtype: DataType, layout: Layout) -> Program:
+    return plan_kernel(_fill.definition, kind, out=(make_spec(shape, dtype, layout),))
+
+
 def full(shape: Sequence[int], value: float, dtype: DataType = BFLOAT16, layout: Layout = TILE) -> Tensor:
-    return fill(value, out=empty(shape, dtype, layout))
+    return launch(plan_fill(tuple(shape), type(value), dtype, layout), (value,))[0]
 
 
 def full_like(tensor: Tensor, value: float) -> Tensor:

@@ -26,7 +26,7 @@ def run_on_host(function: Callable[..., None], operands: Sequence[Any], *outputs
 
     Nothing rounds what it writes, so a function that does arithmetic fills float32, and its caller casts.
     """
-    inputs = tuple(each.spec for each in operands if type(each) is Tensor)
+    inputs = tuple([each.spec for each in operands if type(each) is Tensor])
     return launch(_plan(function, inputs, outputs), operands)
 
 

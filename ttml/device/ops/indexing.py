@@ -134,7 +134,7 @@ def _gather_axis(op: str, shape: Sizes, dim: int, index: Spec) -> int:
 
 def _gather(x: Array, axis: int, index: Array, out: Array) -> None:
     check_range("gather", "index", index, x.shape[axis] if x.shape else 1)
-    out[...] = x.take(cell_numbers(x.shape, axis, index.shape, index), mode="clip")
+    x.astype(out.dtype, copy=False).take(cell_numbers(x.shape, axis, index.shape, index), None, out, "clip")
 
 
 def gather(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -195,7 +195,7 @@ def one_hot(classes: Tensor, count: int) -> Tensor:
     return run_on_host(_one_hot, (classes,), make_spec((*classes.shape, count), INT32))[0]
 
 
-def nonzero(mask: Tensor) -> list[Tensor]:
-    """For each axis, where the nonzero elements lie. Their count decides a shape, so the mask is read on the host."""
+def nonzero(mask: Tensor) -> Tensor:
+    """Where the nonzero elements lie, in a row for each axis. Their count decides a shape, so the host reads it."""
     found = np.atleast_1d(mask.to_numpy() != 0)
-    return [from_numpy(each.astype(np.int32)) for each in np.unravel_index(np.flatnonzero(found), found.shape)]
+    return from_numpy(np.array(np.unravel_index(np.flatnonzero(found), found.shape), np.int32))

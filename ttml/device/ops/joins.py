@@ -7,7 +7,7 @@ from ttml.device.dtypes import promote
 from ttml.device.launch import allocate
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import full
-from ttml.device.ops.views import WHOLE, Picks, moved, pick
+from ttml.device.ops.views import WHOLE, Picks, moved, pick, slice_dim
 from ttml.device.settings import planner
 from ttml.device.spec import Spec, make_spec
 from ttml.device.strides import Sizes, normalize_dim
@@ -35,6 +35,14 @@ def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     for tensor, place in zip(tensors, places, strict=True):
         copy_into(pick(out, place), tensor, "concat")
     return out
+
+
+def roll(tensor: Tensor, moves: Sequence[tuple[int, int]]) -> Tensor:
+    """Shift by each (axis, steps) in turn, wrapping around."""
+    for axis, steps in moves:
+        cut = -steps % max(tensor.spec.shape[axis], 1)
+        tensor = concat([slice_dim(tensor, axis, cut, None), slice_dim(tensor, axis, 0, cut)], axis)
+    return tensor
 
 
 def unstack(tensor: Tensor, axis: int) -> list[Tensor]:

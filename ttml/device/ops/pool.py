@@ -41,14 +41,18 @@ def plan(op: str, x: Spec, pooling: Pooling) -> Slides:
     return down, across
 
 
+@planner
+def _tap_views(seen: Spec) -> list[tuple[Spec, int]]:
+    one, (down, across) = seen.view(seen.shape[2:], seen.strides[2:]), seen.byte_strides[:2]
+    return [(one, row * down + column * across) for row in range(seen.shape[0]) for column in range(seen.shape[1])]
+
+
 def _taps(x: Tensor, slides: Slides, fill: float) -> Iterator[tuple[int, list[Tensor]]]:
     """What each tap sees, as [N, OH, OW, C], in batches that come with the number of their first tap."""
     seen = windows(framed(permute(x, CHANNELS_LAST), slides, fill), slides)
-    spec = seen.spec
-    one, (down, across) = spec.view(spec.shape[2:], spec.strides[2:]), spec.byte_strides[:2]
-    skips = [row * down + column * across for row in range(spec.shape[0]) for column in range(spec.shape[1])]
-    for first in range(0, len(skips), TAPS_AT_ONCE):
-        yield first, [part(seen, (one, skip)) for skip in skips[first : first + TAPS_AT_ONCE]]
+    views = _tap_views(seen.spec)
+    for first in range(0, len(views), TAPS_AT_ONCE):
+        yield first, [part(seen, view) for view in views[first : first + TAPS_AT_ONCE]]
 
 
 def _spread(kernel: Kernel, by_tap: Tensor, others: Sequence[Tensor], grad: Tensor, slides: Slides) -> Tensor:

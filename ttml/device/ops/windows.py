@@ -4,6 +4,7 @@ Images here are [N, H, W, C], as on the card. A frame is a batch of images with 
 one position in the window.
 """
 
+import functools
 import itertools
 import math
 import numbers
@@ -54,6 +55,8 @@ Slides = tuple[Slide, Slide]  # down, then across
 
 def pair(op: str, name: str, value: Pair, least: int = 1) -> tuple[int, int]:
     """A setting for the height and the width, given as one number or two."""
+    if type(value) is int and value >= least:
+        return value, value
     values = list(value) if isinstance(value, Sequence) else [value]
     if len(values) not in (1, 2) or not all(isinstance(each, numbers.Integral) and each >= least for each in values):
         raise ValueError(f"{op}: {name} is {value!r}; give one or two whole numbers of {least} or more")
@@ -109,9 +112,14 @@ def _new_frame(batch: int, channels: int, slides: Slides, dtype: DataType, fill:
     return frame if fill is None else copy_into(frame, full((), fill, dtype), "pad")
 
 
+@functools.lru_cache(256)
+def _is_padded(slides: Slides) -> bool:
+    return any(each.extent != each.size for each in slides)
+
+
 def framed(images: Tensor, slides: Slides, fill: float, planar: bool = False) -> Tensor:
     """`images` with `fill` around them. The host holds channels innermost, or if `planar`, each as a plane."""
-    padded = any(each.extent != each.size for each in slides)
+    padded = _is_padded(slides)
     if not padded and (permute(images, CHANNELS_FIRST) if planar else images).spec.is_dense:
         return images
     frame = _new_frame(images.shape[0], images.shape[3], slides, images.dtype, fill if padded else None, planar)
@@ -125,6 +133,13 @@ def _tap_range(spec: Spec, rows: range, columns: range) -> tuple[Spec, int]:
     return spec.view((len(rows), len(columns), *spec.shape[2:]), spec.strides), skip
 
 
+@functools.lru_cache(256)
+def _runs(slides: Slides) -> tuple[list[tuple[range, ...]], bool]:
+    """The boxes of taps within which no windows overlap, and whether one such box covers the whole frame."""
+    runs = list(itertools.product(*(each.disjoint_runs for each in slides)))
+    return runs, len(runs) == 1 and all(each.taps * each.places == each.extent for each in slides)
+
+
 def overlap_add(
     kernel: Kernel, by_tap: Tensor, others: Sequence[Any], images: Sizes, slides: Slides, planar: bool = False
 ) -> Tensor:
@@ -133,9 +148,8 @@ def overlap_add(
     `kernel(total, by_tap, *others)` adds what is sent to `total`, which is None where windows do not overlap. `by_tap`
     starts with [KH, KW]. The result is float32 if anything was added up, and otherwise as the last operand.
     """
-    runs = list(itertools.product(*(each.disjoint_runs for each in slides)))
+    runs, covered = _runs(slides)
     overlap = len(runs) > 1
-    covered = not overlap and all(each.taps * each.places == each.extent for each in slides)
     dtype = FLOAT32 if overlap else (by_tap, *others)[-1].dtype
     frame = _new_frame(images[0], images[3], slides, dtype, None if covered else 0, planar)
     for run in runs:

@@ -96,9 +96,9 @@ class Counter:
 class Code:
     """One function being written. `signature` has a letter for each parameter: p for a Pointer, i for an Int."""
 
-    def __init__(self, module: ir.Module, name: str, signature: str) -> None:
+    def __init__(self, module: ir.Module, name: str, signature: str, returns: ir.Type = VOID) -> None:
         kinds = [POINTER if letter == "p" else I64 for letter in signature]
-        self.function = ir.Function(module, ir.FunctionType(VOID, kinds), name)
+        self.function = ir.Function(module, ir.FunctionType(returns, kinds), name)
         self.function.attributes.add("nounwind")
         entry, body = self.function.append_basic_block(), self.function.append_basic_block()
         ir.IRBuilder(entry).branch(body)

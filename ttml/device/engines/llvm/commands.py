@@ -10,12 +10,13 @@ import ctypes
 import functools
 import os
 from collections.abc import Callable
+from typing import Any, cast
 
 from llvmlite import ir
 
 from ttml.device import settings
 from ttml.device.engines.llvm import target, threads
-from ttml.device.engines.llvm.code import I1, WORD, Counter, Int, Pointer
+from ttml.device.engines.llvm.code import I1, POINTER, VOID, WORD, Counter, Int, Pointer
 from ttml.device.engines.llvm.threads import GENERATION, LINE, LOCK, THREAD_STRIDE, Team, python_api
 from ttml.device.pool import pool
 
@@ -24,6 +25,7 @@ SMALLEST_TASK = 100_000  # less is done before another thread has heard of it
 MOST_WAITING = 400_000_000
 SLOTS, SLOT_BYTES = 64, 8192
 SPINS_BEFORE_SLEEP = 500 * threads.SPINS_PER_YIELD
+METH_O = 8
 
 HEADER = "qqq"
 """A command starts with the address of `entry(arguments, thread)`, its work, and its size. The arguments follow."""
@@ -33,8 +35,8 @@ SENT, DONE, LEAD, WAITING, LIMIT, FIRST_SLOT = range(0, 6 * LINE, LINE)
 
 
 class _Queue(Team):
-    def __init__(self, module: ir.Module, name: str, signature: str, memory: int) -> None:
-        super().__init__(module, name, signature)
+    def __init__(self, module: ir.Module, name: str, signature: str, memory: int, returns: ir.Type = VOID) -> None:
+        super().__init__(module, name, signature, returns)
         self.memory = self.linked("queue", memory).pointer()
 
     def backlog(self) -> Int:
@@ -84,7 +86,7 @@ def _write_finish(code: _Queue) -> ir.Function:
 
 
 def _write_send(code: _Queue, finish: ir.Function) -> None:
-    (command,) = code.parameters
+    command = Pointer(code, code.call_c(ctypes.pythonapi.PyBytes_AsString, code.parameters[1], returns=POINTER))
     work, size, backlog = command.word(1), command.word(2), code.backlog()
     waiting = code.choose(backlog > 0, (code.memory + WAITING).word(0), 0) + work
     worth_it = code.builder.or_(backlog > 0, work >= SMALLEST_TASK)
@@ -98,7 +100,17 @@ def _write_send(code: _Queue, finish: ir.Function) -> None:
         with now:
             code.call(finish)
             code.run(command, 0)
-    code.finish()
+    none = code.linked("none", id(None))
+    code.call_c(ctypes.pythonapi.Py_IncRef, none.pointer())
+    code.builder.ret(none.pointer().value)
+
+
+def _as_builtin(address: int) -> Any:
+    """A Python function of one argument, in CPython's own convention: ctypes would add a tenth to a small launch."""
+    pointer, definition = ctypes.c_void_p, threads.lasting_memory(5 * WORD)
+    name = definition + 4 * WORD  # an empty string
+    (pointer * 4).from_address(definition)[:3] = [name, address, METH_O]
+    return python_api("PyCFunction_NewEx", ctypes.py_object, pointer, pointer, pointer)(definition, None, None)
 
 
 @functools.cache
@@ -110,7 +122,7 @@ def sender() -> Callable[[bytes], None]:
     """
     memory, module, pointer = threads.lasting_memory(FIRST_SLOT + SLOTS * SLOT_BYTES), ir.Module(), ctypes.c_void_p
     _write_serve(_Queue(module, "serve", "i", memory))
-    _write_send(_Queue(module, "send", "p", memory), _write_finish(_Queue(module, "finish", "", memory)))
+    _write_send(_Queue(module, "send", "pp", memory, POINTER), _write_finish(_Queue(module, "finish", "", memory)))
     serve, send, finish = target.load(module, target.current(), "serve", "send", "finish")
     limit = ctypes.c_int64.from_address(memory + LIMIT)
 
@@ -134,4 +146,4 @@ def sender() -> Callable[[bytes], None]:
     atexit.register(close)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=pool.settle, after_in_child=start_workers)
-    return ctypes.PYFUNCTYPE(None, ctypes.c_char_p)(send)
+    return cast(Callable[[bytes], None], _as_builtin(send))

@@ -152,8 +152,8 @@ class KernelFunction(Code):
         return self.variant.accesses[position].step != "fixed"
 
     def partials(self, slot: Int) -> Pointer:
-        size: Int = self.split.row_bytes * len(self.totals)
-        return self.scratch + (slot * size + self.split.totals_start)
+        offset: Int = slot * (self.split.row_bytes * len(self.totals)) + self.split.totals_start
+        return self.scratch + offset
 
     def partial(self, partials: Pointer, node: Node, position: Int | int) -> Pointer:
         start: Pointer = partials + self.split.row_bytes * self.totals.index(node)

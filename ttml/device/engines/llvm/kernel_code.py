@@ -104,7 +104,8 @@ class _Task(KernelFunction):
 
     def _saved(self, node: Node, nth: Int, at: Int) -> Pointer:
         slot = nth * len(self.passes.saved) + self.passes.saved.index(node)
-        return self.saved + (at * node.dtype.itemsize + slot * self.split.row_bytes)
+        offset: Int = at * node.dtype.itemsize + slot * self.split.row_bytes
+        return self.saved + offset
 
     def _accumulate(self, node: Node, value: Value, at: Int | int) -> None:
         place = self.partial(self.running, node, at)

@@ -164,7 +164,7 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
     strides = [calls.byte_strides(spec, len(job.out.shape)) for spec in (job.a, job.b, job.bias, job.out)]
     a, b, bias, out = strides
     graph = finishing_graph(job.pack, 1 + bool(job.bias), job.working_float)
-    finishing = Finishing(graph, job.out.storage, job.bias and job.bias.storage, bool(bias[-1]))
+    finishing = Finishing(graph, job.out.storage, job.bias.storage if job.bias else None, bool(bias[-1]))
     split = Split(
         rows=rows,
         columns=columns,

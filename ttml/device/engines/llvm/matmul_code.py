@@ -115,9 +115,10 @@ class _Task(Code):
 
     def _upcoming(self, next_strip: Pointer, turn: Int) -> Pointer:
         """Where a tile starts to prefetch. Successive tiles take turns to cover the next strip of A."""
-        if self.tile.a_by_rows:
-            return next_strip + turn % self.tile.strip * self.split.a_row
-        return next_strip + (turn % UNROLL * self.split.a_word + (self.tile.strip - 1) * self.split.a_row)
+        strip, split = self.tile.strip, self.split
+        by_columns: Int = turn % UNROLL * split.a_word + (strip - 1) * split.a_row
+        offset: Int = turn % strip * split.a_row if self.tile.a_by_rows else by_columns
+        return next_strip + offset
 
     def _strip(self, a: Pointer, rows: Int, depth: Int, odd: Int) -> tuple[Pointer, Int]:
         """Where the tile reads these rows of A, and the bytes from one to the next."""

@@ -62,7 +62,8 @@ def write_pack(words: Words) -> ir.Module:
         return [take(pair, by) for pair in _transposed(code, [at.load(bits) for at in starts]) for take, by in halves]
 
     def place(row: Int, column: Int) -> Pointer:
-        return out + column * 4 + row * out_step
+        start: Pointer = out + column * 4 + row * out_step
+        return start
 
     # At an edge, the last vector moves back over its neighbour and writes the same words again.
     for lanes in (2 * SIDE, SIDE):

@@ -75,10 +75,12 @@ def compile_scatter(job: ScatterJob) -> Runner:
     steps = [each[-1] for each in strides]
     in_vectors = steps == [job.values.storage.itemsize, 0, job.out.storage.itemsize]
     split = Split(
-        math.prod(rows),
-        columns,
-        columns - columns % LANES if in_vectors else 0,
-        *steps,
+        rows=math.prod(rows),
+        columns=columns,
+        vector_columns=columns - columns % LANES if in_vectors else 0,
+        value_step=steps[0],
+        index_step=steps[1],
+        out_step=steps[2],
         places=job.out.shape[job.axis],
         place_step=job.out.byte_strides[job.axis],
         tasks=min(work // SMALLEST_TASK + 1, settings.thread_count()) if in_vectors else 1,

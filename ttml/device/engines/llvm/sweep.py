@@ -45,8 +45,8 @@ def _compiled(cpu: target.Target, operands: int) -> int:
     table, bases = block + (operands + 1 + len(split)) * WORD, code.stack((operands + 2) * WORD)
     starts = [block.word(n) + offset for n, offset in enumerate(code.locate(task, table, split.axes, operands)[1])]
     scratch = block.word(operands) + thread * split.thread_bytes
-    for number, base in enumerate([*starts, scratch, code.integer(0)]):
-        (bases + number * WORD).store(base.value)
+    for place, base in enumerate([*starts, scratch, code.integer(0)]):
+        (bases + place * WORD).store(base.value)
     arguments, position = scratch.pointer(), Counter(code, split.axes * (operands + 1))
     with code.count(0, split.steps):
         step = table + position.get() * WORD

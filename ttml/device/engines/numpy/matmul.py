@@ -30,7 +30,7 @@ def _blas_libraries() -> list[Any]:
 
 
 @contextmanager
-def _serial_blas() -> Iterator[None]:
+def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread. Its own would go on spinning after each product, on the cores that our kernels need."""
     before = [(library, library.get_num_threads()) for library in _blas_libraries()]
     changed = [(library, count) for library, count in before if count != 1]
@@ -100,7 +100,7 @@ def compile_matmul(job: MatmulJob) -> Runner:
     @np.errstate(all="ignore")
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         tensors = (*operands, *outputs)
-        with _serial_blas() if blas_would_thread else nullcontext():
+        with serial_blas() if blas_would_thread else nullcontext():
             spread(lambda share: share.run(tensors), shares, threads)
 
     return run

@@ -1,0 +1,52 @@
+"""A sweep gives what its function gives on the whole batch."""
+
+import numpy as np
+import pytest
+
+import ttml
+from ttml import device
+from ttml.device import DataType, settings
+from ttml.device.ops.creation import empty
+from ttml.device.ops.matmul import matmul
+from ttml.device.sweep import sweep
+
+
+@pytest.mark.parametrize("part", [(1,), (4,), (2, 1), (1, 3)])
+def test_parts_shared_operands_and_temporaries(backend, part, rng):
+    shapes = []
+
+    def two_products(shift, x, absent, out, weight):
+        shapes.append(x.shape[: len(part)])
+        first = matmul(x + shift, weight)
+        matmul(first * 2.0 + x, weight, bias=first, out=out)
+
+    x, weight = rng.integers(-3, 4, (32 * settings.thread_count(), 3, 5, 9)), rng.integers(-3, 4, (9, 9))
+    given, shared = (device.from_numpy(each, DataType.FLOAT32) for each in (x, weight))
+    out = empty(x.shape, DataType.FLOAT32)
+    sweep(two_products, (1.0,), part, (given, None, out), (shared,))
+    first = (x + 1) @ weight
+    np.testing.assert_array_equal(out.to_numpy(), (first * 2 + x) @ weight + first)
+    assert shapes == [x.shape[: len(part)] if backend == "numpy" else part]
+
+
+def attend(query, key):
+    return ttml.scaled_dot_product_attention(query, key, key, is_causal=True, enable_gqa=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes"),
+    [(attend, [(4, 4, 150, 24), (4, 2, 150, 24)]), (ttml.conv2d, [(16, 5, 19, 19), (7, 5, 3, 3)])],
+)
+def test_a_profile_sees_each_program_and_changes_no_bit(engine, op, shapes, rng):
+    arrays = [rng.normal(size=shape) for shape in shapes]
+
+    def results():
+        inputs = [ttml.tensor(each, ttml.bfloat16, requires_grad=True) for each in arrays]
+        y = op(*inputs)
+        y.backward(gradient=y.detach())
+        return [each.to_numpy() for each in (y, *(each.grad for each in inputs))]
+
+    with device.profile() as profile:
+        watched = results()
+    assert sum(program.name == "matmul" for program in profile.programs) >= 3
+    np.testing.assert_equal(results(), watched)
