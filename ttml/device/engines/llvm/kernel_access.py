@@ -74,7 +74,7 @@ class KernelFunction(Code):
         self.variant, self.graph, self.passes = variant, variant.graph, variant.passes
         self.block: Pointer = self.parameters[0]
         count = len(variant.accesses)
-        self.scratch = self.block.word(count).pointer()
+        self.scratch: Pointer = self.block.word(count).pointer()
         self.split = Split(*(self.block.word(count + 1 + number) for number in range(len(Split._fields))))
         self.steps = [self.block.word(count + 1 + len(self.split) + number) for number in range(count)]
         self.table = self.block + (2 * count + 1 + len(self.split)) * WORD
