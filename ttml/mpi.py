@@ -16,7 +16,7 @@ from ttml.device import modes, settings
 from ttml.device.mesh import Mesh
 from ttml.device.ops import sharding
 
-SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # set by MPICH's family of launchers, and by Open MPI's
+SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # set by Open MPI's launcher, and by MPICH's family
 BUCKET_ELEMENTS = 1 << 22
 
 Value = TypeVar("Value")
@@ -140,10 +140,17 @@ class World:
             raise
 
 
+def _launched_ranks() -> int:
+    """The first variable that is set decides, since an `mpiexec` inside a Slurm job inherits Slurm's."""
+    # PMIx has no variable for the size, and Slurm's alone would also count tasks that are not MPI's.
+    slurm = ("SLURM_STEP_NUM_TASKS",) if "PMIX_RANK" in os.environ else ()
+    return next((int(os.environ[name]) for name in (*SIZE_VARIABLES, *slurm) if name in os.environ), 1)
+
+
 @functools.cache
 def world() -> World:
-    """Join the job that `mpiexec` started. Call it before the first op, which fixes the number of threads."""
-    launched = max(int(os.environ.get(name, 1)) for name in SIZE_VARIABLES)
+    """Join the job that `mpiexec` or `srun` started. Call it before the first op, which fixes the thread count."""
+    launched = _launched_ranks()
     if launched == 1:
         return World()
     try:
@@ -151,13 +158,13 @@ def world() -> World:
     except (ImportError, RuntimeError) as error:
         raise ImportError(
             f"started as one of {launched} MPI ranks, but mpi4py does not load ({error}): "
-            "install the [mpi] extra, or run without mpiexec"
+            "install the [mpi] extra, or run without the launcher"
         ) from None
     communicator = MPI.COMM_WORLD.Dup()  # apart from the script's own messages
     if communicator.size != launched:
         raise ImportError(
-            f"mpiexec started {launched} ranks, but mpi4py sees {communicator.size}: "
-            "use the mpiexec of the MPI library that mpi4py loads"
+            f"the launcher started {launched} ranks, but mpi4py sees {communicator.size}: "
+            "use the mpiexec of the MPI library that mpi4py loads, or the `srun --mpi` that it supports"
         )
     _share_cores(communicator.Split_type(MPI.COMM_TYPE_SHARED))
     report = sys.excepthook

@@ -134,13 +134,28 @@ def test_ranks_that_part_ways_end_the_job(corpus, script, cause):
     assert cause in printed
 
 
-def test_a_launcher_without_mpi4py_is_refused(corpus, tmp_path):
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        {"PMI_SIZE": "2"},
+        {"PMIX_RANK": "1", "SLURM_STEP_NUM_TASKS": "2"},
+        {"OMPI_COMM_WORLD_SIZE": "2", "PMIX_RANK": "1", "SLURM_STEP_NUM_TASKS": "5"},
+    ],
+    ids=["mpich", "srun with pmix", "open mpi inside slurm"],
+)
+def test_a_launcher_without_mpi4py_is_refused(corpus, tmp_path, launcher):
     script = "import sys; sys.modules['mpi4py'] = None; from ttml.cli import main; sys.exit(main(['train']))"
-    environment = os.environ | ENVIRONMENT | {"PMI_SIZE": "2"}
+    environment = os.environ | ENVIRONMENT | launcher
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "install the [mpi] extra" in result.stderr
+    assert "one of 2 MPI ranks" in result.stderr
     assert not (tmp_path / "runs").exists()
+
+
+def test_slurm_tasks_without_mpi_are_separate_jobs(monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    assert ttml.mpi.world.__wrapped__().size == 1
 
 
 def test_a_batch_must_divide_over_ranks_and_chips():
