@@ -143,6 +143,10 @@ def test_a_name_goes_to_the_hub_and_a_path_does_not(tmp_path, monkeypatch):
         load_model("someone/else")
     with pytest.raises(FileNotFoundError, match=r"no folder \./absent"):
         load_model("./absent")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    with pytest.raises(FileNotFoundError, match="no folder runs/typo, though runs/ exists"):
+        load_model("runs/typo")
     assert set(asked) == {"someone/tiny", "someone/else"}
 
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)

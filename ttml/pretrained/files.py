@@ -53,6 +53,11 @@ def locate(model: str | Path, patterns: Sequence[str]) -> Path:
         raise NotADirectoryError(f"{model} is a file: give the model's folder")
     if isinstance(model, Path) or not HUB_NAME.fullmatch(model):
         raise FileNotFoundError(f"there is no folder {model}: give a model's folder, or its Hugging Face name")
+    if "/" in model and folder.parent.is_dir():
+        raise FileNotFoundError(
+            f"there is no folder {model}, though {folder.parent}/ exists: check the name. "
+            f"For a Hugging Face model of that name, run from a folder that has no {folder.parent}/"
+        )
     hub = import_extra("huggingface_hub")
     try:
         with _DownloadBar.opened:
