@@ -14,14 +14,14 @@ def blend(name, reference, *more):
     return Row(name, reference, samples, *timed, [Bad(Call(floats(2), floats(3), floats(2)), ValueError, "broadcast")])
 
 
-def distance(name, each, *more, draw=floats, bad=()):
+def distance(name, each, *more, draw=floats, bad=(), **timed_with):
     def reference(x, y, reduction="mean", **keywords):
         losses = each(x, y, **keywords)
         return losses if reduction == "none" else losses.sum() / {"mean": losses.size, "sum": 1}.get(reduction, len(x))
 
     samples = [Call(floats(3, 33), draw(3, 33)), Call(floats(31, 1), draw(31, 1), reduction="none")]
     samples += [*(Call(floats(2, size), draw(2, size), reduction="sum") for size in SIZES), *more]
-    timed = (Call(floats(*shape), draw(*shape)) for shape in (SMALL, LARGE))
+    timed = (Call(floats(*shape), draw(*shape), **timed_with) for shape in (SMALL, LARGE))
     bad = [Bad(Call(floats(2, 1), draw(2)), ValueError, "stretch each other"), *bad]
     return Row(name, reference, samples, *timed, bad, float32=True)
 
@@ -92,6 +92,7 @@ ROWS = [
         Call(floats(3, 33), floats(3, 33), reduction="batchmean", log_target=True),
         Call(floats(3), exactly([0.0, 0.25, 0.75])),
         draw=positive,
+        reduction="batchmean",  # the divergence proper; PyTorch warns against its default
     ),
     moving(
         "normalize",
