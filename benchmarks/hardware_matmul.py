@@ -24,7 +24,8 @@ def matmul_seconds(engine: str, repeats: int) -> float:
     with device.configure(engine=engine, numerics="hardware"):
         values = np.random.default_rng(0).normal(size=(2, SIDE, SIDE))
         a, b = (device.from_numpy(each, ttml.bfloat16) for each in values)
-        return statistics.median(timeit.repeat(lambda: device.matmul(a, b), number=1, repeat=repeats + 1)[1:])
+        times = timeit.repeat(lambda: (device.matmul(a, b), device.synchronize_device()), number=1, repeat=repeats + 1)
+    return statistics.median(times[1:])
 
 
 def train(numerics: str, steps: int) -> str:
