@@ -1,6 +1,7 @@
 """A launch may return before it has run. Nothing that a program can see may depend on that."""
 
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -77,4 +78,48 @@ for _ in range(10):
     assert os.wait()[1] == 0
 y = device.matmul(x, x) + x
 """)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+def test_ctrl_c_frees_no_memory_that_a_waiting_launch_uses():
+    result = run_script("""
+import signal, sys, numpy as np
+from ttml import device
+in_finalizers = []
+sys.unraisablehook = lambda error: in_finalizers.append(error.exc_type)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+x = device.from_numpy(np.ones((300, 300), np.float32))
+device.matmul(x, x) + x
+for delay in np.linspace(1e-4, 1e-3, 300):
+    in_finalizers.clear()
+    try:
+        signal.setitimer(signal.ITIMER_REAL, delay)
+        while not in_finalizers:
+            device.matmul(x, x) + x + x + x + x
+    except KeyboardInterrupt:
+        pass
+    unrelated = np.full((300, 300), 7, np.float32)
+    assert ((device.matmul(x, x) + x).to_numpy() == 301).all() and (unrelated == 7).all()
+""")
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_threads_that_launch_first_at_once_share_one_queue():
+    result = run_script(
+        """
+import threading, numpy as np
+from concurrent.futures import ThreadPoolExecutor
+from ttml import device
+from ttml.device.engines.llvm import commands
+from ttml.device.ops.attention import Scoring, attention
+x, together = device.from_numpy(np.ones((8, 8, 64, 32), np.float32)), threading.Barrier(4)
+def attend(_):
+    together.wait()
+    return attention(x, x, x, Scoring(), keep=False)[0].to_numpy()
+np.testing.assert_allclose(list(ThreadPoolExecutor(4).map(attend, range(4))), 1, rtol=1e-5)
+assert commands.sender.cache_info().misses == 1
+""",
+        TTML_CACHE="off",
+    )
     assert (result.returncode, result.stderr) == (0, "")

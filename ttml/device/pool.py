@@ -23,6 +23,8 @@ def size_class(size: int) -> int:
 class Pool:
     def __init__(self) -> None:
         self.idle: defaultdict[int, list[Block]] = defaultdict(list)
+        # By address. A block that Ctrl-C drops on its way to or from `idle` must outlive the launches that use it.
+        self._owned: dict[int, Array] = {}
         self.held = 0
         self.peak_in_use = 0
         self.poison = False  # tests fill blocks with NaN to expose reads of unwritten memory
@@ -44,9 +46,9 @@ class Pool:
         """Return idle blocks to the system, largest first, until no more than `keep` bytes are held."""
         for size, blocks in sorted(self.idle.items(), reverse=True):
             while blocks and self.held > keep:
-                block = blocks.pop()
+                address = blocks.pop()[1]
                 self.settle()
-                del block
+                del self._owned[address]
                 self.held -= size
 
     def _grow(self, size: int) -> Block:
@@ -56,6 +58,7 @@ class Pool:
         raw = np.empty(size + ALIGNMENT, np.uint8)
         address = raw.ctypes.data
         skip = -address % ALIGNMENT
+        self._owned[address + skip] = raw
         self.held, self.peak_in_use = self.held + size, peak
         return raw[skip : skip + size], address + skip
 

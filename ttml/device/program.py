@@ -22,7 +22,8 @@ class Program:
 
     @functools.cached_property
     def run(self) -> Runner:
-        return self.job.compile(engines.current())
+        with engines.compiling:
+            return self.job.compile(engines.current())
 
     @functools.cached_property
     def plan(self) -> Plan:

@@ -59,5 +59,6 @@ def _plan(function: Callable[..., None], part: Sizes, split: int, specs: Specs, 
     with modes.sketching() as steps:
         function(*constants, *given)
     job = SweepJob(steps, [each.buffer for each in given if each], counts, strides)
-    runner: Runner | None = engine.compile_sweep(job)
+    with engines.compiling:
+        runner: Runner | None = engine.compile_sweep(job)
     return runner

@@ -1,10 +1,14 @@
 """How jobs run on the host. An engine is a module with the functions of `jobs.Engine`; it knows no op by name."""
 
 import importlib
+import threading
 from typing import cast
 
 from ttml.device import settings
 from ttml.device.jobs import Engine
+
+compiling = threading.RLock()
+"""Held while a job is compiled, so that an engine sets up its workers and shared memory only once."""
 
 
 def current() -> Engine:
