@@ -89,3 +89,13 @@ def test_llama_3_scaling_slows_only_the_long_wavelengths():
         bands.add(band)
     assert bands == {0, 1, 2}
     np.testing.assert_allclose(np.arctan2(sin, cos), expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("groups", [0, 1])
+def test_no_heads_give_an_empty_result(engine, groups):
+    q, k, v = (ttml.ones(2, heads, 5, 4, requires_grad=True) for heads in (0, groups, groups))
+    out = ttml.scaled_dot_product_attention(q, k, v, is_causal=True)
+    out.sum().backward()
+    assert out.shape == q.grad.shape == (2, 0, 5, 4)
+    for each in k, v:
+        np.testing.assert_array_equal(each.grad.to_numpy(), np.zeros((2, groups, 5, 4)))

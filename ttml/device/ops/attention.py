@@ -61,13 +61,17 @@ def _attention_softmax_backward(grad: Block, weights: Block, scale: Block) -> Bl
     return softmax_backward.function(grad, weights) * scale
 
 
+def _group_size(heads: int, groups: int) -> int:
+    return heads // groups if groups else 1
+
+
 @planner
 def _common_dtype(query: Spec, key: Spec, value: Spec, mask: Spec | None) -> DataType:
     require_floats("attention", query=query, key=key, value=value)
     q, k, v = query.shape, key.shape, value.shape
     if not (len(q) == len(k) == len(v) == 4 and (q[0], q[3]) == (k[0], k[3]) and k[:3] == v[:3]):
         raise ValueError(f"attention: shapes {q}, {k} and {v} must be [B,H,S,D], [B,G,T,D] and [B,G,T,E]")
-    if not k[1] or q[1] % k[1]:
+    if k[1] * _group_size(q[1], k[1]) != q[1]:
         raise ValueError(f"attention: {q[1]} query heads do not divide into {k[1]} key groups")
     scores = (*q[:3], k[2])
     if mask and broadcast_shapes("attention's mask", scores, mask.shape) != scores:
@@ -83,7 +87,7 @@ def operands(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> 
 
 def _grouped(tensor: Tensor, groups: int) -> Tensor:
     batch, heads, rows, width = tensor.shape
-    return regroup(tensor, (batch, groups, heads // groups, rows, width))
+    return regroup(tensor, (batch, groups, _group_size(heads, groups), rows, width))
 
 
 def _by_position(like: Tensor, width: int, dtype: DataType) -> Tensor:
@@ -147,7 +151,8 @@ def attention(query: Tensor, key: Tensor, value: Tensor, scoring: Scoring, keep:
     (batch, heads, queries, _), (_, groups, keys, _) = query.shape, key.shape
     out = _by_position(query, value.shape[-1], query.dtype)
     blocks = _blocks(queries, keys, scoring.lookahead) if keep and keys <= SHORT_CONTEXT else []
-    kept = [empty((batch, groups, heads // groups, stop - start, seen), query.dtype) for start, stop, seen in blocks]
+    by_head = batch, groups, _group_size(heads, groups)
+    kept = [empty((*by_head, stop - start, seen), query.dtype) for start, stop, seen in blocks]
     _by_group(_attend, scoring, (query, key, value, out), kept)
     return out, kept
 
