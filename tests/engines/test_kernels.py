@@ -137,6 +137,7 @@ def test_random_bits_are_uniform_and_differ_by_seed(engine):
     [
         (lambda x: np.sort(x), "np.sort"),
         (lambda x: np.arctan(x), "np.arctan"),
+        (lambda x: np.tan(x), "np.tan is outside .* cos, .* sin, "),
         (lambda x: x if x > 0 else -x, "branching"),
         (lambda x: x[0], "indexing"),
         (lambda x: x.sum(), "axis=None"),

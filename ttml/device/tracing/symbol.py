@@ -23,9 +23,14 @@ class KernelError(TypeError):
 
 def refuse(call: str) -> NoReturn:
     raise KernelError(
-        f"{call} is outside the kernel vocabulary: use elementwise ufuncs, np.where, astype, view, "
+        f"{call} is outside the kernel vocabulary: use arithmetic, ufuncs such as np.exp, np.where, astype, view, "
         "and sum, mean, prod, max or min with axis=-1, keepdims=True (or, but for mean, axis=0 for a result)"
     )
+
+
+def _refuse_ufunc(name: str) -> NoReturn:
+    known = ", ".join(sorted(PRIMITIVES | COMPOSED.keys()))
+    raise KernelError(f"np.{name} is outside the kernel vocabulary: write it with the elementwise calls {known}")
 
 
 class Symbol(NDArrayOperatorsMixin):
@@ -57,7 +62,7 @@ class Symbol(NDArrayOperatorsMixin):
         elif name in PRIMITIVES:
             result = self._of(self.tracer.apply(name, *map(_operand, inputs)))
         else:
-            result = COMPOSED[name](*inputs) if name in COMPOSED else refuse(f"np.{name}")
+            result = COMPOSED[name](*inputs) if name in COMPOSED else _refuse_ufunc(name)
         return result if out is None else out._overwrite(result)
 
     def __array_function__(self, function: Any, types: Any, args: Any, keywords: Any) -> Block:
