@@ -1,11 +1,15 @@
 """A sweep gives what its function gives on the whole batch."""
 
+import contextlib
+import itertools
+import sys
+
 import numpy as np
 import pytest
 
 import ttml
 from ttml import device
-from ttml.device import DataType, settings
+from ttml.device import DataType, modes, settings
 from ttml.device.ops.creation import empty
 from ttml.device.ops.matmul import matmul
 from ttml.device.sweep import sweep
@@ -50,3 +54,24 @@ def test_a_profile_sees_each_program_and_changes_no_bit(engine, op, shapes, rng)
         watched = results()
     assert sum(program.name == "matmul" for program in profile.programs) >= 3
     np.testing.assert_equal(results(), watched)
+
+
+def test_ctrl_c_anywhere_in_a_sketch_leaves_launches_running(engine):
+    x = device.from_numpy(np.ones(4, np.float32))
+    for point in itertools.count():
+        passed = itertools.count()
+
+        def interrupt(frame, event, _, point=point, passed=passed):
+            """Python looks for signals as a function starts, and after a built-in returns."""
+            if event in ("call", "c_return") and frame.f_globals is vars(modes) and next(passed) == point:
+                raise KeyboardInterrupt
+
+        steps = None
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            steps = modes.sketched(x.__neg__)
+        sys.setprofile(None)
+        assert modes.plain and (-x).to_numpy().tolist() == [-1] * 4
+        if steps:
+            break
+    assert point > 0

@@ -1,8 +1,7 @@
 """What a launch does besides computing on one chip: nothing in a dry run or a sketch, and once a shard on a mesh."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from ttml.device.mesh import Mesh
@@ -10,28 +9,29 @@ from ttml.device.mesh import Mesh
 dry = False
 mesh: Mesh | None = None
 sketches: dict[int, list[Any]] = {}  # by thread
-_one_sketch = threading.Lock()
+_on_one_chip = True  # and not dry
 plain = True  # none of these, which is the one test that a launch pays for
 
 
 def switch(to_dry: bool, to_mesh: Mesh | None) -> None:
-    global dry, mesh, plain
+    global dry, mesh, _on_one_chip, plain
     dry, mesh = to_dry, to_mesh
-    plain = not dry and not sketches and (mesh is None or mesh.num_devices() == 1)
+    _on_one_chip = not dry and (mesh is None or mesh.num_devices() == 1)
+    plain = _on_one_chip and not sketches
 
 
 def sketch() -> list[Any] | None:
     return sketches.get(threading.get_ident())
 
 
-@contextmanager
-def sketching() -> Iterator[list[Any]]:
-    """Inside, this thread's launches are only listed, and its new tensors take no memory on the host or the card."""
-    with _one_sketch:
-        steps = sketches[threading.get_ident()] = list[Any]()
-        try:
-            switch(dry, mesh)
-            yield steps
-        finally:
-            sketches.clear()
-            switch(dry, mesh)
+def sketched(function: Callable[..., None], *arguments: Any) -> list[Any]:
+    """The launches that `function` makes. They are only listed, and its tensors take no memory on host or card."""
+    global plain
+    thread, steps = threading.get_ident(), list[Any]()
+    try:
+        sketches[thread], plain = steps, False
+        function(*arguments)
+    finally:  # makes no call, since Ctrl-C could land there and leave every later launch only listed
+        del sketches[thread]
+        plain = _on_one_chip and not sketches
+    return steps

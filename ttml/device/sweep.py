@@ -56,8 +56,7 @@ def _plan(function: Callable[..., None], part: Sizes, split: int, specs: Specs, 
         else:
             given.append(Tensor(spec, Placeholder(spec)) if spec else None)
             strides += [[0] * len(part)] if spec else []
-    with modes.sketching() as steps:
-        function(*constants, *given)
+    steps = modes.sketched(function, *constants, *given)
     job = SweepJob(steps, [each.buffer for each in given if each], counts, strides)
     with engines.compiling:
         runner: Runner | None = engine.compile_sweep(job)
