@@ -26,8 +26,7 @@ class Card:
     arch: Arch
     grid: Grid  # the cores that ops may use
     clock: float  # cycles a second
-    l1_bytes: int  # on each core
-    l1_allocatable_bytes: int
+    l1_allocatable_bytes: int  # on each core
     dram_banks: int
     dram_bank_bytes: int
     word_bytes: int  # of the network on the chip; pages in DRAM are aligned to it
@@ -55,7 +54,6 @@ _N150 = Card(
     Arch.WORMHOLE_B0,
     Grid(8, 8),
     clock=1e9,
-    l1_bytes=1_499_136,
     l1_allocatable_bytes=1_393_312,
     dram_banks=12,
     dram_bank_bytes=GIB,
@@ -70,7 +68,6 @@ _P150 = Card(
     Arch.BLACKHOLE,
     Grid(11, 10),
     clock=1.35e9,
-    l1_bytes=1_572_864,
     l1_allocatable_bytes=1_461_120,
     dram_banks=8,
     dram_bank_bytes=4 * GIB,
