@@ -7,6 +7,11 @@ import pytest
 pytest.importorskip("llvmlite", reason="the llvm engine needs the [jit] extra")
 
 from tests.engines.scripts import run_script
+from ttml.device.engines.llvm import target
+
+two_targets = pytest.mark.skipif(
+    target._target("native") == target._target("baseline"), reason="LLVM knows of nothing above this CPU's baseline"
+)
 
 SCRIPT = """
 import ttml
@@ -33,6 +38,7 @@ def files(tmp_path):
     return found
 
 
+@two_targets
 def test_a_second_process_compiles_nothing_unless_its_cpu_differs(tmp_path, files):
     assert compilations(tmp_path) == 0
     assert compilations(tmp_path, TTML_CPU="baseline") == len(files)
@@ -58,6 +64,7 @@ def test_off_or_a_place_that_cannot_be_a_folder(tmp_path):
     assert os.listdir(tmp_path) == ["file"]
 
 
+@two_targets
 def test_old_files_make_room(tmp_path, files):
     compilations(tmp_path, kept=1, TTML_CPU="baseline")
     assert not any(each.exists() for each in files)

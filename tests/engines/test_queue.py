@@ -68,8 +68,9 @@ def test_an_upload_that_a_launch_overwrites_is_waited_for():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_forking_and_exiting_with_launches_waiting():
     result = run_script("""
-import os, numpy as np
+import os, warnings, numpy as np
 from ttml import device
+warnings.filterwarnings("ignore", ".*is multi-threaded, use of fork")  # Python 3.12 says it of any process with workers
 x = device.from_numpy(np.ones((400, 400), np.float32))
 for _ in range(10):
     y = device.matmul(x, x) + x
