@@ -15,11 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CACHE, CONTENDERS
 from benchmarks.machine import cores
 
 ROOT = Path(__file__).parents[1]
-CACHE = Path.home() / ".cache" / "ttml-benchmarks"
 ENVIRONMENT = {"JAX_COMPILATION_CACHE_DIR": str(CACHE / "jax"), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 
 Result = dict[str, Any]
@@ -28,8 +27,8 @@ Result = dict[str, Any]
 
 @dataclass(frozen=True)
 class Pace:
-    turns: int = 3
-    seconds: float = 0.25  # of each turn, which has at least one call
+    turns: int = 7
+    seconds: float = 0.2  # of each turn, which has at least one call
     patience: float = 300  # seconds for a set-up, compilation included, or for a turn
 
 

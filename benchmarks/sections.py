@@ -3,6 +3,7 @@
 import compileall
 import functools
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -21,6 +22,7 @@ Rows = Iterator[tuple[str, dict[str, Result]]]
 
 MATMUL_SIDE = 768
 HOPELESS = 3.0  # a peer's bfloat16 modes are dropped if its bfloat16 matmul is this many times slower than its float32
+LOSS_TOLERANCE = 0.03  # a loss that is itself bfloat16 is off by up to 1.5%
 LANGUAGE_MODELS = ("distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
@@ -60,13 +62,19 @@ def matmul(suite: Suite) -> Rows:
     yield f"{MATMUL_SIDE} cubed", suite.probe(*names)
 
 
+def without_wrong_losses(row: dict[str, Result]) -> dict[str, Result]:
+    """A contender whose first loss is far from the others' is doing different work, so its time means nothing."""
+    losses = {name: result["first_loss"] for name, result in row.items() if "first_loss" in result}
+    usual = statistics.median([loss for loss in losses.values() if math.isfinite(loss)] or [math.nan])
+    wrong = {name: loss for name, loss in losses.items() if not math.isclose(loss, usual, rel_tol=LOSS_TOLERANCE)}
+    return row | {name: {"dropped": f"its first loss is {loss:.3g}, not {usual:.3g}"} for name, loss in wrong.items()}
+
+
 def training(suite: Suite) -> Rows:
     dropped = {name: {"dropped": reason} for name in suite.contenders if (reason := suite.reason_to_drop(name))}
     for workload in suite.workloads:
-        yield (
-            workload,
-            suite.among([name for name in suite.contenders if name not in dropped], "train", workload) | dropped,
-        )
+        row = suite.among([name for name in suite.contenders if name not in dropped], "train", workload)
+        yield workload, without_wrong_losses(row) | dropped
 
 
 def generation(suite: Suite) -> Rows:
@@ -80,7 +88,7 @@ def _last_line_of(script: str) -> bytes:
 
 
 def ops(suite: Suite) -> Rows:
-    script = f"import json, benchmarks.ops as ops; print(json.dumps(ops.measure({suite.pace.seconds / 4})))"
+    script = f"import json, benchmarks.ops as ops; print(json.dumps(ops.measure({suite.pace.seconds * 0.3})))"
     for name, row in json.loads(_last_line_of(script)).items():
         yield name, {"llvm": {"seconds": row["ttml"]}, "torch-f32": {"seconds": row["torch"]}}
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+CACHE = Path.home() / ".cache" / "ttml-benchmarks"
 
 Timed = Callable[[], object]
 
@@ -10,6 +13,7 @@ AVX2_ONLY = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "TORCHINDUCTOR_CACHE_DIR": str(CACHE / "torch-avx2"),  # code cached for wider vectors would give wrong results
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
 }
 

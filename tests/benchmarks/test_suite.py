@@ -4,7 +4,7 @@ from benchmarks.__main__ import main
 from benchmarks.race import Entry, Pace, race
 from benchmarks.report import markdown
 from benchmarks.results import Results
-from benchmarks.sections import Suite
+from benchmarks.sections import Suite, without_wrong_losses
 from benchmarks.targets import targets
 
 MACHINE = {"cpu": "a CPU", "cores": 2, "beyond_avx2": False, "bfloat16": True, "versions": {"Python": "3"}}
@@ -71,3 +71,10 @@ def test_a_run_is_saved_and_can_be_updated(tmp_path, capsys):
 def test_a_contender_that_fails_or_stalls_is_dropped_with_the_reason():
     assert "KeyError: 'absent'" in race({"a": Entry("numpy", "train", ("absent",))}, Pace())["a"]["dropped"]
     assert race({"a": Entry("numpy", "train", ("mlp",))}, Pace(patience=0)) == {"a": {"dropped": "no answer in 0 s"}}
+
+
+def test_a_contender_with_a_wrong_first_loss_is_dropped():
+    losses = {"a": 4.65, "b": 4.59, "c": 4.66, "half the work": 3.93, "broken": float("nan")}
+    row = without_wrong_losses({name: {"seconds": 1.0, "first_loss": loss} for name, loss in losses.items()})
+    assert [name for name, result in row.items() if "seconds" in result] == ["a", "b", "c"]
+    assert row["half the work"] == {"dropped": "its first loss is 3.93, not 4.62"}
