@@ -3,7 +3,7 @@
 import numpy as np
 
 from ttml.device.dtypes import FLOAT32, FLOATS, INT32, Array
-from ttml.device.engines.numpy.matmul import serial_blas
+from ttml.device.engines.numpy.matmul import with_serial_blas
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
@@ -21,8 +21,7 @@ def _scan_in_blocks(x: Array, out: Array) -> None:
     *rows, size = x.shape
     padding = [(0, 0)] * len(rows) + [(0, -size % BLOCK)]
     terms = np.ascontiguousarray(np.pad(x, padding) if size % BLOCK else x, out.dtype)
-    with serial_blas():
-        sums = (terms.reshape(-1, BLOCK) @ _TRIANGLE).reshape(*rows, -1, BLOCK)
+    sums = with_serial_blas(np.matmul, terms.reshape(-1, BLOCK), _TRIANGLE).reshape(*rows, -1, BLOCK)
     carried = np.add.accumulate(sums[..., -1], -1, np.float64)
     if np.isfinite(carried[..., -1]).all():
         sums[..., 1:, :] += carried[..., :-1, None].astype(sums.dtype)

@@ -12,19 +12,19 @@ import numpy as np
 from ttml.device import settings
 from ttml.device.dtypes import BFLOAT16, Array
 from ttml.device.engines.loops import merged_kernel
-from ttml.device.engines.numpy.steps import BLOCK_ELEMENTS, Steps
+from ttml.device.engines.numpy.registers import BLOCK_ELEMENTS
+from ttml.device.engines.numpy.steps import Steps
 from ttml.device.engines.numpy.tables import with_lookups
 from ttml.device.engines.numpy.workers import spread
 from ttml.device.jobs import KernelJob, Runner, Source
 from ttml.device.layout import ceil_div, round_up
-from ttml.device.spec import Spec
 from ttml.device.strides import Sizes
 from ttml.device.tensor import Tensor
 from ttml.device.tracing import Graph, Node
 from ttml.device.tracing.graph import identity
 
-THREADED_WORK = 10_000_000  # elements times steps: on less, threads lose more to the GIL than they gain
-LONE_BLOCK = 1 << 16  # elements: one thread need not queue for the GIL, so its blocks can fit a nearer cache
+THREADED_WORK = 5_000_000  # elements times steps: on less, threads lose more to the GIL than they gain
+LONE_BLOCK = 1 << 17  # elements: one thread need not queue for the GIL, so its blocks can fit a nearer cache
 MOST_THREADS = 4  # more would only queue for the GIL
 SMALLEST_LOOKUP = 4096  # elements: fewer do not repay making a table
 
@@ -60,101 +60,102 @@ def _offsets(shape: Sizes, strides: Sizes, dtype: np.dtype[Any]) -> Array:
 
 
 class Block(NamedTuple):
-    number: int
     shape: Sizes
-    inputs: list[Any]  # each one's window; for an index, the offsets within the block and where the block starts
-    outputs: list[Window]
+    cuts: list[Window]  # of each tensor that is read or written
     totals: list[Window]
+    indices: list[tuple[Array, Array]]  # each one's offsets within the block, and where the block starts
 
 
 class BlockedKernel:
+    """Its steps take the numbers, the width, the indices, the tensors, the outputs by row, and then the totals."""
+
     def __init__(self, job: KernelJob, most_threads: int = MOST_THREADS) -> None:
         self.job = job
-        self.graph = graph = with_lookups(job.graph, _bfloat16_operands(job))
-        self.inputs = graph.find("input")
-        self.width = {node: np.asarray(job.shape[-1]) for node in graph.find("width")}
-        self.operands = [spec and spec.compact() for spec in (job.operands[node.detail] for node in self.inputs)]
-        self.outputs = [spec.compact() for spec in job.outputs]
-        self.direct = [number for number, node in enumerate(graph.outputs) if not node.total]
-        self.final = [number for number, node in enumerate(graph.outputs) if node.total]
+        graph = with_lookups(job.graph, _bfloat16_operands(job))
+        numbers, indices, tensors = (
+            [node for node in graph.find("input") if job.sources[node.detail] is source]
+            for source in (Source.SCALAR, Source.INDEX, Source.MEMORY)
+        )
+        specs: list[Any] = [spec and spec.compact() for spec in job.operands]
+        self.numbers = [(node.detail, node.dtype) for node in numbers]
+        self.widths = [np.asarray(job.shape[-1], node.dtype) for node in graph.find("width")]
+        self.indices = [(specs[node.detail], node.dtype) for node in indices]
+        self.tensors = [(node.detail, specs[node.detail]) for node in tensors]
+        self.direct, self.final = (
+            [
+                (number, job.outputs[number].compact())
+                for number, node in enumerate(graph.outputs)
+                if node.total is total
+            ]
+            for total in (False, True)
+        )
         kept = job.shape[: job.groups] + (1,) * (len(job.shape) - job.groups - 1)
         self.totals = {node: (*kept, job.shape[-1] if node.wide else 1) for node in graph.find("across")}
+        uniform = [*numbers, *graph.find("width")]
+        by_row, finished = ([graph.outputs[number] for number, _ in each] for each in (self.direct, self.final))
+        self.each_block = _Stage(Graph((*by_row, *self.totals)), job.groups, [*uniform, *indices, *tensors])
+        self.at_the_end = _Stage(Graph(tuple(finished)), job.groups, [*uniform, *self.totals])
         work = math.prod(job.shape) * len(graph.nodes)
         self.threads = min(settings.thread_count(), most_threads) if work >= THREADED_WORK else 1
-        cuts = windows(job.shape, bool(graph.find("along")), self.threads)
-        self.blocks = list(itertools.starmap(self._block, enumerate(cuts)))
-        self.steps = threading.local()  # they hold their thread's registers
+        self.blocks = list(map(self._block, windows(job.shape, bool(graph.find("along")), self.threads)))
 
-    def _block(self, number: int, window: Window) -> Block:
-        shape = tuple(cut.stop - cut.start for cut in window)
-        inputs: list[Any] = []
-        for node, spec in zip(self.inputs, self.operands, strict=True):
-            if spec and self.job.sources[node.detail] is Source.INDEX:
-                start = sum(cut.start * stride for cut, stride in zip(window, spec.strides, strict=True))
-                offsets = _offsets(spec.view(shape, spec.strides).compact().shape, spec.strides, node.dtype)
-                inputs.append((offsets, np.asarray(start).astype(node.dtype)))
-            else:
-                inputs.append(_clip(window, spec.shape) if spec else ...)
-        outputs = [_clip(window, self.outputs[each].shape) for each in self.direct]
-        return Block(number, shape, inputs, outputs, [_clip(window, each) for each in self.totals.values()])
+    def _block(self, window: Window) -> Block:
+        shape, indices = tuple(cut.stop - cut.start for cut in window), []
+        for spec, dtype in self.indices:
+            start = sum(cut.start * stride for cut, stride in zip(window, spec.strides, strict=True))
+            offsets = _offsets(spec.view(shape, spec.strides).compact().shape, spec.strides, dtype)
+            indices.append((offsets, np.asarray(start).astype(dtype)))
+        cuts = [_clip(window, spec.shape) for _, spec in self.tensors + self.direct]
+        return Block(shape, cuts, [_clip(window, each) for each in self.totals.values()], indices)
 
-    def _load(self, node: Node, spec: Spec | None, operand: Any) -> Array | None:
-        if spec is None:
-            return np.asarray(operand, node.dtype)
-        return operand.stored(spec) if self.job.sources[node.detail] is Source.MEMORY else None
+    def _run_block(self, uniform: list[Array], arrays: list[Array], block: Block, partials: Any = ()) -> None:
+        indices = [offsets + start if start else offsets for offsets, start in block.indices]
+        parts = [array[cut] for array, cut in zip(arrays, block.cuts, strict=True)]
+        self.each_block.run(block.shape, [*uniform, *indices, *parts, *partials])
 
-    def _new_steps(self, block: Sizes, given: Sequence[Node], results: Sequence[Node], arrays: list[Any]) -> Steps:
-        shapes = [array.shape for array in arrays]
-        known = dict(zip(given, shapes, strict=False))
-        return Steps(Graph(tuple(results)), block, self.job.groups, known, shapes[len(given) :])
-
-    def _run_block(self, sources: list[Any], results: list[Array], partials: list[Any], block: Block) -> None:
-        arrays = [
-            part[0] + part[1] if source is None else source[part].astype(node.dtype, copy=False)
-            for node, source, part in zip(self.inputs, sources, block.inputs, strict=True)
-        ]
-        arrays += self.width.values()
-        arrays += [results[number][cut] for number, cut in zip(self.direct, block.outputs, strict=True)]
-        arrays += partials[block.number]
-        steps = self.steps.__dict__.setdefault("by_shape", {})
-        if block.shape not in steps:
-            computed = [*(self.graph.outputs[number] for number in self.direct), *self.totals]
-            steps[block.shape] = self._new_steps(block.shape, [*self.inputs, *self.width], computed, arrays)
-        steps[block.shape].run(arrays)
-
-    def _run_with_totals(self, sources: list[Any], results: list[Array]) -> None:
+    def _totals(self, uniform: list[Array], arrays: list[Array]) -> list[Array]:
         """Each block fills totals of its own, which are combined in order, whichever thread made them."""
         totals = [np.full(shape, identity(node)) for node, shape in self.totals.items()]
         shares = [[total[cut] for total, cut in zip(totals, block.totals, strict=True)] for block in self.blocks]
         partials = [list(map(np.empty_like, each)) for each in shares]
-        spread(functools.partial(self._run_block, sources, results, partials), self.blocks, self.threads)
+        parts = list(zip(self.blocks, partials, strict=True))
+        spread(lambda part: self._run_block(uniform, arrays, *part), parts, self.threads)
         for running, new in zip(shares, partials, strict=True):
             for node, total, partial in zip(self.totals, running, new, strict=True):
                 getattr(np, node.detail)(total, partial, out=total)
-        numbers = {node: source for node, source in zip(self.inputs, sources, strict=True) if node.weak} | self.width
-        arrays = [*numbers.values(), *totals, *(results[number] for number in self.final)]
-        if not hasattr(self.steps, "final"):
-            finished = [self.graph.outputs[number] for number in self.final]
-            self.steps.final = self._new_steps((), [*numbers, *self.totals], finished, arrays)
-        self.steps.final.run(arrays)
+        return totals
 
     @np.errstate(all="ignore")
     def run(self, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        sources = [self._load(n, spec, operands[n.detail]) for n, spec in zip(self.inputs, self.operands, strict=True)]
-        stored = [output.stored(spec) for output, spec in zip(outputs, self.outputs, strict=True)]
-        # An output that was allocated for another engine may be stored in a dtype that the steps do not compute in.
-        results = [
-            array if array.dtype == node.dtype else np.empty(array.shape, node.dtype)
-            for array, node in zip(stored, self.graph.outputs, strict=True)
-        ]
+        uniform, arrays = [], []
+        for number, dtype in self.numbers:
+            uniform.append(np.asarray(operands[number], dtype))
+        uniform += self.widths
+        for number, spec in self.tensors:
+            arrays.append(operands[number].stored(spec))
+        for number, spec in self.direct:
+            arrays.append(outputs[number].stored(spec))
         if self.totals:
-            self._run_with_totals(sources, results)
+            finished = [outputs[number].stored(spec) for number, spec in self.final]
+            self.at_the_end.run((), [*uniform, *self._totals(uniform, arrays), *finished])
+        elif len(self.blocks) == 1 and not self.indices:
+            self.each_block.run(self.job.shape, uniform + arrays)
         else:
-            no_totals = [()] * len(self.blocks)
-            spread(functools.partial(self._run_block, sources, results, no_totals), self.blocks, self.threads)
-        for array, result in zip(stored, results, strict=True):
-            if array is not result:
-                np.copyto(array, result, casting="unsafe")
+            spread(functools.partial(self._run_block, uniform, arrays), self.blocks, self.threads)
+
+
+class _Stage(threading.local):
+    """A graph's steps for each shape of block. They hold their thread's registers."""
+
+    def __init__(self, graph: Graph, groups: int, given: Sequence[Node]) -> None:
+        self.graph, self.groups, self.given = graph, groups, given
+        self.steps: dict[Sizes, Steps] = {}
+
+    def run(self, block: Sizes, arrays: list[Array]) -> None:
+        steps = self.steps.get(block)
+        if steps is None:
+            steps = self.steps[block] = Steps(self.graph, block, self.groups, self.given, arrays)
+        steps.run(arrays)
 
 
 def _bfloat16_operands(job: KernelJob) -> frozenset[int]:

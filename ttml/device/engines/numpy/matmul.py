@@ -1,16 +1,15 @@
 """Matmul by BLAS, followed by one pass that adds the bias and rounds."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import threadpoolctl
 
 from ttml.device import rounding, settings
-from ttml.device.dtypes import FLOAT32, Array
+from ttml.device.dtypes import FLOAT32
 from ttml.device.engines.finishing import finishing_job
 from ttml.device.engines.loops import merged_kernel, merged_matmul
 from ttml.device.engines.numpy.kernels import BlockedKernel
@@ -20,8 +19,10 @@ from ttml.device.layout import ceil_div
 from ttml.device.spec import Spec, make_spec
 from ttml.device.tensor import Tensor
 
-THREADED_WORK = 30_000_000  # multiply-adds: on fewer, waking a second thread costs what it gains
+THREADED_WORK = 6_000_000  # multiply-adds: on fewer, waking a second thread costs what it gains
 SERIAL_IN_BLAS = 1 << 18  # multiply-adds up to which OpenBLAS keeps to one thread anyway
+
+Result = TypeVar("Result")
 
 
 @functools.cache
@@ -29,27 +30,26 @@ def _blas_libraries() -> list[Any]:
     return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-@contextmanager
-def serial_blas() -> Iterator[None]:
+def with_serial_blas(function: Callable[..., Result], *arguments: Any) -> Result:
     """Hold BLAS to one thread. Its own would go on spinning after each product, on the cores that our kernels need."""
-    before = [(library, library.get_num_threads()) for library in _blas_libraries()]
-    changed = [(library, count) for library, count in before if count != 1]
-    for library, _ in changed:
-        library.set_num_threads(1)
+    changed = []
     try:
-        yield
+        for library in _blas_libraries():
+            if (count := library.get_num_threads()) != 1:
+                changed.append((library, count))
+                library.set_num_threads(1)
+        return function(*arguments)
     finally:
         for library, count in changed:
             library.set_num_threads(count)
 
 
-def _for_blas(array: Array, real: np.dtype[Any]) -> Array:
+def _suits_blas(spec: Spec, real: np.dtype[Any]) -> bool:
     """NumPy leaves BLAS for a slow loop unless rows or columns are contiguous and do not overlap."""
-    (height, width), (down, along) = array.shape[-2:], array.strides[-2:]
-    size = real.itemsize
-    by_rows = (along == size or width == 1) and (down >= width * size or height == 1)
-    by_columns = (down == size or height == 1) and (along >= height * size or width == 1)
-    return array if array.dtype == real and (by_rows or by_columns) else array.astype(real, order="C")
+    (height, width), (down, along) = spec.shape[-2:], spec.strides[-2:]
+    by_rows = (along == 1 or width == 1) and (down >= width or height == 1)
+    by_columns = (down == 1 or height == 1) and (along >= height or width == 1)
+    return spec.storage == real and (by_rows or by_columns)
 
 
 class _Share:
@@ -62,28 +62,33 @@ class _Share:
             shape = [size if each == axis and not whole else old for each, old in enumerate(spec.shape)]
             return spec.view(shape, spec.strides), 0 if whole else start * spec.byte_strides[axis]
 
-        (a, a_skip), (b, b_skip) = cut(job.a, axis == columns), cut(job.b, axis == rows)
-        (out, out_skip), (bias, bias_skip) = cut(job.out), cut(job.bias) if job.bias else (None, 0)
-        self.job = replace(job, a=a.compact_batch(), b=b.compact_batch(), out=out, bias=bias)
-        self.skips = a_skip, b_skip, bias_skip, out_skip
+        (a, self.a_skip), (b, self.b_skip) = cut(job.a, axis == columns), cut(job.b, axis == rows)
+        (out, self.out_skip), (bias, self.bias_skip) = cut(job.out), cut(job.bias) if job.bias else (None, 0)
+        self.job = job = replace(job, a=a.compact_batch(), b=b.compact_batch(), out=out, bias=bias)
+        self.a_suits, self.b_suits = (_suits_blas(each, job.working_float) for each in (job.a, job.b))
         self.apart = make_spec(out.shape, FLOAT32)
         self.unrounded = self.apart.view(out.shape, out.strides)  # the output's memory, while it holds the sums
-        self.fits_blas = out.storage == job.working_float and out.strides[-1] <= 1
+        self.out_suits = out.storage == job.working_float and out.strides[-1] <= 1
         self.finishers: dict[Spec, Runner] = {}
 
-    def run(self, tensors: Sequence[Any]) -> None:
-        job, real = self.job, self.job.working_float
-        a, b, bias, out = (
-            each and Tensor(each.spec, each.buffer, each.offset + skip)
-            for each, skip in zip(tensors, self.skips, strict=True)
+    def run(self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> None:
+        job = self.job
+        left = Tensor(job.a, a.buffer, a.offset + self.a_skip).stored()
+        right = Tensor(job.b, b.buffer, b.offset + self.b_skip).stored()
+        in_place = self.out_suits and (bias is None or bias.buffer is not out.buffer)
+        out = Tensor(self.unrounded, out.buffer, out.offset + self.out_skip)
+        sums = out if in_place else scratch(self.apart)
+        np.matmul(
+            left if self.a_suits else left.astype(job.working_float, order="C"),
+            right if self.b_suits else right.astype(job.working_float, order="C"),
+            sums.stored(),
         )
-        in_place = self.fits_blas and (bias is None or bias.buffer is not out.buffer)
-        sums, spec = (out, self.unrounded) if in_place else (scratch(self.apart), self.apart)
-        np.matmul(_for_blas(a.stored(job.a), real), _for_blas(b.stored(job.b), real), out=sums.stored(spec))
         if bias or not in_place or job.pack is not rounding.unrounded:
-            if spec not in self.finishers:
-                self.finishers[spec] = BlockedKernel(merged_kernel(finishing_job(job, [spec])), most_threads=1).run
-            self.finishers[spec]((sums, bias), (out,))
+            if sums.spec not in self.finishers:
+                finishing = merged_kernel(finishing_job(job, [sums.spec]))
+                self.finishers[sums.spec] = BlockedKernel(finishing, most_threads=1).run
+            bias = bias and Tensor(bias.spec, bias.buffer, bias.offset + self.bias_skip)
+            self.finishers[sums.spec]((sums, bias), (out,))
 
 
 def compile_matmul(job: MatmulJob) -> Runner:
@@ -99,8 +104,9 @@ def compile_matmul(job: MatmulJob) -> Runner:
 
     @np.errstate(all="ignore")
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        tensors = (*operands, *outputs)
-        with serial_blas() if blas_would_thread else nullcontext():
-            spread(lambda share: share.run(tensors), shares, threads)
+        if blas_would_thread or threads > 1:
+            with_serial_blas(spread, lambda share: share.run(*operands, *outputs), shares, threads)
+        elif shares:
+            shares[0].run(*operands, *outputs)
 
     return run

@@ -1,0 +1,104 @@
+"""The quickest NumPy for each op of a kernel. Every function takes the array to fill as its last argument."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ttml.device.dtypes import Array
+from ttml.device.engines.numpy.registers import register
+from ttml.device.strides import Sizes
+from ttml.device.tracing import Node
+from ttml.device.tracing.graph import identity
+
+SHORT_ROW = 1024  # up to this width, `einsum` and `reduceat` beat `reduce`, and a running sum is accurate enough
+SHORT_RUN = 64  # elements side by side: on fewer, a ufunc spends most of its time between the runs
+FEW_EXCEPTIONS = 1 / 16  # of a mask: up to this share, patching them is quicker than a pass over all
+
+Function = Callable[..., Any]
+
+
+def copy(source: Array, out: Array) -> None:
+    out[...] = source
+
+
+def in_short_runs(array: Array) -> bool:
+    return not array.flags.c_contiguous and 1 < array.shape[-1] < SHORT_RUN and array.strides[-1] == array.itemsize
+
+
+def move(source: Array, out: Array) -> None:
+    """A copy to or from a tensor. It takes each short run as one wide element, which is up to five times as fast."""
+    alike = (source.dtype, source.shape[-1:], source.strides[-1:]) == (out.dtype, out.shape[-1:], out.strides[-1:])
+    if alike and (in_short_runs(source) or in_short_runs(out)):
+        run = f"V{out.shape[-1] * out.itemsize}"
+        source, out = source.view(run), out.view(run)
+    out[...] = source
+
+
+def where(condition: Array, chosen: Array, otherwise: Array, out: Array) -> None:
+    """`out` may be `chosen`. It selects with bit operations: `np.where` branches, for 5 ns an element if at random."""
+    exceptions = condition.size - np.count_nonzero(condition)
+    if not exceptions:
+        out[...] = chosen
+        return
+    bits = np.dtype(f"u{out.itemsize}")
+    if not otherwise.ndim and not otherwise.view(bits):
+        np.multiply(chosen.view(bits), condition, out.view(bits))
+    elif exceptions <= FEW_EXCEPTIONS * condition.size:
+        out[...] = chosen
+        np.copyto(out, otherwise, where=~condition)
+    else:
+        result = np.bitwise_xor(chosen.view(bits), otherwise.view(bits), out.view(bits))
+        result *= condition
+        result ^= otherwise.view(bits)
+
+
+def _lookup(table: Array, x: Array, out: Array) -> None:
+    codes = register(-1, x.shape, np.dtype(np.intp))
+    np.right_shift(x.view(np.uint32), 16, out=codes, casting="unsafe")
+    table.take(codes, out=out, mode="wrap")  # the checked mode would copy through a buffer
+
+
+_NOT_UFUNCS: dict[str, Function] = {"cast": copy, "load": move, "where": where}
+# Against one number, NumPy vectorises `clip` but not these.
+_BOUNDS: dict[str, Function] = {
+    "maximum": lambda x, low, out: x.clip(low, np.inf, out),
+    "minimum": lambda x, high, out: x.clip(-np.inf, high, out),
+}
+
+
+def elementwise(node: Node, shapes: Sequence[Sizes]) -> Function:
+    if node.op == "lookup":
+        return functools.partial(_lookup, node.detail)
+    if node.op not in _BOUNDS:
+        return _NOT_UFUNCS.get(node.op) or getattr(np, node.op)
+    if node.dtype.kind == "f" and shapes[0] and not shapes[1]:
+        return _BOUNDS[node.op]
+    extreme = getattr(np, node.op)
+    return lambda a, b, out: extreme(a, b, out=out)  # these two want the keyword
+
+
+def overwritable(node: Node) -> Sequence[Node]:
+    """The arguments whose memory the function for `node` may write its result to."""
+    if node.op == "where":
+        return [each for each in node.args[1:2] if each is not node.args[0] and each is not node.args[2]]
+    return () if node.op in ("cast", "load", "lookup", "along", "across") else node.args
+
+
+def reducer(node: Node, given: Sizes, spanned: Sizes, axes: Sizes) -> Function:
+    """Reduces an array of shape `given`, broadcast to `spanned`, along `axes`."""
+    ufunc, sums_floats = getattr(np, node.detail), node.detail == "add" and node.dtype.kind == "f"
+    reduce = functools.partial(ufunc.reduce, axis=axes, keepdims=True, initial=identity(node))
+    short_rows = node.op == "along" and 0 < spanned[-1] <= SHORT_ROW
+    if given != spanned:
+        return lambda x, out: reduce(np.broadcast_to(x, spanned), out=out)
+    if short_rows and sums_floats:
+        return lambda x, out: np.einsum("...i->...", x, out=out[..., 0])
+    if short_rows and node.detail in ("maximum", "minimum"):
+        starts = np.arange(0, math.prod(spanned), spanned[-1])
+        return lambda x, out: copy(ufunc.reduceat(x.ravel(), starts).reshape(out.shape), out)
+    if sums_floats and len(spanned) == 2 and axes == (0,):
+        return lambda x, out: np.einsum("ij->j", x, out=out[0])
+    return lambda x, out: reduce(x, out=out)
