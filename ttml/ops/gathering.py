@@ -7,7 +7,6 @@ from ttml.autograd.recording import record, unchanged
 from ttml.autograd.tensor import Tensor
 from ttml.device.dtypes import FLOATS
 from ttml.device.ops import binary, indexing, joins, reductions, views
-from ttml.device.ops import scatter as scattering
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.creation import full
 from ttml.device.ops.indexing import Selection
@@ -45,8 +44,8 @@ def scatter(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
         check_number("scatter", given, x.dtype)
         terms = Tensor(full((), float(given) if x.dtype in FLOATS else int(given), x.dtype))
     return record(
-        scattering.scatter(x, dim, places, checked_cast(terms.value, x.dtype)),
-        (input, lambda grad: scattering.scatter(grad, dim, places, full((), 0.0, grad.dtype))),
+        indexing.scatter(x, dim, places, checked_cast(terms.value, x.dtype)),
+        (input, lambda grad: indexing.scatter(grad, dim, places, full((), 0.0, grad.dtype))),
         (terms, lambda grad: indexing.gather(grad, dim, places)),
     )
 

@@ -47,6 +47,8 @@ def _comparable(number: Any, x: Any) -> Any:
 
 
 def _compared(op: str, kernel: RawOp, input: Operand, other: Operand) -> Tensor:
+    if isinstance(input, Tensor) and isinstance(other, Tensor):
+        return Tensor(kernel(input.get_value(), other.get_value()))
     x, y = raw_or_number(op, input), raw_or_number(op, other)
     return Tensor(kernel(_comparable(x, y), _comparable(y, x)))
 
@@ -116,32 +118,36 @@ def isfinite(input: Operand) -> Tensor:
     return Tensor(unary.isfinite(raw("isfinite", input)))
 
 
-def _integers(op: str, *operands: Any) -> tuple[Any, ...]:
-    for each in operands:
-        if each.spec.dtype in FLOATS if isinstance(each, device.Tensor) else isinstance(each, float):
-            raise TypeError(f"{op}: {each} is a float; give integers or masks, with each comparison in parentheses")
-    return operands
+def _integer(op: str, x: Any) -> Any:
+    if x.spec.dtype in FLOATS if type(x) is device.Tensor else isinstance(x, float):
+        raise TypeError(f"{op}: {x} is a float; give integers or masks, with each comparison in parentheses")
+    return x
+
+
+def _bitwise(op: str, kernel: RawOp, input: Operand, other: Operand) -> Tensor:
+    x, y = pair(op, input, other)
+    return Tensor(kernel(_integer(op, x), _integer(op, y)))
 
 
 def bitwise_and(input: Operand, other: Operand) -> Tensor:
     """The bitwise and of integers or masks."""
-    return Tensor(binary.bitwise_and(*_integers("bitwise_and", *pair("bitwise_and", input, other))))
+    return _bitwise("bitwise_and", binary.bitwise_and, input, other)
 
 
 def bitwise_or(input: Operand, other: Operand) -> Tensor:
     """The bitwise or of integers or masks."""
-    return Tensor(binary.bitwise_or(*_integers("bitwise_or", *pair("bitwise_or", input, other))))
+    return _bitwise("bitwise_or", binary.bitwise_or, input, other)
 
 
 def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     """The bitwise xor of integers or masks."""
-    return Tensor(binary.bitwise_xor(*_integers("bitwise_xor", *pair("bitwise_xor", input, other))))
+    return _bitwise("bitwise_xor", binary.bitwise_xor, input, other)
 
 
 def bitwise_not(input: Operand) -> Tensor:
     """The complement of an integer, or the opposite of a mask."""
-    (x,) = _integers("bitwise_not", raw("bitwise_not", input))
-    return Tensor(unary.logical_not(x) if x.dtype is UINT8 else unary.bitwise_not(x))
+    x = _integer("bitwise_not", raw("bitwise_not", input))
+    return Tensor(unary.logical_not(x) if x.spec.dtype is UINT8 else unary.bitwise_not(x))
 
 
 def where(condition: Operand, input: Operand, other: Operand) -> Tensor:

@@ -149,6 +149,18 @@ def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: 
     return add_at("scatter_add", grad, index, axis, shape, dtype or grad.spec.dtype)
 
 
+def _scatter(x: Array, axis: int, index: Array, values: Array, out: Array) -> None:
+    check_range("scatter", "index", index, x.shape[axis] if x.shape else 1)
+    out[...] = x
+    out.put(cell_numbers(x.shape, axis, index.shape, index), values.astype(out.dtype, copy=False))
+
+
+def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
+    """A copy with `values` where `gather` would read. They have its dtype, and are one number or one for each index."""
+    axis = _gather_axis("scatter", tensor.shape, dim, index.spec)
+    return run_on_host(_scatter, (tensor, axis, index, values), make_spec(tensor.shape, tensor.dtype, tensor.layout))[0]
+
+
 def _check_places(index: Array, count: int) -> None:
     check_range("scatter_add", "index", index, count)
 

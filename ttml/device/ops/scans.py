@@ -16,30 +16,37 @@ SHORT_SCAN = 8 * BLOCK  # up to this many terms, one plain float32 pass is both 
 _TRIANGLE = np.triu(np.ones((BLOCK, BLOCK), np.float32))
 
 
-def _scan_in_blocks(x: Array, out: Array) -> None:
-    """NumPy's scan adds one number at a time, so a product scans each block, and float64 carries between blocks."""
+def _scan_in_blocks(x: Array, reverse: bool, out: Array) -> bool:
+    """NumPy's scan adds one number at a time, so a product scans each block, and float64 carries between blocks.
+
+    It fails on an infinity or NaN, which the triangle's zeros would spread backwards.
+    """
     *rows, size = x.shape
     padding = [(0, 0)] * len(rows) + [(0, -size % BLOCK)]
     terms = np.ascontiguousarray(np.pad(x, padding) if size % BLOCK else x, out.dtype)
-    sums = with_serial_blas(np.matmul, terms.reshape(-1, BLOCK), _TRIANGLE).reshape(*rows, -1, BLOCK)
-    carried = np.add.accumulate(sums[..., -1], -1, np.float64)
-    if np.isfinite(carried[..., -1]).all():
-        sums[..., 1:, :] += carried[..., :-1, None].astype(sums.dtype)
-        out[...] = sums.reshape(*rows, -1)[..., :size]
-    else:  # the triangle's zeros would have spread an infinity or NaN backwards
-        np.add.accumulate(terms[..., :size], -1, np.float64, out)
+    sums = out if out.flags.c_contiguous and out.shape == terms.shape else np.empty_like(terms)
+    triangle = _TRIANGLE.T if reverse else _TRIANGLE
+    with_serial_blas(np.matmul, terms.reshape(-1, BLOCK), triangle, sums.reshape(-1, BLOCK))
+    blocks = sums.reshape(*rows, -1, BLOCK)[..., :: -1 if reverse else 1, :]
+    carried = np.add.accumulate(blocks[..., 0 if reverse else -1], -1, np.float64)
+    blocks[..., 1:, :] += carried[..., :-1, None].astype(sums.dtype)
+    if sums is not out:
+        out[...] = sums[..., :size]
+    return bool(np.isfinite(carried[..., -1]).all())
 
 
 def _cumsum(x: Array, axis: int, reverse: bool, out: Array) -> None:
-    x, out = (each.swapaxes(axis, -1)[..., :: -1 if reverse else 1] for each in np.atleast_1d(x, out))
-    if out.dtype.kind != "f":
+    x, out = (each.swapaxes(axis, -1) for each in np.atleast_1d(x, out))
+    floating, long = out.dtype.kind == "f", x.size and x.shape[-1] > SHORT_SCAN
+    if floating and long and _scan_in_blocks(x, reverse, out):
+        return
+    x, out = (x[..., ::-1], out[..., ::-1]) if reverse else (x, out)
+    if floating:
+        np.add.accumulate(x, -1, np.float64 if long else out.dtype, out)
+    else:
         sums = np.cumsum(x, -1, np.int64)
         check_fits("cumsum", sums, INT32)
         out[...] = sums
-    elif x.size and x.shape[-1] > SHORT_SCAN:
-        _scan_in_blocks(x, out)
-    else:
-        np.add.accumulate(x, -1, out.dtype, out)
 
 
 def cumsum(tensor: Tensor, dim: int, reverse: bool = False) -> Tensor:
