@@ -27,9 +27,11 @@ def _scan_in_blocks(x: Array, reverse: bool, out: Array) -> bool:
     sums = out if out.flags.c_contiguous and out.shape == terms.shape else np.empty_like(terms)
     triangle = _TRIANGLE.T if reverse else _TRIANGLE
     with_serial_blas(np.matmul, terms.reshape(-1, BLOCK), triangle, sums.reshape(-1, BLOCK))
-    blocks = sums.reshape(*rows, -1, BLOCK)[..., :: -1 if reverse else 1, :]
-    carried = np.add.accumulate(blocks[..., 0 if reverse else -1], -1, np.float64)
-    blocks[..., 1:, :] += carried[..., :-1, None].astype(sums.dtype)
+    blocks, order = sums.reshape(*rows, -1, BLOCK), -1 if reverse else 1
+    carried = np.add.accumulate(blocks[..., ::order, 0 if reverse else -1], -1, np.float64)
+    before = np.zeros(carried.shape, sums.dtype)
+    before[..., ::order][..., 1:] = carried[..., :-1]
+    blocks += before[..., None]
     if sums is not out:
         out[...] = sums[..., :size]
     return bool(np.isfinite(carried[..., -1]).all())
