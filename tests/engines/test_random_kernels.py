@@ -62,3 +62,13 @@ def test_any_formula_may_overwrite_an_operand(engine, formula, overwritten, widt
     tensors = [upload(each, padding) for each in arrays]
     result = Kernel(function, "test")(*tensors, out=tensors[overwritten])
     np.testing.assert_array_equal(result.to_numpy(), np.broadcast_to(function(*arrays)[0], result.shape))
+
+
+def test_where_may_choose_a_view_of_its_own_condition(engine):
+    def function(x):
+        mask = x > 0
+        return np.where(mask, mask.view(np.uint8), np.uint8(3))
+
+    array = operands_of(70)[0]
+    result = Kernel(function, "test")(device.from_numpy(array))
+    np.testing.assert_array_equal(result.to_numpy(), np.where(array > 0, 1, 3))

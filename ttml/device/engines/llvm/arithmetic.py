@@ -157,6 +157,8 @@ class Evaluator:
                 return self._widened(node, 1)
             case "cast":
                 return vectors.cast(code, values[0], arguments[0].dtype, node.dtype)
+            case "view" if "b" in (arguments[0].dtype.kind, node.dtype.kind):  # here a bool is one bit, not a byte
+                return vectors.cast(code, values[0], arguments[0].dtype, node.dtype)
             case "view":
                 return builder.bitcast(values[0], vectors.vector_type(node.dtype, lanes))
             case "where":

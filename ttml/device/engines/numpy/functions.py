@@ -83,7 +83,9 @@ def elementwise(node: Node, shapes: Sequence[Sizes]) -> Function:
 def overwritable(node: Node) -> Sequence[Node]:
     """The arguments whose memory the function for `node` may write its result to."""
     if node.op == "where":
-        return [each for each in node.args[1:2] if each is not node.args[0] and each is not node.args[2]]
+        _, chosen, otherwise = node.args
+        may_be_the_condition = chosen.dtype.itemsize == 1  # or a view of it
+        return () if may_be_the_condition or chosen is otherwise else (chosen,)
     return () if node.op in ("cast", "load", "lookup", "along", "across") else node.args
 
 
