@@ -58,7 +58,7 @@ def test_any_formula_gives_what_numpy_gives(engine, formula, results, width, pad
 @settings(max_examples=60)
 @given(formulas, st.sampled_from([2, 3]), st.sampled_from([16, 80]), st.sampled_from([0, 3]))
 def test_any_formula_may_overwrite_an_operand(engine, formula, overwritten, width, padding):
-    function, arrays = kernel_of([*formula, (1, 1, 1, 1)], [1]), operands_of(width)
+    function, arrays = kernel_of(formula, [1]), operands_of(width)
     tensors = [upload(each, padding) for each in arrays]
     result = Kernel(function, "test")(*tensors, out=tensors[overwritten])
     np.testing.assert_array_equal(result.to_numpy(), np.broadcast_to(function(*arrays)[0], result.shape))
@@ -72,3 +72,10 @@ def test_where_may_choose_a_view_of_its_own_condition(engine):
     array = operands_of(70)[0]
     result = Kernel(function, "test")(device.from_numpy(array))
     np.testing.assert_array_equal(result.to_numpy(), np.where(array > 0, 1, 3))
+
+
+def test_where_may_overwrite_what_it_does_not_choose(engine):
+    condition, _, a, b = operands_of(80)
+    out = device.from_numpy(b)
+    Kernel(lambda c, a, b: np.where(c > 0, a, b), "test")(*map(device.from_numpy, (condition, a)), out, out=out)
+    np.testing.assert_array_equal(out.to_numpy(), np.where(condition > 0, a, b))

@@ -47,7 +47,7 @@ def _comparable(number: Any, x: Any) -> Any:
 
 
 def _compared(op: str, kernel: RawOp, input: Operand, other: Operand) -> Tensor:
-    if isinstance(input, Tensor) and isinstance(other, Tensor):
+    if isinstance(input, Tensor) and isinstance(other, Tensor):  # the general way adds a tenth to a small op
         return Tensor(kernel(input.get_value(), other.get_value()))
     x, y = raw_or_number(op, input), raw_or_number(op, other)
     return Tensor(kernel(_comparable(x, y), _comparable(y, x)))

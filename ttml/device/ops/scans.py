@@ -3,7 +3,7 @@
 import numpy as np
 
 from ttml.device.dtypes import FLOAT32, FLOATS, INT32, Array
-from ttml.device.engines.numpy.matmul import with_serial_blas
+from ttml.device.engines.numpy import blas
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
@@ -19,14 +19,14 @@ _TRIANGLE = np.triu(np.ones((BLOCK, BLOCK), np.float32))
 def _scan_in_blocks(x: Array, reverse: bool, out: Array) -> bool:
     """NumPy's scan adds one number at a time, so a product scans each block, and float64 carries between blocks.
 
-    It fails on an infinity or NaN, which the triangle's zeros would spread backwards.
+    False means that `out` is spoiled by an infinity or NaN, which the triangle's zeros spread backwards.
     """
     *rows, size = x.shape
     padding = [(0, 0)] * len(rows) + [(0, -size % BLOCK)]
     terms = np.ascontiguousarray(np.pad(x, padding) if size % BLOCK else x, out.dtype)
     sums = out if out.flags.c_contiguous and out.shape == terms.shape else np.empty_like(terms)
     triangle = _TRIANGLE.T if reverse else _TRIANGLE
-    with_serial_blas(np.matmul, terms.reshape(-1, BLOCK), triangle, sums.reshape(-1, BLOCK))
+    blas.serially(np.matmul, terms.reshape(-1, BLOCK), triangle, sums.reshape(-1, BLOCK))
     blocks, order = sums.reshape(*rows, -1, BLOCK), -1 if reverse else 1
     carried = np.add.accumulate(blocks[..., ::order, 0 if reverse else -1], -1, np.float64)
     before = np.zeros(carried.shape, sums.dtype)

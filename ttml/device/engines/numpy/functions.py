@@ -38,13 +38,15 @@ def move(source: Array, out: Array) -> None:
 
 
 def where(condition: Array, chosen: Array, otherwise: Array, out: Array) -> None:
-    """`out` may be `chosen`. It selects with bit operations: `np.where` branches, for 5 ns an element if at random."""
+    """Selects with bit operations: `np.where` branches, which costs 5 ns an element on a random mask."""
     exceptions = condition.size - np.count_nonzero(condition)
     if not exceptions:
         out[...] = chosen
         return
     bits = np.dtype(f"u{out.itemsize}")
-    if not otherwise.ndim and not otherwise.view(bits):
+    if np.may_share_memory(out, condition) or np.may_share_memory(out, otherwise):
+        out[...] = np.where(condition, chosen, otherwise)
+    elif not otherwise.ndim and not otherwise.view(bits):
         np.multiply(chosen.view(bits), condition, out.view(bits))
     elif exceptions <= FEW_EXCEPTIONS * condition.size:
         out[...] = chosen
@@ -83,9 +85,7 @@ def elementwise(node: Node, shapes: Sequence[Sizes]) -> Function:
 def overwritable(node: Node) -> Sequence[Node]:
     """The arguments whose memory the function for `node` may write its result to."""
     if node.op == "where":
-        _, chosen, otherwise = node.args
-        may_be_the_condition = chosen.dtype.itemsize == 1  # or a view of it
-        return () if may_be_the_condition or chosen is otherwise else (chosen,)
+        return node.args[1:2]
     return () if node.op in ("cast", "load", "lookup", "along", "across") else node.args
 
 

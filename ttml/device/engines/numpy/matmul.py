@@ -1,17 +1,16 @@
 """Matmul by BLAS, followed by one pass that adds the bias and rounds."""
 
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-import threadpoolctl
 
 from ttml.device import rounding, settings
 from ttml.device.dtypes import FLOAT32
 from ttml.device.engines.finishing import finishing_job
 from ttml.device.engines.loops import merged_kernel, merged_matmul
+from ttml.device.engines.numpy import blas
 from ttml.device.engines.numpy.kernels import BlockedKernel
 from ttml.device.engines.numpy.workers import spread
 from ttml.device.jobs import MatmulJob, Runner, scratch
@@ -21,27 +20,6 @@ from ttml.device.tensor import Tensor
 
 THREADED_WORK = 6_000_000  # multiply-adds: on fewer, waking a second thread costs what it gains
 SERIAL_IN_BLAS = 1 << 18  # multiply-adds up to which OpenBLAS keeps to one thread anyway
-
-Result = TypeVar("Result")
-
-
-@functools.cache
-def _blas_libraries() -> list[Any]:
-    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
-
-
-def with_serial_blas(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Hold BLAS to one thread. Its own would go on spinning after each product, on the cores that our kernels need."""
-    changed = []
-    try:
-        for library in _blas_libraries():
-            if (count := library.get_num_threads()) != 1:
-                changed.append((library, count))
-                library.set_num_threads(1)
-        return function(*arguments)
-    finally:
-        for library, count in changed:
-            library.set_num_threads(count)
 
 
 def _suits_blas(spec: Spec, real: np.dtype[Any]) -> bool:
@@ -95,7 +73,7 @@ def compile_matmul(job: MatmulJob) -> Runner:
     job = merged_matmul(job)
     *batch, rows, columns = shape = job.out.shape
     work = job.out.size * job.a.shape[-1]
-    threads = min(settings.thread_count(), work // THREADED_WORK + 1) if _blas_libraries() else 1
+    threads = min(settings.thread_count(), work // THREADED_WORK + 1) if blas.libraries() else 1
     even = [axis for axis, size in enumerate(batch) if size % threads == 0 or size > 4 * threads]
     axis = even[0] if even else len(batch) + (2 * rows < columns)
     step = ceil_div(shape[axis], threads) or 1
@@ -105,7 +83,7 @@ def compile_matmul(job: MatmulJob) -> Runner:
     @np.errstate(all="ignore")
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         if blas_would_thread or threads > 1:
-            with_serial_blas(spread, lambda share: share.run(*operands, *outputs), shares, threads)
+            blas.serially(spread, lambda share: share.run(*operands, *outputs), shares, threads)
         elif shares:
             shares[0].run(*operands, *outputs)
 

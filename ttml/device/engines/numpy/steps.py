@@ -23,21 +23,21 @@ class Steps:
 
     def __init__(self, graph: Graph, block: Sizes, groups: int, given: Sequence[Node], arrays: Sequence[Array]) -> None:
         samples = dict(zip(given, arrays, strict=False))
-        self._block, self._groups = block, groups
+        self._block, self._groups, self._given = block, groups, given
         self._shapes: dict[Node, Sizes] = {node: array.shape for node, array in samples.items()}
         self._slots = {node: slot for slot, node in enumerate(given)}
-        self._calls: list[tuple[Function, Any, int | None]] = []
+        self._calls: list[tuple[Function, Any, int | None]] = []  # with what picks its arguments, and a view's slot
         self._first_value = len(arrays)
         self._values: list[Any] = []  # constants and registers, which follow the caller's arrays
         self._schedule(*_with_loads(graph, samples), dict(enumerate(arrays[len(given) :], len(given))))
 
     def run(self, arrays: list[Any]) -> None:
         values = arrays + self._values
-        for function, arguments, kept in self._calls:
-            if kept is None:
+        for function, arguments, view in self._calls:
+            if view is None:
                 function(*arguments(values))
             else:
-                values[kept] = values[arguments].view(function)
+                values[view] = function(arguments(values))
 
     def _slot(self, value: Any = None) -> int:
         self._values.append(value)
@@ -46,11 +46,11 @@ class Steps:
     def _call(self, function: Function, *slots: int) -> None:
         self._calls.append((function, operator.itemgetter(*slots), None))
 
-    def _view(self, slot: int, dtype: Any) -> int:
+    def _view(self, slot: int, dtype: np.dtype[Any]) -> int:
         fixed = self._values[slot - self._first_value] if slot >= self._first_value else None
         view = self._slot(None if fixed is None else fixed.view(dtype))
         if fixed is None:
-            self._calls.append((dtype, slot, view))
+            self._calls.append((operator.methodcaller("view", dtype), operator.itemgetter(slot), view))
         return view
 
     def _function(self, node: Node) -> Function | None:
@@ -70,15 +70,15 @@ class Steps:
         calls = {node: self._function(node) for node in nodes}
         last_use: dict[Node, Node | None] = {_owner(arg): node for node in nodes for arg in node.args}
         last_use |= dict.fromkeys(map(_owner, outputs))
-        heirs = {node: self._overwritten(node, last_use) for node in nodes if calls[node]}
+        donors = {node: self._overwritten(node, last_use) for node in nodes if calls[node]}
         unwritten = dict(zip(targets, outputs, strict=True))
         in_target: dict[Node, int] = {}
         for slot, output in list(unwritten.items()):
             node, target = _owner(output), targets[slot]
             fits = (self._shapes[output], output.dtype) == (target.shape, target.dtype)
-            if fits and node in heirs and node not in in_target and not functions.in_short_runs(target):
+            if fits and node in donors and node not in in_target and not functions.in_short_runs(target):
                 in_target |= dict.fromkeys(
-                    self._chain(node, nodes, heirs) if target.flags.c_contiguous else [node], slot
+                    self._chain(node, nodes, donors) if target.flags.c_contiguous else [node], slot
                 )
                 del unwritten[slot]
         held: dict[Node, int] = {}
@@ -92,7 +92,7 @@ class Steps:
                 self._slots[node] = slot if targets[slot].dtype == node.dtype else self._view(slot, node.dtype)
             else:
                 free = min(set(range(len(held) + 1)) - set(held.values()))
-                held[node] = next((held[each] for each in heirs[node] if each in held), free)
+                held[node] = next((held[each] for each in donors[node] if each in held), free)
                 self._slots[node] = self._slot(register(held[node], self._shapes[node], node.dtype))
             self._call(function, *args, self._slots[node])
             for owner in map(_owner, node.args):
@@ -107,17 +107,16 @@ class Steps:
         spent = (each for each in map(_owner, functions.overwritable(node)) if last_use[each] is node)
         return [each for each in spent if (self._shapes[each], each.dtype.itemsize) == size]
 
-    def _chain(self, last: Node, nodes: Sequence[Node], heirs: Mapping[Node, Sequence[Node]]) -> list[Node]:
+    def _chain(self, last: Node, nodes: Sequence[Node], donors: Mapping[Node, Sequence[Node]]) -> list[Node]:
         """`last`, and the values before it that it can be computed from in place, which takes half the time.
 
         The target may be an operand's memory, so the chain starts no sooner than the last read of one.
         """
-        chain, operands = [last], {node for node in self._slots if self._shapes[node] == self._shapes[last]}
+        chain, operands = [last], {node for node in self._given if self._shapes[node] == self._shapes[last]}
         for node in reversed(nodes[: nodes.index(last) + 1]):
-            reads_operand = not operands.isdisjoint(map(_owner, node.args))
-            if node in heirs[chain[-1]] and node in heirs and not (reads_operand and node.op == "where"):
+            if node in donors[chain[-1]] and node in donors:
                 chain.append(node)
-            if reads_operand:
+            if not operands.isdisjoint(map(_owner, node.args)):
                 break
         return chain
 
