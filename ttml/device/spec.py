@@ -63,6 +63,11 @@ class Spec:
     def permuted(self, order: Sequence[int]) -> "Spec":
         return self.view([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
 
+    def transposed(self) -> "Spec":
+        """With its last two axes swapped."""
+        rank = len(self.shape)
+        return self.permuted([*range(rank - 2), rank - 1, rank - 2])
+
     def expanded(self, shape: Sequence[int]) -> "Spec":
         """This spec broadcast to `shape`, which the caller has checked. An empty axis never counts as broadcast."""
         own = [stride if size else 1 for size, stride in zip(self.shape, self.strides, strict=True)]

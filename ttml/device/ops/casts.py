@@ -17,8 +17,7 @@ def _to_integer(x: Array, dtype: DataType, out: Array) -> None:
 
 
 def _check_overflow(op: str, function: np.ufunc, dtype: DataType, result: Array, *operands: Array | int) -> None:
-    with np.errstate(all="ignore"):
-        check_fits(op, np.asarray(function(*operands, dtype=np.float64)), dtype)
+    check_fits(op, np.asarray(function(*operands, dtype=np.float64)), dtype)
 
 
 def unwrapped(op: str, result: Tensor, function: np.ufunc, *operands: Tensor | float) -> Tensor:

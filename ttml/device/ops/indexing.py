@@ -132,8 +132,12 @@ def _gather_axis(op: str, shape: Sizes, dim: int, index: Spec) -> int:
     return axis
 
 
+def _check_places(op: str, shape: Sizes, axis: int, index: Array) -> None:
+    check_range(op, "index", index, shape[axis] if shape else 1)
+
+
 def _gather(x: Array, axis: int, index: Array, out: Array) -> None:
-    check_range("gather", "index", index, x.shape[axis] if x.shape else 1)
+    _check_places("gather", x.shape, axis, index)
     x.astype(out.dtype, copy=False).take(cell_numbers(x.shape, axis, index.shape, index), None, out, "clip")
 
 
@@ -150,7 +154,7 @@ def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: 
 
 
 def _scatter(x: Array, axis: int, index: Array, values: Array, out: Array) -> None:
-    check_range("scatter", "index", index, x.shape[axis] if x.shape else 1)
+    _check_places("scatter", x.shape, axis, index)
     out[...] = x
     out.put(cell_numbers(x.shape, axis, index.shape, index), values.astype(out.dtype, copy=False))
 
@@ -161,13 +165,9 @@ def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
     return run_on_host(_scatter, (tensor, axis, index, values), make_spec(tensor.shape, tensor.dtype, tensor.layout))[0]
 
 
-def _check_places(index: Array, count: int) -> None:
-    check_range("scatter_add", "index", index, count)
-
-
 def scattered(values: Tensor, dim: int, index: Tensor, shape: Sizes) -> Tensor:
     """The transpose of `gather`: zeros of `shape` with `values` added, in FLOAT32 or INT32."""
-    run_on_host(_check_places, (index, (shape or (1,))[_gather_axis("scatter_add", shape, dim, index.spec)]))
+    run_on_host(_check_places, ("scatter_add", shape, _gather_axis("scatter_add", shape, dim, index.spec), index))
     return gather_backward(values, dim, index, shape, FLOAT32 if values.dtype in FLOATS else INT32)
 
 

@@ -53,11 +53,6 @@ def _job_type(config: ComputeKernelConfig) -> type[MatmulJob]:
     return MatmulJob if numerics == "float64" or config.math_fidelity is MathFidelity.HiFi4 else MaskedMatmulJob
 
 
-def _swapped(spec: Spec) -> Spec:
-    rank = len(spec.shape)
-    return spec.permuted([*range(rank - 2), rank - 1, rank - 2])
-
-
 @settings.planner
 def _plan(
     a: Spec,
@@ -73,7 +68,7 @@ def _plan(
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} must both have rank 2 or more")
     if not (a.dtype.is_floating_point and b.dtype.is_floating_point):
         raise TypeError(f"matmul: dtypes {a.dtype.name} and {b.dtype.name} must both be floats; cast them first")
-    left, right = _swapped(a) if transpose_a else a, _swapped(b) if transpose_b else b
+    left, right = a.transposed() if transpose_a else a, b.transposed() if transpose_b else b
     (rows, depth), (right_depth, columns) = left.shape[-2:], right.shape[-2:]
     if depth != right_depth:
         raise ValueError(f"matmul: shapes {left.shape} and {right.shape} do not multiply: {depth} is not {right_depth}")

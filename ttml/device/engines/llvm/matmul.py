@@ -40,11 +40,6 @@ def _routine(write: Callable[..., ir.Module], cpu: target.Target, *variant: Any)
     return target.load(write(*variant), cpu, "entry")[0]
 
 
-def _flipped(spec: Spec) -> Spec:
-    rank = len(spec.shape)
-    return spec.permuted([*range(rank - 2), rank - 1, rank - 2])
-
-
 @functools.cache
 def _dot_graph(pack: rounding.Packer, biased: bool) -> Graph:
     def dot(a: Block, b: Block, bias: Block) -> Block:
@@ -144,8 +139,8 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
     if _has_few_rows(job) and (call := kernel_call(_as_dot_products(job), threads)):
         return call
     if job.out.strides[-1] > 1 and job.out.strides[-2] == 1:  # the output is held by columns: compute its transpose
-        flipped = replace(job, a=_flipped(job.b), b=_flipped(job.a), out=_flipped(job.out))
-        call = _call(merged_matmul(replace(flipped, bias=job.bias and _flipped(job.bias))), threads)
+        flipped = replace(job, a=job.b.transposed(), b=job.a.transposed(), out=job.out.transposed())
+        call = _call(merged_matmul(replace(flipped, bias=job.bias and job.bias.transposed())), threads)
         return call._replace(order=(call.order[1], call.order[0], 2))
 
     cpu, (*batch, rows, columns), depth = target.current(), job.out.shape, job.a.shape[-1]

@@ -82,9 +82,12 @@ def compile_matmul(job: MatmulJob) -> Runner:
 
     @np.errstate(all="ignore")
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        if blas_would_thread or threads > 1:
-            blas.serially(spread, lambda share: share.run(*operands, *outputs), shares, threads)
-        elif shares:
-            shares[0].run(*operands, *outputs)
+        def compute(share: _Share) -> None:
+            share.run(*operands, *outputs)
+
+        if blas_would_thread:
+            blas.serially(spread, compute, shares, threads)
+        else:
+            spread(compute, shares, threads)
 
     return run
