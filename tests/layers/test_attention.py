@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 
@@ -12,10 +14,13 @@ from ttml.ops.attention import scaled_dot_product_attention as tt_attention
 @pytest.mark.parametrize("keywords", [{"is_causal": True}, {"dropout_p": 0.1}])
 def test_memory_grows_linearly_with_the_context(keywords):
     def peak(context):
+        gc.collect()
+        with device.profile() as idle:  # other tests may have left tensors on the card
+            pass
         with device.dry_run(), device.profile() as profile:
             q, k, v = (ttml.zeros(1, 2, context, 32, requires_grad=True) for _ in range(3))
             ttml.scaled_dot_product_attention(q, k, v, **keywords).backward()
-        return profile.peak_dram_bytes
+        return profile.peak_dram_bytes - idle.peak_dram_bytes
 
     short, long = peak(1024), peak(4096)
     assert 3 * short < long < 4.2 * short  # whole score matrices would take 16 times as much
