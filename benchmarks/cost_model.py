@@ -17,12 +17,12 @@ import numpy as np
 import ttml
 from ttml import device
 from ttml.core import distributed
-from ttml.device import cards, cost
-from ttml.device.launch import allocate, observers
+from ttml.device.card import cards, cost
 from ttml.device.ops.matmul import matmul
 from ttml.device.profiler import Profile
-from ttml.device.program import Program
-from ttml.device.spec import make_spec
+from ttml.device.runtime.launch import allocate, observers
+from ttml.device.runtime.program import Program
+from ttml.device.tensor.spec import make_spec
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
 from ttml.optimizers import create_optimizer
 

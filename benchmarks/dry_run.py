@@ -12,7 +12,7 @@ import numpy as np
 
 import ttml
 from ttml import device
-from ttml.device.reports import summary
+from ttml.device.profiler.reports import summary
 from ttml.models.llama import Llama, LlamaConfig
 
 CONTEXT = 2048

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
 from ttml import device
-from ttml.device import settings
-from ttml.device.pool import pool
+from ttml.device.runtime import settings
+from ttml.device.tensor.pool import pool
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 

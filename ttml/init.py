@@ -9,10 +9,11 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from ttml.autograd import Tensor
-from ttml.device import dry, ledger
-from ttml.device.dtypes import BFLOAT16, NUMPY_BFLOAT16, Array
+from ttml.device.card import ledger
+from ttml.device.numerics.dtypes import BFLOAT16, NUMPY_BFLOAT16, Array
 from ttml.device.ops import sharding
-from ttml.device.spec import make_spec
+from ttml.device.runtime import dry
+from ttml.device.tensor.spec import make_spec
 
 _LINEAR_LIKE = ("linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)))
 _GAINS = dict.fromkeys(_LINEAR_LIKE, 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}

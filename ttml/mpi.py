@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ttml.autograd import AutoContext, Tensor
-from ttml.device import modes, settings
 from ttml.device.mesh import Mesh
 from ttml.device.ops import sharding
+from ttml.device.runtime import modes, settings
 
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # set by Open MPI's launcher, and by MPICH's family
 BUCKET_ELEMENTS = 1 << 22

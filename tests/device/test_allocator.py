@@ -8,13 +8,15 @@ from hypothesis import strategies as st
 import ttml
 from tests.device import training
 from ttml import device
-from ttml.device import BufferType, DataType, Layout, handle, ledger
-from ttml.device.allocator import Allocator
-from ttml.device.cards import CARDS
-from ttml.device.in_place import Update
+from ttml.device import BufferType, DataType, Layout
+from ttml.device.card import ledger
+from ttml.device.card.allocator import Allocator
+from ttml.device.card.cards import CARDS
 from ttml.device.ops import creation, views
-from ttml.device.pool import pool
-from ttml.device.spec import make_spec
+from ttml.device.runtime import handle
+from ttml.device.runtime.in_place import Update
+from ttml.device.tensor.pool import pool
+from ttml.device.tensor.spec import make_spec
 
 DRAM, L1 = BufferType.DRAM, BufferType.L1
 

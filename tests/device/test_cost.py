@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from benchmarks import cost_model
-from ttml.device import cost
+from ttml.device.card import cost
 
 COLUMNS = "card,grid,config,trace,m,k,n,dtype,fidelity,in0_memory,in1_memory,out_memory,time_ns"
 PUBLISHED = """\

@@ -6,8 +6,9 @@ import pytest
 import ttml
 from tests.device import training
 from ttml import device
-from ttml.device import dry, ledger
-from ttml.device.pool import pool
+from ttml.device.card import ledger
+from ttml.device.runtime import dry
+from ttml.device.tensor.pool import pool
 
 
 def profile_of_two_steps(build):

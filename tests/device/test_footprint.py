@@ -2,9 +2,9 @@ import gc
 
 import pytest
 
-from ttml.device.footprint import MemoryUsageTracker, track_dram_footprint
-from ttml.device.launch import observers
 from ttml.device.ops import creation
+from ttml.device.profiler.footprint import MemoryUsageTracker, track_dram_footprint
+from ttml.device.runtime.launch import observers
 
 SHAPE, BYTES = (384, 320), 384 * 320 * 2
 

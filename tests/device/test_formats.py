@@ -8,12 +8,13 @@ from hypothesis.extra import numpy as arrays
 
 from tests.device.bits import BFLOAT4_B, BFLOAT8_B, BFLOAT16, FLOAT32, assert_same_bits, upload
 from ttml import device
-from ttml.device import DataType, Layout, dry
-from ttml.device.layout import padded_shape, tilize, untilize
+from ttml.device import DataType, Layout
 from ttml.device.ops import binary, reductions, views
 from ttml.device.ops.copies import copy, typecast
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.transfer import from_bytes
+from ttml.device.runtime import dry
+from ttml.device.tensor.layout import padded_shape, tilize, untilize
 
 DTYPES = [dtype for dtype in DataType if dtype is not DataType.INVALID]
 shapes = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=40)
@@ -63,7 +64,7 @@ def test_only_the_cards_packer_flushes_and_has_no_nan(engine):
     values = floats(0x00010000, 0x80000000, 0x7FC00000, 0xFFC00000, 0x7F800001)
     assert_same_bits(packed(values, BFLOAT16)[:2], values[:2])
     assert np.isnan(packed(values, BFLOAT16)[2:]).all()
-    with device.numerics("hardware"):
+    with device.configure(numerics="hardware"):
         np.testing.assert_array_equal(packed(values, FLOAT32), [0, 0, np.nan, np.nan, np.nan])
         for result in packed(values, BFLOAT16), typecast(upload(values, FLOAT32), BFLOAT16).to_numpy():
             assert_same_bits(result, [0, 0, np.inf, -np.inf, np.inf])
@@ -131,7 +132,7 @@ def test_bytes_round_trip(engine, dtype, shape, seed):
 
 @pytest.mark.parametrize("dtype", [BFLOAT16, BFLOAT8_B, BFLOAT4_B])
 def test_float64_numerics_round_nothing(engine, dtype):
-    with device.numerics("float64"):
+    with device.configure(numerics="float64"):
         tensor = device.from_numpy([1 / 3, 100.1], dtype)
         assert (tensor * 3).to_numpy().tolist() == [1 / 3 * 3, 100.1 * 3]
         assert typecast(device.from_numpy([1 / 3]), dtype).item() == 1 / 3

@@ -8,11 +8,11 @@ import pytest
 from tests.device.bits import BFLOAT4_B, BFLOAT8_B, BFLOAT16, FLOAT32, assert_same_bits, upload
 from ttml import device
 from ttml.device import ComputeKernelConfig, DataType, Layout, MathFidelity
-from ttml.device.layout import tilize
 from ttml.device.ops import binary, reductions, softmax, unary
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.matmul import matmul, ttnn_default
 from ttml.device.ops.transfer import from_bytes
+from ttml.device.tensor.layout import tilize
 
 DTYPES = {"bf16": BFLOAT16, "f32": FLOAT32, "bfp8": BFLOAT8_B, "bfp4": BFLOAT4_B}
 CARDS = {"wh": "n150", "bh": "p150"}

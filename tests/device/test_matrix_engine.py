@@ -96,7 +96,7 @@ def test_the_packer_sums_blocks_with_ties_to_even(engine, l1_acc, expected):
     [(2.0**65, 2.0**65, np.inf), (2.0**-100, -(2.0**-100), 0), (2.0**-130, 2.0**100, 0), (np.nan, 2.0**-128 * 4, 6)],
 )
 def test_the_matrix_engine_has_no_denormals_and_no_nan(engine, a, b, expected):
-    with device.numerics("hardware"):
+    with device.configure(numerics="hardware"):
         assert_same_bits(matmul(upload([[a]]), upload([[b]]), dtype=FLOAT32).to_numpy(), [[expected]])
 
 
@@ -124,7 +124,7 @@ def test_hifi4_and_float64_numerics_mask_nothing(engine):
     assert matmul(one, full).item() == 2 - 2.0**-23
     with device.configure(compute=ComputeKernelConfig(MathFidelity.LoFi)):
         assert (matmul(one, full).item(), matmul(full, one).item()) == (2 - 2.0**-4, 2 - 2.0**-6)
-        with device.numerics("float64"):
+        with device.configure(numerics="float64"):
             assert matmul(one, full).item() == 2 - 2.0**-23
 
 
@@ -153,7 +153,7 @@ def test_masking_keeps_nan(engine):
 )
 def test_elementwise(engine, op, a, b, by_default, on_the_card):
     np.testing.assert_equal(op(upload(a), upload(b)).item(), by_default)
-    with device.numerics("hardware"):
+    with device.configure(numerics="hardware"):
         assert op(upload(a), upload(b)).item() == on_the_card
 
 

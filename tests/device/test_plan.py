@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ttml import device
-from ttml.device import cards
-from ttml.device.plan import plan_tiles
+from ttml.device.card import cards
+from ttml.device.card.schedule import plan_tiles
 
 
 @given(st.integers(0, 5), st.integers(0, 700), st.integers(0, 700), st.booleans(), st.booleans())

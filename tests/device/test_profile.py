@@ -5,9 +5,9 @@ import pytest
 
 from tests.device import training
 from ttml import device
-from ttml.device import scopes
-from ttml.device.launch import observers
+from ttml.device.card import scopes
 from ttml.device.ops import creation, views
+from ttml.device.runtime.launch import observers
 
 
 @pytest.fixture(scope="module")

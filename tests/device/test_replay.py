@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from ttml import device
-from ttml.device import replay
 from ttml.device.ops.views import slice_dim
+from ttml.device.runtime import replay
 
 TABLE = np.arange(20, dtype=np.float32).reshape(5, 4)
 

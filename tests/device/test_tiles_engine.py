@@ -3,11 +3,11 @@ import pytest
 
 from tests.device.bits import BFLOAT8_B, BFLOAT16, FLOAT32, assert_same_bits, upload
 from ttml import device
-from ttml.device import plan
+from ttml.device.card import schedule as plan
 from ttml.device.engines.tiles import memory
-from ttml.device.kernel import COLUMN, ELEMENT, ROW, Kernel
 from ttml.device.ops import binary, reductions
 from ttml.device.ops.matmul import matmul
+from ttml.device.runtime.kernel import COLUMN, ELEMENT, ROW, Kernel
 
 SHAPES = [(1, 1), (3, 5), (32, 32), (2, 33, 47), (2, 3, 300), (70, 1), (0, 5), (3, 0), (2, 0, 4)]
 

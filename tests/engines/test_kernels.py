@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ttml import device
-from ttml.device import DataType, Kernel, special
-from ttml.device.kernel import COLUMN, ELEMENT, ROW
+from ttml.device import DataType, Kernel
+from ttml.device.kernels import special
+from ttml.device.kernels.tracing import KernelError
 from ttml.device.ops import views
-from ttml.device.tracing import KernelError
+from ttml.device.runtime.kernel import COLUMN, ELEMENT, ROW
 
 SPECIALS = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 1e-40, 1e-30, 88.7, 89.0, -200.0, 1e30, np.inf, -np.inf, np.nan]
 UNARY = "exp expm1 exp2 log log1p log2 tanh sin cos sqrt floor ceil rint trunc sign absolute isnan isinf isfinite"
@@ -55,7 +56,7 @@ def test_integer_functions_never_trap(engine, name, dtype):
 @pytest.mark.parametrize(("numerics", "tolerance"), [("default", 5e-7), ("float64", 5e-15)])
 def test_erf(engine, numerics, tolerance):
     x = np.concatenate([np.linspace(-7, 7, 2001), [1e-20, 1e30, -np.inf, np.nan]]).astype(np.float32)
-    with device.numerics(numerics):
+    with device.configure(numerics=numerics):
         np.testing.assert_allclose(run(special.erf, x)[0], [math.erf(each) for each in x], rtol=tolerance)
 
 

@@ -18,11 +18,12 @@ from tests.engines.scripts import run_script
 from tests.engines.test_kernels import MIXED
 from tests.engines.test_matmul import check_product
 from ttml import device
-from ttml.device import DataType, rounding
+from ttml.device import DataType
 from ttml.device.engines.finishing import finishing_graph
 from ttml.device.engines.llvm import kernels, matmul, packing, target, tile, vectors
 from ttml.device.engines.llvm.code import I32
 from ttml.device.engines.llvm.target import Target
+from ttml.device.numerics import rounding
 
 ZEN4 = Target("x86_64-unknown-linux-gnu", "znver4", frozenset({"avx", "avx512f", "avx512bf16"}))
 ARM = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}))
@@ -133,7 +134,8 @@ assert os.wait()[1] == 0 and correct()
 GUARDED = """
 import ctypes, mmap, numpy as np, ttml
 from ttml import device
-from ttml.device import pool, spec
+from ttml.device.tensor import pool
+from ttml.device.tensor import spec
 from ttml.device.ops.accumulation import add_at
 from tests.engines.test_kernels import MIXED
 from tests.engines.test_matmul import check_product

@@ -1,4 +1,4 @@
-from ttml.device.pool import IDLE_FLOOR, IDLE_SHARE, Pool, size_class
+from ttml.device.tensor.pool import IDLE_FLOOR, IDLE_SHARE, Pool, size_class
 
 
 def test_a_freed_block_is_reused():

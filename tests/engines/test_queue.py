@@ -12,7 +12,7 @@ import ttml
 from tests.engines.scripts import run_script
 from ttml import device
 from ttml.device.ops.copies import copy_into
-from ttml.device.pool import pool
+from ttml.device.tensor.pool import pool
 from ttml.models import nanogpt
 
 

@@ -9,10 +9,11 @@ import pytest
 
 import ttml
 from ttml import device
-from ttml.device import DataType, modes, settings
+from ttml.device import DataType
 from ttml.device.ops.creation import empty
 from ttml.device.ops.matmul import matmul
-from ttml.device.sweep import sweep
+from ttml.device.runtime import modes, settings
+from ttml.device.runtime.sweep import sweep
 
 
 @pytest.mark.parametrize("part", [(1,), (4,), (2, 1), (1, 3)])

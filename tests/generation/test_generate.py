@@ -6,7 +6,7 @@ from ttml import device, init
 from ttml.autograd import AutoContext
 from ttml.cli import main
 from ttml.common.data import CharTokenizer
-from ttml.device.dtypes import FLOAT32, UINT32
+from ttml.device.numerics.dtypes import FLOAT32, UINT32
 from ttml.generation import generate, generate_ids
 from ttml.generation.decoder import Decoder
 from ttml.models.llama import Llama, LlamaConfig

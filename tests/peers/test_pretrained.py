@@ -7,7 +7,7 @@ import transformers
 
 from tests.pretrained.tiny import logits_of
 from ttml import init
-from ttml.device.dtypes import FLOAT32
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.generation import generate, generate_ids
 from ttml.modules import LoraConfig, LoraModel
 from ttml.pretrained import load_model, load_pretrained, save_pretrained

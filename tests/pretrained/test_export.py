@@ -5,7 +5,7 @@ from safetensors.numpy import load_file
 from tests.pretrained.tiny import CONFIGS, logits_of, random_tensors, reference_logits, write_model, write_tokenizer
 from ttml import init
 from ttml.common.data import CharTokenizer
-from ttml.device.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16
 from ttml.models.llama import Llama, LlamaConfig
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
 from ttml.modules import LoraConfig, LoraModel

@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from tests.pretrained.tiny import CONFIGS, logits_of, random_tensors, reference_logits, write_model
-from ttml.device.dtypes import BFLOAT16, FLOAT32
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
 from ttml.pretrained import load_model
 
 IDS = [7, 300, 0, 42, 42, 13, 299]

@@ -11,7 +11,7 @@ from ttml.autograd.context import context, enable_grad, no_grad
 from ttml.autograd.function import Function
 from ttml.autograd.graph import BackwardPass, Node
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 
 class GradcheckError(AssertionError):
@@ -39,7 +39,7 @@ def gradcheck(
         raise ValueError("gradcheck: needs a float Tensor among the inputs, and positive probes and eps")
     buffers = [each.tensor for _, each in getattr(fn, "named_buffers", list)()]
     call = fn.apply if isinstance(fn, type) and issubclass(fn, Function) else fn
-    with device.numerics("float64"), ExitStack() as stack:
+    with device.configure(numerics="float64"), ExitStack() as stack:
         for tensor in checked.values():
             stack.enter_context(_as_float64_leaf(tensor))
         check = _Check(lambda: call(*arguments), [*checked.values(), *buffers], eps, rtol, atol)

@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar, cast, overload
 
 from ttml.autograd import graph
 from ttml.autograd.parallelism import ParallelismMethods
-from ttml.device import dry, handle
+from ttml.device.runtime import dry, handle
 
 DEFAULT_SEED = 5489
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from ttml import device
-from ttml.device import scopes
+from ttml.device.card import scopes
 from ttml.device.ops import binary, copies, reductions, views
-from ttml.device.settings import planner
-from ttml.device.spec import Spec
-from ttml.device.strides import Sizes
+from ttml.device.runtime.settings import planner
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes
 
 Backward = Callable[[Any], Sequence[device.Tensor | None]]
 """Takes a node's gradient and returns one, or None, for each parent."""

@@ -5,8 +5,8 @@ from typing import Any, overload
 import numpy as np
 
 from ttml import device
-from ttml.device.dtypes import FLOAT32, INT32, UINT8, Array
-from ttml.device.strides import normalize_dim
+from ttml.device.numerics.dtypes import FLOAT32, INT32, UINT8, Array
+from ttml.device.tensor.strides import normalize_dim
 
 
 class PythonHabits:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ttml.autograd.habits import PythonHabits
-from ttml.device.dtypes import BFLOAT16, FLOAT32, INT32, UINT8, DataType
-from ttml.device.late import LatePackage
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, INT32, UINT8, DataType
+from ttml.device.tensor.late import LatePackage
 
 if TYPE_CHECKING:
     from ttml import ops

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ttml.device import handle, modes
 from ttml.device.mesh import Mesh
+from ttml.device.runtime import handle, modes
 
 
 def mesh_for(mesh_shape: Sequence[int], enable_ddp: bool = False, enable_tp: bool = False) -> Mesh:

@@ -8,7 +8,7 @@ from ttml import device
 from ttml.autograd.context import context
 from ttml.autograd.graph import Backward, Node
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOATS
+from ttml.device.numerics.dtypes import FLOATS
 from ttml.device.ops import creation
 
 Rule = Callable[[device.Tensor], device.Tensor]

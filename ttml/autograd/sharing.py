@@ -15,7 +15,7 @@ from ttml import device
 from ttml.autograd.graph import Node, passing_on
 from ttml.device.ops.copies import copy, copy_into, typecast
 from ttml.device.ops.creation import empty, full
-from ttml.device.spec import Spec, make_spec
+from ttml.device.tensor.spec import Spec, make_spec
 
 if TYPE_CHECKING:
     from ttml.autograd.tensor import Tensor

@@ -12,9 +12,9 @@ from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
 from ttml.autograd.context import context
 from ttml.autograd.graph import BackwardPass, Node
 from ttml.autograd.methods import TensorMethods
-from ttml.device import dry, settings
-from ttml.device.dtypes import FLOAT32, Array
+from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops import binary, copies, creation
+from ttml.device.runtime import dry, settings
 
 
 @settings.planner

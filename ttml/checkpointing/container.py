@@ -12,7 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 FORMAT = "ttml-checkpoint"
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ import numpy as np
 from ttml.autograd import NamedParameters, Tensor
 from ttml.checkpointing import container, generators
 from ttml.device import DataType
-from ttml.device.dtypes import NUMPY_BFLOAT16, NUMPY_INTEGERS, Array
+from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, NUMPY_INTEGERS, Array
 from ttml.device.ops import sharding
 from ttml.device.ops.transfer import dtype_of
 

@@ -3,8 +3,8 @@
 import argparse
 
 from ttml.cli.options import add_config_arguments, overrides
-from ttml.device.pages import in_units
-from ttml.device.reports import verdict
+from ttml.device.card.pages import in_units
+from ttml.device.profiler.reports import verdict
 from ttml.trainers import estimate
 
 

@@ -4,7 +4,7 @@ import argparse
 import io
 import sys
 
-from ttml.device.dtypes import BFLOAT16, FLOAT32
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
 from ttml.generation import TEMPERATURE, TOKENS, generate
 from ttml.pretrained import load_pretrained
 from ttml.trainers.run_folder import is_run, open_run

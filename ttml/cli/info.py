@@ -6,8 +6,9 @@ import platform
 
 import threadpoolctl
 
-from ttml.device import cards, settings
-from ttml.device.pages import in_units
+from ttml.device.card import cards
+from ttml.device.card.pages import in_units
+from ttml.device.runtime import settings
 
 VECTOR_FEATURES = ("sse2", "avx", "avx2", "fma", "avx512f", "avx512bf16", "amx-bf16", "neon", "sve", "bf16")
 

@@ -17,7 +17,7 @@ from ttml.common.config import (
 )
 from ttml.common.tokenizer import CharTokenizer
 from ttml.datasets.text import read_text
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 __all__ = ["CharTokenizer", "get_batch", "load_shakespeare_text", "prepare_data"]
 

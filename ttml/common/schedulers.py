@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from ttml.core.state import check_keys
-from ttml.device import dry
+from ttml.device.runtime import dry
 from ttml.optimizers import OptimizerBase
 
 

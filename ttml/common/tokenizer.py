@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 PADDING, BEGIN, END = "<PAD>", "<BEG>", "<END>"
 CHARACTERS_AT_ONCE = 1 << 20  # bounds the memory that encoding a large corpus takes

@@ -10,8 +10,9 @@ from ttml import optimizers
 from ttml.autograd import Tensor, no_grad
 from ttml.common.config import ConfigOrPath, DeviceConfig, get_tt_metal_runtime_root, optimizer_block, whole_config
 from ttml.core import distributed
-from ttml.device import DataType, Layout, handle
+from ttml.device import DataType, Layout
 from ttml.device.ops.sharding import whole_shape
+from ttml.device.runtime import handle
 from ttml.modules import ModuleBase
 from ttml.seeding import manual_seed
 

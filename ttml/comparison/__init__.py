@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ttml.comparison.recording import record
 from ttml.comparison.report import Comparison, Errors, measure
-from ttml.device import modes
+from ttml.device.runtime import modes
 
 __all__ = ["Comparison", "Errors", "compare"]
 

@@ -12,9 +12,10 @@ import numpy as np
 from ttml import device
 from ttml.autograd import Tensor
 from ttml.checkpointing import generators
-from ttml.device import dry, ledger, scopes
-from ttml.device.dtypes import Array
-from ttml.device.program import Program
+from ttml.device.card import ledger, scopes
+from ttml.device.numerics.dtypes import Array
+from ttml.device.runtime import dry
+from ttml.device.runtime.program import Program
 from ttml.modules.module_base import ModuleBase
 
 
@@ -130,7 +131,7 @@ class _Recorder:
 def record(fn: Callable[[], object], numerics: str) -> Run:
     """Run `fn` under `numerics`, and undo what it did to tensors, optimizers and generators."""
     states = generators.get_states()
-    with device.numerics(numerics), ledger.unlimited(), dry.rolled_back():
+    with device.configure(numerics=numerics), ledger.unlimited(), dry.rolled_back():
         recorder = _Recorder()
         ledger.observers.append(recorder)
         try:

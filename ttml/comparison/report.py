@@ -7,7 +7,7 @@ import numpy as np
 
 from ttml import device
 from ttml.comparison.recording import NonFinite, Run, Update
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 MOSTLY = 0.5
 

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ttml.autograd.parallelism import mesh_for
 from ttml.autograd.tensor import Tensor
-from ttml.device import handle, modes, scopes, shards
-from ttml.device.handle import MeshDevice
-from ttml.device.mesh import Axis, Mesh, Sharding
+from ttml.device.card import scopes
+from ttml.device.mesh import Axis, Mesh, Sharding, shards
 from ttml.device.ops import collectives
+from ttml.device.runtime import handle, modes
+from ttml.device.runtime.handle import MeshDevice
 
 __all__ = [
     "Mesh",

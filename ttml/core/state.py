@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from ttml.autograd import Tensor
-from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, DataType
 
 
 def check_trainable(what: str, dtype: DataType) -> None:

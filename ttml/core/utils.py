@@ -1,5 +1,5 @@
 """tt-train's home for the memory tracker."""
 
-from ttml.device.footprint import MemoryUsageTracker
+from ttml.device.profiler.footprint import MemoryUsageTracker
 
 __all__ = ["MemoryUsageTracker"]

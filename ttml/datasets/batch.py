@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ttml.autograd import Tensor
-from ttml.device import DataType, Layout, modes
-from ttml.device.dtypes import Array
+from ttml.device import DataType, Layout
+from ttml.device.numerics.dtypes import Array
 from ttml.device.ops.sharding import distribute
+from ttml.device.runtime import modes
 
 IGNORED_LABEL = -100
 

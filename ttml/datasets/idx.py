@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 ELEMENT_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

@@ -9,7 +9,7 @@ from ttml import mpi
 from ttml.datasets.batch import Batch, token_batch, upload
 from ttml.datasets.idx import LabelledImages
 from ttml.device import DataType
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 
 class TTMLDataloader:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 TEXT_SUFFIXES = (".txt", ".text", ".md", *JSON_LINES_SUFFIXES)

@@ -2,29 +2,33 @@
 
 from typing import TYPE_CHECKING
 
-from ttml.device.allocator import OutOfMemoryError
-from ttml.device.cards import Arch
-from ttml.device.compute import ComputeKernelConfig, MathFidelity
-from ttml.device.dry import dry_run
-from ttml.device.dtypes import DataType
-from ttml.device.handle import MeshDevice, get_arch_name, get_num_devices
-from ttml.device.kernel import COLUMN, ELEMENT, ROW, Kernel
-from ttml.device.launch import synchronize_device
-from ttml.device.layout import BufferType, Layout, Shape
-from ttml.device.memory_config import (
+from ttml.device import tensor  # noqa: F401
+from ttml.device.card import ledger as ledger
+from ttml.device.card import scopes as scopes
+from ttml.device.card.allocator import OutOfMemoryError
+from ttml.device.card.cards import Arch
+from ttml.device.kernels import special as special
+from ttml.device.kernels.tracing import KernelError
+from ttml.device.mesh import Shard as PlacementShard
+from ttml.device.numerics.compute import ComputeKernelConfig, MathFidelity
+from ttml.device.numerics.dtypes import DataType
+from ttml.device.ops.unary import GeluVariant
+from ttml.device.ops.views import squeeze_to_rank, unsqueeze_to_rank
+from ttml.device.profiler import profile
+from ttml.device.runtime.dry import dry_run
+from ttml.device.runtime.handle import MeshDevice, get_arch_name, get_num_devices
+from ttml.device.runtime.kernel import COLUMN, ELEMENT, ROW, Kernel
+from ttml.device.runtime.launch import synchronize_device
+from ttml.device.runtime.settings import configure
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import BufferType, Layout, Shape
+from ttml.device.tensor.memory_config import (
     DRAM_MEMORY_CONFIG,
     L1_MEMORY_CONFIG,
     MemoryConfig,
     TensorMemoryLayout,
     to_memory_config,
 )
-from ttml.device.mesh import Shard as PlacementShard
-from ttml.device.ops.unary import GeluVariant
-from ttml.device.ops.views import squeeze_to_rank, unsqueeze_to_rank
-from ttml.device.profiler import profile
-from ttml.device.settings import configure, numerics
-from ttml.device.tensor import Tensor
-from ttml.device.tracing import KernelError
 from ttml.device.ttnn import device, experimental
 from ttml.device.ttnn.arithmetic import (
     add,
@@ -116,7 +120,6 @@ __all__ = [
     "lt",
     "matmul",
     "multiply",
-    "numerics",
     "pad",
     "profile",
     "reshape",

@@ -10,14 +10,14 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd import Tensor
-from ttml.device import replay
-from ttml.device.dtypes import FLOAT32, UINT32
-from ttml.device.jobs import Step
-from ttml.device.layout import ROW_MAJOR
+from ttml.device.kernels.jobs import Step
+from ttml.device.numerics.dtypes import FLOAT32, UINT32
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty, full
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.views import slice_dim
+from ttml.device.runtime import replay
+from ttml.device.tensor.layout import ROW_MAJOR
 from ttml.models.kv_cache import KvCache
 from ttml.models.transformer import BaseTransformer, round_up
 from ttml.modules import LinearLayer

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from ttml import device
 from ttml.autograd import Tensor
-from ttml.device import dry
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty
 from ttml.device.ops.views import slice_dim
+from ttml.device.runtime import dry
 
 SMALLEST_CAPACITY = 256
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ttml import device
 from ttml.autograd import Tensor, no_grad
-from ttml.device.layout import TILE_SIDE
 from ttml.device.ops.views import slice_dim
+from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.kv_cache import KvCache
 from ttml.models.runner import RunnerType, memory_efficient_runner
 from ttml.modules import AbstractModuleBase, ModuleList

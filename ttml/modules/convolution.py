@@ -2,7 +2,7 @@
 
 from ttml import init
 from ttml.autograd import Tensor
-from ttml.device.dtypes import FLOAT32
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.creation import full
 from ttml.device.ops.windows import Pair, pair
 from ttml.modules.layers import held

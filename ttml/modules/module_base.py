@@ -10,9 +10,10 @@ from typing import Any, Self
 
 from ttml.autograd import NamedParameters, Tensor
 from ttml.core.state import check_tensors, check_trainable
-from ttml.device import DataType, scopes
-from ttml.device.launch import observers
+from ttml.device import DataType
+from ttml.device.card import scopes
 from ttml.device.ops.copies import typecast
+from ttml.device.runtime.launch import observers
 from ttml.modules.parameter import Buffer, Holder, Parameter
 
 

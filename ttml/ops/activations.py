@@ -2,7 +2,7 @@
 
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import DataType
+from ttml.device.numerics.dtypes import DataType
 from ttml.device.ops import softmax as rows
 from ttml.device.ops import unary as kernels
 from ttml.device.ops.unary import GeluVariant

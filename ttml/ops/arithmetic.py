@@ -5,7 +5,7 @@ import numpy as np
 from ttml import device
 from ttml.autograd.recording import record, unchanged
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOATS
+from ttml.device.numerics.dtypes import FLOATS
 from ttml.device.ops import binary as kernels
 from ttml.device.ops.casts import unwrapped
 from ttml.device.ops.creation import zeros_like

@@ -4,10 +4,10 @@ from ttml import device
 from ttml.autograd.recording import record, unchanged
 from ttml.autograd.sharing import detached
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import UINT8, DataType
+from ttml.device.numerics.dtypes import UINT8, DataType
 from ttml.device.ops import binary
 from ttml.device.ops.casts import checked_cast
-from ttml.device.spec import storage_for
+from ttml.device.tensor.spec import storage_for
 from ttml.ops.operands import Operand, raw
 
 __all__ = ["clone", "detach", "to"]

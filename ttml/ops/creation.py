@@ -9,10 +9,10 @@ import numpy as np
 from ttml import device
 from ttml.autograd.context import context
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOAT32, FLOATS, INT32, UINT8, DataType
-from ttml.device.layout import TILE, Layout
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS, INT32, UINT8, DataType
 from ttml.device.ops import choices, creation
 from ttml.device.ops.views import to_layout
+from ttml.device.tensor.layout import TILE, Layout
 from ttml.ops import casts, draws
 from ttml.ops.operands import Operand, check_number, raw, raw_or_number, sizes
 

@@ -7,9 +7,9 @@ from ttml import device
 from ttml.autograd.arrays import Mapper
 from ttml.autograd.context import context
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import BFLOAT16, DataType
-from ttml.device.layout import TILE, Layout
+from ttml.device.numerics.dtypes import BFLOAT16, DataType
 from ttml.device.ops import creation
+from ttml.device.tensor.layout import TILE, Layout
 
 
 def _seed(op: str, seed: int | None, dtype: DataType) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOAT32, FLOATS
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS
 from ttml.device.ops import unary as kernels
 from ttml.device.ops.casts import unwrapped
 from ttml.device.ops.creation import zeros_like

@@ -8,7 +8,7 @@ from ttml.autograd.tensor import Tensor
 from ttml.device.ops import rope as rotary
 from ttml.device.ops.attention import Scoring
 from ttml.device.ops.views import broadcast_to
-from ttml.device.strides import Dims, Sizes, broadcast_shapes, normalize_dim
+from ttml.device.tensor.strides import Dims, Sizes, broadcast_shapes, normalize_dim
 from ttml.ops import binary, reductions, unary, views
 from ttml.ops.attention import attend
 from ttml.ops.batchnorm import batch_norm

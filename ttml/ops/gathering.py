@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from ttml import device
 from ttml.autograd.recording import record, unchanged
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOATS
+from ttml.device.numerics.dtypes import FLOATS
 from ttml.device.ops import binary, indexing, joins, reductions, views
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.creation import full
 from ttml.device.ops.indexing import Selection
-from ttml.device.strides import normalize_dim, normalize_dims
+from ttml.device.tensor.strides import normalize_dim, normalize_dims
 from ttml.ops.indexing import selected
 from ttml.ops.operands import Operand, check_number, raw, raw_or_number, shape_of, sizes
 from ttml.ops.views import part_of

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec
 
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOATS
+from ttml.device.numerics.dtypes import FLOATS
 from ttml.device.ops.casts import checked_cast
 from ttml.ops import draws, indexing
 from ttml.ops.operands import Operand

@@ -9,8 +9,7 @@ from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
-from ttml.device import dry
-from ttml.device.dtypes import FLOATS, UINT8
+from ttml.device.numerics.dtypes import FLOATS, UINT8
 from ttml.device.ops import indexing, views
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.copies import copy, copy_into
@@ -18,6 +17,7 @@ from ttml.device.ops.creation import empty, full
 from ttml.device.ops.indexing import Selection
 from ttml.device.ops.joins import unstack
 from ttml.device.ops.views import WHOLE, Pick, Picks
+from ttml.device.runtime import dry
 from ttml.ops.casts import stored
 from ttml.ops.operands import Operand, check_number, raw, raw_or_number
 from ttml.ops.views import part_of

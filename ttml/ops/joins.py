@@ -10,9 +10,9 @@ from ttml import device
 from ttml.autograd.recording import record, record_fused, record_several
 from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
-from ttml.device.layout import ceil_div
 from ttml.device.ops import joins, views
-from ttml.device.strides import normalize_dim
+from ttml.device.tensor.layout import ceil_div
+from ttml.device.tensor.strides import normalize_dim
 from ttml.ops.gathering import index_select
 from ttml.ops.operands import Operand, check_number, raw, shape_of, sizes
 from ttml.ops.reshape import reshape

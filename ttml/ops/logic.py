@@ -6,10 +6,10 @@ from typing import Any
 from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import BFLOAT16, FLOAT32, FLOATS, INT32, NUMPY_BFLOAT16, UINT8, promote
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, FLOATS, INT32, NUMPY_BFLOAT16, UINT8, promote
 from ttml.device.ops import binary, unary
 from ttml.device.ops.casts import checked_cast
-from ttml.device.strides import broadcast_shapes
+from ttml.device.tensor.strides import broadcast_shapes
 from ttml.ops.operands import Operand, RawOp, check_number, fits, pair, raw, raw_or_number
 
 __all__ = [

@@ -5,7 +5,7 @@ import math
 from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOAT32
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.matmul import autocast, matmul, summed_outer
 from ttml.ops.operands import Operand, raw
 

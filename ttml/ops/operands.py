@@ -9,7 +9,7 @@ import numpy as np
 from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOATS, INT32, NUMPY_INTEGERS, UINT8, Array, DataType
+from ttml.device.numerics.dtypes import FLOATS, INT32, NUMPY_INTEGERS, UINT8, Array, DataType
 from ttml.device.ops.copies import typecast
 
 Operand: TypeAlias = "Tensor | device.Tensor | Array | np.generic | Sequence[Any] | float"

@@ -4,11 +4,11 @@ from typing import NamedTuple, overload
 
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import DataType
+from ttml.device.numerics.dtypes import DataType
 from ttml.device.ops import ordering, scans
 from ttml.device.ops.reductions import describe
 from ttml.device.ops.views import regroup
-from ttml.device.strides import normalize_dim
+from ttml.device.tensor.strides import normalize_dim
 from ttml.ops import binary, casts, reductions
 from ttml.ops.gathering import gather
 from ttml.ops.operands import Operand, raw

@@ -2,7 +2,7 @@
 
 from ttml.autograd.recording import needs_grad, record
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOAT32
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import creation, pool
 from ttml.device.ops.windows import Pair, Slides, pair
 from ttml.ops.layer_support import on_images, takes_operands

@@ -6,8 +6,8 @@ from collections import Counter
 from typing import Any
 
 from ttml.autograd.tensor import Tensor
-from ttml.device.settings import planner
-from ttml.device.strides import Sizes
+from ttml.device.runtime.settings import planner
+from ttml.device.tensor.strides import Sizes
 from ttml.ops import binary, reductions
 from ttml.ops.matmul import matmul_op
 from ttml.ops.operands import Operand, raw, shape_of

@@ -6,11 +6,11 @@ from typing import Any
 from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.dtypes import FLOAT32, FLOATS, UINT8, DataType
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS, UINT8, DataType
 from ttml.device.ops import binary, creation, reductions, statistics, unary
 from ttml.device.ops.reductions import Reduction, float_dtype
 from ttml.device.ops.views import regroup
-from ttml.device.strides import Dims
+from ttml.device.tensor.strides import Dims
 from ttml.ops import casts
 from ttml.ops.operands import Operand, keeping_input, raw
 

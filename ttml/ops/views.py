@@ -11,8 +11,8 @@ from ttml.device.ops import views
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import full
 from ttml.device.ops.reductions import hashable
-from ttml.device.settings import planner
-from ttml.device.strides import Dims, Sizes, normalize_dim, normalize_dims
+from ttml.device.runtime.settings import planner
+from ttml.device.tensor.strides import Dims, Sizes, normalize_dim, normalize_dims
 from ttml.ops.casts import clone
 from ttml.ops.operands import Operand, raw, shape_of, sizes
 from ttml.ops.reshape import reshape as reshaped

@@ -10,7 +10,7 @@ import numpy as np
 
 from ttml.autograd import NamedParameters, Tensor
 from ttml.core.clipping import clip_grad_norm
-from ttml.device import dry
+from ttml.device.runtime import dry
 
 Options = dict[str, Any]
 ParamGroups = Sequence[Mapping[str, Any]]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from ttml.device.mesh.shards import sharding_of
 from ttml.device.ops import optimizers as kernels
-from ttml.device.shards import sharding_of
 from ttml.optimizers.base import Options
 from ttml.optimizers.fused import Extras, FusedOptimizer, Numbers, Raw, State
 

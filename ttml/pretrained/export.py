@@ -10,7 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ttml.device.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16, Array
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16, Array
 from ttml.device.ops.sharding import to_whole
 from ttml.modules import LoraModel, ModuleBase
 from ttml.pretrained.architectures import ARCHITECTURES, HEAD, parameters_of

@@ -12,7 +12,7 @@ from typing import Any
 import safetensors
 from tqdm import tqdm
 
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 WEIGHT_FILES = (WEIGHTS, INDEX, "model-*.safetensors")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ttml import device, init
-from ttml.device.dtypes import BFLOAT16, DataType
+from ttml.device.numerics.dtypes import BFLOAT16, DataType
 from ttml.models.transformer import BaseTransformer, WeightTyingType
 from ttml.pretrained.architectures import ARCHITECTURES, HEAD, TABLE, parameters_of
 from ttml.pretrained.files import CONFIG, WEIGHT_FILES, Weights, locate, open_weights, read_json

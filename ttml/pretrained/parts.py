@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 
 @dataclass(frozen=True)

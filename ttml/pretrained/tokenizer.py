@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 from ttml.pretrained.files import CONFIG, import_extra, locate, parse_json, read_json
 
 TOKENIZER, GENERATION = "tokenizer.json", "generation_config.json"

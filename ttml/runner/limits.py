@@ -9,7 +9,7 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd import Tensor
-from ttml.device.layout import TILE_SIDE
+from ttml.device.tensor.layout import TILE_SIDE
 from ttml.ops import ReduceType
 
 Rule = Callable[..., str | None]

@@ -15,8 +15,9 @@ from ttml.common.schedulers import SpeedrunScheduler, linear_warmup_lambda
 from ttml.common.utils import build_mesh
 from ttml.core import distributed
 from ttml.datasets import Batch
-from ttml.device import DataType, dry
+from ttml.device import DataType
 from ttml.device.ops import sharding
+from ttml.device.runtime import dry
 from ttml.models.llama import Llama
 from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters, create_mlp_model
 from ttml.models.transformer import WeightTyingType

@@ -13,7 +13,7 @@ from ttml.common.data import CharTokenizer, hold_out, load_bpe
 from ttml.datasets import FixedWindows, ImageLoader, InMemoryDataloader, RandomWindows
 from ttml.datasets.idx import load_images
 from ttml.datasets.text import read_text, read_token_ids
-from ttml.device.dtypes import Array
+from ttml.device.numerics.dtypes import Array
 
 
 @dataclass

@@ -14,7 +14,7 @@ from ttml.common.config_file import Config
 from ttml.common.data import load_bpe
 from ttml.common.utils import count_parameters
 from ttml.datasets.batch import Batch, token_batch, upload
-from ttml.device import cards, ledger, pages
+from ttml.device.card import cards, ledger, pages
 from ttml.device.profiler import Profile
 from ttml.modules import AbstractModuleBase
 from ttml.trainers import assembly, recipe

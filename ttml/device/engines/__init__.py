@@ -4,8 +4,8 @@ import importlib
 import threading
 from typing import cast
 
-from ttml.device import settings
-from ttml.device.jobs import Engine
+from ttml.device.kernels.jobs import Engine
+from ttml.device.runtime import settings
 
 compiling = threading.RLock()
 """Held while a job is compiled, so that an engine sets up its workers and shared memory only once."""

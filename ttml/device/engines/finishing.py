@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.jobs import KernelJob, MatmulJob, Source
-from ttml.device.rounding import Packer
-from ttml.device.spec import Spec
-from ttml.device.tracing import Graph, Input, trace
+from ttml.device.kernels.jobs import KernelJob, MatmulJob, Source
+from ttml.device.kernels.tracing import Graph, Input, trace
+from ttml.device.numerics.rounding import Packer
+from ttml.device.tensor.spec import Spec
 
 
 @functools.cache

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ttml.device.jobs import KernelJob, MatmulJob
-from ttml.device.spec import Spec
-from ttml.device.strides import Sizes, memory_order, merge_axes
+from ttml.device.kernels.jobs import KernelJob, MatmulJob
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes, memory_order, merge_axes
 
 
 def merged_kernel(job: KernelJob) -> KernelJob:

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ttml.device.dtypes import FLOAT32, FLOATS, INT32, DataType
-from ttml.device.jobs import Engine, Runner, ScatterJob, scratch
-from ttml.device.launch import launch
+from ttml.device.kernels.jobs import Engine, Runner, ScatterJob, scratch
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS, INT32, DataType
 from ttml.device.ops.copies import plan_typecast
 from ttml.device.ops.creation import plan_fill
-from ttml.device.program import Program
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import Sizes
+from ttml.device.runtime.launch import launch
+from ttml.device.runtime.program import Program
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Sizes
 
 
 @dataclass(frozen=True)

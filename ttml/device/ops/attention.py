@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttml.device.dtypes import BFLOAT16, FLOAT32, DataType
-from ttml.device.kernel import COLUMN, ROW, Kernel
-from ttml.device.launch import allocate
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, DataType
 from ttml.device.ops import reductions
 from ttml.device.ops.copies import copy_into, typecast
 from ttml.device.ops.creation import empty, full
@@ -20,12 +19,13 @@ from ttml.device.ops.layer_checks import require_floats, spec_of
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.softmax import softmax_backward
 from ttml.device.ops.views import broadcast_to, regroup, slice_dim
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import broadcast_shapes
-from ttml.device.sweep import sweep
+from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
+from ttml.device.runtime.launch import allocate
+from ttml.device.runtime.settings import planner
+from ttml.device.runtime.sweep import sweep
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import broadcast_shapes
 
 SHORT_CONTEXT = 128  # up to this many keys, the weights are kept for the backward pass instead of being made again
 

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttml.device.dtypes import FLOAT32
-from ttml.device.kernel import Kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.layer_checks import require_floats, require_vectors
 from ttml.device.ops.norms import scale_and_shift
 from ttml.device.ops.views import permute, regroup
-from ttml.device.settings import planner
-from ttml.device.spec import Spec
-from ttml.device.strides import Sizes, memory_order
+from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes, memory_order
 
 
 class Channels(NamedTuple):

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ttml.device.dtypes import Array
-from ttml.device.kernel import Kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import Array
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.unary import as_float
+from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
 
 LITERAL_EXPONENTS = (-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0)  # common enough for code without a logarithm
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ttml.device.kernel import Kernel
-from ttml.device.tracing import Block
+from ttml.device.kernels.tracing import Block
+from ttml.device.runtime.kernel import Kernel
 
 
 @Kernel

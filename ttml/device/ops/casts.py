@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ttml.device import settings
-from ttml.device.dtypes import FLOATS, NUMPY_INTEGERS, Array, DataType
+from ttml.device.numerics.dtypes import FLOATS, NUMPY_INTEGERS, Array, DataType
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
-from ttml.device.spec import make_spec
+from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import make_spec
 
 
 def _to_integer(x: Array, dtype: DataType, out: Array) -> None:

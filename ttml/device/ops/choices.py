@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ttml.device.dtypes import INT32, Array
+from ttml.device.numerics.dtypes import INT32, Array
 from ttml.device.ops.host import run_on_host
-from ttml.device.spec import make_spec
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import make_spec
 
 
 def _randperm(seed: int, out: Array) -> None:

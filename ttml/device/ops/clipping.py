@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ttml.device import modes
-from ttml.device.dtypes import FLOAT32
-from ttml.device.kernel import Kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.mesh.shards import sharding_of
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.collectives import total_over_shards
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty, full
 from ttml.device.ops.views import regroup, slice_dim
-from ttml.device.shards import sharding_of
+from ttml.device.runtime import modes
+from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
 
 
 @Kernel

@@ -6,17 +6,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ttml.device import modes, shards
-from ttml.device.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, NUMPY_BFLOAT16, Array
-from ttml.device.jobs import Engine
-from ttml.device.launch import launch
-from ttml.device.mesh import Axis, Mesh, Shard, Sharding
+from ttml.device.kernels.jobs import Engine
+from ttml.device.mesh import Axis, Mesh, Shard, Sharding, shards
+from ttml.device.numerics.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, NUMPY_BFLOAT16, Array
 from ttml.device.ops.copies import typecast
-from ttml.device.program import Program
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import normalize_dim
+from ttml.device.runtime import modes
+from ttml.device.runtime.launch import launch
+from ttml.device.runtime.program import Program
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import normalize_dim
 
 Axes = Axis | list[str] | list[int] | tuple[int, ...]
 

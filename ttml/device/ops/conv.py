@@ -4,22 +4,22 @@ import numbers
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ttml.device.dtypes import FLOAT32, DataType
-from ttml.device.kernel import Kernel
-from ttml.device.launch import allocate
-from ttml.device.layout import ceil_div
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import FLOAT32, DataType
 from ttml.device.ops.copies import copy_into, dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.layer_checks import require_floats, require_vectors
 from ttml.device.ops.matmul import as_weight, matmul
 from ttml.device.ops.views import permute, regroup, slice_dim, transpose
 from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, framed, overlap_add, slide, windows
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import Sizes
-from ttml.device.sweep import sweep
+from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.launch import allocate
+from ttml.device.runtime.settings import planner
+from ttml.device.runtime.sweep import sweep
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.layout import ceil_div
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Sizes
 
 PATCH_ELEMENTS = 2**21  # copied out at once: enough for a full-speed matmul, few enough to stay in cache
 CACHED_ELEMENTS = 2**16  # of the patches that one thread keeps to itself

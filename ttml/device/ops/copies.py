@@ -4,16 +4,17 @@ import functools
 
 import numpy as np
 
-from ttml.device import rounding, settings
-from ttml.device.dtypes import BFLOAT8_B, BFLOAT16, DataType
-from ttml.device.kernel import Kernel
-from ttml.device.kernel_plan import plan_kernel
-from ttml.device.launch import allocate, launch
-from ttml.device.layout import Layout
-from ttml.device.program import Program
-from ttml.device.spec import Spec, make_spec
+from ttml.device.kernels.lower import plan_kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics import rounding
+from ttml.device.numerics.dtypes import BFLOAT8_B, BFLOAT16, DataType
+from ttml.device.runtime import settings
+from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.launch import allocate, launch
+from ttml.device.runtime.program import Program
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.layout import Layout
+from ttml.device.tensor.spec import Spec, make_spec
 
 
 @functools.cache

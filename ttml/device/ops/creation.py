@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ttml.device.dtypes import BFLOAT16, INT32, NUMPY_BFLOAT16, DataType
-from ttml.device.kernel import COLUMN, ELEMENT, ROW, Kernel
-from ttml.device.kernel_plan import plan_kernel
-from ttml.device.launch import allocate, launch
-from ttml.device.layout import TILE, Layout
-from ttml.device.program import Program
-from ttml.device.settings import planner
-from ttml.device.spec import make_spec
-from ttml.device.special import random_bits
-from ttml.device.strides import Sizes
+from ttml.device.kernels.lower import plan_kernel
+from ttml.device.kernels.special import random_bits
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import BFLOAT16, INT32, NUMPY_BFLOAT16, DataType
+from ttml.device.runtime.kernel import COLUMN, ELEMENT, ROW, Kernel
+from ttml.device.runtime.launch import allocate, launch
+from ttml.device.runtime.program import Program
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.layout import TILE, Layout
+from ttml.device.tensor.spec import make_spec
+from ttml.device.tensor.strides import Sizes
 
 
 @Kernel

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ttml.device.kernel import Kernel
+from ttml.device.kernels.tracing import Block
 from ttml.device.ops.unary import as_float
-from ttml.device.tracing import Block
+from ttml.device.runtime.kernel import Kernel
 
 
 @Kernel

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttml.device.kernel import ELEMENT, Kernel
-from ttml.device.special import random_bits
+from ttml.device.kernels.special import random_bits
+from ttml.device.kernels.tracing import Block
+from ttml.device.runtime.kernel import ELEMENT, Kernel
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
 
 
 @Kernel

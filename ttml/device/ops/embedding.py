@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from ttml.device.dtypes import Array
-from ttml.device.kernel import ROW, Kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import Array
 from ttml.device.ops.accumulation import add_at
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, trailing
 from ttml.device.ops.views import regroup
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
+from ttml.device.runtime.kernel import ROW, Kernel
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.spec import Spec, make_spec
 
 
 @planner

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ttml.device.dtypes import promote
+from ttml.device.numerics.dtypes import promote
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty
 from ttml.device.ops.views import moved, regroup, slice_dim, transpose

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.dtypes import FLOAT32, Array
-from ttml.device.jobs import HostJob
-from ttml.device.launch import launch
-from ttml.device.program import Program
-from ttml.device.settings import planner
-from ttml.device.spec import Spec
+from ttml.device.kernels.jobs import HostJob
+from ttml.device.numerics.dtypes import FLOAT32, Array
+from ttml.device.runtime.launch import launch
+from ttml.device.runtime.program import Program
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import Spec
 
 
 @planner

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttml.device.dtypes import FLOAT32, FLOATS, INT32, Array, DataType
-from ttml.device.kernel import COLUMN, ROW, Kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS, INT32, Array, DataType
 from ttml.device.ops.accumulation import add_at
 from ttml.device.ops.copies import copy, typecast
 from ttml.device.ops.host import check_range, in_range, run_on_host
 from ttml.device.ops.transfer import from_numpy
 from ttml.device.ops.views import permute, regroup
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import Sizes, broadcast_shapes, cell_numbers, normalize_dim
+from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Sizes, broadcast_shapes, cell_numbers, normalize_dim
 
 
 def _check_integers(op: str, spec: Spec) -> None:

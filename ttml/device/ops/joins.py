@@ -3,15 +3,15 @@
 import itertools
 from collections.abc import Sequence
 
-from ttml.device.dtypes import promote
-from ttml.device.launch import allocate
+from ttml.device.numerics.dtypes import promote
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import full
 from ttml.device.ops.views import WHOLE, Picks, moved, pick, slice_dim
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import Sizes, normalize_dim
+from ttml.device.runtime.launch import allocate
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Sizes, normalize_dim
 
 
 @planner

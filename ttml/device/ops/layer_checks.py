@@ -1,7 +1,7 @@
 """Checks that the layers share. Planners call them, so each runs once for a set of shapes."""
 
-from ttml.device.spec import Spec
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import Spec
 
 
 def spec_of(tensor: Tensor | None) -> Spec | None:

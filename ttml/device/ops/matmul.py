@@ -3,21 +3,22 @@
 import math
 from dataclasses import replace
 
-from ttml.device import rounding, settings
-from ttml.device.compute import TTNN_MATMUL, ComputeKernelConfig, MathFidelity
-from ttml.device.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, DataType, promote
-from ttml.device.hardware.fidelity import MaskedMatmulJob
-from ttml.device.hardware.matmul import ExactMatmulJob
-from ttml.device.jobs import MatmulJob
-from ttml.device.kernel_plan import working_float
-from ttml.device.launch import launch
-from ttml.device.layout import TILE
+from ttml.device.kernels.jobs import MatmulJob
+from ttml.device.kernels.lower import working_float
+from ttml.device.numerics import rounding
+from ttml.device.numerics.compute import TTNN_MATMUL, ComputeKernelConfig, MathFidelity
+from ttml.device.numerics.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, DataType, promote
+from ttml.device.numerics.hardware.fidelity import MaskedMatmulJob
+from ttml.device.numerics.hardware.matmul import ExactMatmulJob
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.views import regroup, reshaped_spec
-from ttml.device.program import Program
-from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import broadcast_shapes
+from ttml.device.runtime import settings
+from ttml.device.runtime.launch import launch
+from ttml.device.runtime.program import Program
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import TILE
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import broadcast_shapes
 
 
 def autocast(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

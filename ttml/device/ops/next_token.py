@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ttml.device.dtypes import UINT32, Array
-from ttml.device.layout import ROW_MAJOR
+from ttml.device.numerics.dtypes import UINT32, Array
 from ttml.device.ops.host import run_on_host
-from ttml.device.spec import make_spec
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import ROW_MAJOR
+from ttml.device.tensor.spec import make_spec
 
 ONE_ID = make_spec((1, 1, 1, 1), UINT32, ROW_MAJOR)
 

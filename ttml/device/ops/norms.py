@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ttml.device.kernel import Kernel
+from ttml.device.kernels.tracing import Block
 from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
 from ttml.device.ops.views import regroup
-from ttml.device.settings import planner
-from ttml.device.spec import Spec
+from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.spec import Spec
 
 
 def _standardize(x: Block, epsilon: Block, centred: bool) -> tuple[Block, Block]:

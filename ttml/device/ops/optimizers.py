@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ttml.device import rounding
-from ttml.device.in_place import Update
-from ttml.device.kernel import Kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics import rounding
 from ttml.device.ops.clipping import square_sum
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.views import regroup, transpose
+from ttml.device.runtime.in_place import Update
+from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Keller Jordan's Muon
 

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from ttml.device.dtypes import INT32, UINT32, Array
-from ttml.device.kernel import COLUMN, Kernel
-from ttml.device.kernel_plan import Index
+from ttml.device.kernels.lower import Index
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import INT32, UINT32, Array
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.indexing import gather
 from ttml.device.ops.views import regroup, transpose
-from ttml.device.settings import planner
-from ttml.device.spec import make_spec
-from ttml.device.strides import Sizes, normalize_dim
+from ttml.device.runtime.kernel import COLUMN, Kernel
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.spec import make_spec
+from ttml.device.tensor.strides import Sizes, normalize_dim
 
 SHORT_SORT = 128  # up to this many values, sorting all is quicker than selecting some first
 _PLACE_BITS = 2**31 - 1

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttml.device.dtypes import FLOAT32, INT32, UINT8
-from ttml.device.kernel import ELEMENT, Index, Kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import FLOAT32, INT32, UINT8
 from ttml.device.ops.copies import dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.layer_checks import require_floats
 from ttml.device.ops.views import broadcast_to, permute
 from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, framed, overlap_add, part, slide, windows
-from ttml.device.settings import planner
-from ttml.device.spec import Spec
-from ttml.device.strides import Sizes
+from ttml.device.runtime.kernel import ELEMENT, Index, Kernel
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes
 
 TAPS_AT_ONCE = 9  # a larger window takes several programs, each carrying on from the last
 

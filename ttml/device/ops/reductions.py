@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttml.device.dtypes import FLOAT32, FLOATS, INT32, UINT8, Array, DataType
-from ttml.device.kernel import Kernel
-from ttml.device.kernel_plan import plan_kernel
-from ttml.device.launch import launch
+from ttml.device.kernels.lower import plan_kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS, INT32, UINT8, Array, DataType
 from ttml.device.ops.binary import add
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
 from ttml.device.ops.unary import as_float
 from ttml.device.ops.views import slice_dim
-from ttml.device.program import Program
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import Dims, Sizes, memory_order, merge_axes, normalize_dims
+from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.launch import launch
+from ttml.device.runtime.program import Program
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Dims, Sizes, memory_order, merge_axes, normalize_dims
 
 LONGEST_ROW = 4096  # longer ones are folded, so that cores share the work and sums stay accurate
 

@@ -4,19 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttml.device.dtypes import FLOAT32, Array
-from ttml.device.kernel import Kernel
-from ttml.device.launch import allocate
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.layer_checks import require_floats
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.transfer import from_numpy
 from ttml.device.ops.views import regroup, slice_dim
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import memory_order
+from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.launch import allocate
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import memory_order
 
 
 class Tables(NamedTuple):

@@ -5,20 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ttml.device import modes, shards
-from ttml.device.dtypes import UINT32, Array
-from ttml.device.kernel import COLUMN, ELEMENT, Kernel
-from ttml.device.launch import allocate
-from ttml.device.layout import ROW_MAJOR
-from ttml.device.mesh import PerChip
+from ttml.device.kernels.special import random_bits
+from ttml.device.kernels.tracing import Block
+from ttml.device.mesh import PerChip, shards
+from ttml.device.numerics.dtypes import UINT32, Array
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, spec_of
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
-from ttml.device.special import random_bits
-from ttml.device.strides import broadcast_shapes
+from ttml.device.runtime import modes
+from ttml.device.runtime.kernel import COLUMN, ELEMENT, Kernel
+from ttml.device.runtime.launch import allocate
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.layout import ROW_MAJOR
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import broadcast_shapes
 
 
 @Kernel

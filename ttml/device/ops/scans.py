@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ttml.device.dtypes import FLOAT32, FLOATS, INT32, Array
 from ttml.device.engines.numpy import blas
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS, INT32, Array
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
-from ttml.device.spec import make_spec
-from ttml.device.strides import normalize_dim
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import make_spec
+from ttml.device.tensor.strides import normalize_dim
 
 BLOCK = 32
 SHORT_SCAN = 8 * BLOCK  # up to this many terms, one plain float32 pass is both quick and accurate

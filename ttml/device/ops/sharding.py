@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ttml.device import modes, shards
-from ttml.device.dtypes import Array, DataType
-from ttml.device.layout import TILE, Layout
-from ttml.device.mesh import Mesh, Sharding
+from ttml.device.mesh import Mesh, Sharding, shards
+from ttml.device.numerics.dtypes import Array, DataType
 from ttml.device.ops.transfer import from_numpy
+from ttml.device.runtime import modes
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import TILE, Layout
 
 
 def distribute(whole: Array, mapper: Sharding | None, dtype: DataType | None = None, layout: Layout = TILE) -> Tensor:

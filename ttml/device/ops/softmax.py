@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ttml.device.kernel import Kernel
+from ttml.device.kernels.tracing import Block
 from ttml.device.ops.unary import as_float
 from ttml.device.ops.views import transpose
-from ttml.device.strides import normalize_dim
+from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.strides import normalize_dim
 
 
 def along(kernel: Kernel, dim: int, *operands: Tensor) -> Tensor:

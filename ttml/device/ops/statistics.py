@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ttml.device.dtypes import FLOAT32, UINT8
-from ttml.device.kernel import Kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import FLOAT32, UINT8
 from ttml.device.ops import binary, reductions
 from ttml.device.ops.unary import as_float
-from ttml.device.strides import Sizes
+from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
+from ttml.device.tensor.strides import Sizes
 
 
 @Kernel

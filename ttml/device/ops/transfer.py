@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device import block_floats, modes
-from ttml.device.dtypes import (
+from ttml.device.card.pages import TILE_BYTES, TILE_VALUES
+from ttml.device.kernels.lower import working_float
+from ttml.device.numerics import block_floats
+from ttml.device.numerics.dtypes import (
     BFLOAT16,
     BLOCK_FLOATS,
     FLOAT32,
@@ -20,12 +22,11 @@ from ttml.device.dtypes import (
     as_float32,
     store_exactly,
 )
-from ttml.device.kernel_plan import working_float
-from ttml.device.launch import allocate
-from ttml.device.layout import DRAM, TILE, BufferType, Layout, tilize, untilize
-from ttml.device.pages import TILE_BYTES, TILE_VALUES
-from ttml.device.spec import make_spec
+from ttml.device.runtime import modes
+from ttml.device.runtime.launch import allocate
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import DRAM, TILE, BufferType, Layout, tilize, untilize
+from ttml.device.tensor.spec import make_spec
 
 _DTYPE_OF = {NUMPY_BFLOAT16: BFLOAT16, np.dtype(bool): UINT8} | {host: each for each, host in NUMPY_INTEGERS.items()}
 

@@ -5,9 +5,9 @@ from enum import Enum
 
 import numpy as np
 
-from ttml.device import special
-from ttml.device.kernel import Kernel
-from ttml.device.tracing import Block
+from ttml.device.kernels import special
+from ttml.device.kernels.tracing import Block
+from ttml.device.runtime.kernel import Kernel
 
 _TANH_GELU_SCALE, _TANH_GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from ttml.device.launch import observers
-from ttml.device.layout import MAX_RANK, ROW_MAJOR, TILE, TILE_SIDE, Layout, matrix_shape
 from ttml.device.ops.copies import copy
-from ttml.device.settings import planner
-from ttml.device.spec import Spec
-from ttml.device.strides import Sizes, broadcast_shapes, normalize_dim, reshaped_strides
+from ttml.device.runtime.launch import observers
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import MAX_RANK, ROW_MAJOR, TILE, TILE_SIDE, Layout, matrix_shape
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, reshaped_strides
 
 
 def _view(tensor: Tensor, spec: Spec, skip: int = 0) -> Tensor:

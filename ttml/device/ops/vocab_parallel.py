@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from ttml.device import modes
-from ttml.device.dtypes import FLOAT32, INT32, Array, DataType
-from ttml.device.kernel import COLUMN, Kernel
+from ttml.device.kernels.tracing import Block
 from ttml.device.mesh import Axis, PerChip
+from ttml.device.numerics.dtypes import FLOAT32, INT32, Array, DataType
 from ttml.device.ops import collectives, reductions
 from ttml.device.ops.host import check_range, run_on_host
+from ttml.device.runtime import modes
+from ttml.device.runtime.kernel import COLUMN, Kernel
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block
 
 
 def _check_ids(ids: Array, op: str, what: str, count: int) -> None:

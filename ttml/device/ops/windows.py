@@ -11,17 +11,17 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ttml.device.dtypes import FLOAT32, DataType
-from ttml.device.kernel import Kernel
-from ttml.device.launch import allocate
-from ttml.device.layout import ceil_div
+from ttml.device.numerics.dtypes import FLOAT32, DataType
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import full
 from ttml.device.ops.views import permute
-from ttml.device.settings import planner
-from ttml.device.spec import Spec, make_spec
-from ttml.device.strides import Sizes
+from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.launch import allocate
+from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import ceil_div
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Sizes
 
 Pair = int | Sequence[int]
 CHANNELS_FIRST = (0, 3, 1, 2)

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from ttml.device import settings
-from ttml.device.compute import ComputeKernelConfig
-from ttml.device.dtypes import UINT32, DataType
-from ttml.device.layout import ROW_MAJOR
+from ttml.device.numerics.compute import ComputeKernelConfig
+from ttml.device.numerics.dtypes import UINT32, DataType
 from ttml.device.ops import binary, copies, ordering, reductions, views
 from ttml.device.ops import matmul as products
-from ttml.device.strides import Dims
+from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import ROW_MAJOR
+from ttml.device.tensor.strides import Dims
 from ttml.device.ttnn.calling import ttnn_op
 
 

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from ttml.device.handle import get_memory_view, is_blackhole, is_wormhole_b0
+from ttml.device.runtime.handle import get_memory_view, is_blackhole, is_wormhole_b0
 from ttml.device.ttnn.calling import lacking
 
 __all__ = ["get_memory_view", "is_blackhole", "is_wormhole_b0"]

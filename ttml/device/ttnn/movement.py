@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device import ledger
-from ttml.device.dtypes import DataType
-from ttml.device.layout import ROW_MAJOR, Layout
+from ttml.device.card import ledger
+from ttml.device.numerics.dtypes import DataType
 from ttml.device.ops import copies, creation, joins, transfer, views
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import ROW_MAJOR, Layout
 from ttml.device.ttnn.calling import check_raw, ttnn_op
 
 from_numpy = ttnn_op(transfer.from_numpy)

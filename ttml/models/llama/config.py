@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import Enum
 from typing import Any, Self
 
-from ttml.device.layout import TILE_SIDE
+from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.runner import RunnerType
 from ttml.models.transformer import WeightTyingType, check_config
 

@@ -7,7 +7,7 @@ from llvmlite import ir
 from ttml.device.engines.llvm import vectors
 from ttml.device.engines.llvm.code import F32, I32, Code, Value, Variable
 from ttml.device.engines.llvm.vectors import DType, constant
-from ttml.device.tracing import Graph, Node
+from ttml.device.kernels.tracing import Graph, Node
 
 _COMPARISONS = {"equal": "==", "less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}
 _FLOAT_INSTRUCTIONS = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv", "negative": "fneg"}

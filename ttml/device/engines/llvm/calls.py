@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from ttml.device import settings
 from ttml.device.engines.llvm import commands, target, threads
 from ttml.device.engines.llvm.code import I64, WORD, Code, Int
-from ttml.device.jobs import Runner, Source
-from ttml.device.pool import pool, size_class
-from ttml.device.spec import Spec
+from ttml.device.kernels.jobs import Runner, Source
+from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.pool import pool, size_class
+from ttml.device.tensor.spec import Spec
 
 SHARED_SCRATCH = 2 << 20  # bytes for each thread, and as many again for all
 

@@ -14,11 +14,11 @@ from typing import Any, cast
 
 from llvmlite import ir
 
-from ttml.device import settings
 from ttml.device.engines.llvm import target, threads
 from ttml.device.engines.llvm.code import I1, POINTER, VOID, WORD, Counter, Int, Pointer
 from ttml.device.engines.llvm.threads import GENERATION, LINE, LOCK, THREAD_STRIDE, Team, python_api
-from ttml.device.pool import pool
+from ttml.device.runtime import settings
+from ttml.device.tensor.pool import pool
 
 # Work is counted in elements times steps, or in multiply-adds: either way, about a hundred to the nanosecond.
 SMALLEST_TASK = 100_000  # less is done before another thread has heard of it

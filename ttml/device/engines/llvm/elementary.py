@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ttml.device.special import polynomial
-from ttml.device.tracing import Block, Graph, Symbol, rewrite
+from ttml.device.kernels.special import polynomial
+from ttml.device.kernels.tracing import Block, Graph, Symbol, rewrite
 
 LN2_HIGH = 0.693359375  # few enough bits that multiples of it are exact
 LN2_LOW = math.log(2) - LN2_HIGH

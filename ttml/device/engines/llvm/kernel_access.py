@@ -16,9 +16,9 @@ from ttml.device.engines.llvm.code import I32, WORD, Code, Int, Pointer, Value, 
 from ttml.device.engines.llvm.passes import Passes
 from ttml.device.engines.llvm.target import Target
 from ttml.device.engines.llvm.vectors import DType
-from ttml.device.jobs import Source
-from ttml.device.tracing import Graph, Node
-from ttml.device.tracing.graph import identity
+from ttml.device.kernels.jobs import Source
+from ttml.device.kernels.tracing import Graph, Node
+from ttml.device.kernels.tracing.graph import identity
 
 Step = Literal["fixed", "unit", "reversed", "strided"]
 

@@ -9,7 +9,7 @@ from ttml.device.engines.llvm import calls, vectors
 from ttml.device.engines.llvm.arithmetic import Evaluator, apply, fold
 from ttml.device.engines.llvm.code import I32, WORD, Code, Counter, Int, Pointer, Value, Variable
 from ttml.device.engines.llvm.kernel_access import KernelFunction, Variant
-from ttml.device.tracing import Graph, Node
+from ttml.device.kernels.tracing import Graph, Node
 
 ROWS_AT_ONCE = 16  # each pass runs over this many rows before the next, so that their dependency chains overlap
 SLOT = 8  # bytes of scratch for each value, whatever its dtype

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ttml.device import rounding, settings
-from ttml.device.dtypes import FLOAT32, NUMPY_BFLOAT16
 from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.finishing import finishing_graph, finishing_job
 from ttml.device.engines.llvm import calls, target
@@ -20,11 +18,14 @@ from ttml.device.engines.llvm.matmul_code import Split, compiled
 from ttml.device.engines.llvm.packing import Finishing, Words, write_pack, write_unpack
 from ttml.device.engines.llvm.tile import Tile, write_tile
 from ttml.device.engines.loops import merged_matmul
-from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source, scratch
-from ttml.device.layout import MAX_RANK, ceil_div, round_up
-from ttml.device.spec import Spec, make_spec
+from ttml.device.kernels.jobs import KernelJob, MatmulJob, Runner, Source, scratch
+from ttml.device.kernels.tracing import Block, Graph, Input, trace
+from ttml.device.numerics import rounding
+from ttml.device.numerics.dtypes import FLOAT32, NUMPY_BFLOAT16
+from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Block, Graph, Input, trace
+from ttml.device.tensor.layout import MAX_RANK, ceil_div, round_up
+from ttml.device.tensor.spec import Spec, make_spec
 
 PACKED_B_WORDS = 48 << 10  # with a strip of A and its sums, well inside a 512 KiB L2 cache
 LONG_DEPTH = 4  # times the longer side of the output: from here on, threads split the depth instead

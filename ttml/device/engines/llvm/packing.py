@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from ttml.device.dtypes import NUMPY_BFLOAT16
 from ttml.device.engines.llvm import vectors
 from ttml.device.engines.llvm.arithmetic import Evaluator
 from ttml.device.engines.llvm.code import F32, I32, Code, Int, Pointer, Value
 from ttml.device.engines.llvm.vectors import FLOAT32, DType
-from ttml.device.tracing import Graph
+from ttml.device.kernels.tracing import Graph
+from ttml.device.numerics.dtypes import NUMPY_BFLOAT16
 
 SIDE = 8  # words in a vector, and in each side of a transposed square
 

@@ -3,7 +3,7 @@
 import functools
 from dataclasses import dataclass
 
-from ttml.device.tracing import Graph, Node
+from ttml.device.kernels.tracing import Graph, Node
 
 CHEAP_STEPS = 4  # a value that takes no more than this is computed again in a later pass; a dearer one is saved
 

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from ttml.device.buffer import Buffer
-from ttml.device.dtypes import BLOCK_FLOATS
 from ttml.device.engines.llvm import calls, target
 from ttml.device.engines.llvm.calls import Call
 from ttml.device.engines.llvm.code import WORD, Code, Counter
 from ttml.device.engines.llvm.kernels import kernel_call
 from ttml.device.engines.llvm.matmul import matmul_call
-from ttml.device.jobs import KernelJob, MatmulJob, Runner, Source, Step, SweepJob
-from ttml.device.layout import round_up
-from ttml.device.pool import ALIGNMENT
-from ttml.device.settings import thread_count
+from ttml.device.kernels.jobs import KernelJob, MatmulJob, Runner, Source, Step, SweepJob
+from ttml.device.numerics.dtypes import BLOCK_FLOATS
+from ttml.device.runtime.settings import thread_count
+from ttml.device.tensor.buffer import Buffer
+from ttml.device.tensor.layout import round_up
+from ttml.device.tensor.pool import ALIGNMENT
 
 _CALLS: dict[type, Any] = {KernelJob: kernel_call, MatmulJob: matmul_call}
 

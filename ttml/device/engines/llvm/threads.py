@@ -11,9 +11,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from ttml.device import settings
 from ttml.device.engines.llvm import target
 from ttml.device.engines.llvm.code import I32, I64, VOID, WORD, Code, Counter, Int, Pointer, Value
+from ttml.device.runtime import settings
 
 LINE = 128  # fields that different threads write lie on cache lines of their own
 SPINS_PER_YIELD = 64

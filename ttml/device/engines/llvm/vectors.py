@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ttml.device.dtypes import NUMPY_BFLOAT16
 from ttml.device.engines.llvm.code import F32, F64, I1, I16, I32, Code, Int, Pointer, Value
+from ttml.device.numerics.dtypes import NUMPY_BFLOAT16
 
 DType = np.dtype[Any]
 FLOAT32 = np.dtype(np.float32)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.dtypes import Array
 from ttml.device.engines.numpy.registers import register
-from ttml.device.strides import Sizes
-from ttml.device.tracing import Node
-from ttml.device.tracing.graph import identity
+from ttml.device.kernels.tracing import Node
+from ttml.device.kernels.tracing.graph import identity
+from ttml.device.numerics.dtypes import Array
+from ttml.device.tensor.strides import Sizes
 
 SHORT_ROW = 1024  # up to this width, `einsum` and `reduceat` beat `reduce`, and a running sum is accurate enough
 SHORT_RUN = 64  # elements side by side: on fewer, a ufunc spends most of its time between the runs

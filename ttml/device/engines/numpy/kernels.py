@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttml.device import settings
-from ttml.device.dtypes import BFLOAT16, Array
 from ttml.device.engines.loops import merged_kernel
 from ttml.device.engines.numpy.registers import BLOCK_ELEMENTS
 from ttml.device.engines.numpy.steps import Steps
 from ttml.device.engines.numpy.tables import with_lookups
 from ttml.device.engines.numpy.workers import spread
-from ttml.device.jobs import KernelJob, Runner, Source
-from ttml.device.layout import ceil_div, round_up
-from ttml.device.strides import Sizes
+from ttml.device.kernels.jobs import KernelJob, Runner, Source
+from ttml.device.kernels.tracing import Graph, Node
+from ttml.device.kernels.tracing.graph import identity
+from ttml.device.numerics.dtypes import BFLOAT16, Array
+from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Graph, Node
-from ttml.device.tracing.graph import identity
+from ttml.device.tensor.layout import ceil_div, round_up
+from ttml.device.tensor.strides import Sizes
 
 THREADED_WORK = 5_000_000  # elements times steps: on less, threads lose more to the GIL than they gain
 LONE_BLOCK = 1 << 17  # elements: one thread need not queue for the GIL, so its blocks can fit a nearer cache

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device import rounding, settings
-from ttml.device.dtypes import FLOAT32
 from ttml.device.engines.finishing import finishing_job
 from ttml.device.engines.loops import merged_kernel, merged_matmul
 from ttml.device.engines.numpy import blas
 from ttml.device.engines.numpy.kernels import BlockedKernel
 from ttml.device.engines.numpy.workers import spread
-from ttml.device.jobs import MatmulJob, Runner, scratch
-from ttml.device.layout import ceil_div
-from ttml.device.spec import Spec, make_spec
+from ttml.device.kernels.jobs import MatmulJob, Runner, scratch
+from ttml.device.numerics import rounding
+from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import ceil_div
+from ttml.device.tensor.spec import Spec, make_spec
 
 THREADED_WORK = 6_000_000  # multiply-adds: on fewer, waking a second thread costs what it gains
 SERIAL_IN_BLAS = 1 << 18  # multiply-adds up to which OpenBLAS keeps to one thread anyway

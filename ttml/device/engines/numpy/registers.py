@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.dtypes import Array
-from ttml.device.strides import Sizes
+from ttml.device.numerics.dtypes import Array
+from ttml.device.tensor.strides import Sizes
 
 BLOCK_ELEMENTS = 1 << 18  # in the last cache; in smaller blocks, Python's overhead and the GIL cost more
 

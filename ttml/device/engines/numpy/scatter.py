@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.jobs import Runner, ScatterJob
-from ttml.device.strides import cell_numbers
+from ttml.device.kernels.jobs import Runner, ScatterJob
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.strides import cell_numbers
 
 WIDE_SLICE = 512  # from this many elements, adding slice by slice beats np.add.at
 

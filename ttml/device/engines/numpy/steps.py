@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.dtypes import Array
 from ttml.device.engines.numpy import functions
 from ttml.device.engines.numpy.functions import Function
 from ttml.device.engines.numpy.registers import register
-from ttml.device.strides import Sizes
-from ttml.device.tracing import Graph, Node
+from ttml.device.kernels.tracing import Graph, Node
+from ttml.device.numerics.dtypes import Array
+from ttml.device.tensor.strides import Sizes
 
 
 class Steps:

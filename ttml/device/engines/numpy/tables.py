@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ttml.device.dtypes import Array
 from ttml.device.engines.numpy.steps import Steps
-from ttml.device.tracing import Graph, Node
+from ttml.device.kernels.tracing import Graph, Node
+from ttml.device.numerics.dtypes import Array
 
 LOOKUP_COST = 9  # in plain ufunc calls
 _COSTS = dict.fromkeys(("exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power"), 8)

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ttml.device import settings
+from ttml.device.runtime import settings
 
 Part = TypeVar("Part")
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.dtypes import Array
+from ttml.device.card.schedule import DstBlock
 from ttml.device.engines.tiles import memory
 from ttml.device.engines.tiles.memory import Tiles, is_data
-from ttml.device.jobs import KernelJob, Runner, Source
-from ttml.device.layout import TILE_SIDE, ceil_div, round_up
-from ttml.device.plan import DstBlock
+from ttml.device.kernels.jobs import KernelJob, Runner, Source
+from ttml.device.kernels.tracing import Node
+from ttml.device.kernels.tracing.graph import identity
+from ttml.device.numerics.dtypes import Array
 from ttml.device.tensor import Tensor
-from ttml.device.tracing import Node
-from ttml.device.tracing.graph import identity
+from ttml.device.tensor.layout import TILE_SIDE, ceil_div, round_up
 
 
 def compile_kernel(job: KernelJob) -> Runner:

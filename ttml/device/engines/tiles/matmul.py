@@ -7,9 +7,9 @@ import numpy as np
 
 from ttml.device.engines.tiles import memory
 from ttml.device.engines.tiles.memory import Tiles, is_data
-from ttml.device.jobs import MatmulJob, Runner
-from ttml.device.layout import TILE_SIDE, ceil_div
+from ttml.device.kernels.jobs import MatmulJob, Runner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import TILE_SIDE, ceil_div
 
 
 def compile_matmul(job: MatmulJob) -> Runner:

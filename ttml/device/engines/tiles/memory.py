@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device import cards
-from ttml.device.dtypes import Array
-from ttml.device.layout import TILE_SIDE, ceil_div, tilize, untilize
-from ttml.device.pages import TILE_BYTES
-from ttml.device.plan import DstBlock, dst_tiles, plan_tiles
-from ttml.device.spec import Spec
-from ttml.device.strides import Sizes
+from ttml.device.card import cards
+from ttml.device.card.pages import TILE_BYTES
+from ttml.device.card.schedule import DstBlock, dst_tiles, plan_tiles
+from ttml.device.numerics.dtypes import Array
+from ttml.device.tensor.layout import TILE_SIDE, ceil_div, tilize, untilize
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes
 
 INTEGER_POISON = 0x5B5B5B5B
 

@@ -1,0 +1,154 @@
+"""The work in a program, as the host sees it. A job carries its own specs and takes only memory from tensors."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from ttml.device.kernels.tracing import Graph
+from ttml.device.numerics import block_floats
+from ttml.device.numerics.compute import ComputeKernelConfig
+from ttml.device.numerics.dtypes import BLOCK_FLOATS, store_exactly
+from ttml.device.numerics.rounding import Packer
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.buffer import Buffer
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes
+
+if TYPE_CHECKING:
+    from ttml.device.runtime.program import Program
+
+Runner = Callable[[Sequence[Any], Sequence[Tensor]], None]
+"""Takes a launch's operands and fills its outputs."""
+
+
+class Engine(Protocol):
+    """One may also have `compile_sweep(job: SweepJob) -> Runner | None`."""
+
+    def compile_kernel(self, job: KernelJob) -> Runner: ...
+
+    def compile_matmul(self, job: MatmulJob) -> Runner: ...
+
+    def compile_scatter(self, job: ScatterJob) -> Runner: ...
+
+
+class Job(Protocol):
+    def compile(self, engine: Engine) -> Runner: ...
+
+
+class Source(enum.Enum):
+    """Where a kernel operand's values come from."""
+
+    MEMORY = enum.auto()  # a tensor
+    INDEX = enum.auto()  # nowhere: each value is the offset that the spec's strides lead to
+    SCALAR = enum.auto()  # a Python number, given at each launch
+    ABSENT = enum.auto()  # None
+
+
+@dataclass(frozen=True)
+class KernelJob:
+    """Run `graph` over `shape`, of rank 2 or more, whose last axis is the row.
+
+    Every spec is broadcast to `shape`. Reductions across rows keep the first `groups` axes apart.
+    """
+
+    graph: Graph
+    shape: Sizes
+    sources: tuple[Source, ...]
+    operands: tuple[Spec | None, ...]
+    outputs: tuple[Spec, ...]
+    groups: int = 0
+    flush_denormals: bool = False  # the engine may, where that is faster
+    float32_dst: bool = True
+
+    def compile(self, engine: Engine) -> Runner:
+        computed = [node.op != "input" for node in self.graph.outputs]  # a copy keeps the exponents that it was given
+        return _sharing_exponents(engine.compile_kernel(self), self.outputs, computed)
+
+
+@dataclass(frozen=True)
+class MatmulJob:
+    """`out = pack(a @ b + bias)` on operands (a, b, bias). The specs share their batch axes; `bias` may be `out`."""
+
+    a: Spec
+    b: Spec
+    bias: Spec | None
+    out: Spec
+    pack: Packer
+    working_float: np.dtype[Any]
+    config: ComputeKernelConfig
+
+    def compile(self, engine: Engine) -> Runner:
+        return _sharing_exponents(self.compile_product(engine), [self.out], [True])
+
+    def compile_product(self, engine: Engine) -> Runner:
+        return engine.compile_matmul(self)
+
+
+@dataclass(frozen=True)
+class ScatterJob:
+    """Add operand 0 into the dense `out`, in row-major order, at the places along `axis` that operand 1 names."""
+
+    values: Spec
+    index: Spec  # broadcast to the values' shape; a negative one counts from the end
+    out: Spec
+    axis: int
+
+    def compile(self, engine: Engine) -> Runner:
+        return engine.compile_scatter(self)
+
+
+class Step(NamedTuple):
+    """One launch."""
+
+    program: Program
+    operands: Sequence[Any]
+    outputs: Sequence[Tensor]
+
+
+@dataclass(frozen=True)
+class SweepJob:
+    """Run `steps` for each index in `counts`. Their buffers are temporaries, unless they are among `operands`."""
+
+    steps: Sequence[Step]
+    operands: Sequence[Buffer]
+    counts: Sizes
+    strides: Sequence[Sequence[int]]  # the bytes that each operand moves along each axis of `counts`
+
+
+@dataclass(frozen=True)
+class HostJob:
+    """Call `function(*operands, *outputs)` on the stored arrays, whatever the engine. It writes exact values."""
+
+    function: Callable[..., None]
+
+    def compile(self, engine: Engine) -> Runner:
+        @np.errstate(all="ignore")
+        def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+            self.function(*[each.stored() if type(each) is Tensor else each for each in (*operands, *outputs)])
+
+        return run
+
+
+def scratch(spec: Spec) -> Tensor:
+    """Host memory for the inside of a job. The card does not see it."""
+    return Tensor(spec, Buffer(spec, counted=False))
+
+
+def _sharing_exponents(run: Runner, specs: Sequence[Spec], computed: Sequence[bool]) -> Runner:
+    """`run`, and then the packer's last step for any result that is a block float."""
+    blocked = [n for n, spec in enumerate(specs) if computed[n] and spec.dtype in BLOCK_FLOATS]
+    if not blocked or specs[blocked[0]].storage == np.float64:
+        return run
+
+    def run_and_share(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        run(operands, outputs)
+        for number in blocked:
+            values = outputs[number].stored()
+            store_exactly(values, block_floats.rounded(values, specs[number].dtype, on_host=False))
+
+    return run_and_share

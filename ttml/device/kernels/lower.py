@@ -1,0 +1,211 @@
+"""Works out a kernel's program from its operands: the graph, the shape it runs over, and its outputs."""
+
+import functools
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ttml.device.kernels.jobs import KernelJob, Source
+from ttml.device.kernels.tracing import Block, Graph, Input, KernelError, Node, trace
+from ttml.device.numerics import rounding
+from ttml.device.numerics.dtypes import (
+    BFLOAT16,
+    BLOCK_FLOATS,
+    FLOAT32,
+    FLOATS,
+    INT32,
+    NUMPY_INTEGERS,
+    UINT8,
+    UINT32,
+    DataType,
+    promote,
+)
+from ttml.device.numerics.hardware import elementwise
+from ttml.device.runtime import settings
+from ttml.device.runtime.program import Program
+from ttml.device.tensor.layout import DRAM, L1, ROW_MAJOR, TILE, matrix_shape
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Sizes, broadcast_shapes, dense_strides, memory_order
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    function: Callable[..., Block]
+    name: str
+    flush_denormals: bool = False
+
+
+class Index(NamedTuple):
+    """An operand that is each element's position: int32 along `axis`, or with None its row-major number as uint32."""
+
+    axis: int | None
+
+
+Kind = Spec | Index | type
+Options = tuple[tuple[str, Any], ...]
+
+
+def working_float() -> np.dtype[Any]:
+    return np.dtype(np.float64 if settings.current().numerics == "float64" else np.float32)
+
+
+@settings.planner
+def plan_kernel(
+    kernel: Definition,
+    *kinds: Kind,
+    dtype: DataType | tuple[DataType | None, ...] | None = None,
+    out: tuple[Spec, ...] | None = None,
+    shape: Sizes = (),
+    groups: int = 0,
+    **options: Any,
+) -> Program:
+    """`kinds` has each tensor's spec, each `Index`, and the type of anything else. `Kernel` explains the keywords."""
+    tensors = [kind for kind in kinds if isinstance(kind, Spec)]
+    shape = broadcast_shapes(kernel.name, *(spec.shape for spec in tensors), *([shape] if shape else []))
+    inputs = tuple(_input(kernel.name, kind, shape) for kind in kinds)
+    constants = tuple(options.items())
+    graph = _trace(kernel, inputs, constants, working_float(), None)
+
+    asked = [spec.dtype for spec in out] if out else dtype if isinstance(dtype, tuple) else [dtype] * len(graph.outputs)
+    dtypes = [each or _default_dtype(node, tensors) for each, node in zip(asked, graph.outputs, strict=True)]
+    narrow = all(spec.dtype is not FLOAT32 for spec in tensors)
+    packers = tuple(_packer(node, each, kinds, narrow) for node, each in zip(graph.outputs, dtypes, strict=True))
+    stored = _as_the_card_runs(kernel, graph, kinds) if dtypes == [BFLOAT16] else kernel
+    packed = _trace(stored, inputs, constants if stored is kernel else (), working_float(), packers)
+
+    extent, order = shape, None
+    if graph.is_pointwise and out:
+        extent = broadcast_shapes(kernel.name, shape, *(spec.shape for spec in out))
+    elif graph.is_pointwise and tensors:
+        order = _shared_order(tensors, shape)
+        if not any(isinstance(kind, Index) for kind in kinds):
+            extent = _without_common_broadcast(tensors, shape)
+    shapes = [extent if graph.is_pointwise else _output_shape(node, shape, groups) for node in graph.outputs]
+    if out and [spec.shape for spec in out] != shapes:
+        raise ValueError(f"{kernel.name}: results of shapes {shapes} do not fit {[spec.shape for spec in out]}")
+    by_rows = tensors and all(spec.layout is ROW_MAJOR for spec in tensors)
+    layout = ROW_MAJOR if by_rows and set(dtypes).isdisjoint(BLOCK_FLOATS) else TILE
+    place = L1 if tensors and tensors[0].place is L1 else DRAM
+    outputs = out or tuple(make_spec(*each, layout, place, order) for each in zip(shapes, dtypes, strict=True))
+
+    adds_up = any(node.detail == "add" for node in graph.find("along") + graph.find("across"))
+    float32_dst = not narrow or FLOAT32 in dtypes or (adds_up and settings.current().compute.fp32_dest_acc_en)
+    space = matrix_shape(extent)
+    job = KernelJob(
+        packed,
+        space,
+        tuple(map(_source, kinds)),
+        tuple(_operand_spec(kind, space) for kind in kinds),
+        tuple(spec.expanded(space) for spec in outputs),
+        groups,
+        kernel.flush_denormals,
+        float32_dst,
+    )
+    results = tuple(spec.expanded(shape) for spec in outputs) if extent != shape and not out else None
+    return Program(kernel.name, job, tuple(tensors), outputs, extent, float32_dst, results)
+
+
+@functools.lru_cache(settings.PLANS_KEPT)
+def _trace(
+    kernel: Definition, inputs: tuple[Input | None, ...], options: Options, real: Any, packers: tuple[Any, ...] | None
+) -> Graph:
+    """The kernel's graph; with `packers` (a rounding or an integer dtype for each output), as it is stored."""
+
+    def run(*operands: Block) -> Block:
+        results = kernel.function(*operands, **dict(options))
+        if packers is None:
+            return results
+        results = results if isinstance(results, tuple | list) else [results]
+        return [
+            result.astype(pack) if isinstance(pack, np.dtype) else pack(result.astype(real))
+            for result, pack in zip(results, packers, strict=True)
+        ]
+
+    try:
+        return trace(run, inputs, real)
+    except KernelError as error:
+        error.args = (f"kernel {kernel.name}: {error}",)
+        raise
+
+
+def _packer(output: Node, dtype: DataType, kinds: Sequence[Kind], narrow: bool) -> Any:
+    """How an output is stored. Rounding is skipped where it could change nothing."""
+    if dtype in NUMPY_INTEGERS:
+        return NUMPY_INTEGERS[dtype]
+    copied = output.op == "input" and getattr(kinds[output.detail], "dtype", None) is dtype
+    return rounding.unrounded if copied else rounding.packer(dtype, narrow, rounding.is_rounded(output))
+
+
+def _as_the_card_runs(kernel: Definition, graph: Graph, kinds: Sequence[Kind]) -> Definition:
+    """Under `hardware` numerics, the card's own form of a kernel that is one sum or product of two bfloat16 tensors."""
+    chosen = settings.current()
+    if chosen.numerics != "hardware" or [getattr(kind, "dtype", None) for kind in kinds] != [BFLOAT16] * 2:
+        return kernel
+    form = elementwise.form_of(graph, chosen.compute)
+    return _definition(form, kernel.name) if form else kernel
+
+
+_definition = functools.cache(Definition)
+
+
+def _input(op: str, kind: Kind, shape: Sizes) -> Input | None:
+    if isinstance(kind, Spec):
+        loaded = working_float() if kind.dtype in FLOATS else np.dtype(np.uint32 if kind.dtype is UINT32 else np.int32)
+        return Input(loaded, wide=matrix_shape(kind.shape)[-1] != 1)
+    if isinstance(kind, Index):
+        wide = kind.axis in (None, -1, len(matrix_shape(shape)) - 1) and matrix_shape(shape)[-1] != 1
+        return Input(np.dtype(np.uint32 if kind.axis is None else np.int32), wide)
+    if kind is type(None):
+        return None
+    if not issubclass(kind, numbers.Real):
+        raise TypeError(f"{op}: an operand is a {kind.__name__}; give a device tensor or a number")
+    return Input(np.dtype(np.int64 if issubclass(kind, numbers.Integral) else np.float64), wide=False, weak=True)
+
+
+def _source(kind: Kind) -> Source:
+    if isinstance(kind, type):
+        return Source.ABSENT if kind is type(None) else Source.SCALAR
+    return Source.MEMORY if isinstance(kind, Spec) else Source.INDEX
+
+
+def _operand_spec(kind: Kind, space: Sizes) -> Spec | None:
+    if isinstance(kind, Spec):
+        return kind.expanded(space)
+    if not isinstance(kind, Index):
+        return None
+    if kind.axis is None:
+        return make_spec((), UINT32).view(space, dense_strides(space))
+    return make_spec((), INT32).view(space, [axis == kind.axis % len(space) for axis in range(len(space))])
+
+
+def _default_dtype(node: Node, tensors: Sequence[Spec]) -> DataType:
+    if node.dtype.kind == "b":
+        return UINT8
+    floating = node.dtype.kind == "f"
+    alike = [spec.dtype for spec in tensors if (spec.dtype in FLOATS) == floating]
+    return promote(*alike) if alike else FLOAT32 if floating else INT32
+
+
+def _output_shape(node: Node, shape: Sizes, groups: int) -> Sizes:
+    if not shape:
+        return ()
+    rows = [size if axis < groups or not node.total else 1 for axis, size in enumerate(shape[:-1])]
+    return (*rows, shape[-1] if node.wide else 1)
+
+
+def _without_common_broadcast(tensors: Sequence[Spec], shape: Sizes) -> Sizes:
+    """`shape` with ones along the axes where no operand varies."""
+    strides = zip(*(spec.expanded(shape).strides for spec in tensors), strict=True)
+    return tuple(size if any(steps) else min(size, 1) for size, steps in zip(shape, strides, strict=True))
+
+
+def _shared_order(tensors: Sequence[Spec], shape: Sizes) -> Sizes | None:
+    """The memory order of the full-size operands if they agree, so that transposed operands are read in sequence."""
+    spans = [
+        spec for spec in tensors if all(s or n == 1 for s, n in zip(spec.expanded(shape).strides, shape, strict=True))
+    ]
+    orders = {memory_order(spec.expanded(shape).strides) for spec in spans}
+    return orders.pop() if len(orders) == 1 else None

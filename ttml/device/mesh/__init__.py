@@ -1,0 +1,196 @@
+"""A grid of simulated chips that all run the same programs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import numbers
+from collections.abc import Callable, Iterable, Sequence, Sized
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ttml.device.numerics.dtypes import Array, DataType
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import TILE, Layout
+
+if TYPE_CHECKING:
+    import ttml.device.ops.sharding  # noqa: F401
+    from ttml.device import ops
+else:
+    from ttml.device.tensor import ops  # found on first use, because the ops import this module
+
+MAX_CHIPS = 4096
+
+Chip = tuple[int, ...]
+"""A chip's position along each axis."""
+
+Axis = int | str | None
+"""A mesh axis by number or name. None is all of them."""
+
+
+@dataclass(frozen=True, init=False)
+class Mesh:
+    """Axes are usually named `dp` (data parallel) and `tp` (tensor parallel), which is the default for two."""
+
+    shape: tuple[int, ...]
+    axis_names: tuple[str, ...]
+
+    def __init__(self, shape: Sequence[int], axis_names: Sequence[str] | None = None) -> None:
+        is_listed = isinstance(shape, Sized) and len(shape)
+        if not is_listed or not all(isinstance(size, numbers.Integral) and size > 0 for size in shape):
+            raise ValueError(f"Mesh: shape {shape} must be whole numbers of 1 or more, such as (2, 4)")
+        given = ("dp", "tp")[: len(shape)] if axis_names is None else axis_names
+        names = (given,) if isinstance(given, str) else tuple(given)
+        if math.prod(shape) > MAX_CHIPS:
+            raise ValueError(f"Mesh: shape {shape} has {math.prod(shape)} chips; the limit is {MAX_CHIPS}")
+        if not len(shape) == len(names) == len(set(names)):
+            raise ValueError(f"Mesh: shape {shape} needs {len(shape)} different axis names, not {names}")
+        object.__setattr__(self, "shape", tuple(map(int, shape)))
+        object.__setattr__(self, "axis_names", names)
+
+    def num_devices(self) -> int:
+        return math.prod(self.shape)
+
+    def has_axis(self, name: str) -> bool:
+        return name in self.axis_names
+
+    def axis_index(self, name: str) -> int:
+        if name not in self.axis_names:
+            raise ValueError(f"the mesh has no axis {name!r}; its axes are {self.axis_names}")
+        return self.axis_names.index(name)
+
+    def axis_size(self, name: str) -> int:
+        return self.shape[self.axis_index(name)]
+
+    def axis_mapper(self, name: Axis, tdim: int, sections: int = 1) -> Sharding:
+        """Split tensor dimension `tdim` along one axis of the mesh, and replicate along the others."""
+        axes = self.axes(name)
+        return Sharding(self, tuple(Shard(tdim, sections) if a in axes else None for a in range(len(self.shape))))
+
+    def axes(self, axis: Axis) -> tuple[int, ...]:
+        """The numbers of the axes that `axis` means, less any that have a single chip."""
+        if isinstance(axis, str):
+            axis = self.axis_index(axis)
+        if axis is not None and axis not in range(len(self.shape)):
+            raise ValueError(f"cluster_axis {axis} is not an axis of a mesh of shape {self.shape}")
+        return tuple(number for number, size in enumerate(self.shape) if size > 1 and axis in (None, number))
+
+    def count(self, axes: Iterable[int]) -> int:
+        return math.prod(self.shape[axis] for axis in axes)
+
+    def chips(self, axes: Sequence[int], through: Chip | None = None) -> list[Chip]:
+        """The chips that differ from `through`, or from the first, only along `axes`, in row-major order."""
+        fixed = through or (0,) * len(self.shape)
+        spans = (range(size) if axis in axes else [fixed[axis]] for axis, size in enumerate(self.shape))
+        return list(itertools.product(*spans))
+
+    def position(self, chip: Chip, axes: Sequence[int]) -> int:
+        """Where `chip` comes among `chips(axes, chip)`."""
+        place = 0
+        for axis in axes:
+            place = place * self.shape[axis] + chip[axis]
+        return place
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Along a mesh axis, chips hold equal parts of `dim`; with None they differ in some other way.
+
+    A fused dimension, such as keys followed by values, has several `sections`, and a chip holds a part of each.
+    """
+
+    dim: int | None
+    sections: int = 1
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """How a whole tensor lies on a mesh. It is both the mapper that splits it and the composer that joins it."""
+
+    mesh: Mesh
+    placements: tuple[Shard | None, ...]  # for each mesh axis; None is replicated
+
+    @staticmethod
+    def differing(mesh: Mesh, axes: Iterable[int] = ()) -> Sharding:
+        chosen = set(axes)
+        return Sharding(mesh, tuple(Shard(None) if axis in chosen else None for axis in range(len(mesh.shape))))
+
+    @staticmethod
+    def from_tensor(tensor: Any) -> Sharding:
+        """How a raw or an autograd tensor lies on its mesh."""
+        return ops.sharding.describe(getattr(tensor, "value", tensor))
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The mesh axes along which chips hold different values."""
+        return tuple(axis for axis, placement in enumerate(self.placements) if placement)
+
+    def distribute(self, whole: Array, dtype: DataType | None = None, layout: Layout = TILE) -> Tensor:
+        return ops.sharding.distribute(whole, self, dtype, layout)
+
+    def compose(self, tensor: Tensor) -> Array:
+        return ops.sharding.compose(tensor, self)
+
+    def _cuts(self, shape: Sequence[int]) -> list[tuple[int, int, int]]:
+        """For each of `axes`: the tensor dimension, its sections, and the chips that share it."""
+        cuts = []
+        for name, chips, shard in zip(self.mesh.axis_names, self.mesh.shape, self.placements, strict=True):
+            if shard is None:
+                continue
+            if shard.dim is None:
+                raise ValueError(
+                    f"the chips along mesh axis {name!r} hold values that are not the parts of one tensor; "
+                    "if these are replicas of a weight, call sync_gradients before each optimizer step"
+                )
+            if not -len(shape) <= shard.dim < len(shape):
+                raise ValueError(f"cannot shard dim {shard.dim} of a tensor of shape {tuple(shape)}")
+            cuts.append((shard.dim % len(shape), shard.sections, chips))
+        return cuts
+
+    def whole_shape(self, shard_shape: Sequence[int]) -> tuple[int, ...]:
+        shape = list(shard_shape)
+        for dim, _, chips in self._cuts(shape):
+            shape[dim] *= chips
+        return tuple(shape)
+
+    def shard_shape(self, whole_shape: Sequence[int]) -> tuple[int, ...]:
+        shape = list(whole_shape)
+        for axis, (dim, sections, chips) in zip(self.axes, self._cuts(shape), strict=True):
+            if shape[dim] % (sections * chips):
+                raise ValueError(
+                    f"size {shape[dim]} in dim {dim} of shape {tuple(whole_shape)} does not divide over the {chips} "
+                    f"chips of mesh axis {self.mesh.axis_names[axis]!r}; make it a multiple of {sections * chips}"
+                )
+            shape[dim] //= chips
+        return tuple(shape)
+
+    def split(self, whole: Array) -> list[Array]:
+        """A shard for each of `mesh.chips(axes)`."""
+        self.shard_shape(whole.shape)
+        shards = [whole]
+        for dim, sections, chips in self._cuts(whole.shape):
+            parted = [np.split(shard, sections * chips, dim) for shard in shards]
+            shards = [np.concatenate(parts[chip::chips], dim) for parts in parted for chip in range(chips)]
+        return shards
+
+    def join(self, shards: Sequence[Array]) -> Array:
+        """The inverse of `split`."""
+        for dim, sections, chips in reversed(self._cuts(shards[0].shape)):
+            parted = [np.split(shard, sections, dim) for shard in shards]
+            groups = (zip(*parted[first : first + chips], strict=True) for first in range(0, len(parted), chips))
+            shards = [np.concatenate([part for section in group for part in section], dim) for group in groups]
+        return shards[0]
+
+
+class PerChip(int):
+    """A kernel's integer operand that differs along `axes`: `value` takes a chip's position among those."""
+
+    axes: tuple[int, ...]
+    value: Callable[[int], int]
+
+    def __new__(cls, axes: Iterable[int], value: Callable[[int], int]) -> PerChip:
+        number = super().__new__(cls, value(0))
+        number.axes, number.value = tuple(axes), value
+        return number

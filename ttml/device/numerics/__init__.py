@@ -1,0 +1,1 @@
+"""Number formats, rounding, and the arithmetic of the card's own units."""

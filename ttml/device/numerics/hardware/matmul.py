@@ -1,0 +1,115 @@
+"""Matmul in the card's own order: for each tile along K, each phase, and each half of the tile, one engine step."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ttml.device.card import cards
+from ttml.device.kernels.jobs import Engine, KernelJob, MatmulJob, Runner, Source, scratch
+from ttml.device.kernels.tracing import Block, Graph, Input, trace
+from ttml.device.numerics import rounding
+from ttml.device.numerics.dtypes import FLOAT32, INT32, Array, DataType, as_float32
+from ttml.device.numerics.hardware import accumulator
+from ttml.device.numerics.hardware.accumulator import LANES
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import TILE_SIDE, round_up
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Sizes
+
+REAL, WHOLE = np.dtype(np.float32), np.dtype(np.int32)
+
+
+@functools.cache
+def _step_graph(wide_dst: bool, wormhole: bool) -> Graph:
+    lane = [Input(REAL, wide=False), Input(WHOLE, wide=False), Input(REAL), Input(WHOLE)]
+    inputs = [Input(REAL), Input(np.dtype(np.int64), wide=False, weak=True), *lane * LANES]
+    return trace(functools.partial(accumulator.step, wide_dst=wide_dst, wormhole=wormhole), inputs, REAL)
+
+
+@functools.cache
+def _sum_graph(pack: rounding.Packer, added: bool) -> Graph:
+    return trace(lambda total, more: pack(total + more if added else total), [Input(REAL)] * 2, REAL)
+
+
+def _add_in_narrow_l1(total: Block) -> Block:
+    return rounding.flushed(rounding.nearest_even(total))
+
+
+def _compile_sum(engine: Engine, pack: rounding.Packer, total: Spec, more: Spec | None, out: Spec) -> Runner:
+    sources = (Source.MEMORY, Source.MEMORY if more else Source.ABSENT)
+    return engine.compile_kernel(KernelJob(_sum_graph(pack, bool(more)), out.shape, sources, (total, more), (out,)))
+
+
+class _Lanes:
+    """One operand of the product, cut along K into the columns (of the left) or rows (of the right) of each lane."""
+
+    def __init__(self, operand: Spec, axis: int, slicer: Callable[[Block, bool], Block], wide_dst: bool) -> None:
+        self.operand, self.axis, self.slicer = operand.compact_batch(), axis, slicer
+        self.kept_bits = np.uint32(0xFFFFE000 if wide_dst else 0xFFFF0000)  # float32 is cut to TF32, or to bfloat16
+        shape = list(self.operand.shape)
+        self.depth, shape[axis] = shape[axis], 1
+        self.shape: Sizes = tuple(shape)
+        self.slice, self.exponent = make_spec(self.shape, FLOAT32), make_spec(self.shape, INT32)
+
+    def load(self, tensor: Tensor, low_slices: bool) -> tuple[list[list[Tensor]], list[Tensor]]:
+        """Each lane's high slice and perhaps its low one, and each lane's exponent."""
+        values = np.zeros((round_up(self.depth, LANES), self.slice.size), np.float32)
+        by_lane = np.moveaxis(as_float32(tensor.stored(self.operand)), self.axis, 0)
+        values[: self.depth] = by_lane.reshape(self.depth, self.slice.size)
+        values.view(np.uint32)[...] &= self.kept_bits
+        slices = [self._rows(self.slicer(values, low), FLOAT32) for low in (False, True)[: 1 + low_slices]]
+        return slices, self._rows(accumulator.lane_exponent(values), INT32)
+
+    def _rows(self, values: Array, dtype: DataType) -> list[Tensor]:
+        whole, lane = scratch(make_spec(values.shape, dtype)), make_spec(self.shape, dtype)
+        whole.stored()[...] = values
+        return [Tensor(lane, whole.buffer, number * lane.host_bytes) for number in range(len(values))]
+
+
+class ExactMatmulJob(MatmulJob):
+    """The product under `hardware` numerics. K is taken a tile at a time, as ttnn takes it by default."""
+
+    def compile_product(self, engine: Engine) -> Runner:
+        shape, phases, wide_dst = self.out.shape, self.config.math_fidelity.value, self.config.fp32_dest_acc_en
+        left = _Lanes(self.a, -1, accumulator.left_slice, wide_dst)
+        right = _Lanes(self.b, -2, accumulator.right_slice, wide_dst)
+        sums = make_spec(shape, FLOAT32)
+        lane = [spec.expanded(shape) for spec in (left.slice, left.exponent, right.slice, right.exponent)]
+        graph = _step_graph(wide_dst, cards.current().arch is cards.Arch.WORMHOLE_B0)
+        sources = (Source.MEMORY, Source.SCALAR, *[Source.MEMORY] * (4 * LANES))
+        step = engine.compile_kernel(KernelJob(graph, shape, sources, (sums, None, *lane * LANES), (sums,)))
+        add_in_l1 = _compile_sum(engine, rounding.flushed if wide_dst else _add_in_narrow_l1, sums, sums, sums)
+        finish = _compile_sum(engine, self.pack, sums, self.bias, self.out)
+        tiles = range(0, left.depth, TILE_SIDE)
+        summed_in_l1 = tiles[1:-1] if self.config.packer_l1_acc else ()
+
+        def zeros() -> Tensor:
+            tensor = scratch(sums)
+            tensor.stored()[...] = 0
+            return tensor
+
+        def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+            a, b, bias = operands
+            (a_slices, a_exponents), (b_slices, b_exponents) = left.load(a, phases > 2), right.load(b, phases > 1)
+
+            def add_tile(dst: Tensor, start: int) -> Tensor:
+                for low_a, low_b, lower in map(accumulator.phase_slices, range(phases)):
+                    parts = a_slices[low_a], a_exponents, b_slices[low_b], b_exponents
+                    for half in range(start, min(start + TILE_SIDE, left.depth), LANES):
+                        lanes = [part[k] for k in range(half, half + LANES) for part in parts]
+                        before, dst = dst, scratch(sums)
+                        step((before, lower, *lanes), (dst,))
+                return dst
+
+            total = zeros()
+            for start in tiles:
+                if start in summed_in_l1:
+                    before, total = total, scratch(sums)
+                    add_in_l1((before, add_tile(zeros(), start)), (total,))
+                else:
+                    total = add_tile(total, start)
+            finish((total, bias), outputs)
+
+        return run

@@ -1,0 +1,109 @@
+"""A record of the programs that were launched, and of what they would cost on the card."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from ttml.device.card import cards, cost, ledger, pages, scopes
+from ttml.device.card.allocator import Allocator
+from ttml.device.card.cards import Card
+from ttml.device.profiler import pictures, reports
+from ttml.device.runtime import modes
+from ttml.device.runtime.program import Program
+from ttml.device.runtime.settings import planner
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import DRAM, L1
+
+
+@dataclass(frozen=True)
+class Launched:
+    """One launch, on one chip."""
+
+    name: str
+    tiles: int
+    blocks: int  # DST blocks in one row of tiles
+    cores: int
+    passes: int  # how often the busiest core fills DST
+    bytes: int  # read and written
+    padding: float  # the share of those bytes that is not data
+    seconds: float
+    bound: str  # compute, DRAM, link or dispatch
+    module: str
+    is_backward: bool
+    dram_bytes: int  # in use as it ends
+
+
+@planner
+def _figures(program: Program) -> tuple[str, int, int, int, int, int, float, float, str]:
+    card, plan = cards.current(), program.plan
+    specs = [spec.compact() for spec in (*program.inputs, *program.outputs)]
+    moved = sum(pages.stored_bytes(spec, card) for spec in specs)
+    data = sum(spec.size * pages.TILE_BYTES[spec.dtype] for spec in specs) / pages.TILE_VALUES
+    estimate = cost.estimate(program, card)
+    schedule = (plan.tiles, plan.blocks, plan.cores, plan.passes)
+    return (program.name, *schedule, moved, 1 - data / moved if moved else 0.0, estimate.seconds, estimate.bound)
+
+
+@dataclass(eq=False)
+class Profile:
+    """Times are estimates. Memory is one chip's, and counts tensors that were there before the profile began."""
+
+    card: Card
+    chips: int = 1
+    programs: list[Launched] = field(default_factory=list, repr=False)
+    peak_dram_bytes: int = 0
+    peak_l1_bytes: int = 0  # over all cores
+    fits: bool = True
+
+    @property
+    def seconds(self) -> float:
+        """The device's time, as under trace replay."""
+        return math.fsum(program.seconds for program in self.programs)
+
+    @property
+    def host_seconds(self) -> float:
+        """The host's time to dispatch the programs without a trace. It overlaps with the device's."""
+        return len(self.programs) * self.card.dispatch_seconds
+
+    def table(self, by: str = "op") -> str:
+        """Time and traffic by `op`, `module` or `program`."""
+        return reports.table(self, by)
+
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Write a Chrome trace, which Perfetto opens."""
+        reports.save_trace(self, path)
+
+    def save_plot(self, path: str | os.PathLike[str]) -> None:
+        """Draw memory over the step and time by op. Needs the [plot] extra."""
+        pictures.save_plot(self, path)
+
+    def __str__(self) -> str:
+        return f"{self.table()}\n\n{reports.summary(self)}"
+
+    def record(self, program: Program, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        if outputs:  # anything else is a check, which the card would not run
+            scope, memory = scopes.current, ledger.allocator()
+            self.card, in_use = memory.card, memory.arenas[DRAM].allocated
+            self.programs.append(Launched(*_figures(program), scope.path, scope.is_backward, in_use))
+
+    def watch(self, memory: Allocator) -> None:
+        dram, l1 = memory.arenas[DRAM], memory.arenas[L1]
+        self.peak_dram_bytes = max(self.peak_dram_bytes, dram.allocated)
+        self.peak_l1_bytes = max(self.peak_l1_bytes, l1.allocated)
+        self.fits &= not (dram.overflows or l1.overflows)
+        self.chips = max(self.chips, modes.mesh.num_devices() if modes.mesh else 1)
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Record the programs launched inside a `with` block."""
+    result = Profile(cards.current())
+    with ledger.watching(result.watch):
+        ledger.observers.append(result.record)
+        try:
+            yield result
+        finally:
+            ledger.observers.remove(result.record)

@@ -1,0 +1,1 @@
+"""Launching: the settings in force, captures and dry runs."""

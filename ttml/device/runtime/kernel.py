@@ -1,0 +1,53 @@
+"""Turns a NumPy function over a block of rows into a device op."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ttml.device.kernels.lower import Definition, Index, plan_kernel
+from ttml.device.kernels.tracing import Block
+from ttml.device.runtime.launch import launch
+from ttml.device.tensor import Tensor
+
+__all__ = ["COLUMN", "ELEMENT", "ROW", "Index", "Kernel"]
+
+ROW, COLUMN, ELEMENT = Index(-2), Index(-1), Index(None)
+
+
+class Kernel:
+    """Use as a decorator. The function stays available as `.function`, for other kernels to call.
+
+    Positional operands are tensors (broadcast against one another), numbers (read at each launch), an `Index`, or None.
+    Keywords are constants that reach the function and get code of their own, except for these:
+
+    dtype   of the outputs, or a tuple with one for each. By default floats take the operands' promoted dtype.
+    out     a new tensor, or a view of one, to write into; or a tuple of them.
+    shape   to run over, where the operands do not span it.
+    groups  how many leading axes a reduction across rows keeps apart.
+    """
+
+    def __init__(self, function: Callable[..., Block], name: str | None = None, flush_denormals: bool = False) -> None:
+        self.function = function
+        self.definition = Definition(function, name or function.__name__.strip("_"), flush_denormals)
+        functools.update_wrapper(self, function)
+
+    def __call__(self, *operands: Any, **keywords: Any) -> Tensor:
+        (result,) = self.launch(operands, keywords)
+        return result
+
+    def several(self, *operands: Any, **keywords: Any) -> Sequence[Tensor]:
+        """Launch a kernel that returns a tuple."""
+        return self.launch(operands, keywords)
+
+    def launch(self, operands: Sequence[Any], keywords: dict[str, Any]) -> Sequence[Tensor]:
+        kinds = []
+        for each in operands:
+            kind = type(each)
+            kinds.append(each.spec if kind is Tensor else each if kind is Index else kind)
+        if not keywords:
+            return launch(plan_kernel(self.definition, *kinds), operands)
+        out = keywords.get("out")
+        if out is not None:
+            out = out if isinstance(out, tuple) else (out,)
+            keywords["out"] = tuple([each.spec for each in out])
+        return launch(plan_kernel(self.definition, *kinds, **keywords), operands, out)

@@ -1,0 +1,123 @@
+"""Everything about a device tensor except its values."""
+
+import functools
+import math
+import operator
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ttml.device.numerics.dtypes import FLOAT32, NUMPY_BFLOAT16, NUMPY_INTEGERS, DataType
+from ttml.device.runtime import settings
+from ttml.device.tensor.layout import DRAM, MAX_RANK, TILE, BufferType, Layout, Shape, padded_shape
+from ttml.device.tensor.pool import size_class
+from ttml.device.tensor.strides import Sizes, dense_strides
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """Equal specs are one object, so plans are looked up by identity. Build them with `make_spec`.
+
+    `strides` and `storage` say how the host holds the values, without padding. The rest is what the card would see.
+    """
+
+    shape: Shape
+    dtype: DataType
+    layout: Layout
+    place: BufferType
+    strides: Sizes
+    storage: np.dtype[Any]
+
+    @functools.cached_property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @functools.cached_property
+    def padded_shape(self) -> Shape:
+        return padded_shape(self.shape, self.layout)
+
+    @functools.cached_property
+    def is_dense(self) -> bool:
+        return self.strides == dense_strides(self.shape)
+
+    @functools.cached_property
+    def host_bytes(self) -> int:
+        return self.size * self.storage.itemsize
+
+    @functools.cached_property
+    def block_bytes(self) -> int:
+        """The size of the pool's block that holds it."""
+        return size_class(self.host_bytes)
+
+    @functools.cached_property
+    def byte_strides(self) -> Sizes:
+        return tuple(stride * self.storage.itemsize for stride in self.strides)
+
+    def view(self, shape: Sequence[int], strides: Sequence[int], layout: Layout | None = None) -> "Spec":
+        """Another way to walk the same memory."""
+        return _intern(shape, self.dtype, layout or self.layout, self.place, strides, self.storage)
+
+    def permuted(self, order: Sequence[int]) -> "Spec":
+        return self.view([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    def transposed(self) -> "Spec":
+        """With its last two axes swapped."""
+        rank = len(self.shape)
+        return self.permuted([*range(rank - 2), rank - 1, rank - 2])
+
+    def expanded(self, shape: Sequence[int]) -> "Spec":
+        """This spec broadcast to `shape`, which the caller has checked. An empty axis never counts as broadcast."""
+        own = [stride if size else 1 for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.view(shape, [0] * (len(shape) - len(own)) + own)
+
+    def compact(self) -> "Spec":
+        """This spec with ones along the axes that it is broadcast over."""
+        return self.view(
+            [size if step else 1 for size, step in zip(self.shape, self.strides, strict=True)], self.strides
+        )
+
+    def compact_batch(self) -> "Spec":
+        """Likewise, but for the batch axes alone."""
+        return self.view((*self.compact().shape[:-2], *self.shape[-2:]), self.strides)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _intern, (tuple(self.shape), self.dtype, self.layout, self.place, self.strides, self.storage)
+
+
+_specs: weakref.WeakValueDictionary[tuple[Any, ...], Spec] = weakref.WeakValueDictionary()
+
+
+def _intern(
+    sizes: Sequence[int], dtype: DataType, layout: Layout, place: BufferType, steps: Sequence[int], storage: Any
+) -> Spec:
+    shape = Shape(map(operator.index, sizes))
+    if len(shape) > MAX_RANK:
+        raise ValueError(f"shape {shape} has rank {len(shape)}; the device's limit is {MAX_RANK}, so merge some axes")
+    if min(shape, default=0) < 0:
+        raise ValueError(f"shape {shape} has a negative size")
+    strides = tuple(int(step) if size != 1 else 0 for size, step in zip(shape, steps, strict=True))
+    fields = (shape, dtype, layout, place, strides, storage)
+    return _specs.get(fields) or _specs.setdefault(fields, Spec(*fields))
+
+
+def storage_for(dtype: DataType) -> np.dtype[Any]:
+    """How new values of `dtype` are held. NumPy casts 16-bit floats slowly, so only `llvm` stores them as such."""
+    if not isinstance(dtype, DataType) or dtype is DataType.INVALID:
+        raise TypeError(f"{dtype!r} is not a dtype; use one such as ttml.float32 or DataType.BFLOAT16")
+    if dtype in NUMPY_INTEGERS:
+        return NUMPY_INTEGERS[dtype]
+    chosen = settings.current()
+    if chosen.numerics == "float64":
+        return np.dtype(np.float64)
+    return NUMPY_BFLOAT16 if dtype is not FLOAT32 and chosen.engine == "llvm" else np.dtype(np.float32)
+
+
+@settings.planner
+def make_spec(
+    shape: Sizes, dtype: DataType, layout: Layout = TILE, place: BufferType = DRAM, order: Sizes | None = None
+) -> Spec:
+    """The spec of a new tensor, whose axes the host nests in `order`."""
+    return _intern(shape, dtype, layout, place, dense_strides(shape, order), storage_for(dtype))
