@@ -98,7 +98,7 @@ def nanogpt_step(chips: int = 1) -> Profile:
     """tt-train's Shakespeare NanoGPT on p150 chips, with 64 sequences on each."""
     config = NanoGPTConfig(vocab_size=96, block_size=256, n_embd=384, n_layer=6, n_head=6, dropout=0.2)
     with device.configure(card="p150"), device.dry_run():
-        mapper = distributed.open_device_mesh((chips, 1)).axis_mapper("dp", 0)
+        mapper = distributed.open_device_mesh(distributed.Mesh((chips, 1))).axis_mapper("dp", 0)
         try:
             model = NanoGPT(config)
             optimizer = create_optimizer({"type": "AdamW"}, model.parameters())

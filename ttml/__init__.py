@@ -46,9 +46,7 @@ _HOMES = {
 
 
 def _submodules() -> set[str]:
-    return {
-        found.name for found in pkgutil.iter_modules(sys.modules[__name__].__path__) if not found.name.startswith("_")
-    }
+    return {found.name for found in pkgutil.iter_modules(sys.modules[__name__].__path__)} - {"__main__"}
 
 
 def __getattr__(name: str) -> Any:

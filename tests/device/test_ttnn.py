@@ -1,4 +1,5 @@
 import gc
+import math
 
 import numpy as np
 import pytest
@@ -47,7 +48,36 @@ CASES = {
         lambda a, b, **k: ttnn.from_buffer([1, 2, 3, 4], [2, 2], ttnn.uint32, None, **k),
         np.array([[1, 2], [3, 4]], np.uint32),
     ),
-    "concat_heads": (lambda a, b, **k: ttnn.experimental.concat_heads(ttnn.from_numpy(split(HEADS, 4)), **k), HEADS),
+    "mul, div, sub": (lambda a, b, **k: ttnn.sub(ttnn.div(ttnn.mul(a, b), 2.0), b, **k), A * B / 2 - B),
+    "maximum": (lambda a, b, **k: ttnn.maximum(a, ttnn.minimum(b, 3.0), **k), np.maximum(A, np.minimum(B, 3))),
+    "eq, ne": (lambda a, b, **k: ttnn.ne(ttnn.eq(a, 2.0), 1.0, **k), (A != 2).astype(np.float32)),
+    "le, gt": (lambda a, b, **k: ttnn.gt(ttnn.le(a, b), 0.0, **k), (A <= B).astype(np.float32)),
+    "clamp": (lambda a, b, **k: ttnn.clamp(a, max=4, **k), np.minimum(A, 4)),
+    "mean": (lambda a, b, **k: ttnn.mean(a, dim=-1, keepdim=True, **k), A.mean(-1, keepdims=True)),
+    "max, min": (lambda a, b, **k: ttnn.max(ttnn.min(a, 0), 1, **k), A.min(0).max(1)),
+    "clone": (lambda a, b, **k: ttnn.clone(a, **k), A),
+    "permute": (lambda a, b, **k: ttnn.permute(a, (2, 0, 1), **k), A.transpose(2, 0, 1)),
+    "tilize": (lambda a, b, **k: ttnn.tilize(ttnn.untilize(ttnn.tilize_with_zero_padding(a)), **k), A),
+    "to_device": (lambda a, b, **k: ttnn.to_device(ttnn.from_device(a).cpu(), a.device(), **k), A),
+    "zeros": (lambda a, b, **k: ttnn.zeros([2, 3], ttnn.int32, **k), np.zeros((2, 3), np.int32)),
+    "empty": (lambda a, b, **k: ttnn.empty([2], ttnn.float32, ttnn.TILE_LAYOUT, None, **k), np.float32([0, 0])),
+    "ones": (lambda a, b, **k: ttnn.ones(shape=[2], device=a.device(), **k), np.float32([1, 1])),
+    "full": (lambda a, b, **k: ttnn.full([2], fill_value=3, **k), np.float32([3, 3])),
+    "likes": (lambda a, b, **k: ttnn.add(ttnn.zeros_like(a), ttnn.ones_like(a), **k), np.ones_like(A)),
+    "split by sizes": (lambda a, b, **k: ttnn.split(a, [1, 3], -1, **k)[1], A[..., 1:]),
+    "split by a size": (lambda a, b, **k: ttnn.split(a, 2, 1, **k)[1], A[:, 2:]),
+    "repeat": (lambda a, b, **k: ttnn.repeat(a, ttnn.Shape([2, 1, 3, 2]), **k), np.tile(A, (2, 1, 3, 2))),
+    "repeat_interleave": (lambda a, b, **k: ttnn.repeat_interleave(a, 3, dim=-2, **k), A.repeat(3, -2)),
+    "gather": (lambda a, b, **k: ttnn.gather(a, -1, ttnn.argmax(a, -1, True), **k), A.max(-1, keepdims=True)),
+    "scatter": (
+        lambda a, b, **k: ttnn.scatter(a, -1, ttnn.argmax(a, -1, True), ttnn.zeros([2, 3, 1], ttnn.float32), **k),
+        A * (A.max(-1, keepdims=True) > A),
+    ),
+    "on a grid": (lambda a, b, **k: ttnn.matmul(a, b, True, core_grid=ttnn.CoreGrid(x=8, y=7), **k), A.mT @ B),
+    "concat_heads": (
+        lambda a, b, **k: ttnn.experimental.nlp_concat_heads(ttnn.from_numpy(split(HEADS, 4)), **k),
+        HEADS,
+    ),
 }
 
 
@@ -64,11 +94,56 @@ def test_ops_match_numpy_wherever_the_result_is_placed(engine, name):
         assert result.memory_config() == given
 
 
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "reference"),
+    [
+        (ttnn.abs, np.abs),
+        (ttnn.neg, np.negative),
+        (ttnn.sign, np.sign),
+        (ttnn.exp, np.exp),
+        (ttnn.log, np.log),
+        (ttnn.sqrt, np.sqrt),
+        (ttnn.rsqrt, lambda x: x**-0.5),
+        (ttnn.reciprocal, np.reciprocal),
+        (ttnn.sin, np.sin),
+        (ttnn.cos, np.cos),
+        (ttnn.tanh, np.tanh),
+        (ttnn.sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+        (ttnn.relu, lambda x: x * (x > 0)),
+        (ttnn.silu, lambda x: x / (1 + np.exp(-x))),
+        (ttnn.gelu, lambda x: x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2),
+        (lambda x: ttnn.pow(x, 3.0), lambda x: x**3),
+        (lambda x: ttnn.softmax(x, dim=1), softmax),
+        (
+            lambda x: ttnn.moreh_softmax_backward(ttnn.softmax(x, 1), x, 1),
+            lambda x: softmax(x) * (x - (softmax(x) * x).sum(1, keepdims=True)),
+        ),
+    ],
+)
+def test_functions_match_numpy(op, reference):
+    with np.errstate(invalid="ignore"):
+        expected = reference(A.astype(np.float64) - 2.5)
+    np.testing.assert_allclose(op(ttnn.from_numpy(A - 2.5)).to_numpy(), expected, 1e-5, 1e-6)
+
+
+def test_a_tensor_from_an_array():
+    tensor = ttnn.Tensor(A, ttnn.bfloat16, None, ttnn.TILE_LAYOUT)
+    ttnn.event_synchronize(mesh_event=ttnn.record_event(mesh_device=tensor.device(), cq_id=0))
+    ttnn.synchronize_device(tensor.device())
+    assert (tensor.dtype, tensor.layout) == (ttnn.bfloat16, ttnn.TILE_LAYOUT)
+    assert tensor.storage_type() == ttnn.StorageType.DEVICE
+    np.testing.assert_array_equal(tensor.to_numpy(), A)
+
+
 def test_create_qkv_heads():
     q, kv, both = (ttnn.from_numpy(each) for each in (HEADS, -HEADS, np.concatenate([HEADS, -HEADS], -1)))
     expected = split(HEADS, 4), split(-HEADS[..., :8], 2), split(-HEADS[..., 8:], 2)
     apart = ttnn.experimental.create_qkv_heads(q, kv, num_heads=4, num_kv_heads=2, transpose_k_heads=False)
-    query, key, value = ttnn.experimental.create_qkv_heads(both, num_heads=4, num_kv_heads=2)
+    query, key, value = ttnn.experimental.nlp_create_qkv_heads(both, num_heads=4, num_kv_heads=2)
     for results in apart, (query, ttnn.transpose(key, -2, -1), value):
         for result, array in zip(results, expected, strict=True):
             np.testing.assert_array_equal(result.to_numpy(), array)
@@ -93,8 +168,8 @@ def test_deallocate_frees_the_cards_memory_while_the_name_lives():
         before = used()
         tensor = ttnn.from_numpy(np.ones((384, 256), np.float32))
         assert used() - before == 384 * 256 * 4
-        for _ in range(2):
-            ttnn.deallocate(tensor)
+        for free in ttnn.deallocate, ttnn.Tensor.deallocate:
+            free(tensor)
             assert used() == before
         del tensor
         assert used() == before
@@ -127,7 +202,7 @@ def test_data_type_has_ttnns_members_and_no_others():
     assert set(ttnn.DataType.__members__) == expected
 
 
-@pytest.mark.parametrize("module", [ttnn, ttnn.device, ttnn.experimental])
+@pytest.mark.parametrize("module", [ttnn, ttnn.device, ttnn.distributed, ttnn.experimental])
 def test_a_missing_name_says_so(module):
     with pytest.raises(AttributeError, match=r"ttnn\..*moreh_fold is not available"):
         module.moreh_fold()

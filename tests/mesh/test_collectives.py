@@ -26,7 +26,7 @@ def gathered(tensor, axis):
 
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_values_against_numpy(axis, rng):
-    ttml.open_device_mesh(SHAPE)
+    ttml.open_device_mesh(ttml.Mesh(SHAPE))
     values = rng.integers(-9, 9, (*SHAPE, 2, 6)).astype(np.float32)
     x = per_chip(values)
     results = [
@@ -50,7 +50,7 @@ def test_values_against_numpy(axis, rng):
 
 
 def test_bfloat16_is_summed_in_float32_and_rounded_once():
-    mapper = ttml.open_device_mesh((4, 1)).axis_mapper("dp", 0)
+    mapper = ttml.open_device_mesh(ttml.Mesh((4, 1))).axis_mapper("dp", 0)
     assert collectives.all_reduce(mapper.distribute(np.float32([256, 1, 1, 1.5]), ttml.bfloat16)).item() == 260
 
 
@@ -67,7 +67,7 @@ CASES = {
 @pytest.mark.parametrize("axis", [0, "tp", None])
 @pytest.mark.parametrize("case", CASES)
 def test_gradcheck(case, axis, rng):
-    ttml.open_device_mesh(SHAPE)
+    ttml.open_device_mesh(ttml.Mesh(SHAPE))
 
     def function(whole):
         own = distributed.scatter(whole, 0, axis)
@@ -78,7 +78,7 @@ def test_gradcheck(case, axis, rng):
 
 
 def test_gradcheck_notices_a_missing_broadcast(rng):
-    ttml.open_device_mesh(SHAPE)
+    ttml.open_device_mesh(ttml.Mesh(SHAPE))
 
     def function(whole):
         total = distributed.all_reduce(distributed.scatter(whole, 0, "tp"), True, "tp")
@@ -95,7 +95,7 @@ def test_off_a_mesh_each_is_the_identity():
 
 
 def test_mistakes_name_their_values():
-    ttml.open_device_mesh(SHAPE)
+    ttml.open_device_mesh(ttml.Mesh(SHAPE))
     x = ttml.tensor([[1.0, 2.0]])
     with pytest.raises(ValueError, match=r"scatter: size 2 in dim 1 .* 3 chips"):
         distributed.scatter(x, 1, "tp")
@@ -105,7 +105,7 @@ def test_mistakes_name_their_values():
 
 @pytest.mark.parametrize("reduce", ReduceType)
 def test_vocab_parallel_cross_entropy(reduce, rng):
-    ttml.open_device_mesh((1, 4))
+    ttml.open_device_mesh(ttml.Mesh((1, 4)))
     values, classes = rng.normal(size=(2, 1, 5, 12)), rng.integers(0, 12, (2, 5))
     targets = ttml.Tensor.from_numpy(classes.astype(np.uint32))
 
@@ -122,7 +122,7 @@ def test_vocab_parallel_cross_entropy(reduce, rng):
 
 @pytest.mark.parametrize(("chips", "bandwidth"), [(2, 7.4e9), (8, 10.9e9)])
 def test_an_all_reduce_takes_the_published_time(chips, bandwidth):
-    ttml.open_device_mesh((chips, 1))
+    ttml.open_device_mesh(ttml.Mesh((chips, 1)))
     with device.dry_run():
         tensor = creation.empty((2048, 2048))
         with device.profile() as profile:

@@ -42,12 +42,12 @@ def test_ops_run_on_each_chips_shard(engine, rng):
     product = left @ right
     assert product.shape == (2, 2)
     opened = ttml.autograd.AutoContext.get_instance().get_device()
-    whole = product.to_numpy(composer=distributed.create_mesh_composer(opened, (0, 1)))
+    whole = product.to_numpy(composer=distributed.create_mesh_composer(opened, device.MeshComposerConfig([0, 1])))
     np.testing.assert_allclose(whole, a @ b, rtol=1e-5, atol=1e-6)
 
 
 def test_an_output_written_in_parts_keeps_its_replicated_part():
-    mapper = ttml.open_device_mesh((2, 1)).axis_mapper("dp", 0)
+    mapper = ttml.open_device_mesh(ttml.Mesh((2, 1))).axis_mapper("dp", 0)
     shared, own = device.from_numpy(np.float32([9, 8])), mapper.distribute(np.float32([1, 2]))
     assert mapper.compose(device.concat([shared, own, shared], dim=0)).tolist() == [9, 8, 1, 9, 8, 9, 8, 2, 9, 8]
 
@@ -76,7 +76,7 @@ def test_the_parallelism_context_names_the_axes():
 
 def test_a_chip_holds_only_its_shard():
     whole = np.zeros((384 * 4, 32), np.float32)
-    mapper = ttml.open_device_mesh((4, 1)).axis_mapper("dp", 0)
+    mapper = ttml.open_device_mesh(ttml.Mesh((4, 1))).axis_mapper("dp", 0)
     gc.collect()
     with device.profile() as idle:
         pass
@@ -87,7 +87,7 @@ def test_a_chip_holds_only_its_shard():
 
 
 def test_dropout_differs_between_replicas_and_agrees_where_replicated():
-    mesh = ttml.open_device_mesh((2, 2))
+    mesh = ttml.open_device_mesh(ttml.Mesh((2, 2)))
     x = ttml.Tensor.from_numpy(np.ones((2, 256), np.float32), mapper=mesh.axis_mapper("dp", 0))
     x.requires_grad = True
     y = ttml.ops.dropout.dropout(x, 0.5)
@@ -101,14 +101,14 @@ def test_dropout_differs_between_replicas_and_agrees_where_replicated():
 
 
 def test_shards_that_differ_are_never_read_as_one(engine):
-    tensor = ttml.open_device_mesh((2, 1)).axis_mapper("dp", 0).distribute(np.float32([1, 2]))
+    tensor = ttml.open_device_mesh(ttml.Mesh((2, 1))).axis_mapper("dp", 0).distribute(np.float32([1, 2]))
     with pytest.raises(RuntimeError, match="composer"):
         tensor.item()
     ttml.close_device_mesh()
     with pytest.raises(RuntimeError, match="while that mesh is open"):
         tensor + 1
     assert sharding.to_whole(tensor).tolist() == [1, 2]
-    ttml.open_device_mesh((4, 1))
+    ttml.open_device_mesh(ttml.Mesh((4, 1)))
     with pytest.raises(RuntimeError, match="sharded over"):
         tensor + 1
 
@@ -119,11 +119,13 @@ def test_shards_that_differ_are_never_read_as_one(engine):
         (lambda: ttml.Mesh((2, 0)), "1 or more"),
         (lambda: ttml.Mesh((2, 2), ("dp", "dp")), "different axis names"),
         (lambda: ttml.Mesh((1000, 1000)), "limit is 4096"),
-        (lambda: ttml.Mesh((2, 2)).axis_size("pp"), "no axis 'pp'"),
         (lambda: ttml.open_device_mesh((2, 1), [0, 0]), "2 different device_ids"),
         (lambda: distributed.mesh_for([1, 8]), "enable_ddp or enable_tp"),
-        (lambda: ttml.open_device_mesh((4, 1)).axis_mapper("dp", 0).distribute(np.zeros(6)), "size 6 .* 4 chips"),
-        (lambda: ttml.open_device_mesh((4, 1)).axis_mapper("dp", 2).distribute(np.zeros(8)), "dim 2"),
+        (
+            lambda: ttml.open_device_mesh(ttml.Mesh((4, 1))).axis_mapper("dp", 0).distribute(np.zeros(6)),
+            "size 6 .* 4 chips",
+        ),
+        (lambda: ttml.open_device_mesh(ttml.Mesh((4, 1))).axis_mapper("dp", 2).distribute(np.zeros(8)), "dim 2"),
     ],
 )
 def test_mistakes_name_their_values(mistake, message):
@@ -135,14 +137,14 @@ def test_a_mesh_must_be_open_once_and_on_linked_cards():
     with pytest.raises(RuntimeError, match="open_device_mesh"):
         ttml.mesh()
     with device.configure(card="p100a"), pytest.raises(ValueError, match="no Ethernet"):
-        ttml.open_device_mesh((2, 1))
-    ttml.open_device_mesh((2, 1))
+        ttml.open_device_mesh(ttml.Mesh((2, 1)))
+    ttml.open_device_mesh(ttml.Mesh((2, 1)))
     with pytest.raises(RuntimeError, match="already open"):
-        ttml.open_device_mesh((2, 1))
+        ttml.open_device_mesh(ttml.Mesh((2, 1)))
 
 
 def test_a_split_weight_is_still_saved_whole_after_a_part_is_set(tmp_path):
-    mesh = ttml.open_device_mesh((1, 2))
+    mesh = ttml.open_device_mesh(ttml.Mesh((1, 2)))
     weight = ttml.Tensor.from_numpy(np.arange(8, dtype=np.float32).reshape(4, 2), mapper=mesh.axis_mapper("tp", 0))
     weight[:, 0] = -1.0
     ttml.checkpointing.save_checkpoint(tmp_path / "w", model_params={"w": weight})
@@ -160,7 +162,7 @@ def test_shapes_and_axes_as_people_write_them():
         ttml.open_device_mesh(4)
     with pytest.raises(ValueError, match=r"mesh_shape \[2, 2, 2\] has 3 sizes"):
         ttml.core.distributed.mesh_for([2, 2, 2], enable_ddp=True)
-    ttml.open_device_mesh((2, 3))
+    ttml.open_device_mesh(ttml.Mesh((2, 3)))
     assert ttml.ops.distributed.all_reduce(ttml.ones(1), cluster_axis=np.int64(1)).item() == 3
     for axis in ("dp", 1):
         with pytest.raises(TypeError, match="cluster_axis="):

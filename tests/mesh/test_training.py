@@ -15,7 +15,7 @@ from ttml.modules import Embedding, LinearLayer, parallel
 def start(shape, dtype=ttml.float32, tied=True, seed=3, **changes):
     ttml.close_device_mesh()
     if shape != (1, 1):
-        ttml.open_device_mesh(shape)
+        ttml.open_device_mesh(ttml.Mesh(shape))
     ttml.manual_seed(seed)
     tying = WeightTyingType.Enabled if tied else WeightTyingType.Disabled
     model = training.llama(use_tp=shape[1] > 1, weight_tying=tying, attention_bias=True, **changes)
@@ -91,7 +91,7 @@ def test_a_checkpoint_moves_between_meshes(saved_on, loaded_on, tmp_path):
 
 @pytest.mark.parametrize("table", [parallel.VocabParallelEmbedding, parallel.FeatureParallelEmbedding])
 def test_parallel_layers_stand_in_for_plain_ones(table, rng):
-    ttml.open_device_mesh((1, 3))
+    ttml.open_device_mesh(ttml.Mesh((1, 3)))
     ids = ttml.Tensor.from_numpy(rng.integers(0, 9, (2, 1, 1, 7)).astype(np.uint32))
 
     def results(embedding, column, row):
@@ -136,7 +136,7 @@ def test_sizes_that_do_not_divide_are_named():
 
 
 def test_sync_buffers_gives_every_replica_the_first_ones_statistics(rng):
-    mesh = ttml.open_device_mesh((2, 2))
+    mesh = ttml.open_device_mesh(ttml.Mesh((2, 2)))
     images, norm = rng.normal(size=(4, 2, 3, 3)).astype(np.float32), ttml.modules.BatchNorm2d(2)
     norm(ttml.Tensor.from_numpy(images, new_type=ttml.float32, mapper=mesh.axis_mapper("dp", 0)))
     split = ttml.Tensor.from_numpy(np.arange(4, dtype=np.float32), mapper=mesh.axis_mapper("tp", 0))

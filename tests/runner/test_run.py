@@ -117,8 +117,8 @@ def test_a_script_finds_its_own_folder_and_is_reported_as_it_was_named(script, t
 @pytest.mark.parametrize(
     ("source", "name"),
     [
-        ("import ttnn; ttnn.softmax", "ttnn.softmax"),
-        ("from ttnn import softmax", "ttnn.softmax"),
+        ("import ttnn; ttnn.conv3d", "ttnn.conv3d"),
+        ("from ttnn import conv3d", "ttnn.conv3d"),
         ("from ttnn.experimental import rotary", "ttnn.experimental.rotary"),
         ("import ttnn.operations", "ttnn.operations"),
         ("import ttnn.profiler", "ttnn.profiler"),

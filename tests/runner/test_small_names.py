@@ -110,3 +110,9 @@ def test_the_memory_tracker_at_tt_trains_path():
     assert tracker.get_dram_usage().total_allocations == 384 * 32 * 4
     tracker.clear()
     guard.release()
+
+
+def test_the_native_module_holds_the_packages():
+    assert ttml._ttml.modules.LoraLinear is ttml.modules.LoraLinear
+    assert ttml._ttml.models.nanogpt.NanoGPTExperimentalConfig().use_composite_layernorm is False
+    assert isinstance(ttml._ttml.ops.rope.build_rope_params(32, 32), ttml.ops.rope.RotaryEmbeddingParams)

@@ -32,7 +32,7 @@ PORTABLE = [
     "llama(tokens, None), llama.forward(tokens, mask=None)",
     "ttml.common.config.TrainingConfig({}), ttml.common.data.CharTokenizer('a').encode('a')",
     "layers = ttml.modules.ModuleList([layer]); layers.append(layer); layers.insert(2, layer); layers.pop(0)",
-    "ttnn.device.is_blackhole(), ttnn.experimental.concat_heads(x.get_value())",
+    "ttnn.device.is_blackhole(), ttnn.experimental.nlp_concat_heads(x.get_value())",
 ]
 NOT_PORTABLE = {
     "ttml.softmax(x, -1)": "ttml.softmax is not in tt-train",
@@ -49,7 +49,7 @@ NOT_PORTABLE = {
     "x.sum()": "Tensor.sum is not in tt-train",
     "x.grad": "Tensor.grad is not in tt-train",
     "x.grad = None": "Tensor.grad is not in tt-train",
-    "x.get_value().to_numpy()": "Tensor.to_numpy is not in tt-train",
+    "x.get_value().to_bytes()": "Tensor.to_bytes is not in tt-train",
     "x.shape[0]": "Tensor.shape is a method in tt-train: write shape()",
     "(x * x).backward()": "missing a required argument: 'retain_graph'",
     "ttml.ops.layernorm.layernorm(x, ttml.init.ones()([1, 1, 1, 96]), epsilon=0.1)": "keyword argument 'epsilon'",

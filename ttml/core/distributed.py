@@ -3,26 +3,43 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
+from ttml import device
+from ttml.autograd.context import context
 from ttml.autograd.parallelism import mesh_for
 from ttml.autograd.tensor import Tensor
 from ttml.device.card import scopes
-from ttml.device.mesh import Axis, Mesh, Sharding, shards
+from ttml.device.mesh import REPLICATE, Axis, Mesh, Sharding, shards
 from ttml.device.ops import collectives
+from ttml.device.ops.collectives import all_gather, reduce_scatter
 from ttml.device.runtime import handle, modes
-from ttml.device.runtime.handle import MeshDevice
+from ttml.device.ttnn.distributed import MeshComposerConfig as create_mesh_composer_config
+from ttml.device.ttnn.distributed import (
+    concat_mesh_to_tensor_composer,
+    create_mesh_composer,
+    replicate_tensor_to_mesh_mapper,
+    shard_tensor_to_mesh_mapper,
+)
 
 __all__ = [
     "Mesh",
     "Sharding",
+    "all_gather",
+    "all_reduce",
     "close_device_mesh",
     "concat_mesh_to_tensor_composer",
     "create_mesh_composer",
+    "create_mesh_composer_config",
+    "disable_fabric",
     "enable_fabric",
     "maybe_mesh",
     "mean_over_chips",
     "mesh",
     "mesh_for",
     "open_device_mesh",
+    "reduce_scatter",
+    "replicate_tensor_to_mesh_mapper",
     "shard_tensor_to_mesh_mapper",
     "sync_buffers",
     "sync_gradients",
@@ -31,8 +48,10 @@ __all__ = [
 
 
 def open_device_mesh(mesh: Mesh | Sequence[int], device_ids: Sequence[int] | None = None) -> Mesh:
-    """From now on every program runs on each chip of `mesh`. A plain shape gets the axes `dp` and `tp`."""
-    return handle.open_mesh(mesh if isinstance(mesh, Mesh) else Mesh(mesh), device_ids).mesh
+    """From now on every program runs on each chip of `mesh`. A plain shape gets the axes `_0`, `_1`, ..."""
+    if not isinstance(mesh, Mesh):
+        mesh = Mesh(mesh, [f"_{axis}" for axis in range(np.size(mesh))])
+    return handle.open_mesh(mesh, device_ids).mesh
 
 
 def close_device_mesh() -> None:
@@ -54,34 +73,22 @@ def enable_fabric(num_devices: int) -> None:
     Mesh((num_devices,))
 
 
-def _current(device: MeshDevice) -> Mesh:
-    """The device's mesh, under the names that its axes have been given since."""
-    return modes.mesh if modes.mesh and modes.mesh.shape == device.mesh.shape else device.mesh
+def disable_fabric() -> None:
+    """Simulated chips stay linked."""
 
 
-def shard_tensor_to_mesh_mapper(device: MeshDevice, dim: int, cluster_axis: Axis = None) -> Sharding:
-    """Split `dim` along one axis of the mesh, or by default over all its chips."""
-    return _current(device).axis_mapper(cluster_axis, dim)
-
-
-def concat_mesh_to_tensor_composer(mesh_device: MeshDevice, dim: int) -> Sharding:
-    """Join every chip's shard along `dim`."""
-    return _current(mesh_device).axis_mapper(None, dim)
-
-
-def create_mesh_composer(mesh_device: MeshDevice, dims: Sequence[int | None]) -> Sharding:
-    """Join along a tensor dimension for each mesh axis. With None, the first chip along that axis is read."""
-    grid = _current(mesh_device)
-    if len(dims) != len(grid.shape):
-        raise ValueError(f"create_mesh_composer: give a dim for each axis of mesh shape {grid.shape}, not {dims}")
-    placements = (None if dim is None else grid.axis_mapper(n, dim).placements[n] for n, dim in enumerate(dims))
-    return Sharding(grid, tuple(placements))
+def all_reduce(tensor: device.Tensor, cluster_axis: Axis = None) -> device.Tensor:
+    """The sum of a raw tensor's shards, on every chip."""
+    return collectives.all_reduce(tensor, cluster_axis)
 
 
 def sync_gradients(parameters: Mapping[str, Tensor], axis_names: Sequence[str] = ("dp",)) -> None:
     """Average each gradient over the replicas along those of `axis_names` that the mesh has."""
     names = [axis_names] if isinstance(axis_names, str) else axis_names
-    axes = collectives.axes_of([name for name in names if modes.mesh and modes.mesh.has_axis(name)])
+    _average(parameters, collectives.axes_of([name for name in names if modes.mesh and modes.mesh.has_axis(name)]))
+
+
+def _average(parameters: Mapping[str, Tensor], axes: Sequence[int]) -> None:
     if not axes:
         return
     with scopes.named("sync_gradients"):
@@ -90,9 +97,16 @@ def sync_gradients(parameters: Mapping[str, Tensor], axis_names: Sequence[str] =
                 parameter.raw_grad = collectives.all_reduce(parameter.raw_grad, _replicas(parameter, axes), "mean")
 
 
-def synchronize_gradients(parameters: Mapping[str, Tensor]) -> None:
-    """Average each gradient along every axis on which its parameter is replicated, whatever the axes are called."""
-    sync_gradients(parameters, modes.mesh.axis_names if modes.mesh else ())
+def synchronize_gradients(parameters: Mapping[str, Tensor], cluster_axes: Sequence[int] | None = None) -> None:
+    """Average each gradient over its replicas along `cluster_axes`.
+
+    They default to the parallelism context's data-parallel axis. Without a context, where tt-train would leave the
+    replicas to drift apart, they default to every axis.
+    """
+    if cluster_axes is None and context.is_parallelism_context_initialized():
+        sync_gradients(parameters)
+    else:
+        _average(parameters, collectives.axes_of(None if cluster_axes is None else list(cluster_axes)))
 
 
 def _replicas(parameter: Tensor, axes: Sequence[int]) -> list[int]:
@@ -106,7 +120,9 @@ def sync_buffers(buffers: Iterable[Tensor]) -> None:
     """Give every replica the first one's values, such as the running statistics of a batch norm."""
     for buffer in buffers:
         now = Sharding.from_tensor(buffer)
-        parts = Sharding(now.mesh, tuple(each if each and each.dim is not None else None for each in now.placements))
+        parts = Sharding(
+            now.mesh, tuple(each if each and each.dim is not None else REPLICATE for each in now.placements)
+        )
         if parts != now:
             buffer.set_value(parts.distribute(parts.compose(buffer.value), buffer.dtype, buffer.value.layout))
 

@@ -10,7 +10,9 @@ from typing import Any
 from ttml import device
 from ttml.device.ttnn.calling import lacking
 
-MODULES = {"ttnn": device, "ttnn.device": device.device, "ttnn.experimental": device.experimental}
+MODULES = {"ttnn": device} | {
+    f"ttnn.{name}": getattr(device, name) for name in ("device", "distributed", "experimental")
+}
 CHILD_PATH = str(Path(__file__).with_name("child_path"))
 
 

@@ -128,6 +128,7 @@ ttml.ops.attention:
   - scaled_dot_product_attention_composite(query, key, value, mask=None)
 ttml.ops.rope:
   - RopeScalingParams
+  - RotaryEmbeddingParams
   - build_rope_params(sequence_length, head_dim, theta=10000.0, rope_scaling_params=...)
   - rope(input, rope_params, token_position=0)
 ttml.ops.swiglu:
@@ -135,6 +136,7 @@ ttml.ops.swiglu:
 ttml.ops.sample:
   - sample_op(logits, temperature, seed, logits_mask=None, seed_axes=None, positions=None)
 ttml.ops.distributed:
+  - GradOutputType
   - all_reduce(tensor, noop_backward=False, cluster_axis=None)
   - reduce_scatter(tensor, dim, cluster_axis=None)
   - scatter(tensor, dim, cluster_axis=None)
@@ -155,6 +157,7 @@ ttml.modules:
   - LoraConfig(rank=8, alpha=16.0, target_modules=..., use_rslora=False, is_bias_trainable=False,
       trainable_modules=..., lora_dropout=0.0)
   - LoraModel
+  - LoraLinear
   - ColumnParallelLinear
   - RowParallelLinear
   - VocabParallelEmbedding
@@ -281,8 +284,16 @@ ttml.core.distributed:
   - concat_mesh_to_tensor_composer(mesh_device, dim)
   - enable_fabric(n, /)
   - shard_tensor_to_mesh_mapper(device, dim, cluster_axis=None)
-  - synchronize_gradients(parameters)
-  - create_mesh_composer
+  - synchronize_gradients(parameters, cluster_axes=None)
+  - create_mesh_composer(mesh_device, config)
+  - create_mesh_composer_config(dims, mesh_shape_override)
+  - replicate_tensor_to_mesh_mapper(device, /)
+  - disable_fabric()
+  - all_reduce(tensor, cluster_axis=None)
+  - all_gather(tensor, dim, cluster_axis=None)
+  - reduce_scatter(tensor, dim, cluster_axis=None)
+ttml.sharding:
+  - Sharding
 
 ttml.models:
   - RunnerType
@@ -296,6 +307,7 @@ ttml.models.linear_regression:
 ttml.models.nanogpt:
   - NanoGPTConfig(*, vocab_size=50304, block_size=1024, n_embd=768, n_layer=12, n_head=12, dropout=0.2, bias=True,
       runner_type=Default, weight_tying=Disabled, positional_embedding_type="trainable", experimental=...)
+  - NanoGPTExperimentalConfig
   - NanoGPT(config)
   - create_nanogpt(config)
   - TrainablePositionalEmbedding(sequence_length, embedding_dim, dropout_prob=0.0)
@@ -421,6 +433,78 @@ ttnn:
   - uint32
   - uint16
   - uint8
+  - MeshMapperConfig
+  - PlacementReplicate
+  - CppTensorToMesh
+  - CoreGrid
+  - StorageType
+  - ReplicateTensorToMesh
+  - ShardTensorToMesh
+  - ConcatMeshToTensor
+  - MeshShape
+  - MeshComposerConfig
+  - TensorTopology
+  - create_mesh_mapper
+  - create_mesh_composer
+  - get_device_tensors
+  - replicate_tensor_to_mesh_mapper
+  - shard_tensor_to_mesh_mapper
+  - concat_mesh_to_tensor_composer
+  - synchronize_device
+  - from_torch
+  - to_torch
+  - to_device
+  - from_device
+  - record_event
+  - event_synchronize
+  - permute
+  - gather
+  - clone
+  - tilize
+  - tilize_with_zero_padding
+  - untilize
+  - full
+  - zeros
+  - ones
+  - empty
+  - zeros_like
+  - ones_like
+  - split
+  - scatter
+  - repeat
+  - repeat_interleave
+  - abs
+  - neg
+  - sign
+  - exp
+  - log
+  - sqrt
+  - rsqrt
+  - reciprocal
+  - sin
+  - cos
+  - tanh
+  - sigmoid
+  - relu
+  - silu
+  - gelu
+  - pow
+  - maximum
+  - minimum
+  - eq
+  - ne
+  - le
+  - gt
+  - mean
+  - max
+  - min
+  - sub
+  - mul
+  - div
+  - clamp
+  - softmax
+  - moreh_softmax_backward
+  - divide
   - add
   - subtract
   - multiply
@@ -451,7 +535,10 @@ ttnn.device:
   - get_memory_view
 ttnn.experimental:
   - create_qkv_heads
-  - concat_heads
+  - nlp_create_qkv_heads
+  - nlp_concat_heads
+ttnn.distributed:
+  - get_num_devices
 ttnn.Tensor:
   - shape
   - padded_shape
@@ -461,6 +548,13 @@ ttnn.Tensor:
   - logical_volume(self)
   - memory_config(self)
   - item(self)
+  - device(self)
+  - storage_type(self)
+  - cpu(self, blocking=True)
+  - deallocate(self, force=False)
+  - to_numpy(self, mesh_composer=None)
+  - tensor_topology(self)
+  - update_tensor_topology
   - __add__
   - __radd__
   - __sub__

@@ -7,11 +7,11 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from ttml.device.numerics.dtypes import Array, DataType
+from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, Array, DataType
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE, Layout
 
@@ -58,7 +58,7 @@ class Mesh:
 
     def axis_index(self, name: str) -> int:
         if name not in self.axis_names:
-            raise ValueError(f"the mesh has no axis {name!r}; its axes are {self.axis_names}")
+            raise RuntimeError(f"the mesh has no axis {name!r}; its axes are {self.axis_names}")
         return self.axis_names.index(name)
 
     def axis_size(self, name: str) -> int:
@@ -67,7 +67,12 @@ class Mesh:
     def axis_mapper(self, name: Axis, tdim: int, sections: int = 1) -> Sharding:
         """Split tensor dimension `tdim` along one axis of the mesh, and replicate along the others."""
         axes = self.axes(name)
-        return Sharding(self, tuple(Shard(tdim, sections) if a in axes else None for a in range(len(self.shape))))
+        return Sharding(self, tuple(Shard(tdim, sections) if a in axes else REPLICATE for a in range(len(self.shape))))
+
+    def axis_mapper_config(self, name: str, tdim: int) -> MeshMapperConfig:
+        """The placements of `axis_mapper`, for `ttnn.create_mesh_mapper`."""
+        chosen = self.axis_index(name)
+        return MeshMapperConfig([Shard(tdim) if axis == chosen else REPLICATE for axis in range(len(self.shape))])
 
     def axes(self, axis: Axis) -> tuple[int, ...]:
         """The numbers of the axes that `axis` means, less any that have a single chip."""
@@ -106,16 +111,44 @@ class Shard:
 
 
 @dataclass(frozen=True)
+class Replicate:
+    """Along a mesh axis, chips hold the same values. It is false, where a `Shard` is true."""
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+REPLICATE = Replicate()
+Placement = Shard | Replicate
+
+
+class MeshMapperConfig:
+    """A placement for each mesh axis, or the tensor dimensions to split over the mesh's rows and columns."""
+
+    def __init__(
+        self,
+        placements: Sequence[Placement] | None = None,
+        mesh_shape_override: Sequence[int] | None = None,
+        *,
+        row_dim: int | None = None,
+        col_dim: int | None = None,
+    ) -> None:
+        by_dims = [REPLICATE if dim is None else Shard(dim) for dim in (row_dim, col_dim)]
+        self.placements = list(by_dims if placements is None else placements)
+        self.mesh_shape_override = mesh_shape_override
+
+
+@dataclass(frozen=True)
 class Sharding:
     """How a whole tensor lies on a mesh. It is both the mapper that splits it and the composer that joins it."""
 
     mesh: Mesh
-    placements: tuple[Shard | None, ...]  # for each mesh axis; None is replicated
+    placements: tuple[Placement, ...]  # for each mesh axis
 
     @staticmethod
     def differing(mesh: Mesh, axes: Iterable[int] = ()) -> Sharding:
         chosen = set(axes)
-        return Sharding(mesh, tuple(Shard(None) if axis in chosen else None for axis in range(len(mesh.shape))))
+        return Sharding(mesh, tuple(Shard(None) if axis in chosen else REPLICATE for axis in range(len(mesh.shape))))
 
     @staticmethod
     def from_tensor(tensor: Any) -> Sharding:
@@ -127,6 +160,31 @@ class Sharding:
         """The mesh axes along which chips hold different values."""
         return tuple(axis for axis, placement in enumerate(self.placements) if placement)
 
+    @property
+    def is_fully_replicated(self) -> bool:
+        return not self.axes
+
+    @property
+    def dist_shape(self) -> list[int]:
+        return list(self.mesh.shape)
+
+    def config(self) -> MeshMapperConfig:
+        return MeshMapperConfig(self.placements)
+
+    def placed(self, axis: int, placement: Placement) -> Sharding:
+        """The same, but for one mesh axis."""
+        return Sharding(self.mesh, (*self.placements[:axis], placement, *self.placements[axis + 1 :]))
+
+    def derive_mapper(self) -> Sharding | None:
+        """A mapper that splits an array in this way, or None on a single chip."""
+        return self if self.mesh.num_devices() > 1 else None
+
+    def gather(self, tensor: Any) -> Array:
+        """All of a raw or an autograd tensor that lies in this way, with bfloat16 left as it is."""
+        raw = getattr(tensor, "value", tensor)
+        whole = self.compose(raw)
+        return whole.astype(NUMPY_BFLOAT16) if raw.dtype is DataType.BFLOAT16 else whole
+
     def distribute(self, whole: Array, dtype: DataType | None = None, layout: Layout = TILE) -> Tensor:
         return ops.sharding.distribute(whole, self, dtype, layout)
 
@@ -137,7 +195,7 @@ class Sharding:
         """For each of `axes`: the tensor dimension, its sections, and the chips that share it."""
         cuts = []
         for name, chips, shard in zip(self.mesh.axis_names, self.mesh.shape, self.placements, strict=True):
-            if shard is None:
+            if not shard:
                 continue
             if shard.dim is None:
                 raise ValueError(

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ttml.device.kernels.jobs import Engine
-from ttml.device.mesh import Axis, Mesh, Shard, Sharding, shards
+from ttml.device.mesh import REPLICATE, Axis, Mesh, Shard, Sharding, shards
 from ttml.device.numerics.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, NUMPY_BFLOAT16, Array
 from ttml.device.ops.copies import typecast
 from ttml.device.runtime import modes
@@ -48,7 +48,7 @@ class CollectiveJob:
         before = Sharding.differing(mesh, shards.differing_axes(operands))
         if source.spec is source.buffer.spec:
             before = shards.sharding_of(source) or before
-        placement = None if self.cut is None else Shard(self.cut)
+        placement = REPLICATE if self.cut is None else Shard(self.cut)
         placements = tuple(placement if axis in self.axes else each for axis, each in enumerate(before.placements))
         after = replace(before, placements=placements)
         shards.spread(out, after)

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from enum import Enum
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from ttml.device.numerics.dtypes import Array, DataType
 from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.late import LatePackage
-from ttml.device.tensor.layout import Layout, Shape
+from ttml.device.tensor.layout import ROW_MAJOR, Layout, Shape
 from ttml.device.tensor.spec import Spec
 
 if TYPE_CHECKING:
-    from ttml.device import ops
+    import ttml.device.ttnn.distributed  # noqa: F401
+    from ttml.device import ops, ttnn
+    from ttml.device.mesh import Sharding
+    from ttml.device.runtime.handle import MeshDevice
     from ttml.device.tensor.memory_config import MemoryConfig
 else:
     ops = LatePackage("ttml.device.ops")
+    ttnn = LatePackage("ttml.device.ttnn")
+
+
+class StorageType(Enum):
+    HOST = 0
+    DEVICE = 1
 
 
 class Tensor:
@@ -25,9 +35,12 @@ class Tensor:
     __slots__ = ("__weakref__", "buffer", "offset", "spec")
     __array_ufunc__ = None  # so that `np.float64(2) * tensor` comes to `__rmul__`
 
-    def __init__(self, spec: Spec, buffer: Buffer, offset: int = 0) -> None:
-        self.spec = spec
-        self.buffer = buffer
+    def __init__(self, spec: Spec, buffer: Buffer, offset: int = 0, layout: Layout = ROW_MAJOR) -> None:
+        if type(spec) is not Spec:  # ttnn's own form, `Tensor(array, dtype, device, layout)`
+            made = ops.transfer.from_numpy(spec, cast(DataType, buffer), layout)
+            spec, buffer, offset = made.spec, made.buffer, 0
+        self.spec: Spec = spec
+        self.buffer: Buffer = buffer
         self.offset = offset  # in bytes
 
     @property
@@ -64,8 +77,27 @@ class Tensor:
             return np.empty(spec.shape, spec.storage)
         return np.ndarray(spec.shape, spec.storage, self.buffer.memory, self.offset, spec.byte_strides)
 
-    def to_numpy(self) -> Array:
-        return ops.transfer.to_numpy(self)
+    def device(self) -> MeshDevice:
+        return ttnn.device.GetDefaultDevice()
+
+    def storage_type(self) -> StorageType:
+        return StorageType.DEVICE
+
+    def cpu(self, blocking: bool = True) -> Tensor:
+        """Itself: the simulated card's memory is the host's."""
+        return self
+
+    def deallocate(self, force: bool = False) -> None:
+        ttnn.movement.deallocate(self)
+
+    def tensor_topology(self) -> ttnn.distributed.TensorTopology:
+        return ttnn.distributed.tensor_topology(self)
+
+    def update_tensor_topology(self, topology: ttnn.distributed.TensorTopology) -> None:
+        ttnn.distributed.update_tensor_topology(self, topology)
+
+    def to_numpy(self, mesh_composer: Sharding | None = None) -> Array:
+        return ops.transfer.to_numpy(self) if mesh_composer is None else mesh_composer.compose(self)
 
     def to_bytes(self) -> bytes:
         return ops.transfer.to_bytes(self)

@@ -23,8 +23,8 @@ def ttnn_op(function: Callable[..., Result]) -> Callable[..., Result]:
         listed = operands[0] if operands and isinstance(operands[0], list | tuple) else ()
         check_raw(function.__name__, (*operands, *listed, *keywords.values()))
         result: Any = function(*operands, **keywords)
-        if isinstance(result, tuple):
-            return tuple(to_memory_config(each, memory_config) for each in result)
+        if isinstance(result, tuple | list):
+            return type(result)(to_memory_config(each, memory_config) for each in result)
         return to_memory_config(result, memory_config)
 
     signature = inspect.signature(function)

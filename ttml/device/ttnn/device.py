@@ -2,10 +2,11 @@
 
 from typing import NoReturn
 
+from ttml.device.runtime.handle import get_device as GetDefaultDevice
 from ttml.device.runtime.handle import get_memory_view, is_blackhole, is_wormhole_b0
 from ttml.device.ttnn.calling import lacking
 
-__all__ = ["get_memory_view", "is_blackhole", "is_wormhole_b0"]
+__all__ = ["GetDefaultDevice", "get_memory_view", "is_blackhole", "is_wormhole_b0"]
 
 
 def __getattr__(name: str) -> NoReturn:

@@ -8,7 +8,7 @@ from ttml.device.ttnn.calling import lacking, ttnn_op
 
 
 @ttnn_op
-def create_qkv_heads(
+def nlp_create_qkv_heads(
     q: Tensor,
     kv: Tensor | None = None,
     *,
@@ -26,9 +26,12 @@ def create_qkv_heads(
 
 
 @ttnn_op
-def concat_heads(tensor: Tensor) -> Tensor:
+def nlp_concat_heads(tensor: Tensor) -> Tensor:
     """[B, H, S, D] to [B, 1, S, H * D]."""
     return heads.join_heads([tensor])
+
+
+create_qkv_heads, concat_heads = nlp_create_qkv_heads, nlp_concat_heads
 
 
 def __getattr__(name: str) -> NoReturn:

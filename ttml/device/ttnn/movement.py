@@ -1,5 +1,6 @@
 """ttnn's ops that make, move and convert tensors."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ttml.device.card import ledger
-from ttml.device.numerics.dtypes import DataType
-from ttml.device.ops import copies, creation, joins, transfer, views
+from ttml.device.numerics.dtypes import BFLOAT16, DataType
+from ttml.device.ops import copies, creation, indexing, joins, transfer, views
 from ttml.device.tensor import Tensor
-from ttml.device.tensor.layout import ROW_MAJOR, Layout
+from ttml.device.tensor.layout import ROW_MAJOR, TILE, Layout
+from ttml.device.tensor.strides import normalize_dim
 from ttml.device.ttnn.calling import check_raw, ttnn_op
 
 from_numpy = ttnn_op(transfer.from_numpy)
@@ -21,6 +23,54 @@ reshape = ttnn_op(views.reshape)
 transpose = ttnn_op(views.transpose)
 concat = ttnn_op(joins.concat)
 pad = ttnn_op(joins.pad)
+permute = ttnn_op(views.permute)
+gather = ttnn_op(indexing.gather)
+
+
+@ttnn_op
+def clone(tensor: Tensor, *, dtype: DataType | None = None) -> Tensor:
+    return copies.copy(tensor, name="clone") if dtype in (None, tensor.dtype) else copies.typecast(tensor, dtype)
+
+
+@ttnn_op
+def tilize(tensor: Tensor, *, use_multicore: bool = True) -> Tensor:
+    return views.to_layout(tensor, TILE)
+
+
+tilize_with_zero_padding = tilize
+
+
+@ttnn_op
+def untilize(tensor: Tensor, *, use_multicore: bool = True) -> Tensor:
+    return views.to_layout(tensor, ROW_MAJOR)
+
+
+@ttnn_op
+def full(
+    shape: Sequence[int],
+    fill_value: float,
+    dtype: DataType | None = None,
+    layout: Layout | None = None,
+    device: Any = None,
+) -> Tensor:
+    return creation.full(shape, fill_value, dtype or BFLOAT16, layout or ROW_MAJOR)
+
+
+@ttnn_op
+def zeros(
+    shape: Sequence[int], dtype: DataType | None = None, layout: Layout | None = None, device: Any = None
+) -> Tensor:
+    return full(shape, 0, dtype, layout)
+
+
+@ttnn_op
+def ones(
+    shape: Sequence[int], dtype: DataType | None = None, layout: Layout | None = None, device: Any = None
+) -> Tensor:
+    return full(shape, 1, dtype, layout)
+
+
+empty = zeros  # so that reading it early shows no other tensor's memory
 
 
 @ttnn_op
@@ -37,6 +87,54 @@ def from_buffer(
 @ttnn_op
 def full_like(tensor: Tensor, fill_value: float, dtype: DataType | None = None, layout: Layout | None = None) -> Tensor:
     return creation.full(tensor.shape, fill_value, dtype or tensor.dtype, layout or tensor.layout)
+
+
+@ttnn_op
+def zeros_like(tensor: Tensor, dtype: DataType | None = None, layout: Layout | None = None) -> Tensor:
+    return full_like(tensor, 0, dtype, layout)
+
+
+@ttnn_op
+def ones_like(tensor: Tensor, dtype: DataType | None = None, layout: Layout | None = None) -> Tensor:
+    return full_like(tensor, 1, dtype, layout)
+
+
+@ttnn_op
+def split(tensor: Tensor, split_size: int | Sequence[int], dim: int = 0) -> list[Tensor]:
+    """Parts of the given sizes, or as many as there are of one size."""
+    whole = tensor.shape[normalize_dim("split", dim, len(tensor.shape))]
+    if isinstance(split_size, int):
+        ends = [*range(0, whole, split_size), whole]
+    elif (ends := [0, *itertools.accumulate(split_size)])[-1] != whole:
+        raise ValueError(f"split: sizes {list(split_size)} must add up to {whole}, the size of dim {dim}")
+    return [views.moved(views.slice_dim(tensor, dim, *span), "split") for span in itertools.pairwise(ends)]
+
+
+@ttnn_op
+def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    return indexing.scatter(input, dim, index, src)
+
+
+def _repeated(tensor: Tensor, counts: Sequence[int], interleave: bool) -> Tensor:
+    """Broadcast along a new axis before or after each one that repeats, and merge the two."""
+    for axis, count in enumerate(counts):
+        if count != 1:
+            before, size, after = math.prod(tensor.shape[:axis]), tensor.shape[axis], tensor.shape[axis + 1 :]
+            one, many = ((size, 1), (size, count)) if interleave else ((1, size), (count, size))
+            spread = views.broadcast_to(views.regroup(tensor, (before, *one, *after)), (before, *many, *after))
+            tensor = views.regroup(copies.copy(spread, name="repeat"), (*tensor.shape[:axis], size * count, *after))
+    return tensor
+
+
+@ttnn_op
+def repeat(tensor: Tensor, repeat_dims: Sequence[int]) -> Tensor:
+    """As PyTorch's `Tensor.repeat`."""
+    return _repeated(views.unsqueeze_to_rank(tensor, len(repeat_dims)), repeat_dims, interleave=False)
+
+
+@ttnn_op
+def repeat_interleave(tensor: Tensor, repeats: int, dim: int) -> Tensor:
+    return _repeated(tensor, [*[1] * normalize_dim("repeat_interleave", dim, len(tensor.shape)), repeats], True)
 
 
 @ttnn_op
