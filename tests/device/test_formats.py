@@ -145,7 +145,9 @@ def test_transfers_copy(engine):
     assert tensor.to_numpy().tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize(("host", "dtype"), [("f8", "FLOAT32"), ("i8", "INT32"), ("?", "UINT8"), ("u2", "UINT16")])
+@pytest.mark.parametrize(
+    ("host", "dtype"), [("f8", "FLOAT32"), ("i8", "INT32"), ("?", "BOOL"), ("u1", "UINT8"), ("u2", "UINT16")]
+)
 def test_an_array_chooses_its_dtype(host, dtype):
     assert device.from_numpy(np.ones(2, host)).dtype is DataType[dtype]
 

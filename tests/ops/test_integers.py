@@ -47,5 +47,5 @@ def test_a_mask_selects_from_numpy_arrays_and_bytes_keep_their_values():
 
 def test_pytorchs_other_dtypes_have_a_counterpart_or_advice():
     assert (ttml.zeros(1, dtype=ttml.long).dtype, ttml.arange(2, dtype=ttml.float).dtype) == (ttml.int32, ttml.float32)
-    with pytest.raises(AttributeError, match=r"'uint8'; use ttml\.int32"):
-        _ = ttml.uint8
+    with pytest.raises(AttributeError, match=r"'int64'; use ttml\.int32"):
+        _ = ttml.int64

@@ -102,7 +102,7 @@ def test_gradients_flow_through_writes_to_slices():
     [
         (lambda x: x[0].add_(ttml.ones(2, 2, dtype=ttml.int32)), ValueError, "does not fit in place"),
         (lambda x: x[0].div_(2), TypeError, "does not fit in place"),
-        (lambda x: x.to(ttml.bool).sub_(5), OverflowError, "-4 does not fit UINT8"),
+        (lambda x: x.to(ttml.uint8).sub_(5), OverflowError, "-4 does not fit UINT8"),
     ],
 )
 def test_a_refused_write_changes_nothing(change, error, pattern):
@@ -168,7 +168,7 @@ def test_misuse_is_explained(misuse, error, pattern):
 
 def test_repr():
     assert repr(ttml.tensor([1.5, 2], requires_grad=True)) == "tensor([1.5, 2. ], requires_grad=True)"
-    assert repr(ttml.tensor([True])) == "tensor([1], dtype=ttml.bool)"
+    assert repr(ttml.tensor([True])) == "tensor([ True], dtype=ttml.bool)"
     assert repr(ttml.zeros(2000, dtype=ttml.bfloat16)).endswith("0., 0.], shape=(2000,), dtype=ttml.bfloat16)")
     with device.dry_run():
         assert repr(ttml.ones(2) * 2) == "tensor(..., shape=(2,))"

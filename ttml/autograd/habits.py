@@ -5,7 +5,7 @@ from typing import Any, overload
 import numpy as np
 
 from ttml import device
-from ttml.device.numerics.dtypes import FLOAT32, INT32, UINT8, Array
+from ttml.device.numerics.dtypes import FLOAT32, INT32, Array
 from ttml.device.tensor.strides import normalize_dim
 
 
@@ -34,9 +34,8 @@ class PythonHabits:
         return self.value.dtype.is_floating_point
 
     def numpy(self) -> Array:
-        """A copy of the values. A mask is boolean, as NumPy would take zeros and ones for positions."""
-        array = self.value.to_numpy()
-        return array.view(np.bool_) if self.value.dtype is UINT8 and array.max(initial=0) <= 1 else array
+        """A copy of the values."""
+        return self.value.to_numpy()
 
     def tolist(self) -> Any:
         return self.value.to_numpy().tolist()
@@ -82,7 +81,7 @@ class PythonHabits:
         values = "..." if array is None else np.array2string(array, precision=4, separator=", ", prefix="tensor(")
         notes = [f"shape={shape}"] if "..." in values or 0 in shape else []
         if dtype not in (FLOAT32, INT32):
-            notes.append(f"dtype=ttml.{'bool' if dtype is UINT8 else dtype.name.lower()}")
+            notes.append(f"dtype=ttml.{dtype.name.lower()}")
         if getattr(self, "requires_grad", False):
             notes.append("requires_grad=True")
         return f"tensor({', '.join([values, *notes])})"

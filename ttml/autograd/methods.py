@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ttml.autograd.habits import PythonHabits
-from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, INT32, UINT8, DataType
+from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, INT32, DataType
 from ttml.device.tensor.late import LatePackage
 
 if TYPE_CHECKING:
@@ -302,7 +302,7 @@ class TensorMethods(PythonHabits):
         return ops.casts.to(self, INT32)
 
     def bool(self: Any) -> Tensor:
-        return ops.casts.to(self, UINT8)
+        return ops.casts.to(self, BOOL)
 
     reshape_as = view_as
     long = int  # the device's widest integer

@@ -6,7 +6,7 @@ from ttml.autograd.recording import record, unchanged
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import binary, unary
 from ttml.device.ops.casts import unwrapped
-from ttml.ops.operands import Operand, pair, signed
+from ttml.ops.operands import Operand, pair
 
 __all__ = ["add", "div", "max", "min", "mul", "sub"]
 
@@ -20,7 +20,7 @@ def add(a: Operand, b: Operand) -> Tensor:
 def sub(a: Operand, b: Operand) -> Tensor:
     """a - b."""
     x, y = pair("sub", a, b)
-    return record(unwrapped("sub", binary.subtract(signed(x), y), np.subtract, x, y), (a, unchanged), (b, unary.neg))
+    return record(unwrapped("sub", binary.subtract(x, y), np.subtract, x, y), (a, unchanged), (b, unary.neg))
 
 
 def mul(a: Operand, b: Operand) -> Tensor:

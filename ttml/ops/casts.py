@@ -4,9 +4,9 @@ from ttml import device
 from ttml.autograd.recording import record, unchanged
 from ttml.autograd.sharing import detached
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import UINT8, DataType
-from ttml.device.ops import binary
+from ttml.device.numerics.dtypes import DataType
 from ttml.device.ops.casts import checked_cast
+from ttml.device.ops.copies import standalone
 from ttml.device.tensor.spec import storage_for
 from ttml.ops.operands import Operand, raw
 
@@ -22,10 +22,10 @@ def to(input: Operand, dtype: DataType | Tensor) -> Tensor:
     """Cast to a dtype, or to another tensor's. `ttml.bool` asks whether each element is nonzero."""
     x = stored("to", input)
     dtype = dtype.dtype if isinstance(dtype, Tensor) else dtype
-    if dtype is x.spec.dtype is not UINT8 and isinstance(input, Tensor):  # bytes are UINT8 too, and no mask yet
+    if dtype is x.spec.dtype and isinstance(input, Tensor):
         return input
     storage_for(dtype)  # refuses what is not a dtype
-    return record(binary.ne(x, 0) if dtype is UINT8 else checked_cast(x, dtype), (input, unchanged))
+    return record(checked_cast(x, dtype), (input, unchanged))
 
 
 def detach(input: Operand) -> Tensor:
@@ -34,5 +34,5 @@ def detach(input: Operand) -> Tensor:
 
 
 def clone(input: Operand) -> Tensor:
-    """A tensor that changes independently, and passes its gradient back. Nothing is copied."""
-    return record(stored("clone", input), (input, unchanged))
+    """A tensor that changes independently, and passes its gradient back."""
+    return record(standalone(stored("clone", input)), (input, unchanged))

@@ -9,12 +9,13 @@ import numpy as np
 from ttml import device
 from ttml.autograd.context import context
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import FLOAT32, FLOATS, INT32, UINT8, DataType
+from ttml.device.numerics.dtypes import BOOL, FLOAT32, INT32, DataType
 from ttml.device.ops import choices, creation
+from ttml.device.ops.copies import standalone
 from ttml.device.ops.views import to_layout
 from ttml.device.tensor.layout import TILE, Layout
 from ttml.ops import casts, draws
-from ttml.ops.operands import Operand, check_number, raw, raw_or_number, sizes
+from ttml.ops.operands import Operand, as_element, check_number, raw, raw_or_number, sizes
 
 __all__ = [
     "arange",
@@ -42,15 +43,15 @@ Size = int | Sequence[int]
 def tensor(data: Any, dtype: DataType | None = None, *, requires_grad: bool = False, layout: Layout = TILE) -> Tensor:
     """A new leaf with a copy of a number, nested lists, an array or a Tensor."""
     if isinstance(data, Tensor | device.Tensor):
-        return Tensor(to_layout(casts.to(data, dtype or data.dtype).value, layout), requires_grad)
+        return Tensor(to_layout(standalone(casts.to(data, dtype or data.dtype).value), layout), requires_grad)
     array = np.asarray(data)
     if array.dtype.kind not in "biufV":
         raise TypeError(f"tensor: the data makes an array of {array.dtype}; give real numbers that fit, or booleans")
-    return Tensor(device.from_numpy(array != 0 if dtype is UINT8 else array, dtype, layout), requires_grad)
+    return Tensor(device.from_numpy(array, dtype, layout), requires_grad)
 
 
 def _dtype_of(number: float) -> DataType:
-    return UINT8 if isinstance(number, bool) else INT32 if isinstance(number, int) else FLOAT32
+    return BOOL if isinstance(number, bool) else INT32 if isinstance(number, int) else FLOAT32
 
 
 def _number(op: str, value: Any) -> Any:
@@ -62,9 +63,7 @@ def full(size: Size, fill_value: float, *, dtype: DataType | None = None, requir
     """One value everywhere, whose type decides the dtype."""
     value = _number("full", fill_value)
     dtype = dtype or _dtype_of(value)
-    value = bool(value) if dtype is UINT8 else value
-    check_number("full", value, dtype)
-    return Tensor(creation.full(sizes([size]), float(value) if dtype in FLOATS else int(value), dtype), requires_grad)
+    return Tensor(creation.full(sizes([size]), as_element("full", value, dtype), dtype), requires_grad)
 
 
 def zeros(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:

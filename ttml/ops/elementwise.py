@@ -11,7 +11,7 @@ from ttml.device.ops import unary as kernels
 from ttml.device.ops.casts import unwrapped
 from ttml.device.ops.creation import zeros_like
 from ttml.ops import logic, unary
-from ttml.ops.operands import Operand, keeping_input, keeping_result, raw, signed
+from ttml.ops.operands import Operand, keeping_input, keeping_result, raw
 
 __all__ = [
     "abs",
@@ -43,7 +43,7 @@ _GREATEST_FLOAT32, _GREATEST_BFLOAT16 = (2 - 2**-23) * 2.0**127, (2 - 2**-7) * 2
 
 def neg(input: Operand) -> Tensor:
     """Minus each element."""
-    x = signed(raw("neg", input))
+    x = raw("neg", input)
     return record(unwrapped("neg", kernels.neg(x), np.negative, x), (input, kernels.neg))
 
 
@@ -163,5 +163,5 @@ def clamp(input: Operand, min: "Operand | None" = None, max: "Operand | None" = 
     result: Any = input
     for bound, beyond in (min, logic.lt), (max, logic.gt):
         if bound is not None:
-            result = logic.where(beyond(result, bound), bound, result)
+            result = logic.where(beyond(result, bound) | logic.isnan(bound), bound, result)
     return cast(Tensor, result)

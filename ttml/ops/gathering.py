@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from ttml import device
 from ttml.autograd.recording import record, unchanged
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import FLOATS
-from ttml.device.ops import binary, indexing, joins, reductions, views
+from ttml.device.ops import indexing, joins, reductions, views
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.creation import full
 from ttml.device.ops.indexing import Selection
 from ttml.device.tensor.strides import normalize_dim, normalize_dims
 from ttml.ops.indexing import selected
-from ttml.ops.operands import Operand, check_number, raw, raw_or_number, shape_of, sizes
+from ttml.ops.operands import Operand, as_element, raw, raw_or_number, shape_of, sizes
 from ttml.ops.views import part_of
 
 __all__ = ["flip", "gather", "index_select", "nonzero", "one_hot", "scatter", "scatter_add", "tril", "triu"]
@@ -41,8 +40,7 @@ def scatter(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
     if isinstance(given, device.Tensor):
         terms = _used("scatter", src, places)
     else:
-        check_number("scatter", given, x.dtype)
-        terms = Tensor(full((), float(given) if x.dtype in FLOATS else int(given), x.dtype))
+        terms = Tensor(full((), as_element("scatter", given, x.dtype), x.dtype))
     return record(
         indexing.scatter(x, dim, places, checked_cast(terms.value, x.dtype)),
         (input, lambda grad: indexing.scatter(grad, dim, places, full((), 0.0, grad.dtype))),
@@ -54,7 +52,7 @@ def scatter_add(input: Operand, dim: int, index: Operand, src: Operand) -> Tenso
     """Add each element of `src` where `index` says along `dim`."""
     x, places = raw("scatter_add", input), raw("scatter_add", index)
     terms = _used("scatter_add", src, places)
-    y = binary.add(x, indexing.scattered(terms.value, dim, places, x.shape), dtype=x.dtype)
+    y = indexing.scatter_add(x, dim, places, terms.value)
     return record(y, (input, unchanged), (terms, lambda grad: indexing.gather(grad, dim, places)))
 
 

@@ -9,7 +9,7 @@ from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import FLOATS, UINT8
+from ttml.device.numerics.dtypes import BOOL, FLOATS, UINT8
 from ttml.device.ops import indexing, views
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.copies import copy, copy_into
@@ -19,7 +19,7 @@ from ttml.device.ops.joins import unstack
 from ttml.device.ops.views import WHOLE, Pick, Picks
 from ttml.device.runtime import dry
 from ttml.ops.casts import stored
-from ttml.ops.operands import Operand, check_number, raw, raw_or_number
+from ttml.ops.operands import Operand, as_element, raw, raw_or_number
 from ttml.ops.views import part_of
 
 
@@ -42,7 +42,16 @@ def _item(item: Any) -> Any:
 
 
 def _is_mask(item: Any) -> bool:
-    return type(item) is device.Tensor and item.spec.dtype is UINT8
+    return type(item) is device.Tensor and item.spec.dtype in (BOOL, UINT8)
+
+
+def _is_scalar(item: Any) -> bool:
+    """An integer tensor of rank 0, as from `argmax`. It counts as an integer, and so moves no axis."""
+    return type(item) is device.Tensor and not item.spec.shape and item.spec.dtype not in (BOOL, UINT8, *FLOATS)
+
+
+def _position(scalar: device.Tensor) -> int:
+    return 0 if dry.active() else int(scalar.item())
 
 
 def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
@@ -52,6 +61,8 @@ def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
         return tuple(items), None
     if len(items) == 1 and shape and type(items[0]) is device.Tensor and not _is_mask(items[0]):
         return (), Selection((0,), items)
+    if any(type(each) is device.Tensor and not _is_scalar(each) for each in items):
+        items = [_position(each) if _is_scalar(each) else each for each in items]
     widths = [0 if each is None or each is ... else len(each.shape) if _is_mask(each) else 1 for each in items]
     spare = len(shape) - sum(widths)
     if spare < 0 or items.count(...) > 1:
@@ -95,7 +106,7 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 
 def _at_scalars(x: device.Tensor, selection: Selection) -> device.Tensor:
     """Indices of rank 0, as from `argmax`, give a view as integers do. They are read only if it is written to."""
-    places = {axis: 0 if dry.active() else i.item() for axis, i in zip(selection.axes, selection.indices, strict=True)}
+    places = {axis: _position(index) for axis, index in zip(selection.axes, selection.indices, strict=True)}
     return views.pick(x, tuple(places.get(axis, WHOLE) for axis in range(len(x.shape))))
 
 
@@ -124,8 +135,7 @@ def with_item(input: Tensor, key: Any, value: Operand) -> Tensor:
     shape = target.shape if selection is None else indexing.selected_spec(target, selection).shape
     given = value.value if isinstance(value, Tensor) else raw_or_number("index_put", value)
     if not isinstance(given, device.Tensor):
-        check_number("index_put", given, x.dtype)
-        given = full((), given if x.dtype in FLOATS else int(given), x.dtype)
+        given = full((), as_element("index_put", given, x.dtype), x.dtype)
     values = views.squeeze_to_rank(given, min(len(shape), len(given.shape)))
     values = views.broadcast_to(checked_cast(values, x.dtype), shape)
 

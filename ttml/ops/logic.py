@@ -1,4 +1,4 @@
-"""Comparisons, logic and choices. A truth value is a UINT8 zero or one, which `ttml.bool` names."""
+"""Comparisons, logic and choices."""
 
 import math
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, FLOATS, INT32, NUMPY_BFLOAT16, UINT8, promote
+from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, INT32, NUMPY_BFLOAT16, promote
 from ttml.device.ops import binary, unary
 from ttml.device.ops.casts import checked_cast
 from ttml.device.tensor.strides import broadcast_shapes
-from ttml.ops.operands import Operand, RawOp, check_number, fits, pair, raw, raw_or_number
+from ttml.ops.operands import Operand, RawOp, as_element, fits, pair, raw, raw_or_number
 
 __all__ = [
     "bitwise_and",
@@ -146,8 +146,7 @@ def bitwise_xor(input: Operand, other: Operand) -> Tensor:
 
 def bitwise_not(input: Operand) -> Tensor:
     """The complement of an integer, or the opposite of a mask."""
-    x = _integer("bitwise_not", raw("bitwise_not", input))
-    return Tensor(unary.logical_not(x) if x.spec.dtype is UINT8 else unary.bitwise_not(x))
+    return Tensor(unary.bitwise_not(_integer("bitwise_not", raw("bitwise_not", input))))
 
 
 def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
@@ -157,7 +156,9 @@ def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
     tensors = [each.spec.dtype for each in (x, y) if type(each) is device.Tensor]
     if float in (type(x), type(y)) and not any(dtype in FLOATS for dtype in tensors):
         tensors.append(FLOAT32)
-    dtype = promote(*tensors) if tensors else UINT8 if type(x) is type(y) is bool else INT32  # not the condition's
+    elif int in (type(x), type(y)) and set(tensors) <= {BOOL}:
+        tensors.append(INT32)
+    dtype = promote(BOOL, *tensors)  # not the condition's
     return record(
         binary.where(chosen, x, y, dtype=dtype),
         (input, lambda grad: binary.where(chosen, grad, 0.0, dtype=dtype)),
@@ -174,8 +175,7 @@ def masked_fill(input: Operand, mask: Operand, value: Operand) -> Tensor:
     if isinstance(filler, device.Tensor):
         filler = checked_cast(filler, dtype)
     else:
-        check_number("masked_fill", filler, dtype)
-        filler = float(filler) if dtype in FLOATS else int(filler)
+        filler = as_element("masked_fill", filler, dtype)
     return record(
         binary.where(chosen, filler, x, dtype=dtype),
         (input, lambda grad: binary.where(chosen, 0.0, grad, dtype=dtype)),

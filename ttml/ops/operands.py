@@ -9,8 +9,7 @@ import numpy as np
 from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import FLOATS, INT32, NUMPY_INTEGERS, UINT8, Array, DataType
-from ttml.device.ops.copies import typecast
+from ttml.device.numerics.dtypes import BOOL, FLOATS, INT32, NUMPY_INTEGERS, Array, DataType
 
 Operand: TypeAlias = "Tensor | device.Tensor | Array | np.generic | Sequence[Any] | float"
 Raw: TypeAlias = "device.Tensor | float"
@@ -58,29 +57,33 @@ def check_number(op: str, number: float, dtype: DataType) -> None:
         raise OverflowError(f"{op}: {number} does not fit {dtype.name} ({limits[0]} to {limits[-1]}); use a float")
 
 
-def signed(x: Any) -> Any:
-    """A mask as INT32, for arithmetic whose result may be negative or large."""
-    return typecast(x, INT32) if type(x) is device.Tensor and x.spec.dtype is UINT8 else x
+def as_element(op: str, number: float, dtype: DataType) -> float:
+    """A number as a tensor of `dtype` would hold it: cut toward zero for an integer, and refused if it does not fit."""
+    if dtype in FLOATS:
+        return float(number)
+    if dtype is BOOL:
+        return bool(number)
+    check_number(op, number, dtype)
+    return int(number)
 
 
-def beside(op: str, x: Any, number: Any) -> tuple[Any, Any]:
-    """`x` and the number that it is to be combined with."""
+def beside(op: str, x: Any, number: Any) -> Any:
+    """The number that `x` is to be combined with."""
     if type(number) is not int:
-        return x, number
-    dtype = x.spec.dtype if type(x) is device.Tensor else INT32 if type(x) is int else None
+        return number
+    dtype = x.spec.dtype if type(x) is device.Tensor else INT32 if isinstance(x, int) else None
     if dtype is None or dtype in FLOATS:
-        return x, float(number)  # one kernel serves 2 and 2.0, and a huge integer is no trouble
-    check_number(op, number, INT32 if dtype is UINT8 else dtype)
-    return signed(x), number
+        return float(number)  # one kernel serves 2 and 2.0, and a huge integer is no trouble
+    check_number(op, number, INT32 if dtype is BOOL else dtype)
+    return number
 
 
 def pair(op: str, a: Any, b: Any) -> tuple[Any, Any]:
     """The raw operands of an arithmetic op."""
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return a.get_value(), b.get_value()
-    x, y = beside(op, raw_or_number(op, a), raw_or_number(op, b))
-    y, x = beside(op, y, x)
-    return x, y
+    x, y = raw_or_number(op, a), raw_or_number(op, b)
+    return beside(op, y, x), beside(op, x, y)
 
 
 def sizes(given: Sequence[Any]) -> tuple[int, ...]:

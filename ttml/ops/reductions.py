@@ -6,7 +6,7 @@ from typing import Any
 from ttml import device
 from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import FLOAT32, FLOATS, UINT8, DataType
+from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, DataType
 from ttml.device.ops import binary, creation, reductions, statistics, unary
 from ttml.device.ops.reductions import Reduction, float_dtype
 from ttml.device.ops.views import regroup
@@ -68,12 +68,12 @@ def amin(input: Operand, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 def any(input: Operand, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element is nonzero."""
-    return Tensor(reductions.reduce("any", "any", raw("any", input), dim, keepdim, UINT8))
+    return Tensor(reductions.reduce("any", "any", raw("any", input), dim, keepdim, BOOL))
 
 
 def all(input: Operand, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether every element is nonzero."""
-    return Tensor(reductions.reduce("all", "all", raw("all", input), dim, keepdim, UINT8))
+    return Tensor(reductions.reduce("all", "all", raw("all", input), dim, keepdim, BOOL))
 
 
 def _spread(

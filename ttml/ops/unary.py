@@ -36,8 +36,8 @@ def exp(tensor: Operand) -> Tensor:
 
 def clip(tensor: Operand, lo: float | None, hi: float | None) -> Tensor:
     """Limit to [lo, hi]. The gradient passes at both ends."""
-    x, low = beside("clamp", raw("clamp", tensor), lo)
-    x, high = beside("clamp", x, hi)
+    x = raw("clamp", tensor)
+    low, high = beside("clamp", x, lo), beside("clamp", x, hi)
     return record(unary.clamp(x, low, high), (tensor, lambda grad: unary.clamp_backward(grad, x, low, high)))
 
 

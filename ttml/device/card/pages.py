@@ -17,6 +17,7 @@ TILE_BYTES = {
     DataType.UINT16: 2048,
     DataType.BFLOAT8_B: 1088,
     DataType.UINT8: 1024,
+    DataType.BOOL: 1024,
     DataType.BFLOAT4_B: 576,
 }
 

@@ -14,11 +14,11 @@ from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import (
     BFLOAT16,
     BLOCK_FLOATS,
+    BOOL,
     FLOAT32,
     FLOATS,
     INT32,
     NUMPY_INTEGERS,
-    UINT8,
     UINT32,
     DataType,
     promote,
@@ -60,21 +60,26 @@ def plan_kernel(
     out: tuple[Spec, ...] | None = None,
     shape: Sizes = (),
     groups: int = 0,
+    _spelling: str = "",
     **options: Any,
 ) -> Program:
-    """`kinds` has each tensor's spec, each `Index`, and the type of anything else. `Kernel` explains the keywords."""
+    """`kinds` has each tensor's spec, each `Index`, and the type of anything else. `Kernel` explains the keywords.
+
+    `_spelling` keeps apart, in the cache, options that are equal but not the same: (4,) and (4.0,), or 0.0 and -0.0.
+    """
     tensors = [kind for kind in kinds if isinstance(kind, Spec)]
     shape = broadcast_shapes(kernel.name, *(spec.shape for spec in tensors), *([shape] if shape else []))
     inputs = tuple(_input(kernel.name, kind, shape) for kind in kinds)
     constants = tuple(options.items())
-    graph = _trace(kernel, inputs, constants, working_float(), None)
+    graph = _trace(kernel, inputs, constants, repr(constants), working_float(), None)
 
     asked = [spec.dtype for spec in out] if out else dtype if isinstance(dtype, tuple) else [dtype] * len(graph.outputs)
     dtypes = [each or _default_dtype(node, tensors) for each, node in zip(asked, graph.outputs, strict=True)]
     narrow = all(spec.dtype is not FLOAT32 for spec in tensors)
     packers = tuple(_packer(node, each, kinds, narrow) for node, each in zip(graph.outputs, dtypes, strict=True))
     stored = _as_the_card_runs(kernel, graph, kinds) if dtypes == [BFLOAT16] else kernel
-    packed = _trace(stored, inputs, constants if stored is kernel else (), working_float(), packers)
+    constants = constants if stored is kernel else ()
+    packed = _trace(stored, inputs, constants, repr(constants), working_float(), packers)
 
     extent, order = shape, None
     if graph.is_pointwise and out:
@@ -110,9 +115,14 @@ def plan_kernel(
 
 @functools.lru_cache(settings.PLANS_KEPT)
 def _trace(
-    kernel: Definition, inputs: tuple[Input | None, ...], options: Options, real: Any, packers: tuple[Any, ...] | None
+    kernel: Definition,
+    inputs: tuple[Input | None, ...],
+    options: Options,
+    spelling: str,
+    real: Any,
+    packers: tuple[Any, ...] | None,
 ) -> Graph:
-    """The kernel's graph; with `packers` (a rounding or an integer dtype for each output), as it is stored."""
+    """The kernel's graph; with `packers` (a rounding or a dtype for each output), as it is stored."""
 
     def run(*operands: Block) -> Block:
         results = kernel.function(*operands, **dict(options))
@@ -120,7 +130,7 @@ def _trace(
             return results
         results = results if isinstance(results, tuple | list) else [results]
         return [
-            result.astype(pack) if isinstance(pack, np.dtype) else pack(result.astype(real))
+            _stored_as(result, pack) if isinstance(pack, DataType) else pack(result.astype(real))
             for result, pack in zip(results, packers, strict=True)
         ]
 
@@ -131,10 +141,14 @@ def _trace(
         raise
 
 
+def _stored_as(result: Block, dtype: DataType) -> Block:
+    return (result.astype(np.bool_) if dtype is BOOL else result).astype(NUMPY_INTEGERS[dtype])
+
+
 def _packer(output: Node, dtype: DataType, kinds: Sequence[Kind], narrow: bool) -> Any:
     """How an output is stored. Rounding is skipped where it could change nothing."""
     if dtype in NUMPY_INTEGERS:
-        return NUMPY_INTEGERS[dtype]
+        return dtype
     copied = output.op == "input" and getattr(kinds[output.detail], "dtype", None) is dtype
     return rounding.unrounded if copied else rounding.packer(dtype, narrow, rounding.is_rounded(output))
 
@@ -154,7 +168,7 @@ _definition = functools.cache(Definition)
 def _input(op: str, kind: Kind, shape: Sizes) -> Input | None:
     if isinstance(kind, Spec):
         loaded = working_float() if kind.dtype in FLOATS else np.dtype(np.uint32 if kind.dtype is UINT32 else np.int32)
-        return Input(loaded, wide=matrix_shape(kind.shape)[-1] != 1)
+        return Input(loaded, wide=matrix_shape(kind.shape)[-1] != 1, boolean=kind.dtype is BOOL)
     if isinstance(kind, Index):
         wide = kind.axis in (None, -1, len(matrix_shape(shape)) - 1) and matrix_shape(shape)[-1] != 1
         return Input(np.dtype(np.uint32 if kind.axis is None else np.int32), wide)
@@ -162,7 +176,8 @@ def _input(op: str, kind: Kind, shape: Sizes) -> Input | None:
         return None
     if not issubclass(kind, numbers.Real):
         raise TypeError(f"{op}: an operand is a {kind.__name__}; give a device tensor or a number")
-    return Input(np.dtype(np.int64 if issubclass(kind, numbers.Integral) else np.float64), wide=False, weak=True)
+    loaded = np.dtype(np.int64 if issubclass(kind, numbers.Integral) else np.float64)
+    return Input(loaded, wide=False, weak=True, boolean=kind is bool)
 
 
 def _source(kind: Kind) -> Source:
@@ -183,9 +198,9 @@ def _operand_spec(kind: Kind, space: Sizes) -> Spec | None:
 
 def _default_dtype(node: Node, tensors: Sequence[Spec]) -> DataType:
     if node.dtype.kind == "b":
-        return UINT8
+        return BOOL
     floating = node.dtype.kind == "f"
-    alike = [spec.dtype for spec in tensors if (spec.dtype in FLOATS) == floating]
+    alike = [spec.dtype for spec in tensors if (spec.dtype in FLOATS) == floating and spec.dtype is not BOOL]
     return promote(*alike) if alike else FLOAT32 if floating else INT32
 
 

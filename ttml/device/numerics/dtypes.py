@@ -11,7 +11,7 @@ Array = NDArray[Any]
 
 
 class DataType(Enum):
-    """ttnn's data types. Calling one gives itself, so `x.dtype` and tt-train's `x.dtype()` both work."""
+    """ttnn's data types, and BOOL. Calling one gives itself, so `x.dtype` and tt-train's `x.dtype()` both work."""
 
     BFLOAT16 = 0
     FLOAT32 = 1
@@ -22,6 +22,7 @@ class DataType(Enum):
     UINT16 = 6
     INT32 = 7
     INVALID = 8
+    BOOL = 9  # a mask, which the card holds as UINT8 zeros and ones
 
     __hash__ = object.__hash__  # Enum's own hash is Python code, and dtypes key every plan
 
@@ -39,10 +40,11 @@ class DataType(Enum):
 BFLOAT16, FLOAT32 = DataType.BFLOAT16, DataType.FLOAT32
 BFLOAT8_B, BFLOAT4_B = DataType.BFLOAT8_B, DataType.BFLOAT4_B
 INT32, UINT32, UINT16, UINT8 = DataType.INT32, DataType.UINT32, DataType.UINT16, DataType.UINT8
+BOOL = DataType.BOOL
 
 BLOCK_FLOATS = (BFLOAT4_B, BFLOAT8_B)
 FLOATS = (*BLOCK_FLOATS, BFLOAT16, FLOAT32)
-_NARROW_TO_WIDE = (UINT8, UINT16, UINT32, INT32, *FLOATS)
+_NARROW_TO_WIDE = (BOOL, UINT8, UINT16, UINT32, INT32, *FLOATS)
 
 NUMPY_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 NUMPY_INTEGERS: dict[DataType, np.dtype[Any]] = {
@@ -50,6 +52,7 @@ NUMPY_INTEGERS: dict[DataType, np.dtype[Any]] = {
     UINT32: np.dtype(np.uint32),
     UINT16: np.dtype(np.uint16),
     UINT8: np.dtype(np.uint8),
+    BOOL: np.dtype(np.uint8),
 }
 
 

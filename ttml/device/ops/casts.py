@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ttml.device.numerics.dtypes import FLOATS, NUMPY_INTEGERS, Array, DataType
+from ttml.device.numerics.dtypes import BOOL, FLOATS, NUMPY_INTEGERS, Array, DataType
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
@@ -22,13 +22,16 @@ def _check_overflow(op: str, function: np.ufunc, dtype: DataType, result: Array,
 
 def unwrapped(op: str, result: Tensor, function: np.ufunc, *operands: Tensor | float) -> Tensor:
     """`result`, which is `function` of `operands`. An integer that overflowed raises, except under `hardware`."""
-    if result.spec.dtype in NUMPY_INTEGERS and settings.current().numerics != "hardware":
-        run_on_host(_check_overflow, (op, function, result.spec.dtype, result, *operands))
+    dtype = result.spec.dtype
+    if dtype in NUMPY_INTEGERS and dtype is not BOOL and settings.current().numerics != "hardware":
+        run_on_host(_check_overflow, (op, function, dtype, result, *operands))
     return result
 
 
 def checked_cast(tensor: Tensor, dtype: DataType) -> Tensor:
     """`typecast`, raising if a value does not fit an integer `dtype`. Floats are cut toward zero."""
-    if dtype in FLOATS or np.can_cast(tensor.spec.storage, NUMPY_INTEGERS[dtype]):
+    if dtype is tensor.spec.dtype:
+        return tensor
+    if dtype in FLOATS or dtype is BOOL or np.can_cast(tensor.spec.storage, NUMPY_INTEGERS[dtype]):
         return typecast(tensor, dtype)
     return run_on_host(_to_integer, (tensor, dtype), make_spec(tensor.shape, dtype, tensor.layout))[0]

@@ -33,6 +33,15 @@ def copy(tensor: Tensor, layout: Layout | None = None, name: str = "copy") -> Te
     return copy_into(allocate(spec), tensor, name)
 
 
+def standalone(tensor: Tensor) -> Tensor:
+    """The same values, copied if they are a part of a larger buffer, which they would otherwise keep alive."""
+    spec = tensor.spec
+    if spec is tensor.buffer.spec or spec.compact().size >= tensor.buffer.spec.size:
+        return tensor
+    part = copy(Tensor(spec.compact(), tensor.buffer, tensor.offset), name="clone")
+    return Tensor(part.spec.expanded(spec.shape), part.buffer)
+
+
 def dense(tensor: Tensor) -> Tensor:
     return tensor if tensor.spec.is_dense else copy(tensor)
 

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttml.device.kernels.tracing import Block
-from ttml.device.numerics.dtypes import FLOAT32, FLOATS, INT32, Array, DataType
+from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, Array, DataType
 from ttml.device.ops.accumulation import add_at
+from ttml.device.ops.binary import add
 from ttml.device.ops.copies import copy, typecast
 from ttml.device.ops.host import check_range, in_range, run_on_host
-from ttml.device.ops.transfer import from_numpy
+from ttml.device.ops.transfer import check_fits, from_numpy
 from ttml.device.ops.views import permute, regroup
 from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
 from ttml.device.runtime.settings import planner
@@ -165,10 +166,26 @@ def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
     return run_on_host(_scatter, (tensor, axis, index, values), make_spec(tensor.shape, tensor.dtype, tensor.layout))[0]
 
 
-def scattered(values: Tensor, dim: int, index: Tensor, shape: Sizes) -> Tensor:
-    """The transpose of `gather`: zeros of `shape` with `values` added, in FLOAT32 or INT32."""
-    run_on_host(_check_places, ("scatter_add", shape, _gather_axis("scatter_add", shape, dim, index.spec), index))
-    return gather_backward(values, dim, index, shape, FLOAT32 if values.dtype in FLOATS else INT32)
+def _scatter_add(x: Array, axis: int, index: Array, values: Array, dtype: DataType, out: Array) -> None:
+    _check_places("scatter_add", x.shape, axis, index)
+    sums = x.astype(np.int64, order="C")
+    np.add.at(sums.reshape(-1), cell_numbers(x.shape, axis, index.shape, index), values.astype(np.int64))
+    if dtype is BOOL:
+        sums = sums != 0
+    check_fits("scatter_add", sums, dtype)
+    out[...] = sums
+
+
+def scatter_add(tensor: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
+    """`tensor` plus the transpose of `gather`. Floats are rounded once, and an integer that does not fit raises."""
+    shape, dtype = tensor.shape, tensor.dtype
+    axis = _gather_axis("scatter_add", shape, dim, index.spec)
+    if dtype in FLOATS:
+        run_on_host(_check_places, ("scatter_add", shape, axis, index))
+        return add(tensor, gather_backward(values, dim, index, shape, FLOAT32), dtype=dtype)
+    if values.dtype in FLOATS:
+        raise TypeError(f"scatter_add: {values.dtype.name} terms do not fit {dtype.name}; cast one of the two")
+    return run_on_host(_scatter_add, (tensor, axis, index, values, dtype), make_spec(shape, dtype, tensor.layout))[0]
 
 
 @planner

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from ttml.device.numerics.dtypes import promote
-from ttml.device.ops.copies import copy_into
+from ttml.device.ops.copies import copy_into, standalone
 from ttml.device.ops.creation import full
 from ttml.device.ops.views import WHOLE, Picks, moved, pick, slice_dim
 from ttml.device.runtime.launch import allocate
@@ -73,7 +73,7 @@ def pad(tensor: Tensor, padding: Sequence[Sequence[int]], value: float = 0) -> T
     shape, kept, inside = _plan_pad(tensor.shape, tuple([(before, after) for before, after in padding]))
     source = pick(tensor, kept)
     if source.shape == shape:
-        return moved(source, "pad")
+        return standalone(moved(source, "pad"))
     out = full(shape, value, tensor.dtype, tensor.layout)
     copy_into(pick(out, inside), source, "pad")
     return out

@@ -8,7 +8,7 @@ import numpy as np
 
 from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.tracing import Block
-from ttml.device.numerics.dtypes import FLOAT32, FLOATS, INT32, UINT8, Array, DataType
+from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, UINT8, Array, DataType
 from ttml.device.ops.binary import add
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
@@ -124,8 +124,10 @@ def _total(method: str, tensor: Tensor, dim: Dims, keepdim: bool, dtype: DataTyp
     dtype = dtype or (spec.dtype if spec.dtype in FLOATS else INT32)
     if dtype in FLOATS:
         return reduce(method, method, tensor, dim, keepdim, dtype, None if spec.dtype in FLOATS else 1.0)
+    if dtype is BOOL:
+        return reduce(method, "any" if method == "sum" else "all", tensor, dim, keepdim, dtype)
     axes, kept_shape, terms = describe(method, spec.shape, hashable(dim))
-    if (method, spec.dtype, dtype) == ("sum", UINT8, INT32) and terms < 2**31 // 255:  # cannot overflow
+    if (method, dtype) == ("sum", INT32) and spec.dtype in (BOOL, UINT8) and terms < 2**31 // 255:  # no overflow
         return reduce(method, method, tensor, dim, keepdim, dtype)
     shape = tuple(size for axis, size in enumerate(kept_shape) if keepdim or axis not in axes)
     return run_on_host(_integer_total, (tensor, method, axes, dtype), make_spec(shape, dtype, spec.layout))[0]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ttml.device.kernels.tracing import Block
-from ttml.device.numerics.dtypes import FLOAT32, UINT8
+from ttml.device.numerics.dtypes import BOOL, FLOAT32
 from ttml.device.ops import binary, reductions
 from ttml.device.ops.unary import as_float
 from ttml.device.runtime.kernel import Kernel
@@ -69,6 +69,6 @@ def _prod_backward(grad: Block, x: Block, others: Block, zeros: Block) -> Block:
 
 def prod_backward(grad: Tensor, x: Tensor, axes: Sizes) -> Tensor:
     """Each element's gradient is the product of the others, so zeros are counted instead of divided by."""
-    factors, is_zero = _without_zeros.several(x, dtype=(x.dtype, UINT8))
+    factors, is_zero = _without_zeros.several(x, dtype=(x.dtype, BOOL))
     others = reductions.prod(factors, axes, keepdim=True, dtype=FLOAT32)
     return _prod_backward(grad, x, others, reductions.sum(is_zero, axes, keepdim=True), dtype=x.dtype)

@@ -12,11 +12,11 @@ from ttml.device.numerics import block_floats
 from ttml.device.numerics.dtypes import (
     BFLOAT16,
     BLOCK_FLOATS,
+    BOOL,
     FLOAT32,
     INT32,
     NUMPY_BFLOAT16,
     NUMPY_INTEGERS,
-    UINT8,
     Array,
     DataType,
     as_float32,
@@ -28,7 +28,8 @@ from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import DRAM, TILE, BufferType, Layout, tilize, untilize
 from ttml.device.tensor.spec import make_spec
 
-_DTYPE_OF = {NUMPY_BFLOAT16: BFLOAT16, np.dtype(bool): UINT8} | {host: each for each, host in NUMPY_INTEGERS.items()}
+_DTYPE_OF = {host: each for each, host in NUMPY_INTEGERS.items() if each is not BOOL}
+_DTYPE_OF |= {NUMPY_BFLOAT16: BFLOAT16, np.dtype(bool): BOOL}
 
 
 def dtype_of(array: Array) -> DataType:
@@ -68,7 +69,9 @@ def _to_bfloat16(array: Array, out: Array | None = None) -> Array:
 
 @np.errstate(all="ignore")
 def _convert(array: Array, dtype: DataType, stored: Array) -> None:
-    if dtype in NUMPY_INTEGERS:
+    if dtype is BOOL:
+        array = array != 0
+    elif dtype in NUMPY_INTEGERS:
         check_fits("from_numpy", array, dtype)
     rounds = stored.dtype != np.float64
     if rounds and dtype in BLOCK_FLOATS:
@@ -99,6 +102,8 @@ def from_numpy(array: Any, dtype: DataType | None = None, layout: Layout = TILE,
 def to_numpy(tensor: Tensor) -> Array:
     """A copy of the values. Floats come back as float32, or as float64 if made or read under those numerics."""
     stored = tensor.stored()
+    if tensor.spec.dtype is BOOL:
+        return stored.astype(np.bool_, order="C")
     floating = tensor.dtype.is_floating_point and stored.dtype != np.float64
     return stored.astype(working_float() if floating else stored.dtype, order="C")
 
@@ -137,5 +142,7 @@ def from_bytes(
     flat = block_floats.decode(data, dtype) if dtype in BLOCK_FLOATS else np.frombuffer(data, _element(dtype))
     if dtype is BFLOAT16:
         flat = (flat.astype(np.uint32) << 16).view(np.float32)
+    elif dtype is BOOL:
+        flat = flat != 0
     store_exactly(tensor.stored(), untilize(flat, spec.shape) if layout is TILE else flat.reshape(spec.shape))
     return tensor

@@ -12,6 +12,7 @@ from ttml.device.tensor import Tensor
 __all__ = ["COLUMN", "ELEMENT", "ROW", "Index", "Kernel"]
 
 ROW, COLUMN, ELEMENT = Index(-2), Index(-1), Index(None)
+LAUNCH_KEYWORDS = frozenset(("dtype", "out", "shape", "groups"))
 
 
 class Kernel:
@@ -46,6 +47,9 @@ class Kernel:
             kinds.append(each.spec if kind is Tensor else each if kind is Index else kind)
         if not keywords:
             return launch(plan_kernel(self.definition, *kinds), operands)
+        if not LAUNCH_KEYWORDS.issuperset(keywords):
+            constants = [value for name, value in keywords.items() if name not in LAUNCH_KEYWORDS]
+            keywords = {**keywords, "_spelling": repr(constants)}
         out = keywords.get("out")
         if out is not None:
             out = out if isinstance(out, tuple) else (out,)

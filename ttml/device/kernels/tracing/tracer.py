@@ -20,6 +20,7 @@ class Input(NamedTuple):
     dtype: DType
     wide: bool = True
     weak: bool = False
+    boolean: bool = False  # it arrives as an integer, and the kernel sees a truth value
 
 
 class Tracer:
@@ -35,6 +36,10 @@ class Tracer:
         flags = {"wide": any(arg.wide for arg in args), "weak": False, "total": total} | flags
         key = (op, tuple(args), dtype, repr(detail), *flags.values())
         return self._known.setdefault(key, Node(op, tuple(args), dtype, detail, **flags))
+
+    def input(self, position: int, given: Input) -> Node:
+        node = self.node("input", (), given.dtype, position, wide=given.wide, weak=given.weak)
+        return self.apply("not_equal", node, 0) if given.boolean else node
 
     def width(self) -> Node:
         return self.node("width", (), INT64, weak=True)
@@ -102,10 +107,7 @@ def _is_uniform(node: Node) -> bool:
 def trace(function: Callable[..., Block], inputs: Sequence[Input | None], working_float: DType) -> Graph:
     """Call `function` on symbols. An input of None is passed as None."""
     tracer = Tracer(working_float)
-    symbols = [
-        each and Symbol(tracer, [tracer.node("input", (), each.dtype, position, wide=each.wide, weak=each.weak)])
-        for position, each in enumerate(inputs)
-    ]
+    symbols = [each and Symbol(tracer, [tracer.input(position, each)]) for position, each in enumerate(inputs)]
     results = function(*symbols)
     results = results if isinstance(results, tuple | list) else (results,)
     if not results or not all(isinstance(result, Symbol) for result in results):
