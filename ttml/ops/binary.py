@@ -5,7 +5,7 @@ import numpy as np
 from ttml.autograd.recording import record, unchanged
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import binary, unary
-from ttml.device.ops.casts import unwrapped
+from ttml.device.ops.casts import same_signedness, unwrapped
 from ttml.ops.operands import Operand, pair
 
 __all__ = ["add", "div", "max", "min", "mul", "sub"]
@@ -45,13 +45,13 @@ def div(a: Operand, b: Operand) -> Tensor:
 
 def max(a: Operand, b: Operand) -> Tensor:
     """The greater of each pair. A tie halves the gradient."""
-    x, y = pair("maximum", a, b)
+    x, y = same_signedness(*pair("maximum", a, b))
     share = binary.maximum_backward
     return record(binary.maximum(x, y), (a, lambda grad: share(grad, x, y)), (b, lambda grad: share(grad, y, x)))
 
 
 def min(a: Operand, b: Operand) -> Tensor:
     """The lesser of each pair. A tie halves the gradient."""
-    x, y = pair("minimum", a, b)
+    x, y = same_signedness(*pair("minimum", a, b))
     share = binary.maximum_backward
     return record(binary.minimum(x, y), (a, lambda grad: share(grad, y, x)), (b, lambda grad: share(grad, x, y)))

@@ -14,7 +14,7 @@ from ttml.device.ops import joins, views
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.strides import normalize_dim
 from ttml.ops.gathering import index_select
-from ttml.ops.operands import Operand, check_number, raw, shape_of, sizes
+from ttml.ops.operands import Operand, as_element, raw, shape_of, sizes
 from ttml.ops.reshape import reshape
 from ttml.ops.views import broadcast_to
 
@@ -101,8 +101,7 @@ def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float
         raise ValueError(f"pad: {tuple(pad)} must be (before, after) pairs for at most the axes of shape {x.shape}")
     pairs = [(pad[at], pad[at + 1]) for at in range(len(pad) - 2, -1, -2)]
     if mode == "constant":
-        check_number("pad", value or 0, x.dtype)
-        y = joins.pad(x, pairs, value or 0)
+        y = joins.pad(x, pairs, as_element("pad", value or 0, x.dtype))
         return record(y, (input, lambda grad: joins.pad(grad, [(-before, -after) for before, after in pairs])))
     if mode not in _PAD_MODES or value or min(pad, default=0) < 0:
         raise ValueError(f"pad: mode {mode!r} must be constant, or {', '.join(_PAD_MODES)} with no value and no cut")

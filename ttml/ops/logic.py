@@ -8,7 +8,7 @@ from ttml.autograd.recording import record
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, INT32, NUMPY_BFLOAT16, promote
 from ttml.device.ops import binary, unary
-from ttml.device.ops.casts import checked_cast
+from ttml.device.ops.casts import checked_cast, same_signedness
 from ttml.device.tensor.strides import broadcast_shapes
 from ttml.ops.operands import Operand, RawOp, as_element, fits, pair, raw, raw_or_number
 
@@ -125,7 +125,7 @@ def _integer(op: str, x: Any) -> Any:
 
 
 def _bitwise(op: str, kernel: RawOp, input: Operand, other: Operand) -> Tensor:
-    x, y = pair(op, input, other)
+    x, y = same_signedness(*pair(op, input, other))
     return Tensor(kernel(_integer(op, x), _integer(op, y)))
 
 
@@ -152,7 +152,7 @@ def bitwise_not(input: Operand) -> Tensor:
 def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
     """input where the condition is nonzero, and other elsewhere."""
     chosen = raw("where", condition)
-    x, y = pair("where", input, other)
+    x, y = same_signedness(*pair("where", input, other))
     tensors = [each.spec.dtype for each in (x, y) if type(each) is device.Tensor]
     if float in (type(x), type(y)) and not any(dtype in FLOATS for dtype in tensors):
         tensors.append(FLOAT32)

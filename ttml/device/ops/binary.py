@@ -73,7 +73,7 @@ def power(a: Block, b: Block) -> Block:
     for bit in range(31):
         result = result * np.where((b >> bit) & 1, square, 1)
         square = square * square
-    return np.where((b < 0) & (abs(a) != 1), 0, result)
+    return np.where(((b < 0) & (abs(a) != 1)) | ((a == 0) & (b != 0)), 0, result)
 
 
 @Kernel

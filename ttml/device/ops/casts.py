@@ -1,8 +1,11 @@
 """Casts and integer results as a user asks for them: nothing wraps around."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from ttml.device.numerics.dtypes import BOOL, FLOATS, NUMPY_INTEGERS, Array, DataType
+from ttml.device.numerics.dtypes import BOOL, FLOATS, INT32, NUMPY_INTEGERS, UINT32, Array, DataType, promote
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
@@ -26,6 +29,16 @@ def unwrapped(op: str, result: Tensor, function: np.ufunc, *operands: Tensor | f
     if dtype in NUMPY_INTEGERS and dtype is not BOOL and settings.current().numerics != "hardware":
         run_on_host(_check_overflow, (op, function, dtype, result, *operands))
     return result
+
+
+def same_signedness(*operands: Any) -> Sequence[Any]:
+    """The operands of an op that only chooses among values. Beside INT32, a UINT32 is cast, and raises if too large."""
+    dtypes = [each.spec.dtype if type(each) is Tensor else None for each in operands]
+    if UINT32 not in dtypes or promote(*filter(None, dtypes)) is not INT32:
+        return operands
+    return [
+        checked_cast(each, INT32) if dtype is UINT32 else each for each, dtype in zip(operands, dtypes, strict=True)
+    ]
 
 
 def checked_cast(tensor: Tensor, dtype: DataType) -> Tensor:

@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-from ttml.device.numerics.dtypes import promote
+from ttml.device.numerics.dtypes import INT32, promote
+from ttml.device.ops.casts import same_signedness
 from ttml.device.ops.copies import copy_into, standalone
 from ttml.device.ops.creation import full
 from ttml.device.ops.views import WHOLE, Picks, moved, pick, slice_dim
@@ -32,6 +33,7 @@ def plan_concat(specs: tuple[Spec, ...], dim: int) -> tuple[Spec, list[Picks]]:
 def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     spec, places = plan_concat(tuple([tensor.spec for tensor in tensors]), dim)
     out = allocate(spec)
+    tensors = same_signedness(*tensors) if spec.dtype is INT32 else tensors
     for tensor, place in zip(tensors, places, strict=True):
         copy_into(pick(out, place), tensor, "concat")
     return out
