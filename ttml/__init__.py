@@ -21,11 +21,11 @@ from ttml.ops.flat import *  # noqa: F403
 float32, bfloat16 = DataType.FLOAT32, DataType.BFLOAT16
 bfloat8_b, bfloat4_b = DataType.BFLOAT8_B, DataType.BFLOAT4_B
 int32, uint32, uint16 = DataType.INT32, DataType.UINT32, DataType.UINT16
-bool = DataType.UINT8
+uint8, bool = DataType.UINT8, DataType.BOOL
 float, long = float32, int32  # as `x.float()` and `x.long()` give
 
 _ABSENT_DTYPES = {
-    **dict.fromkeys(("uint8", "int8", "int16", "int64"), "use ttml.int32, or ttml.bool for a mask"),
+    **dict.fromkeys(("int8", "int16", "int64"), "use ttml.int32"),
     **dict.fromkeys(("float16", "half"), "use ttml.bfloat16"),
     **dict.fromkeys(("float64", "double"), 'use ttml.float32, inside `with ttml.numerics("float64"):` for precision'),
 }

@@ -197,9 +197,9 @@ def test_the_card_is_named(card, arch):
         assert (ttnn.device.is_blackhole(), ttnn.device.is_wormhole_b0()) == (card == "p150", card == "n150")
 
 
-def test_data_type_has_ttnns_members_and_no_others():
+def test_data_type_has_ttnns_members_and_one_for_masks():
     expected = {"BFLOAT16", "FLOAT32", "UINT32", "BFLOAT8_B", "BFLOAT4_B", "UINT8", "UINT16", "INT32", "INVALID"}
-    assert set(ttnn.DataType.__members__) == expected
+    assert set(ttnn.DataType.__members__) == {*expected, "BOOL"}
 
 
 @pytest.mark.parametrize("module", [ttnn, ttnn.device, ttnn.distributed, ttnn.experimental])

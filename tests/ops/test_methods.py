@@ -102,7 +102,7 @@ def test_gradients_flow_through_writes_to_slices():
     [
         (lambda x: x[0].add_(ttml.ones(2, 2, dtype=ttml.int32)), ValueError, "does not fit in place"),
         (lambda x: x[0].div_(2), TypeError, "does not fit in place"),
-        (lambda x: x.to(ttml.uint8).sub_(5), OverflowError, "-4 does not fit UINT8"),
+        (lambda x: x.to(ttml.uint8).sub_(5), OverflowError, "-4.0 does not fit UINT8"),
     ],
 )
 def test_a_refused_write_changes_nothing(change, error, pattern):

@@ -177,7 +177,7 @@ def _input(op: str, kind: Kind, shape: Sizes) -> Input | None:
     if not issubclass(kind, numbers.Real):
         raise TypeError(f"{op}: an operand is a {kind.__name__}; give a device tensor or a number")
     loaded = np.dtype(np.int64 if issubclass(kind, numbers.Integral) else np.float64)
-    return Input(loaded, wide=False, weak=True, boolean=kind is bool)
+    return Input(loaded, wide=False, weak=True, boolean=issubclass(kind, bool))
 
 
 def _source(kind: Kind) -> Source:
