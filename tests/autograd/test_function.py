@@ -66,12 +66,18 @@ def test_outputs_get_nodes_unless_gradients_are_off():
         assert not Scale.apply(leaf([1.0]), 2.0, 2.0).requires_grad
 
 
-def test_ops_recorded_in_forward_leave_backward_unused():
+def test_without_a_backward_the_ops_in_forward_give_the_gradient():
     x = leaf([3.0])
     function(lambda ctx, x: x * x).apply(x).backward()
-    with pytest.warns(UserWarning, match="backward is unused"):
-        function(lambda ctx, x: x * x, lambda ctx, grad: 1 / 0).apply(x).backward()
-    assert values(x.grad) == [12]
+    assert values(x.grad) == [6]
+
+
+def test_a_backward_is_used_though_forward_recorded_ops(engine):
+    x = leaf([0.3, 1.6])
+    function(lambda ctx, x: x.round(), lambda ctx, grad: grad).apply(x).backward()
+    assert values(x.grad) == [1, 1]
+    function(lambda ctx, x: (x.round(), (x > 1).float()), lambda ctx, grad, _: grad * 2.0).apply(x)[0].backward()
+    assert values(x.grad) == [3, 3]
 
 
 def test_an_input_returned_as_it_came_uses_backward():

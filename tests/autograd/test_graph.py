@@ -208,7 +208,6 @@ def test_the_generator_repeats_from_a_seed_or_a_saved_state():
     assert context.next_seed() == second != first
     context.set_seed(7)
     assert (context.get_seed(), context.next_seed()) == (7, first)
-    assert AutoContext().get_seed() == 5489
     with pytest.raises(ValueError, match="get_generator_state"):
         context.set_generator_state("1 2 3")
 

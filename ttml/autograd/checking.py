@@ -92,7 +92,7 @@ class _Check:
         return floats
 
     def backward(self, tensors: Sequence[Tensor]) -> list[Array]:
-        backward_pass = BackwardPass()
+        backward_pass = BackwardPass(reversible=True)
         with enable_grad():
             for output in self._outputs():
                 self._weights.append(self._near_one(output.shape))

@@ -1,19 +1,20 @@
-"""State that the whole process shares: the device, the gradient mode and the random generator."""
+"""The device and the random generator, which the whole process shares, and each thread's gradient mode."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import os
 import random
+import threading
 from collections.abc import Callable, Generator, Sequence
 from enum import Enum
 from typing import Any, Self, TypeVar, cast, overload
 
 from ttml.autograd import graph
+from ttml.autograd.graph import thread
 from ttml.autograd.parallelism import ParallelismMethods
 from ttml.device.runtime import dry, handle
-
-DEFAULT_SEED = 5489
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,8 +29,19 @@ class AutoContext(ParallelismMethods):
     """tt-train's singleton."""
 
     def __init__(self) -> None:
-        self.recording = True
-        self.set_seed(DEFAULT_SEED)
+        self.is_seeded = False
+        self._seed_at_random()
+
+    def _seed_at_random(self) -> None:
+        """Until a program chooses a seed each process has its own, a forked one too."""
+        if not self.is_seeded:
+            self._seed = random.SystemRandom().getrandbits(31)
+            self._generator = random.Random(self._seed)
+
+    @property
+    def recording(self) -> bool:
+        """Whether this thread's ops are recorded."""
+        return thread.recording
 
     @staticmethod
     def get_instance() -> AutoContext:
@@ -61,13 +73,13 @@ class AutoContext(ParallelismMethods):
         graph.release_all()
 
     def set_gradient_mode(self, mode: GradMode) -> None:
-        self.recording = GradMode(mode) is GradMode.ENABLED
+        thread.recording = GradMode(mode) is GradMode.ENABLED
 
     def get_gradient_mode(self) -> GradMode:
         return GradMode.ENABLED if self.recording else GradMode.DISABLED
 
     def set_seed(self, seed: int) -> None:
-        self._seed = int(seed)
+        self._seed, self.is_seeded = int(seed), True
         self._generator = random.Random(self._seed)
 
     def get_seed(self) -> int:
@@ -88,6 +100,8 @@ class AutoContext(ParallelismMethods):
 
 
 context = AutoContext()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=context._seed_at_random)
 
 
 class _Mode:
@@ -104,14 +118,17 @@ class _Mode:
         return super().__new__(cls) if function is None else cls()(function)
 
     def __init__(self, *_: object) -> None:
-        self._before: list[bool] = []
+        self._before: dict[int, list[bool]] = {}  # by thread, since threads share a decorated function
 
     def __enter__(self) -> None:
-        self._before.append(context.recording)
-        context.recording = self.recording
+        self._before.setdefault(threading.get_ident(), []).append(thread.recording)
+        thread.recording = self.recording
 
     def __exit__(self, *_: object) -> None:
-        context.recording = self._before.pop()
+        before = self._before[threading.get_ident()]
+        thread.recording = before.pop()
+        if not before:
+            del self._before[threading.get_ident()]
 
     def __call__(self, function: Function) -> Function:
         def call(*args: Any, **keywords: Any) -> Any:

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
 import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from ttml import device
-from ttml.autograd.context import context
+from ttml.autograd.graph import thread
 from ttml.autograd.recording import needs_grad, share_node
 from ttml.autograd.tensor import Tensor
-
-forwarding: list[type[Function]] = []
-"""The Functions whose `forward` is running."""
 
 
 class _Saved:
@@ -45,8 +41,8 @@ class FunctionContext:
 class Function:
     """Subclass with static `forward(ctx, *inputs)` and `backward(ctx, *grads)`, and call `apply(*inputs)`.
 
-    `forward` takes Tensors and returns raw tensors or Tensors. If recorded ops made them, their gradients stand and
-    `backward` is unused. `backward` takes raw gradients and returns one, or None, for each tensor input.
+    `forward` takes Tensors and returns raw tensors or Tensors. `backward` takes raw gradients and returns one, or
+    None, for each tensor input. Only without it do the gradients of the ops in `forward` stand.
     """
 
     @staticmethod
@@ -63,18 +59,18 @@ class Function:
         parents, shapes = [each.node for each in tensors], [each.shape for each in tensors]
         ctx = FunctionContext()
         ctx.needs_input_grad = tuple(map(needs_grad, tensors))
-        forwarding.append(cls)
+        thread.forwarding += 1
         try:
             returned = cls.forward(ctx, *inputs)
         finally:
-            forwarding.pop()
+            thread.forwarding -= 1
         several = isinstance(returned, tuple | list)
         outputs = list(returned) if several else [returned]
         values = [_raw(f"{cls.__name__}.forward", each) for each in outputs]
 
-        if not context.recording:
+        if not thread.recording:
             results = [Tensor(value) for value in values]
-        elif _made_by_ops(cls, outputs, tensors):
+        elif made_by_ops(cls, outputs, tensors) and not has_backward(cls):
             results = [each if isinstance(each, Tensor) else Tensor(each) for each in outputs]
         else:
             name = f"{cls.__name__}.backward"
@@ -89,25 +85,24 @@ def _raw(source: str, returned: Any) -> device.Tensor:
     return value
 
 
-def _made_by_ops(function: type[Function], outputs: Sequence[Any], inputs: Sequence[Tensor]) -> bool:
+def made_by_ops(function: type[Function], outputs: Sequence[Any], inputs: Sequence[Tensor]) -> bool:
     """Whether ops inside `forward` recorded the outputs. An input that is returned as it came was not."""
+    floats = [each for each in outputs if each.dtype.is_floating_point]
     recorded = [
-        isinstance(each, Tensor) and not each.is_leaf and not any(each is given for given in inputs)
-        for each in outputs
-        if each.dtype.is_floating_point
+        isinstance(each, Tensor) and not each.is_leaf and not any(each is given for given in inputs) for each in floats
     ]
     if not any(recorded):
         return False
-    advice = "compute on get_value() or inside no_grad() to use backward"
-    if not all(recorded):
+    if not all(isinstance(each, Tensor) for each in floats) or not (all(recorded) or has_backward(function)):
         raise RuntimeError(
-            f"{function.__name__}.forward returned a mix of outputs with and without autograd graph nodes; {advice}"
-        )
-    if function.backward is not Function.backward:
-        warnings.warn(
-            f"{function.__name__}.backward is unused, as forward recorded its own ops; {advice}", stacklevel=3
+            f"{function.__name__}.forward returned a mix of outputs with and without autograd graph nodes; "
+            "compute them all with ops, or all on get_value() or inside no_grad()"
         )
     return True
+
+
+def has_backward(function: type[Function]) -> bool:
+    return function.backward is not Function.backward
 
 
 def as_gradients(source: str, returned: Any, shapes: Sequence[device.Shape]) -> list[device.Tensor | None]:

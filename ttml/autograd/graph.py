@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from ttml import device
 from ttml.device.card import scopes
-from ttml.device.ops import binary, copies, reductions, views
+from ttml.device.ops import binary, copies, reductions, unrounded, views
 from ttml.device.runtime.settings import planner
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
@@ -24,7 +25,20 @@ class Owner(Protocol):
 
 
 _numbers = itertools.count(0, -1)  # later nodes sort first, and every node is later than its parents
-_recorded: set[weakref.ref[Node]] = set()
+SHORT_SUM = 4  # so few gradients are added in their own dtype, since rounding costs them little
+
+
+class _ThreadState(threading.local):
+    """Each thread records and differentiates on its own, and starts with recording on."""
+
+    def __init__(self) -> None:
+        self.recording = True
+        self.forwarding = 0  # how many Functions are in their `forward`
+        self.nodes: set[weakref.ref[Node]] = set()  # those that ops recorded
+        self.passes: list[BackwardPass] = []  # a stack: a backward function may start a pass of its own
+
+
+thread = _ThreadState()
 
 
 class Node:
@@ -46,7 +60,8 @@ class Node:
         self.number = next(_numbers)
         self.owner: Callable[[], Owner | None] = no_owner
         if backward:
-            _recorded.add(weakref.ref(self, _recorded.discard))
+            nodes = thread.nodes
+            nodes.add(weakref.ref(self, nodes.discard))
 
     def release(self) -> None:
         self.backward, self.parents = _released, ()
@@ -64,11 +79,11 @@ def _released(gradient: Any) -> Sequence[None]:
 
 
 def release_all() -> None:
-    """Free what every recorded op saved."""
-    for reference in list(_recorded):
+    """Free what every op that this thread recorded has saved."""
+    for reference in list(thread.nodes):
         if node := reference():
             node.release()
-    _recorded.clear()
+    thread.nodes.clear()
 
 
 @planner
@@ -102,12 +117,14 @@ def passing_on(gradient: device.Tensor) -> Sequence[device.Tensor]:
 class BackwardPass:
     """Visits nodes from the latest to the earliest, without recursion, dropping each gradient once it is used.
 
-    A pass that fails leaves every tensor's gradient as it found it.
+    A pass that fails takes back the gradients that it made. A leaf's earlier gradient is added to at once and the old
+    one let go, so that accumulating never holds two sets. Only a `reversible` pass keeps it, to take that back too.
     """
 
-    running: list[BackwardPass] = []  # noqa: RUF012 (a stack: a backward function may start a pass of its own)
-
-    def __init__(self) -> None:
+    def __init__(self, reversible: bool = False) -> None:
+        self._reversible: bool = reversible or any(outer._reversible for outer in thread.passes)
+        self._added_to: set[Node] = set()
+        self._terms: dict[Node, int] = {}
         self._queue: list[tuple[int, Node]] = []
         self._pending: dict[Node, Any] = {}
         self._replaced: list[tuple[Callable[[], Owner | None], device.Tensor | None]] = []
@@ -118,10 +135,18 @@ class BackwardPass:
         if spec is not None and gradient.spec is not spec:
             gradient = fit(gradient, spec)
         if earlier is None:
-            heapq.heappush(self._queue, (node.number, node))
-            self._pending[node] = gradient
+            owner = node.owner() if node.backward is None and not self._reversible else None
+            if owner is None or owner.raw_grad is None:
+                heapq.heappush(self._queue, (node.number, node))
+                self._pending[node] = gradient
+            else:
+                owner.raw_grad = unrounded.accumulate(owner.raw_grad, gradient)
+                self._added_to.add(node)
+        elif spec is None:
+            self._pending[node] = earlier | gradient
         else:
-            self._pending[node] = earlier | gradient if spec is None else binary.add(earlier, gradient)
+            terms = self._terms[node] = self._terms.get(node, 1) + 1
+            self._pending[node] = (binary.add if terms <= SHORT_SUM else unrounded.accumulate)(earlier, gradient)
 
     def start_from(self, owner: Owner, node: Node, gradient: device.Tensor) -> None:
         """Send the gradient that `owner` holds already, so that the visit does not count it twice."""
@@ -130,22 +155,28 @@ class BackwardPass:
         self.send(node, gradient)
 
     def run(self, retain_graph: bool) -> None:
-        self.running.append(self)
+        passes = thread.passes
+        passes.append(self)
         scope = scopes.current
         try:
             self._visit_all(retain_graph)
-        except BaseException:
+        except BaseException as error:
             self._pending.clear()
             self.undo()
+            owners = [node.owner() for node in self._added_to]
+            if len(passes) == 1 and (count := sum(each is not None and each.raw_grad is not None for each in owners)):
+                error.add_note(f"backward had already added to {count} earlier gradients; zero them before going on")
             raise
         finally:
-            self.running.pop()
+            passes.pop()
             scopes.current = scope
-        if self.running:
-            self.running[-1]._replaced += self._replaced
+            if passes:
+                passes[-1]._added_to |= self._added_to
+        if passes:
+            passes[-1]._replaced += self._replaced
 
     def undo(self) -> None:
-        """Take back what this pass, and those inside it, added to tensors' gradients."""
+        """Take back the gradients that this pass, and those inside it, made or replaced."""
         while self._replaced:
             reference, before = self._replaced.pop()
             if (owner := reference()) is not None:
@@ -159,7 +190,7 @@ class BackwardPass:
             if (owner := node.owner()) is not None:
                 before = owner.raw_grad
                 replaced.append((node.owner, before))
-                owner.raw_grad = gradient if before is None else binary.add(before, gradient)
+                owner.raw_grad = gradient if before is None else unrounded.accumulate(before, gradient)
             if node.backward is not None:
                 for parent, result in zip(node.parents, node.backward(gradient), strict=True):
                     if parent is not None and result is not None:

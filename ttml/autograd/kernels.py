@@ -6,6 +6,7 @@ from typing import Any
 
 from ttml import device
 from ttml.autograd import function
+from ttml.autograd.graph import thread
 from ttml.autograd.recording import record_several
 from ttml.autograd.tensor import Tensor
 
@@ -39,7 +40,7 @@ class kernel:
         if tensors or not any(isinstance(each, device.Tensor) for each in raw):
             shapes = [each.shape for each in tensors]
             # Inside a Function, a kernel with no gradient leaves that to the Function's backward.
-            tracked = tensors if self._backward or not function.forwarding else []
+            tracked = tensors if self._backward or not thread.forwarding else []
             results = record_several(results, tracked, lambda grads: self._gradients([*grads, *raw], constants, shapes))
         return results[0] if len(results) == 1 else tuple(results)
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ttml import device
-from ttml.autograd.context import context
-from ttml.autograd.graph import Backward, Node
+from ttml.autograd.graph import Backward, Node, thread
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOATS
 from ttml.device.ops import creation
@@ -16,7 +15,7 @@ Rule = Callable[[device.Tensor], device.Tensor]
 
 def needs_grad(operand: Any) -> bool:
     """Whether an op that is recorded now will be asked for this operand's gradient."""
-    return context.recording and isinstance(operand, Tensor) and operand.node is not None
+    return thread.recording and isinstance(operand, Tensor) and operand.node is not None
 
 
 def get_links(tensors: Iterable[Tensor | None]) -> list[Node]:
@@ -34,7 +33,7 @@ def _recorded(value: device.Tensor, backward: Backward, parents: Sequence[Node |
 
 def record(value: device.Tensor, *rules: tuple[Any, Rule]) -> Tensor:
     """Wrap an op's result, given each operand with the rule for its gradient. Unneeded rules are dropped at once."""
-    if context.recording:
+    if thread.recording:
         parents, needed = [], []
         for operand, rule in rules:
             if isinstance(operand, Tensor) and operand.node is not None:
@@ -50,13 +49,13 @@ def record(value: device.Tensor, *rules: tuple[Any, Rule]) -> Tensor:
 def record_fused(value: device.Tensor, operands: Sequence[Any], backward: Backward) -> Tensor:
     """`record` for an op whose one `backward` returns a gradient, or None, for each operand."""
     parents = [each.node if isinstance(each, Tensor) else None for each in operands]
-    return _recorded(value, backward, parents) if context.recording and any(parents) else Tensor(value)
+    return _recorded(value, backward, parents) if thread.recording and any(parents) else Tensor(value)
 
 
 def record_several(values: Sequence[device.Tensor], operands: Sequence[Any], backward: Backward) -> list[Tensor]:
     """`record_fused` for several results. `backward` takes a list of their gradients, with zeros for unused ones."""
     parents = [each.node if isinstance(each, Tensor) else None for each in operands]
-    if context.recording and any(parents):
+    if thread.recording and any(parents):
         return share_node(values, parents, backward)
     return [Tensor(value) for value in values]
 

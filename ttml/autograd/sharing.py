@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 
 from ttml import device
 from ttml.autograd.graph import Node, passing_on
+from ttml.device.card import ledger
+from ttml.device.ops import unrounded
 from ttml.device.ops.copies import copy, copy_into, typecast
 from ttml.device.ops.creation import empty, full
 from ttml.device.tensor.spec import Spec, make_spec
@@ -48,6 +50,11 @@ def _lineage(tensor: Tensor) -> tuple[list[tuple[Tensor, Tensor, Look]], Tensor]
         steps.append((tensor, *tensor._view_of))
         tensor = tensor._view_of[0]
     return steps, tensor
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that a view was first taken from, or else `tensor` itself."""
+    return _lineage(tensor)[1]
 
 
 def _alive(references: set[weakref.ref[Tensor]] | None) -> list[Tensor]:
@@ -103,6 +110,31 @@ def _replaced(whole: device.Tensor, look: Look, part: device.Tensor) -> device.T
     return out
 
 
+def has_unrounded(tensor: Tensor) -> bool:
+    """Whether updates to `tensor`, or to its base, have left float32 values behind it."""
+    return unrounded.behind(base_of(tensor).value) is not None
+
+
+def widened(tensor: Tensor) -> device.Tensor:
+    """A bfloat16 tensor's values in float32, with the lower bits that earlier updates left."""
+    steps, top = _lineage(tensor)
+    if (wide := unrounded.behind(top.value)) is None:
+        return unrounded.widened(tensor.value)
+    for *_, look in reversed(steps):
+        wide = look(wide)
+    return wide
+
+
+def write_unrounded(op: str, tensor: Tensor, wide: device.Tensor) -> None:
+    """`write` the rounding of `wide` outside the graph, and keep `wide` for the next update."""
+    steps, top = _lineage(tensor)
+    _check_writable(op, steps, False)
+    with ledger.on_host():
+        for _, base, look in steps:
+            wide = _replaced(widened(base), look, wide)
+    write(op, top, unrounded.rounded(op, wide))
+
+
 def _replacing_node(base: Tensor, look: Look, part: Node | None) -> Node | None:
     needs_base = base.node is not None
 
@@ -122,9 +154,7 @@ def _looking_node(view: Tensor, base: Tensor, look: Look) -> Node | None:
     return base.node and Node(view.value.spec, passing_on if view.numel() > spec.size else backward, [base.node])
 
 
-def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False, node: Node | None = None) -> None:
-    """Give `tensor` a value of its own shape and dtype. If the change is `recorded`, `node` made that value."""
-    steps, top = _lineage(tensor)
+def _check_writable(op: str, steps: list[tuple[Tensor, Tensor, Look]], recorded: bool) -> None:
     for view, base, _ in steps:
         if view.numel() > base.numel():
             raise RuntimeError(
@@ -138,6 +168,12 @@ def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False,
             )
         if recorded and base.node is not None and view.node is None:
             raise RuntimeError(f"{op}: this view was taken under no_grad; change it there, or take it again outside")
+
+
+def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False, node: Node | None = None) -> None:
+    """Give `tensor` a value of its own shape and dtype. If the change is `recorded`, `node` made that value."""
+    steps, top = _lineage(tensor)
+    _check_writable(op, steps, recorded)
     for _, base, look in steps:
         value = _replaced(base.value, look, value)
         node = _replacing_node(base, look, node) if recorded else None

@@ -9,11 +9,10 @@ from typing import Any, Self
 from ttml import device
 from ttml.autograd import arrays, graph, sharing
 from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
-from ttml.autograd.context import context
-from ttml.autograd.graph import BackwardPass, Node
+from ttml.autograd.graph import BackwardPass, Node, thread
 from ttml.autograd.methods import TensorMethods
 from ttml.device.numerics.dtypes import FLOAT32, Array
-from ttml.device.ops import binary, copies, creation
+from ttml.device.ops import copies, creation, unrounded
 from ttml.device.runtime import dry, settings
 
 
@@ -126,15 +125,18 @@ class Tensor(TensorMethods, sharing.Shared):
 
     def update(self, result: Tensor, op: str) -> Self:
         """Finish the in-place op `op`: become `result`, in this tensor's dtype, for every name that holds it."""
-        if context.recording and self.node is not None and self.is_leaf:
+        if thread.recording and self.node is not None and self.is_leaf:
             raise RuntimeError(f"{op}: this leaf tensor requires a gradient; change it inside `with ttml.no_grad():`")
+        self.check_fits(result, op)
+        value = copies.typecast(result.value, self.dtype)
+        sharing.write(op, self, value, thread.recording and result is not self, result.node)
+        return self
+
+    def check_fits(self, result: Tensor, op: str) -> None:
         if result.shape != self.shape:
             raise ValueError(f"{op}: a result of shape {result.shape} does not fit in place of shape {self.shape}")
         if result.dtype.is_floating_point and not self.dtype.is_floating_point:
             raise TypeError(f"{op}: a {result.dtype.name} result does not fit in place of {self.dtype.name}")
-        value = copies.typecast(result.value, self.dtype)
-        sharing.write(op, self, value, context.recording and result is not self, result.node)
-        return self
 
     @property
     def data(self) -> Tensor:
@@ -225,10 +227,10 @@ class Tensor(TensorMethods, sharing.Shared):
         if self.node is None:
             return
         grad = self._as_gradient("add_grad", grad)
-        if BackwardPass.running:
-            BackwardPass.running[-1].send(self.node, grad)
+        if thread.passes:
+            thread.passes[-1].send(self.node, grad)
         else:
-            self.set_grad(grad if self.raw_grad is None else binary.add(self.raw_grad, grad))
+            self.set_grad(grad if self.raw_grad is None else unrounded.accumulate(self.raw_grad, grad))
 
     def _as_gradient(self, op: str, grad: device.Tensor) -> device.Tensor:
         if not isinstance(grad, device.Tensor):
@@ -269,7 +271,7 @@ class Tensor(TensorMethods, sharing.Shared):
             self.attach(Node(self.value.spec))
 
     def backward(self, retain_graph: bool = False, *, gradient: Tensor | None = None) -> None:
-        """Add this tensor's gradient to that of everything it came from. If that fails, no gradient changes.
+        """Add this tensor's gradient to that of everything it came from.
 
         It starts from `gradient`, or else from one given to `set_grad`, or else from ones, for any shape.
         """

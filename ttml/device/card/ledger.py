@@ -24,6 +24,7 @@ freed: deque[int] = deque(maxlen=0)
 _watchers: list[Watcher] = []
 _allocator: Allocator | None = None
 _exemptions = 0
+_on_host = 0
 _offered: list[int] | None = None  # inside `overwriting`: the buffers whose room is yet to be taken
 _displaced: list[int] = []  # those that gave up their room, and need more if they outlive the program
 
@@ -58,6 +59,8 @@ def allocator() -> Allocator:
 
 def admit(key: int, spec: Spec, enforce: bool = True) -> None:
     """Find room for a new buffer, or raise `OutOfMemoryError`."""
+    if _on_host:
+        return
     memory = allocator()
     if _offered and memory.hand_over(old := _offered.pop(0), key, spec):
         _displaced.append(old)
@@ -121,6 +124,17 @@ def overwriting(keys: Iterable[int]) -> Iterator[None]:
         yield
     finally:
         _offered = None
+
+
+@contextmanager
+def on_host() -> Iterator[None]:
+    """Find no room for the buffers made inside a `with` block. `strike` those that outlive it."""
+    global _on_host
+    _on_host += 1
+    try:
+        yield
+    finally:
+        _on_host -= 1
 
 
 @contextmanager

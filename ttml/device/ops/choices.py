@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ttml.device.mesh import shards
 from ttml.device.numerics.dtypes import INT32, Array
 from ttml.device.ops.host import run_on_host
 from ttml.device.tensor import Tensor
@@ -35,4 +36,4 @@ def multinomial(weights: Tensor, count: int, replacement: bool, seed: int) -> Te
     if len(weights.shape) not in (1, 2) or count < 1:
         raise ValueError(f"multinomial: takes rank 1 or 2 and 1 or more samples, not shape {weights.shape} and {count}")
     spec = make_spec((*weights.shape[:-1], count), INT32)
-    return run_on_host(_multinomial, (weights, replacement, seed), spec)[0]
+    return run_on_host(_multinomial, (weights, replacement, shards.seed_for(weights, seed)), spec)[0]

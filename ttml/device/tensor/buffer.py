@@ -12,7 +12,8 @@ from ttml.device.tensor.spec import Spec
 class Buffer:
     """Freed when the last tensor that views it goes. Of the shards of a mesh tensor, only the first is `counted`."""
 
-    __slots__ = ("_block", "_shelf", "address", "spec", "uploaded")
+    __slots__ = ("_block", "_shelf", "address", "spec", "unrounded", "uploaded")
+    unrounded: Any  # set only by `ops.unrounded`
 
     def __init__(self, spec: Spec, counted: bool = True) -> None:
         if counted:

@@ -1,0 +1,73 @@
+"""The float32 values that the host keeps behind a bfloat16 sum, so that many small terms add up.
+
+Only the next update reads them. They take no room on the card, and only `default` numerics keep them.
+"""
+
+from ttml.device.card import ledger
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
+from ttml.device.ops import binary
+from ttml.device.ops.copies import copy_into
+from ttml.device.runtime import modes, settings
+from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.launch import allocate
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import make_spec
+
+
+def applies_to(tensor: Tensor) -> bool:
+    return tensor.spec.dtype is BFLOAT16 and not modes.dry and settings.current().numerics == "default"
+
+
+def behind(tensor: Tensor) -> Tensor | None:
+    """The float32 values that `tensor` was rounded from, if they were kept."""
+    buffer = tensor.buffer
+    return getattr(buffer, "unrounded", None) if tensor.spec is buffer.spec else None
+
+
+def keep(tensor: Tensor, wide: Tensor) -> Tensor:
+    """Keep `wide` for as long as `tensor`, which is new and is its rounding, lives."""
+    ledger.strike(wide.buffer.key)
+    tensor.buffer.unrounded = wide
+    return tensor
+
+
+def rounded(name: str, wide: Tensor) -> Tensor:
+    """`wide` in bfloat16, as the program `name` would have rounded it, with `wide` kept behind it."""
+    return keep(copy_into(allocate(make_spec(wide.shape, BFLOAT16, wide.layout)), wide, name), wide)
+
+
+def _on_host(like: Tensor) -> Tensor:
+    with ledger.on_host():
+        wide = allocate(make_spec(like.shape, FLOAT32, like.layout))
+    ledger.strike(wide.buffer.key)
+    return wide
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """`tensor` in float32, with whatever was kept of its lower bits."""
+    return behind(tensor) or copy_into(_on_host(tensor), tensor, "typecast")
+
+
+@Kernel
+def _add(a: Block, b: Block, c: Block) -> tuple[Block, Block]:
+    total = a + b if c is None else a + (b - c)
+    return total, total
+
+
+def _sum(like: Tensor, *terms: Tensor | None) -> Tensor:
+    out = allocate(make_spec(like.shape, like.dtype, like.layout)), _on_host(like)
+    return keep(*_add.several(*terms, out=out))
+
+
+def accumulate(total: Tensor, term: Tensor) -> Tensor:
+    """`total + term`, which have one shape and dtype. A chain of these is rounded once."""
+    if not applies_to(total):
+        return binary.add(total, term)
+    return _sum(total, behind(total) or total, behind(term) or term, None)
+
+
+def moved(before: Tensor, after: Tensor) -> Tensor:
+    """`after`, plus what `before` had kept below its last bit."""
+    wide = behind(before)
+    return _sum(after, after, wide, before) if wide and applies_to(after) else after
