@@ -155,3 +155,30 @@ def test_clip_and_step_is_clipping_and_then_a_step_in_fewer_programs(options):
     assert norm == apart[0] > 0.1 and (programs, apart[2]) == (2 * len(weights) + 1, 3 * len(weights) + 1)
     for name, value in weights.items():
         np.testing.assert_allclose(value, apart[1][name], atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["AdamW", "AdamWComposite", "AdamWFullPrecision", "SGD"])
+@pytest.mark.parametrize("resumed", [False, True])
+def test_a_parameter_unfrozen_late_starts_as_it_would_in_a_new_optimizer(engine, kind, resumed):
+    options = {"type": kind, "lr": 1e-3, "weight_decay": 0.0}
+    options |= {"momentum": 0.9, "dampening": 0.5} if kind == "SGD" else {}
+    early, late = ttml.zeros(1, requires_grad=True), ttml.zeros(1)
+    optimizer = create_optimizer(options, {"early": early, "late": late})
+    optimizer.set_state_dict(optimizer.get_state_dict() | {"steps": 5000})
+    late.requires_grad_().grad = ttml.ones(1)
+    for _ in range(20):
+        optimizer.step()
+        if resumed:
+            state, optimizer = optimizer.get_state_dict(), create_optimizer(options, {"early": early, "late": late})
+            optimizer.set_state_dict(state)
+    # Adam moves by the rate at each step. SGD's velocity starts at 1 and tends to 5.
+    moved = sum(5 - 4 * 0.9**step for step in range(20)) if kind == "SGD" else 20
+    assert late.item() == pytest.approx(-1e-3 * moved, rel=1e-4)
+
+
+def test_decay_in_place_between_steps_is_not_lost(engine):
+    single = Single(np.ones(2000), type="SGD", lr=1e-3)
+    for _ in range(100):
+        single.weight.data.mul_(0.999)
+        weight = single.step(0.0)
+    assert weight.mean() == pytest.approx(0.999**100, abs=0.002)

@@ -28,3 +28,17 @@ def check_tensors(op: str, expected: Mapping[str, Tensor], given: Mapping[str, T
             raise TypeError(f"{op}: {name} is a {type(tensor).__name__}; give a ttml.autograd.Tensor")
         if tensor.shape != expected[name].shape:
             raise ValueError(f"{op}: {name} has shape {tensor.shape} in the state, but {expected[name].shape} here")
+
+
+def note_replacement(old: Tensor, new: Tensor) -> None:
+    """Let an optimizer that still holds `old` find out that its module has moved on to `new`."""
+    vars(new).pop("_replacement", None)
+    if new is not old:
+        vars(old)["_replacement"] = new
+
+
+def replacement_of(tensor: Tensor) -> Tensor | None:
+    latest = None
+    while (found := vars(tensor).get("_replacement")) is not None:
+        latest = tensor = found
+    return latest

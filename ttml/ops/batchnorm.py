@@ -2,6 +2,7 @@
 
 from ttml import device
 from ttml.autograd.recording import record_fused
+from ttml.autograd.sharing import base_of
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import batchnorm
 from ttml.device.ops.layer_checks import spec_of
@@ -10,8 +11,11 @@ from ttml.ops.operands import raw
 
 
 def _update(running: Tensor, new: device.Tensor, correction: float, momentum: float) -> None:
-    """The result is float32 whatever `running` was, because bfloat16 would lose small updates."""
-    running.set_value(batchnorm.running_average(running.value, new, correction, momentum))
+    """The result is float32 whatever `running` was. A view cannot change its dtype, so it is updated in place."""
+    if base_of(running) is running:
+        running.set_value(batchnorm.running_average(running.value, new, correction, momentum))
+    else:
+        running.data.lerp_(new * correction, momentum)
 
 
 def batch_norm(

@@ -144,14 +144,12 @@ def randn(*size: Size, dtype: DataType | None = None, requires_grad: bool = Fals
 
 def rand_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """`rand` in another tensor's shape and dtype."""
-    spec = casts.stored("rand_like", input).spec
-    return rand(spec.shape, dtype=dtype or spec.dtype, requires_grad=requires_grad)
+    return draws.like("rand", casts.stored("rand_like", input), dtype).requires_grad_(requires_grad)
 
 
 def randn_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """`randn` in another tensor's shape and dtype."""
-    spec = casts.stored("randn_like", input).spec
-    return randn(spec.shape, dtype=dtype or spec.dtype, requires_grad=requires_grad)
+    return draws.like("randn", casts.stored("randn_like", input), dtype).requires_grad_(requires_grad)
 
 
 def randint(

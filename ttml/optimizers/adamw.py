@@ -64,7 +64,7 @@ def _is_rounded(weight: Raw) -> bool:
 
 
 class AdamW(FusedOptimizer):
-    """PyTorch's rule, with moments in the parameter's dtype and one step count for all parameters."""
+    """PyTorch's rule, with moments in the parameter's dtype."""
 
     config_type: ClassVar[type[Any]] = AdamWConfig
     state_keys = ("exp_avg", "exp_avg_sq")
@@ -72,10 +72,10 @@ class AdamW(FusedOptimizer):
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return (*self.state_keys, "max_exp_avg_sq") if options["amsgrad"] else self.state_keys
 
-    def _numbers(self, options: Options) -> Numbers:
+    def _numbers(self, options: Options, step: int) -> Numbers:
         lr, beta1, beta2 = options["lr"], options["beta1"], options["beta2"]
-        correction = math.sqrt(1 - beta2**self._steps)
-        step_size = lr * correction / (1 - beta1**self._steps)
+        correction = math.sqrt(1 - beta2**step)
+        step_size = lr * correction / (1 - beta1**step)
         return beta1, beta2, step_size, options["epsilon"] * correction, 1 - lr * options["weight_decay"]
 
     def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 from ttml import device
 from ttml.autograd import NamedParameters, Tensor
 from ttml.core.clipping import measure
-from ttml.core.state import check_keys, check_tensors, check_trainable
+from ttml.core.state import check_keys, check_tensors, check_trainable, replacement_of
 from ttml.device.card import scopes
 from ttml.device.numerics.dtypes import BFLOAT16, DataType
+from ttml.device.ops import unrounded
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.optimizers import new_state
 from ttml.device.runtime import settings
@@ -36,6 +37,7 @@ class FusedOptimizer(OptimizerBase):
             raise TypeError(f"{self.get_name()}: got a {type(config).__name__}; use {self.config_type.__name__}.make")
         super().__init__(parameters, dataclasses.asdict(config), param_groups)
         self._steps = 0
+        self._steps_of = dict.fromkeys(self._parameters, 0)
         self._members = [
             [(name, self._parameters[name], zlib.crc32(name.encode())) for name in group["params"]]
             for group in self.get_param_groups()
@@ -52,7 +54,8 @@ class FusedOptimizer(OptimizerBase):
     def _state_dtype(self, weight: Raw) -> DataType:
         return weight.spec.dtype
 
-    def _numbers(self, options: Options) -> Numbers:
+    def _numbers(self, options: Options, step: int) -> Numbers:
+        """What the update takes for a parameter's own `step`, which counts from 1 the times that it had a gradient."""
         raise NotImplementedError
 
     def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
@@ -62,6 +65,8 @@ class FusedOptimizer(OptimizerBase):
     def _fit_state(self, name: str, keys: Sequence[str]) -> State:
         """Give a parameter just the state `keys`, with zeros for what it lacks."""
         weight, old = self._parameters[name].value, self._state[name]
+        if not old:
+            self._steps_of[name] = 0
         self._state[name] = {key: old.get(key) or new_state(weight, dtype=self._state_dtype(weight)) for key in keys}
         return self._state[name]
 
@@ -84,30 +89,52 @@ class FusedOptimizer(OptimizerBase):
         seed = int.from_bytes(hashlib.blake2s(b"%d" % self._steps, digest_size=4).digest())
         plain: Extras = (scale, None, None)
         for options, members in zip(self._options, self._members, strict=True):
-            numbers, keys, stochastic = self._numbers(options), self._state_names(options), _is_stochastic(options)
+            keys, stochastic = self._state_names(options), _is_stochastic(options)
+            numbers: dict[int, Numbers] = {}
             for name, tensor, salt in members:
                 if (grad := tensor.raw_grad) is None:
+                    self._check_not_replaced(name, tensor)
                     continue
                 weight, state = tensor.value, self._state[name]
                 if tuple(state) != keys:
                     state = self._fit_state(name, keys)
+                step = self._steps_of[name] = self._steps_of[name] + 1
+                if step not in numbers:
+                    numbers[step] = self._numbers(options, step)
+                if (wide := unrounded.behind(weight)) and options.get("stochastic_rounding") is not False:
+                    weight = unrounded.round_stochastically(wide, seed ^ salt)  # with its updates in place
                 extras = (scale, ELEMENT, seed ^ salt) if stochastic and weight.spec.dtype is BFLOAT16 else plain
-                weight, *values = self._update(weight, grad, extras, numbers, state)
+                weight, *values = self._update(weight, grad, extras, numbers[step], state)
                 tensor.set_value(weight)
                 state.update(zip(keys, values, strict=True))
+
+    def _check_not_replaced(self, name: str, tensor: Tensor) -> None:
+        successor = replacement_of(tensor)
+        if successor is None or successor.raw_grad is None:
+            return
+        if all(successor is not each for each in self._parameters.values()):
+            raise RuntimeError(
+                f"{self.get_name()}: {name} was given a new tensor after this optimizer was made, so it would not "
+                "train; load values with assign(), or make the optimizer afterwards"
+            )
 
     def get_steps(self) -> int:
         return self._steps
 
     def get_state_dict(self) -> dict[str, Any]:
-        """A snapshot: the step count, each group's options, and a map of each kind of state."""
+        """A snapshot: the step count, each group's options, and a map of each kind of state.
+
+        `parameter_steps` has the count of each parameter whose state has missed some steps.
+        """
         tensors = {key: NamedParameters() for key in self.state_keys}
         for name, state in self._state.items():
             for key, value in state.items():
                 tensors.setdefault(key, NamedParameters())[name] = Tensor(value)
         groups = {"param_groups": [dict(options) for options in self._options[1:]]} if self._options[1:] else {}
         initial = {} if self._initial_lrs is None else {"initial_lrs": list(self._initial_lrs)}
-        return {"steps": self._steps, **self._options[0], **groups, **initial, **tensors}
+        behind = {name: step for name, step in self._steps_of.items() if step != self._steps and self._state[name]}
+        counts = {"steps": self._steps} | ({"parameter_steps": behind} if behind else {})
+        return {**counts, **self._options[0], **groups, **initial, **tensors}
 
     def set_state_dict(self, dict: Mapping[str, Any]) -> None:
         """Restore what `get_state_dict` gave. Nothing changes unless all of it fits."""
@@ -120,11 +147,13 @@ class FusedOptimizer(OptimizerBase):
             )
         options = [self._checked(self._defaults, group) for group in groups]
         state = self._restored_state(op, saved, options)
-        self._steps, self._options, self._state = int(saved["steps"]), options, state
+        steps, behind = int(saved["steps"]), saved.get("parameter_steps", {})
+        self._steps_of = {name: int(behind.get(name, steps)) for name in self._parameters}
+        self._steps, self._options, self._state = steps, options, state
         self._initial_lrs = list(saved.get("initial_lrs", ())) or self._initial_lrs
 
     def _restored_state(self, op: str, saved: Mapping[str, Any], options: list[Options]) -> dict[str, State]:
-        tables = {key: table for key, table in saved.items() if isinstance(table, Mapping)}
+        tables = {key: table for key, table in saved.items() if isinstance(table, Mapping) and key != "parameter_steps"}
         wanted: dict[str, Tensor] = {}
         state: dict[str, State] = {name: {} for name in self._parameters}
         for name, tensor in self._parameters.items():

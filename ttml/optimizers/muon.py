@@ -30,7 +30,7 @@ class MuonComposite(FusedOptimizer):
     config_type = MuonConfig
     state_keys = ("momentum_buffer",)
 
-    def _numbers(self, options: Options) -> Numbers:
+    def _numbers(self, options: Options, step: int) -> Numbers:
         return options["lr"], options["momentum"], options["ns_steps"]
 
     def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:

@@ -33,15 +33,15 @@ class SGDConfig:
 
 
 class SGD(FusedOptimizer):
-    """PyTorch's rule: decay is added to the gradient, and the first step is not dampened."""
+    """PyTorch's rule: decay is added to the gradient, and a parameter's first step is not dampened."""
 
     config_type = SGDConfig
 
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return ("momentum_buffer",) if options["momentum"] else ()
 
-    def _numbers(self, options: Options) -> Numbers:
-        inflow = 1 - options["dampening"] if self._steps > 1 else 1.0
+    def _numbers(self, options: Options, step: int) -> Numbers:
+        inflow = 1 - options["dampening"] if step > 1 else 1.0
         return options["lr"], options["weight_decay"], options["momentum"], inflow, 1 if options["nesterov"] else None
 
     def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:

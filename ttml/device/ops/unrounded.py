@@ -3,13 +3,17 @@
 Only the next update reads them. They take no room on the card, and only `default` numerics keep them.
 """
 
+import numpy as np
+
 from ttml.device.card import ledger
+from ttml.device.kernels.special import random_bits
 from ttml.device.kernels.tracing import Block
+from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
 from ttml.device.ops import binary
 from ttml.device.ops.copies import copy_into
 from ttml.device.runtime import modes, settings
-from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.kernel import ELEMENT, Kernel
 from ttml.device.runtime.launch import allocate
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import make_spec
@@ -50,24 +54,23 @@ def widened(tensor: Tensor) -> Tensor:
 
 
 @Kernel
-def _add(a: Block, b: Block, c: Block) -> tuple[Block, Block]:
-    total = a + b if c is None else a + (b - c)
-    return total, total
-
-
-def _sum(like: Tensor, *terms: Tensor | None) -> Tensor:
-    out = allocate(make_spec(like.shape, like.dtype, like.layout)), _on_host(like)
-    return keep(*_add.several(*terms, out=out))
+def _add(a: Block, b: Block) -> tuple[Block, Block]:
+    return a + b, a + b
 
 
 def accumulate(total: Tensor, term: Tensor) -> Tensor:
     """`total + term`, which have one shape and dtype. A chain of these is rounded once."""
     if not applies_to(total):
         return binary.add(total, term)
-    return _sum(total, behind(total) or total, behind(term) or term, None)
+    out = allocate(make_spec(total.shape, BFLOAT16, total.layout)), _on_host(total)
+    return keep(*_add.several(behind(total) or total, behind(term) or term, out=out))
 
 
-def moved(before: Tensor, after: Tensor) -> Tensor:
-    """`after`, plus what `before` had kept below its last bit."""
-    wide = behind(before)
-    return _sum(after, after, wide, before) if wide and applies_to(after) else after
+@Kernel
+def _round_stochastically(x: Block, element: Block, seed: Block) -> Block:
+    return np.where(x == x, rounding.stochastic(x, random_bits(element, seed) >> 16), x)
+
+
+def round_stochastically(wide: Tensor, seed: int) -> Tensor:
+    """To bfloat16, up or down so that the mean is `wide`."""
+    return _round_stochastically(wide, ELEMENT, seed, dtype=BFLOAT16)
