@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.models.small import deepseek, qwen3
 from tests.pretrained.tiny import logits_of, random_tensors, reference_logits, write_model, write_tokenizer
 from ttml import device, init
 from ttml.autograd import AutoContext
@@ -24,6 +25,8 @@ MODELS = {
     "gpt": lambda: small_gpt(270),
     "fixed positions": lambda: small_gpt(70, positional_embedding_type="fixed"),
     "llama": lambda: Llama(LlamaConfig(32, 24, 2, 4, 2, vocab_size=32, max_position_embeddings=96)),
+    "qwen3": lambda: qwen3(vocab_size=32, max_position_embeddings=70),
+    "deepseek": lambda: deepseek(vocab_size=32, max_seq_len=70, n_routed_experts=4, n_activated_experts=1),
     "lora": lambda: LoraModel(small_gpt(70), LoraConfig(2, target_modules=["."], lora_dropout=0.5)).model,
 }
 
@@ -46,7 +49,7 @@ def test_each_step_to_the_end_of_the_context_gives_the_logits_of_a_plain_pass(en
     np.testing.assert_allclose(steps, logits_of(model, ids)[first - 1 :], atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "deepseek"])  # its routing is Python
 def test_most_tokens_do_not_run_the_models_python(name):
     model, calls = MODELS[name](), []
     embed = model.embed

@@ -3,8 +3,7 @@
 import numpy as np
 
 import ttml
-from ttml.models.llama import Llama, LlamaConfig
-from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
+from ttml.models import DeepSeek, DeepSeekConfig, Llama, LlamaConfig, NanoGPT, NanoGPTConfig, Qwen3, Qwen3Config
 
 VOCABULARY, CONTEXT = 21, 12
 
@@ -22,6 +21,21 @@ def llama(dropout=0.0, **changes):
     return Llama(LlamaConfig(attention_dropout=dropout, mlp_dropout=dropout, **sizes | changes))
 
 
+def qwen3(**changes):
+    ttml.manual_seed(0)
+    sizes = {"vocab_size": VOCABULARY, "max_position_embeddings": CONTEXT, "hidden_size": 24, "intermediate_size": 40}
+    sizes |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 10}
+    return Qwen3(Qwen3Config(**sizes | changes))
+
+
+def deepseek(**changes):
+    ttml.manual_seed(0)
+    sizes = {"vocab_size": VOCABULARY, "max_seq_len": CONTEXT, "dim": 24, "inter_dim": 40, "moe_inter_dim": 12}
+    sizes |= {"n_layers": 2, "n_dense_layers": 1, "n_heads": 3, "n_routed_experts": 6, "q_lora_rank": 14}
+    sizes |= {"kv_lora_rank": 10, "qk_nope_head_dim": 6, "qk_rope_head_dim": 4, "v_head_dim": 8}
+    return DeepSeek(DeepSeekConfig(**sizes | changes))
+
+
 def tokens(seed=0, length=CONTEXT):
     return np.random.default_rng(seed).integers(VOCABULARY, size=(2, length), dtype=np.uint32)
 
@@ -32,7 +46,8 @@ def ids(array):
 
 def loss_of(model, seed=0):
     batch = tokens(seed, CONTEXT + 1)
-    return ttml.ops.loss.cross_entropy_loss(model(ids(batch[:, :-1])), ttml.Tensor.from_numpy(batch[:, 1:]))
+    logits, targets = model(ids(batch[:, :-1])), ttml.Tensor.from_numpy(batch[:, 1:])
+    return ttml.ops.loss.cross_entropy_loss(logits, targets)
 
 
 def train(model, optimizer, steps):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import ttml
-from tests.models.small import values
+from tests.models.small import ids, tokens, values
 from ttml.models import WeightTyingType, gpt2, linear_regression, llama, mlp, nanogpt
 
 
@@ -26,6 +26,16 @@ def test_the_llama_builder_ties_by_default():
     dropouts = {"attention_dropout": 0.1, "mlp_dropout": 0.1}
     assert config == llama.LlamaConfig(96, None, 1, 6, 3, 64, 32, weight_tying=WeightTyingType.Enabled, **dropouts)
     assert llama.create_llama_model(config).config is config
+
+
+def test_the_cpp_llama_has_its_own_names_and_keeps_its_padding():
+    config = sized(llama.CppLlamaConfig())
+    config.vocab_size, config.scaling_factor, config.original_context_length = 40, 8.0, 16
+    model = llama.create_cpp_llama_model(config)
+    plain = {name.replace("Llama/", "llama/") for name in llama.create_llama_model(config).parameters()}
+    assert set(model.parameters()) == {name.replace("blocks/", "llama_block_") for name in plain}
+    assert model.config.rope_scaling == llama.LlamaRopeScalingConfig(8.0, original_context_length=16)
+    assert model(ids(tokens())).shape[-1] == 64
 
 
 def test_the_mlp_has_relu_between_its_layers(rng):

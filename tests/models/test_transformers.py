@@ -1,14 +1,30 @@
 import copy
+import json
 import math
 import pickle
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import ttml
-from tests.models.small import CONTEXT, VOCABULARY, gpt, gradients, ids, llama, loss_of, tokens, train, values
+from tests.models.small import (
+    CONTEXT,
+    VOCABULARY,
+    deepseek,
+    gpt,
+    gradients,
+    ids,
+    llama,
+    loss_of,
+    qwen3,
+    tokens,
+    train,
+    values,
+)
 from ttml import device
-from ttml.models import KvCache, KvCacheConfig, RunnerType, WeightTyingType, memory_efficient_runner
+from ttml.models import EmbeddingPlacement, RunnerType, WeightTyingType, memory_efficient_runner
 from ttml.models.llama import Llama, LlamaConfig, LlamaRopeScalingConfig
 from ttml.models.llama.transformer import RMSNormLayer, compute_swiglu_intermediate_size
 from ttml.models.nanogpt import (
@@ -23,6 +39,7 @@ from ttml.models.nanogpt import (
 from ttml.optimizers import create_optimizer
 
 either_model = pytest.mark.parametrize("build", [gpt, llama])
+every_model = pytest.mark.parametrize("build", [gpt, llama, qwen3, deepseek])
 TIED = WeightTyingType.Enabled
 
 
@@ -69,6 +86,46 @@ def test_vocabulary_padding():
     assert rows(llama(tile_aligned=True, hidden_size=32, max_position_embeddings=32)) == (32, 32)
 
 
+def test_llamas_padding_is_cut_from_its_logits_and_gets_no_gradient():
+    model = llama(tile_aligned=True, hidden_size=32, max_position_embeddings=32)
+    assert model(ids(tokens())).shape[-1] == VOCABULARY and model.padded_vocab_size == 32
+    loss_of(model).backward()
+    assert gradients(model)["fc.weight"][0, 0].any(axis=1).tolist() == [row < VOCABULARY for row in range(32)]
+
+
+@pytest.mark.parametrize(
+    ("build", "options"),
+    [
+        (gpt, {"tile_aligned": False}),
+        (gpt, {"weight_tying": TIED, "bias": False, "positional_embedding_type": "fixed"}),
+        (llama, {}),
+        (llama, {"weight_tying": TIED, "head_dim": 8, "intermediate_size": None}),
+        (qwen3, {"vocab_size": 32, "attention_bias": True}),
+        (deepseek, {}),
+        (deepseek, {"q_lora_rank": 0, "n_shared_experts": 2}),
+    ],
+)
+def test_flops_are_six_for_each_parameter_in_use_and_attentions(build, options):
+    model = build(**options)
+    flops = getattr(ttml.models, type(model).__name__.lower()).calculate_flops_per_token
+    idle = r"gamma|experts\.[2-5]" if build is deepseek else "^$"  # a token meets two of the six experts
+    in_use = sum(each.numel() for name, each in model.named_parameters() if not re.search(idle, name))
+    keys_and_values = {gpt: 3 * 16, llama: 4 * 2 * options.get("head_dim", 6), qwen3: 4 * 20, deepseek: 3 * 18}[build]
+    assert flops(model.config, 7) == 6 * in_use + 6 * 2 * keys_and_values * 7
+
+
+def test_enums_are_read_from_yamls_words():
+    assert RunnerType.from_string("memory_efficient") is RunnerType.MemoryEfficient
+    assert WeightTyingType.from_string("enabled") is TIED
+    assert [EmbeddingPlacement.from_string(word) for word in (" Off", "vocab", "FEATURE_PARALLEL")] == [
+        *EmbeddingPlacement
+    ]
+    with pytest.raises(RuntimeError, match="'tied' is unknown; use disabled or enabled"):
+        WeightTyingType.from_string("tied")
+    with pytest.raises(ValueError, match="'rows' is unknown"):
+        EmbeddingPlacement.from_string("rows")
+
+
 def test_initial_deviations():
     start = values(gpt(n_embd=96)) | values(llama(hidden_size=96, intermediate_size=200))
     assert start["blocks.0.mlp.fc1.weight"].std() == pytest.approx(0.02, rel=0.05)
@@ -99,7 +156,7 @@ def test_a_tied_weight_stays_one_when_copied_or_loaded(build):
         assert loss_of(other).item() == loss_of(model).item()
 
 
-@either_model
+@every_model
 def test_training_memorises_a_batch_and_moves_the_gains(engine, build):
     model = build()
     losses = train(model, create_optimizer({"lr": 1e-2}, model.parameters()), [0] * 30)
@@ -107,11 +164,11 @@ def test_training_memorises_a_batch_and_moves_the_gains(engine, build):
     assert all((value != 1).any() for name, value in values(model).items() if name.endswith("gamma"))
 
 
-@either_model
+@every_model
 def test_shorter_inputs_and_last_only_agree_with_the_whole(build):
     model = build().to(ttml.float32)
     whole = model(ids(tokens())).to_numpy()
-    assert whole.shape == (2, 1, CONTEXT, VOCABULARY)
+    assert whole.shape == (2, 1, CONTEXT, 32 if build is deepseek else VOCABULARY)
     np.testing.assert_allclose(model(ids(tokens()[:, :5])).to_numpy(), whole[:, :, :5], atol=1e-5)
     np.testing.assert_allclose(model(ids(tokens()), last_only=True).to_numpy(), whole[:, :, -1:], atol=1e-5)
 
@@ -144,6 +201,25 @@ def test_the_memory_efficient_runner_saves_memory():
     assert peak(RunnerType.MemoryEfficient) < peak(RunnerType.Default) / 3
 
 
+@every_model
+def test_replacing_the_config_switches_recomputation_on(build):
+    model, calls = build(), []
+    forward = model.blocks[1].forward
+    model.blocks[1].forward = lambda *arguments: calls.append(1) or forward(*arguments)
+    model.config = replace(model.config, runner_type=RunnerType.MemoryEfficient)
+    loss_of(model).backward()
+    plain = build()
+    loss_of(plain).backward()
+    assert len(calls) == 2
+    np.testing.assert_equal(gradients(model), gradients(plain))
+
+
+def test_the_memory_efficient_runner_passes_further_arguments_on():
+    x = ttml.tensor([1.0, 2.0], requires_grad=True)
+    memory_efficient_runner(lambda x, mask, a, *, b: x * (mask + a + b), x, 1, 2, b=4).sum().backward()
+    assert x.grad.tolist() == [7, 7]
+
+
 def test_recomputation_sees_the_block_as_it_was():
     results = []
     for run in (lambda block, x: block(x)), memory_efficient_runner:
@@ -156,36 +232,6 @@ def test_recomputation_sees_the_block_as_it_was():
         results.append(gradients(block))
     assert len(results[0]) == 12
     np.testing.assert_equal(*results)
-
-
-@either_model
-def test_cached_steps_give_the_whole_sequences_logits(engine, build, monkeypatch):
-    monkeypatch.setattr(ttml.models.kv_cache, "SMALLEST_CAPACITY", 2)
-    model, cache = build().to(ttml.float32), KvCache()
-    whole = model(ids(tokens())).to_numpy()
-    for pieces in np.split(tokens(), [3, 4, 5, 9], axis=1), [tokens()]:
-        cache.reset()
-        logits = [model(ids(piece), kv_cache=cache) for piece in pieces]
-        assert cache.get_cache_position() == CONTEXT and not logits[0].requires_grad
-        np.testing.assert_allclose(np.concatenate([each.to_numpy() for each in logits], axis=2), whole, atol=1e-5)
-
-
-def test_a_cache_with_padded_inputs_and_masks():
-    model, cache = llama().to(ttml.float32), KvCache(KvCacheConfig(2, 2, 2, 8, 6))
-    whole = model(ids(tokens())).to_numpy()
-    for start, stop in (0, 5), (5, 6):
-        padded = np.pad(tokens()[:, start:stop], [(0, 0), (0, 32 - stop + start)])
-        mask = ttml.Tensor.from_numpy(np.tri(32, 32, start, np.float32)[None, None])
-        np.testing.assert_allclose(
-            model(ids(padded), mask, cache, stop - start).to_numpy(), whole[:, :, start:stop], atol=1e-5
-        )
-    with pytest.raises(ValueError, match="9 positions"):
-        model(ids(tokens(length=3)), None, cache)
-    with pytest.raises(ValueError, match="do not continue"):
-        model(ids(tokens(length=1)[:1]), None, cache)
-    with pytest.raises(ValueError, match="a row for each of the 1 input"):
-        model(ids(tokens(length=1)), mask, cache)
-    assert cache.length == 6
 
 
 def test_a_block_is_two_residual_steps():
@@ -233,7 +279,7 @@ def test_bad_sizes():
             LlamaConfig(**{name: size})
 
 
-def test_from_hf_reads_a_config_file():
+def test_from_hf_reads_a_config_file(tmp_path):
     rope = {"factor": 8.0, "high_freq_factor": 4.0, "low_freq_factor": 1.0, "original_max_position_embeddings": 64}
     hf = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2}
     hf |= {"vocab_size": 50, "rope_theta": 5e5, "tie_word_embeddings": True, "max_position_embeddings": 8192}
@@ -245,9 +291,12 @@ def test_from_hf_reads_a_config_file():
         LlamaConfig.from_hf(hf | {"rope_scaling": {"type": "yarn"}}, 128)
     with pytest.raises(ValueError, match="no hidden_size"):
         LlamaConfig.from_hf({"n_embd": 768}, 128)
+    (tmp_path / "config.json").write_text(json.dumps(hf | {"model_type": "gemma"}))
+    with pytest.raises(ValueError, match="model_type is 'gemma'"):
+        LlamaConfig.from_hf(tmp_path, 128)
 
 
-@either_model
+@every_model
 def test_a_dry_run_steps_a_model_and_leaves_it_as_it_was(build):
     model = build()
     optimizer, before = create_optimizer({}, model.parameters()), values(model)

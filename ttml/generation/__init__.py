@@ -1,4 +1,4 @@
-"""Text from a NanoGPT or a Llama, streamed."""
+"""Text from a transformer, streamed."""
 
 from ttml.generation.sampling import TEMPERATURE, TOKENS, generate_ids
 from ttml.generation.text import Tokenizer, generate

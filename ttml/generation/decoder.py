@@ -13,7 +13,7 @@ from ttml.autograd import Tensor
 from ttml.device.kernels.jobs import Step
 from ttml.device.numerics.dtypes import FLOAT32, UINT32
 from ttml.device.ops.copies import copy_into
-from ttml.device.ops.creation import empty, full
+from ttml.device.ops.creation import empty
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.views import slice_dim
 from ttml.device.runtime import replay
@@ -23,19 +23,7 @@ from ttml.models.transformer import BaseTransformer, round_up
 from ttml.modules import LinearLayer
 from ttml.modules.evaluation import evaluating
 
-WINDOW = 64
-
-
-class _WindowedCache(KvCache):
-    """Gives a single new position the whole of its window, with zeros past the end."""
-
-    def _extended(self, layer: int, kind: str, new: device.Tensor) -> Tensor:
-        filled = super()._extended(layer, kind, new)
-        store, stop = self._stores[layer, kind], filled.shape[2]
-        end = round_up(stop, WINDOW)
-        if round_up(self.length, WINDOW) < end and stop < end:
-            copy_into(slice_dim(store, 2, stop, end), full((1,), 0, store.dtype))
-        return Tensor(slice_dim(store, 2, 0, end)) if new.shape[2] == 1 else filled
+WINDOW = 64  # divides every capacity of a cache that grows
 
 
 class _Window:
@@ -60,7 +48,7 @@ class Decoder:
     """Takes a first run of tokens, and then one at a time. `logits`, for the next, last until it is fed."""
 
     def __init__(self, model: BaseTransformer, ids: Sequence[int]) -> None:
-        self.model, self.cache = model, _WindowedCache()
+        self.model, self.cache = model, KvCache()
         self._window = _Window(round_up(len(ids), WINDOW))
         self.logits = self._forward(device.from_numpy(np.reshape(ids, (1, 1, 1, -1)), UINT32, ROW_MAJOR))
 
@@ -77,7 +65,10 @@ class Decoder:
         ids = copy_into(window.id_at(position), token)
         if window.replay:
             window.replay.step()
-            self.cache.advance(1)
+            self.cache.length += 1
+            return
+        if not self.model.is_static:
+            self.logits = self._forward(ids)
             return
         with replay.capture() as launches:
             self.logits = self._forward(ids)
@@ -87,14 +78,11 @@ class Decoder:
 
     def _forward(self, ids: device.Tensor) -> device.Tensor:
         model, count = self.model, ids.shape[3]
-        mask = self._window.mask_at(self.cache.length) if count == 1 else None
+        mask = Tensor(self._window.mask_at(self.cache.length)) if count == 1 else None
         with evaluating(model):
-            x = model.embed(Tensor(ids), self.cache.length)
-            for layer, block in enumerate(model.blocks):
-                x = block(x, mask, self.cache, layer)
-            self.cache.advance(count)
+            x = model.through_blocks(model.embed(Tensor(ids), self.cache.length), mask, self.cache)
             last = model.final_norm(Tensor(slice_dim(x.value, 2, count - 1, count)))
             if type(model.fc) is LinearLayer:
                 # GPT-2's logits lie near -100, where bfloat16 would round them to halves.
                 return matmul(last.value, model.fc.weight.tensor.value, transpose_b=True, dtype=FLOAT32)
-            return model.logits(last).value
+            return model.whole_logits(last).value

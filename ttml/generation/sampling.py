@@ -21,7 +21,9 @@ TOKENS, TEMPERATURE = 200, 0.8
 def transformer_of(model: ModuleBase) -> BaseTransformer:
     inner = model.model if isinstance(model, LoraModel) else model
     if not isinstance(inner, BaseTransformer):
-        raise ValueError(f"generate: a {type(inner).__name__} is not a language model; give a NanoGPT or a Llama")
+        raise ValueError(
+            f"generate: a {type(inner).__name__} is not a language model; give a transformer, such as Llama"
+        )
     return inner
 
 

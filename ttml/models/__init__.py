@@ -1,22 +1,39 @@
 """Ready-made models."""
 
-from ttml.models import gpt2, linear_regression, llama, mlp, nanogpt
+from ttml.models import deepseek, gpt2, linear_regression, llama, mlp, nanogpt, qwen3
+from ttml.models.deepseek import DeepSeek, DeepSeekConfig
 from ttml.models.kv_cache import KvCache, KvCacheConfig
-from ttml.models.llama import EmbeddingPlacement
+from ttml.models.linear_regression import LinearRegression, create_linear_regression_model
+from ttml.models.llama import EmbeddingPlacement, Llama, LlamaConfig
+from ttml.models.nanogpt import NanoGPT, NanoGPTConfig, create_nanogpt
+from ttml.models.qwen3 import Qwen3, Qwen3Config
 from ttml.models.runner import RunnerType, memory_efficient_runner
 from ttml.models.transformer import BaseTransformer, WeightTyingType
 
 __all__ = [
     "BaseTransformer",
+    "DeepSeek",
+    "DeepSeekConfig",
     "EmbeddingPlacement",
     "KvCache",
     "KvCacheConfig",
+    "LinearRegression",
+    "Llama",
+    "LlamaConfig",
+    "NanoGPT",
+    "NanoGPTConfig",
+    "Qwen3",
+    "Qwen3Config",
     "RunnerType",
     "WeightTyingType",
+    "create_linear_regression_model",
+    "create_nanogpt",
+    "deepseek",
     "gpt2",
     "linear_regression",
     "llama",
     "memory_efficient_runner",
     "mlp",
     "nanogpt",
+    "qwen3",
 ]

@@ -1,16 +1,28 @@
 """Running a block without keeping its activations."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
-from typing import Any
+from typing import Any, Self
 
 from ttml import device
 from ttml.autograd import AutoContext, Function, Tensor, enable_grad, no_grad
 from ttml.modules import ModuleBase
 
 
-class RunnerType(Enum):
+class ConfigEnum(Enum):
+    """A choice that tt-train's YAML files spell in snake case."""
+
+    @classmethod
+    def from_string(cls, name: str) -> Self:
+        members = {re.sub("(?<=.)([A-Z])", r"_\1", member.name).lower(): member for member in cls}
+        if name not in members:  # tt-train's type of error
+            raise RuntimeError(f"{cls.__name__}: {name!r} is unknown; use {' or '.join(members)}")
+        return members[name]
+
+
+class RunnerType(ConfigEnum):
     Default = 0
     MemoryEfficient = 1
 
@@ -58,11 +70,17 @@ class _Recompute(Function):
         return x.raw_grad
 
 
-def memory_efficient_runner(fn: Callable[[Tensor, Any], Tensor], input: Tensor, mask: Any = None) -> Tensor:
-    """`fn(input, mask)`, which keeps only `input` and runs again in the backward pass, with the same dropout."""
+def memory_efficient_runner(
+    forward_impl: Callable[..., Tensor], input: Tensor, mask: Any = None, *args: Any, **kwargs: Any
+) -> Tensor:
+    """`forward_impl(input, mask, ...)`, which keeps only `input` and runs again in backward, with the same dropout."""
+
+    def forward(x: Tensor) -> Tensor:
+        return forward_impl(x, mask, *args, **kwargs)
+
     if not AutoContext.get_instance().recording:
-        return fn(input, mask)
-    module = fn if isinstance(fn, ModuleBase) else ModuleBase()
+        return forward(input)
+    module = forward_impl if isinstance(forward_impl, ModuleBase) else ModuleBase()
     conditions = _Conditions(list(module.state_dict().values()), list(module.modules()))
-    result: Tensor = _Recompute.apply(lambda x: fn(x, mask), conditions, input)
+    result: Tensor = _Recompute.apply(forward, conditions, input)
     return result

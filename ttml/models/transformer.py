@@ -1,7 +1,7 @@
-"""What NanoGPT and Llama share: the path from token ids through the blocks to logits."""
+"""What every transformer shares: the path from token ids through the blocks to logits."""
 
-from contextlib import nullcontext
-from enum import Enum
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from ttml import device
@@ -9,15 +9,16 @@ from ttml.autograd import Tensor, no_grad
 from ttml.device.ops.views import slice_dim
 from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.kv_cache import KvCache
-from ttml.models.runner import RunnerType, memory_efficient_runner
-from ttml.modules import AbstractModuleBase, ModuleList
+from ttml.models.runner import ConfigEnum, RunnerType, memory_efficient_runner
+from ttml.modules import AbstractModuleBase
+from ttml.ops import flat
 from ttml.ops.attention import scaled_dot_product_attention
 from ttml.ops.multi_head_utils import heads_fusion
 
 Mask = Tensor | device.Tensor | None
 
 
-class WeightTyingType(Enum):
+class WeightTyingType(ConfigEnum):
     Disabled = 0
     Enabled = 1
 
@@ -36,55 +37,119 @@ def check_config(config: Any, sizes: tuple[str, ...], probabilities: tuple[str, 
         if not 0 <= getattr(config, name) <= 1:
             raise ValueError(f"{owner}: {name} is {getattr(config, name)}; it must be between 0 and 1")
     for name, kind in (("runner_type", RunnerType), ("weight_tying", WeightTyingType)):
-        if not isinstance(getattr(config, name), kind):
+        if hasattr(config, name) and not isinstance(getattr(config, name), kind):
             raise TypeError(f"{owner}: {name} is {getattr(config, name)!r}; use {' or '.join(map(str, kind))}")
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, mask: Mask, kv_cache: KvCache | None, layer: int) -> Tensor:
-    """Attention over these positions and any cached before them, with its heads fused."""
+def check_multiple(config: Any, name: str, divisor: int, what: str) -> None:
+    if (size := getattr(config, name)) % divisor:
+        raise ValueError(
+            f"{type(config).__name__}: {name} must be divisible by {what}; {size} is no multiple of {divisor}"
+        )
+
+
+def position_in(kv_cache: KvCache | None) -> int:
+    return 0 if kv_cache is None else kv_cache.length
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Mask,
+    kv_cache: KvCache | None = None,
+    layer_idx: int = 0,
+    new_tokens: int | None = None,
+) -> Tensor:
+    """Attention over these positions and any cached before them, with its heads fused.
+
+    The cache gains the first `new_tokens` positions, and is read as far as the mask is wide.
+    """
     if kv_cache is not None:
-        key, value = kv_cache.update(layer, key, value)
+        seen = kv_cache.length + key.shape[2] if mask is None else mask.shape[-1]
+        kv_cache.update(layer_idx, key.value, value.value, key.shape[2] if new_tokens is None else new_tokens)
+        key, value = kv_cache.first(layer_idx, seen)
     return heads_fusion(scaled_dot_product_attention(query, key, value, mask))
 
 
 class BaseTransformer(AbstractModuleBase):
-    """A subclass has `blocks` and the head `fc`, and says how tokens are embedded and how the result is normalised."""
+    """A subclass has the token table `tok_emb`, its `blocks`, the last norm `ln_fc` and the head `fc`."""
 
     config: Any
-    blocks: ModuleList
+    tok_emb: Any
+    blocks: Sequence[Any]
+    ln_fc: Any
     fc: Any
     context_length: int
-    runner_type: RunnerType  # may be changed at any time
+    is_static = True  # whether inputs of one shape always launch the same programs, so that a step can be replayed
+
+    @property
+    def runner_type(self) -> RunnerType:
+        """The config's, which may be changed or replaced at any time."""
+        runner_type: RunnerType = self.config.runner_type
+        return runner_type
+
+    @runner_type.setter
+    def runner_type(self, runner_type: RunnerType) -> None:
+        self.config = dataclasses.replace(self.config, runner_type=runner_type)
 
     def embed(self, ids: Tensor, start: int) -> Tensor:
-        raise NotImplementedError
+        x: Tensor = self.tok_emb(ids)
+        return x
+
+    def through_blocks(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None) -> Tensor:
+        if kv_cache is not None:
+            kv_cache.serve(len(self.blocks))
+        for layer, block in enumerate(self.blocks):
+            x = self._through_block(layer, block, x, mask, kv_cache)
+        return x
+
+    def _through_block(self, layer: int, block: Any, x: Tensor, mask: Mask, kv_cache: KvCache | None) -> Tensor:
+        y: Tensor
+        if kv_cache is not None:
+            y = block(x, mask, kv_cache, layer, x.shape[2])
+        elif self.config.runner_type is RunnerType.MemoryEfficient:
+            y = memory_efficient_runner(block, x, mask)
+        else:
+            y = block(x, mask)
+        return y
 
     def final_norm(self, x: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    def hidden_states(
-        self, ids: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, new_tokens: int | None = None
-    ) -> Tensor:
-        """Ids [B, 1, 1, S] to what the head reads, [B, 1, S, E]. With a cache, no gradients are recorded."""
-        if kv_cache is not None:
-            with no_grad():
-                return self._continued(ids, mask, kv_cache, new_tokens)
-        x = self.embed(self._checked(ids, 0), 0)
-        recompute = self.runner_type is RunnerType.MemoryEfficient
-        for block in self.blocks:
-            x = memory_efficient_runner(block, x, mask) if recompute else block(x, mask)
-        return self.final_norm(x)
+        normal: Tensor = self.ln_fc(x)
+        return normal
 
     def logits(self, hidden: Tensor) -> Tensor:
         result: Tensor = self.fc(hidden)
         return result
 
-    def _forward(
-        self, ids: Tensor, mask: Mask, kv_cache: KvCache | None, new_tokens: int | None, last_only: bool
+    def whole_logits(self, hidden: Tensor) -> Tensor:
+        """`logits`, gathered if the vocabulary is split over the mesh."""
+        return self.logits(hidden)
+
+    def forward(
+        self,
+        input: Tensor,
+        mask: Mask = None,
+        kv_cache: KvCache | None = None,
+        new_tokens: int | None = None,
+        *,
+        last_only: bool = False,
     ) -> Tensor:
-        hidden = self.hidden_states(ids, mask, kv_cache, new_tokens)
-        with nullcontext() if kv_cache is None else no_grad():
-            return self.logits(hidden[:, :, -1:] if last_only and hidden.shape[2] > 1 else hidden)
+        """Ids [B, 1, 1, S] to logits [B, 1, S, V], or with `last_only` to those of the last real position.
+
+        With a cache, no gradients are recorded. Only the first `new_tokens` ids are real; the rest get zeros.
+        """
+        if kv_cache is None:
+            return self._logits_of(input, mask, None, last_only)
+        with no_grad():
+            ids, mask = self._unpadded(input, mask, kv_cache.length, new_tokens)
+            logits, padding = self._logits_of(ids, mask, kv_cache, last_only), input.shape[3] - ids.shape[3]
+            return flat.pad(logits, (0, 0, 0, padding)) if padding and not last_only else logits
+
+    def _logits_of(self, ids: Tensor, mask: Mask, kv_cache: KvCache | None, last_only: bool) -> Tensor:
+        start = position_in(kv_cache)
+        x = self.through_blocks(self.embed(self._checked(ids, start), start), mask, kv_cache)
+        return self.logits(self.final_norm(x[:, :, -1:] if last_only and x.shape[2] > 1 else x))
 
     def _checked(self, ids: Tensor, start: int) -> Tensor:
         if not isinstance(ids, Tensor):
@@ -96,23 +161,19 @@ class BaseTransformer(AbstractModuleBase):
             raise ValueError(f"{self._name}: {tokens} do not fit; a sequence has 1 to {self.context_length} tokens")
         return ids
 
-    def _continued(self, ids: Tensor, mask: Mask, kv_cache: KvCache, new_tokens: int | None) -> Tensor:
-        start, given = kv_cache.length, ids.shape[-1]
+    def _unpadded(self, ids: Tensor, mask: Mask, start: int, new_tokens: int | None) -> tuple[Tensor, Mask]:
+        given = ids.shape[-1]
         count = given if new_tokens is None else new_tokens
         if not 0 < count <= given:
             raise ValueError(f"{self._name}: new_tokens is {count}; the input has room for 1 to {given}")
         if count < given:
             ids = Tensor(slice_dim(ids.value, -1, 0, count))
-        if mask is not None:
-            if mask.shape[-2] != given or mask.shape[-1] < start + count:
-                raise ValueError(
-                    f"{self._name}: a mask of shape {mask.shape} needs a row for each of the {given} input positions "
-                    f"and a column for each of {start + count} keys; None is causal"
-                )
-            rows = slice_dim(mask.value if isinstance(mask, Tensor) else mask, -2, 0, count)
-            mask = slice_dim(rows, -1, 0, start + count)
-        x = self.embed(self._checked(ids, start), start)
-        for layer, block in enumerate(self.blocks):
-            x = block(x, mask, kv_cache, layer)
-        kv_cache.advance(count)
-        return self.final_norm(x)
+        if mask is None:
+            return ids, None
+        if mask.shape[-2] != given or mask.shape[-1] < start + count:
+            raise ValueError(
+                f"{self._name}: a mask of shape {mask.shape} needs a row for each of the {given} input positions "
+                f"and a column for each of {start + count} keys; None is causal"
+            )
+        rows = slice_dim(mask.value if isinstance(mask, Tensor) else mask, -2, 0, count)
+        return ids, Tensor(slice_dim(rows, -1, 0, start + count))

@@ -1,7 +1,8 @@
 """tt-train's `llama` builder, whose sizes are named as in its YAML files."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from ttml.autograd import Tensor
 from ttml.models.llama.config import LlamaConfig, LlamaRopeScalingConfig
 from ttml.models.llama.model import Llama
 from ttml.models.runner import RunnerType
@@ -21,26 +22,52 @@ class CppLlamaConfig:
     max_sequence_length: int = 256
     runner_type: RunnerType = RunnerType.Default
     weight_tying: WeightTyingType = WeightTyingType.Enabled
-    rope_scaling: LlamaRopeScalingConfig = field(default_factory=LlamaRopeScalingConfig)
+    scaling_factor: float = 0.0
+    high_freq_factor: float = 4.0
+    low_freq_factor: float = 1.0
+    original_context_length: int = 0
+
+
+class CppLlama(Llama):
+    """Llama as tt-train's C++ has it: under names such as `llama/llama_block_0/mlp`, and with its logits padded."""
+
+    def __init__(self, config: LlamaConfig) -> None:
+        super().__init__(config)
+        self.create_name("llama")
+        self.blocks = list(self.blocks)  # a plain list, so that each block has only the name below
+        for number, block in enumerate(self.blocks):
+            setattr(self, f"llama_block_{number}", block)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        padded: Tensor = super().logits(hidden) if self.config.use_tp else self.fc(hidden)
+        return padded
+
+
+def llama_config(config: CppLlamaConfig | LlamaConfig) -> LlamaConfig:
+    if isinstance(config, LlamaConfig):
+        return config
+    return LlamaConfig(
+        hidden_size=config.embedding_dim,
+        intermediate_size=config.intermediate_dim,
+        num_hidden_layers=config.num_blocks,
+        num_attention_heads=config.num_heads,
+        num_key_value_heads=config.num_groups,
+        vocab_size=config.vocab_size,
+        max_position_embeddings=config.max_sequence_length,
+        rope_theta=config.theta,
+        attention_dropout=config.dropout_prob,
+        mlp_dropout=config.dropout_prob,
+        runner_type=config.runner_type,
+        weight_tying=config.weight_tying,
+        rope_scaling=LlamaRopeScalingConfig(
+            config.scaling_factor, config.high_freq_factor, config.low_freq_factor, config.original_context_length
+        ),
+    )
 
 
 def create_llama_model(config: CppLlamaConfig | LlamaConfig) -> Llama:
-    if isinstance(config, LlamaConfig):
-        return Llama(config)
-    return Llama(
-        LlamaConfig(
-            hidden_size=config.embedding_dim,
-            intermediate_size=config.intermediate_dim,
-            num_hidden_layers=config.num_blocks,
-            num_attention_heads=config.num_heads,
-            num_key_value_heads=config.num_groups,
-            vocab_size=config.vocab_size,
-            max_position_embeddings=config.max_sequence_length,
-            rope_theta=config.theta,
-            attention_dropout=config.dropout_prob,
-            mlp_dropout=config.dropout_prob,
-            runner_type=config.runner_type,
-            weight_tying=config.weight_tying,
-            rope_scaling=config.rope_scaling,
-        )
-    )
+    return Llama(llama_config(config))
+
+
+def create_cpp_llama_model(config: CppLlamaConfig) -> CppLlama:
+    return CppLlama(llama_config(config))

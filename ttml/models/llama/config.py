@@ -1,15 +1,18 @@
 """Llama's sizes, under Hugging Face's names."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, asdict, dataclass, field, fields
 from enum import Enum
+from pathlib import Path
 from typing import Any, Self
 
 from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.runner import RunnerType
-from ttml.models.transformer import WeightTyingType, check_config
+from ttml.models.transformer import WeightTyingType, check_config, check_multiple, round_up
+from ttml.ops.rope import RopeScalingParams, RotaryEmbeddingParams, build_rope_params
 
-_SIZES = (
+SIZES = (
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads"),
     *("vocab_size", "max_position_embeddings"),
 )
@@ -18,9 +21,18 @@ _SIZES = (
 class EmbeddingPlacement(Enum):
     """How the token table lies on a tensor-parallel mesh."""
 
-    Replicated = 0
-    VocabParallel = 1
-    FeatureParallel = 2
+    Replicated = "replicated"
+    VocabParallel = "vocab_parallel"
+    FeatureParallel = "feature_parallel"
+
+    @classmethod
+    def from_string(cls, name: str) -> Self:
+        short = {"vocab": "vocab_parallel", "feature": "feature_parallel"}
+        short |= dict.fromkeys(("none", "disabled", "off"), "replicated")
+        word, values = name.strip().lower(), [member.value for member in cls]
+        if short.get(word, word) not in values:
+            raise ValueError(f"EmbeddingPlacement: {name!r} is unknown; use one of {', '.join(values)}")
+        return cls(short.get(word, word))
 
 
 @dataclass(frozen=True)
@@ -57,54 +69,86 @@ class LlamaConfig:
     use_composite_sdpa: bool = False  # changes nothing: both names are one op here
     _: KW_ONLY
     head_dim: int | None = None  # by default the hidden size over the heads
+    output_bias: bool = True  # whether `attention_bias` covers the output projection; in Qwen2 it does not
     tile_aligned: bool = True  # pad the vocabulary to a multiple of 32, and demand one of the width and the context
 
     def __post_init__(self) -> None:
         optional = tuple(name for name in ("intermediate_size", "head_dim") if getattr(self, name) is not None)
-        check_config(self, _SIZES + optional, ("attention_dropout", "mlp_dropout"))
+        check_config(self, SIZES + optional, ("attention_dropout", "mlp_dropout"))
         for name in ("hidden_size", "max_position_embeddings") if self.tile_aligned else ():
-            self._check_divides(name, TILE_SIDE, "32, unless tile_aligned=False")
+            check_multiple(self, name, TILE_SIDE, "32, unless tile_aligned=False")
         if self.head_dim is None:
-            self._check_divides("hidden_size", self.num_attention_heads, "num_attention_heads")
-        self._check_divides("num_attention_heads", self.num_key_value_heads, "num_key_value_heads")
-        if self.head_size % 2:
-            raise ValueError(f"LlamaConfig: heads have size {self.head_size}; RoPE turns pairs, so it must be even")
-
-    def _check_divides(self, name: str, divisor: int, what: str) -> None:
-        if (size := getattr(self, name)) % divisor:
-            raise ValueError(f"LlamaConfig: {name} must be divisible by {what}; {size} is no multiple of {divisor}")
+            check_multiple(self, "hidden_size", self.num_attention_heads, "num_attention_heads")
+        check_heads(self, self.head_size)
 
     @property
     def head_size(self) -> int:
         return self.head_dim or self.hidden_size // self.num_attention_heads
 
+    @property
+    def mlp_width(self) -> int:
+        return self.intermediate_size or compute_swiglu_intermediate_size(self.hidden_size)
+
     @classmethod
     def from_hf(cls, hf_config: Any, max_position_embeddings: int, **overrides: Any) -> Self:
-        """From a Hugging Face Llama config, or the dict of its `config.json`. `overrides` are fields of this class."""
-        given = hf_config if isinstance(hf_config, Mapping) else vars(hf_config)
-        hf = {key: value for key, value in given.items() if value is not None}
-        if missing := [key for key in (*_SIZES[:3], "vocab_size", "intermediate_size") if key not in hf]:
-            raise ValueError(f"LlamaConfig.from_hf: the config has no {', '.join(missing)}; is it a Llama's?")
-        if hf.get("hidden_act", "silu") != "silu" or hf.get("mlp_bias"):
-            found = {key: hf.get(key) for key in ("hidden_act", "mlp_bias")}
-            raise ValueError(f"LlamaConfig.from_hf: the config has {found}; only silu without biases is supported")
-        rope = {**hf.get("rope_parameters", {}), **hf.get("rope_scaling", {})}
-        values = {"num_key_value_heads": hf["num_attention_heads"], "rms_norm_eps": 1e-6}  # Hugging Face's defaults
-        values |= {each.name: hf[each.name] for each in fields(cls) if each.name in hf}
-        values |= {
-            "max_position_embeddings": max_position_embeddings,
-            "rope_theta": float(rope.get("rope_theta", hf.get("rope_theta", 10000.0))),
-            "rope_scaling": overrides.get("rope_scaling") or _rope_scaling(rope),
-            "weight_tying": WeightTyingType(int(hf.get("tie_word_embeddings", False))),
-        }
-        return cls(**values | overrides)
+        """From a Hugging Face Llama config, the dict of its `config.json`, or the folder that holds that file.
+
+        `overrides` are fields of this class.
+        """
+        return cls(**fields_from_hf(cls, "llama", hf_config, max_position_embeddings, overrides))
 
 
-def _rope_scaling(rope: Mapping[str, Any]) -> LlamaRopeScalingConfig:
+def compute_swiglu_intermediate_size(hidden_size: int, multiple_of: int = 256) -> int:
+    """8/3 of the hidden size, which gives three matrices the parameters of GPT's two, rounded up."""
+    return round_up(8 * hidden_size // 3, multiple_of)
+
+
+def check_heads(config: Any, head_size: int) -> None:
+    check_multiple(config, "num_attention_heads", config.num_key_value_heads, "num_key_value_heads")
+    if head_size % 2:
+        raise ValueError(f"{type(config).__name__}: heads have size {head_size}; RoPE turns pairs, so it must be even")
+
+
+def rope_params_of(config: Any, head_size: int) -> RotaryEmbeddingParams:
+    scaling = RopeScalingParams(**asdict(config.rope_scaling))
+    return build_rope_params(config.max_position_embeddings, head_size, config.rope_theta, scaling)
+
+
+def fields_from_hf(
+    kind: type, model_type: str, hf_config: Any, context_length: int, overrides: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The arguments for `kind`, a config with Llama's fields, from a Hugging Face config of `model_type`."""
+    if isinstance(hf_config, str | Path):
+        hf_config = json.loads((Path(hf_config) / "config.json").read_bytes())
+    given = hf_config if isinstance(hf_config, Mapping) else vars(hf_config)
+    hf, owner = {key: value for key, value in given.items() if value is not None}, kind.__name__
+    if (found := hf.get("model_type", getattr(hf_config, "model_type", model_type))) != model_type:
+        raise ValueError(f"{owner}: the config's model_type is {found!r}; give that of a {model_type} model")
+    if missing := [key for key in (*SIZES[:3], "vocab_size", "intermediate_size") if key not in hf]:
+        raise ValueError(f"{owner}: the config has no {', '.join(missing)}; is it a {model_type} model's?")
+    if hf.get("hidden_act", "silu") != "silu" or hf.get("mlp_bias"):
+        found = {key: hf.get(key) for key in ("hidden_act", "mlp_bias")}
+        raise ValueError(f"{owner}: the config has {found}; only silu without biases is supported")
+    if hf.get("use_sliding_window"):
+        raise ValueError(f"{owner}: use_sliding_window is true; only attention over the whole context is supported")
+    rope = {**hf.get("rope_parameters", {}), **hf.get("rope_scaling", {})}
+    values = {"num_key_value_heads": hf["num_attention_heads"], "rms_norm_eps": 1e-6}  # Hugging Face's defaults
+    values |= {each.name: hf[each.name] for each in fields(kind) if each.name in hf}
+    if theta := rope.get("rope_theta", hf.get("rope_theta")):
+        values["rope_theta"] = float(theta)
+    return values | {
+        "max_position_embeddings": context_length,
+        "rope_scaling": overrides.get("rope_scaling") or _rope_scaling(owner, rope),
+        "weight_tying": WeightTyingType(int(hf.get("tie_word_embeddings", False))),
+        **overrides,
+    }
+
+
+def _rope_scaling(owner: str, rope: Mapping[str, Any]) -> LlamaRopeScalingConfig:
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind == "default":
         return LlamaRopeScalingConfig()
     keys = ("factor", "high_freq_factor", "low_freq_factor", "original_max_position_embeddings")
     if kind != "llama3" or not all(key in rope for key in keys):
-        raise ValueError(f"LlamaConfig.from_hf: RoPE scaling {dict(rope)} is not supported; llama3 with {keys} is")
+        raise ValueError(f"{owner}: RoPE scaling {dict(rope)} is not supported; llama3 with {keys} is")
     return LlamaRopeScalingConfig(*(rope[key] for key in keys))

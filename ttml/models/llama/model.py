@@ -1,50 +1,52 @@
 """Llama: RMS norms, rotary positions, grouped heads and SwiGLU."""
 
-from dataclasses import asdict
+import math
 
 from ttml.autograd import Tensor
-from ttml.models.kv_cache import KvCache
-from ttml.models.llama.config import LlamaConfig
+from ttml.core.distributed import mesh
+from ttml.device.tensor.layout import TILE_SIDE
+from ttml.models.llama.config import LlamaConfig, rope_params_of
 from ttml.models.llama.projections import from_stream, token_table
 from ttml.models.llama.transformer import LlamaBlock, RMSNormLayer
-from ttml.models.transformer import BaseTransformer, Mask, WeightTyingType, round_up
+from ttml.models.transformer import BaseTransformer, WeightTyingType, round_up
 from ttml.modules import ModuleList
-from ttml.ops.rope import RopeScalingParams, build_rope_params
+from ttml.ops.distributed import GradOutputType, all_gather
 
 
 class Llama(BaseTransformer):
-    def __init__(self, config: LlamaConfig) -> None:
-        self.config, self.context_length, self.runner_type = config, config.max_position_embeddings, config.runner_type
-        self.padded_vocab_size = round_up(config.vocab_size) if config.tile_aligned else config.vocab_size
+    """Its logits are `vocab_size` wide."""
 
-        self.fc = from_stream(config, self.padded_vocab_size, gather=True)
+    def __init__(self, config: LlamaConfig) -> None:
+        self.config, self.context_length = config, config.max_position_embeddings
+        multiple = math.lcm(TILE_SIDE, mesh().axis_size("tp") if config.use_tp else 1)
+        self.padded_vocab_size = round_up(config.vocab_size, multiple) if config.tile_aligned else config.vocab_size
+
+        self.fc = from_stream(config.hidden_size, self.padded_vocab_size, config.use_tp)
         self.tok_emb = token_table(config, self.padded_vocab_size)
         if config.weight_tying is WeightTyingType.Enabled:
             self.tok_emb.weight = self.fc.weight
-        scaling = RopeScalingParams(**asdict(config.rope_scaling))
-        rope_params = build_rope_params(self.context_length, config.head_size, config.rope_theta, scaling)
-        self.blocks = ModuleList(LlamaBlock(config, rope_params) for _ in range(config.num_hidden_layers))
+        rope_params = rope_params_of(config, config.head_size)
+        self.blocks = ModuleList(
+            LlamaBlock(
+                config.hidden_size,
+                config.num_attention_heads,
+                config.num_key_value_heads,
+                rope_params,
+                config.attention_dropout,
+                config.mlp_dropout,
+                config.intermediate_size,
+                config.attention_bias,
+                config.use_tp,
+                rms_norm_eps=config.rms_norm_eps,
+                output_bias=config.output_bias,
+                depth=config.num_hidden_layers,
+            )
+            for _ in range(config.num_hidden_layers)
+        )
         self.ln_fc = RMSNormLayer(config.hidden_size, config.rms_norm_eps)
 
-    def embed(self, ids: Tensor, start: int) -> Tensor:
-        x: Tensor = self.tok_emb(ids)
-        return x
-
-    def final_norm(self, x: Tensor) -> Tensor:
-        normal: Tensor = self.ln_fc(x)
-        return normal
-
-    def forward(
-        self,
-        input: Tensor,
-        mask: Mask = None,
-        kv_cache: KvCache | None = None,
-        new_tokens: int | None = None,
-        *,
-        last_only: bool = False,
-    ) -> Tensor:
-        """Ids [B, 1, 1, S] to logits [B, 1, S, padded_vocab_size], or with `last_only` to those of the last position.
-
-        With a cache, only the first `new_tokens` ids are real; the rest is padding and gets no logits.
-        """
-        return self._forward(input, mask, kv_cache, new_tokens, last_only)
+    def logits(self, hidden: Tensor) -> Tensor:
+        logits: Tensor = self.fc(hidden)
+        if self.config.use_tp:
+            logits = all_gather(logits, -1, "tp", GradOutputType.REPLICATED)
+        return logits if self.padded_vocab_size == self.config.vocab_size else logits[..., : self.config.vocab_size]

@@ -9,28 +9,19 @@ Linear = LinearLayer | parallel.ColumnParallelLinear | parallel.RowParallelLinea
 Table = Embedding | parallel.VocabParallelEmbedding | parallel.FeatureParallelEmbedding
 
 
-def heads_on_each_chip(config: LlamaConfig) -> tuple[int, int]:
-    heads, groups = config.num_attention_heads, config.num_key_value_heads
-    if config.use_tp:
-        return parallel.share(heads, "attention heads"), parallel.share(groups, "key and value heads")
-    return heads, groups
-
-
-def from_stream(
-    config: LlamaConfig, outputs: int, bias: bool = False, sections: int = 1, gather: bool = False
-) -> Linear:
+def from_stream(inputs: int, outputs: int, use_tp: bool, bias: bool = False, sections: int = 1) -> Linear:
     """A layer that reads the residual stream."""
-    if config.use_tp:
-        return parallel.ColumnParallelLinear(config.hidden_size, outputs, bias, sections=sections, gather_output=gather)
-    return LinearLayer(config.hidden_size, outputs, bias)
+    if use_tp:
+        return parallel.ColumnParallelLinear(inputs, outputs, bias, bias_init=init.zeros(), sections=sections)
+    return LinearLayer(inputs, outputs, bias, bias_init=init.zeros())
 
 
-def to_stream(config: LlamaConfig, inputs: int, bias: bool = False) -> Linear:
-    """A layer that adds to the residual stream. It starts small, so that depth does not swell the stream."""
-    start = init.normal(0, (2 * config.num_hidden_layers * inputs) ** -0.5)
-    if config.use_tp:
-        return parallel.RowParallelLinear(inputs, config.hidden_size, bias, start, input_is_parallel=True)
-    return LinearLayer(inputs, config.hidden_size, bias, start)
+def to_stream(inputs: int, outputs: int, use_tp: bool, depth: int | None, bias: bool = False) -> Linear:
+    """A layer that adds to the residual stream. Among `depth` blocks it starts small, so as not to swell the stream."""
+    start = init.normal(0, (2 * depth * inputs) ** -0.5) if depth else None
+    if use_tp:
+        return parallel.RowParallelLinear(inputs, outputs, bias, start, init.zeros(), input_is_parallel=True)
+    return LinearLayer(inputs, outputs, bias, start, init.zeros())
 
 
 def token_table(config: LlamaConfig, rows: int) -> Table:

@@ -1,23 +1,20 @@
-"""The layers of a Llama block."""
+"""A Llama block, with the norm and the feed-forward layer that DeepSeek uses too."""
 
 from ttml import init
 from ttml.autograd import Tensor
 from ttml.models.kv_cache import KvCache
-from ttml.models.llama.config import LlamaConfig
-from ttml.models.llama.projections import from_stream, heads_on_each_chip, to_stream
-from ttml.models.transformer import Mask, attend, round_up
+from ttml.models.llama.config import compute_swiglu_intermediate_size
+from ttml.models.llama.gqattn import GroupedQueryAttention
+from ttml.models.llama.projections import from_stream, to_stream
+from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase, Parameter
 from ttml.ops.binary import add
 from ttml.ops.dropout import dropout
-from ttml.ops.multi_head_utils import grouped_heads_creation
 from ttml.ops.rmsnorm import rmsnorm
-from ttml.ops.rope import RotaryEmbeddingParams, rope
+from ttml.ops.rope import RotaryEmbeddingParams
 from ttml.ops.swiglu import gated
 
-
-def compute_swiglu_intermediate_size(hidden_size: int, multiple_of: int = 256) -> int:
-    """8/3 of the hidden size, which gives three matrices the parameters of GPT's two, rounded up."""
-    return round_up(8 * hidden_size // 3, multiple_of)
+__all__ = ["LlamaBlock", "LlamaMLP", "RMSNormLayer", "compute_swiglu_intermediate_size"]
 
 
 class RMSNormLayer(AbstractModuleBase):
@@ -32,45 +29,67 @@ class RMSNormLayer(AbstractModuleBase):
 
 
 class LlamaMLP(AbstractModuleBase):
-    """SwiGLU: `w1` is the gate, `w3` goes up and `w2` down."""
+    """SwiGLU: `w1` is the gate, `w3` goes up and `w2` down. `depth`, the model's count of blocks, starts `w2` small."""
 
-    def __init__(self, config: LlamaConfig) -> None:
-        width = config.intermediate_size or compute_swiglu_intermediate_size(config.hidden_size)
-        self.dropout_prob = config.mlp_dropout
-        self.w1 = from_stream(config, width)
-        self.w3 = from_stream(config, width)
-        self.w2 = to_stream(config, width)
+    def __init__(
+        self,
+        embedding_size: int,
+        intermediate_size: int | None = None,
+        dropout: float = 0.0,
+        use_tp: bool = False,
+        *,
+        depth: int | None = None,
+    ) -> None:
+        width = intermediate_size or compute_swiglu_intermediate_size(embedding_size)
+        self.embedding_size, self.dropout_prob = embedding_size, dropout
+        self.w1 = from_stream(embedding_size, width, use_tp)
+        self.w3 = from_stream(embedding_size, width, use_tp)
+        self.w2 = to_stream(width, embedding_size, use_tp, depth)
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = self.w2(gated(self.w1(x), self.w3(x)))
-        return dropout(x, self.dropout_prob) if self.training else x
-
-
-class GroupedQueryAttention(AbstractModuleBase):
-    def __init__(self, config: LlamaConfig, rope_params: RotaryEmbeddingParams) -> None:
-        bias = config.attention_bias
-        heads, groups, size = config.num_attention_heads, config.num_key_value_heads, config.head_size
-        self.num_heads, self.num_groups = heads_on_each_chip(config)
-        self.rope_params, self.dropout_prob = rope_params, config.attention_dropout
-        self.q_linear = from_stream(config, heads * size, bias)
-        self.kv_linear = from_stream(config, 2 * groups * size, bias, sections=2)
-        self.out_linear = to_stream(config, heads * size, bias)
-
-    def forward(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, layer: int = 0) -> Tensor:
-        query, key, value = grouped_heads_creation(self.q_linear(x), self.kv_linear(x), self.num_heads, self.num_groups)
-        start = 0 if kv_cache is None else kv_cache.length
-        query, key = rope(query, self.rope_params, start), rope(key, self.rope_params, start)
-        x = self.out_linear(attend(query, key, value, mask, kv_cache, layer))
+    def forward(self, input: Tensor) -> Tensor:
+        x: Tensor = self.w2(gated(self.w1(input), self.w3(input)))
         return dropout(x, self.dropout_prob) if self.training else x
 
 
 class LlamaBlock(AbstractModuleBase):
-    def __init__(self, config: LlamaConfig, rope_params: RotaryEmbeddingParams) -> None:
-        self.mlp = LlamaMLP(config)
-        self.attention_norm = RMSNormLayer(config.hidden_size, config.rms_norm_eps)
-        self.mlp_norm = RMSNormLayer(config.hidden_size, config.rms_norm_eps)
-        self.attention = GroupedQueryAttention(config, rope_params)
+    def __init__(
+        self,
+        hidden_size: int,
+        num_attention_heads: int,
+        num_key_value_heads: int,
+        rope_params: RotaryEmbeddingParams,
+        attention_dropout: float = 0.0,
+        mlp_dropout: float = 0.0,
+        intermediate_size: int | None = None,
+        attention_bias: bool = False,
+        use_tp: bool = False,
+        *,
+        rms_norm_eps: float = 1e-5,
+        output_bias: bool = True,
+        depth: int | None = None,
+    ) -> None:
+        self.mlp = LlamaMLP(hidden_size, intermediate_size, mlp_dropout, use_tp, depth=depth)
+        self.attention_norm = RMSNormLayer(hidden_size, rms_norm_eps)
+        self.mlp_norm = RMSNormLayer(hidden_size, rms_norm_eps)
+        self.attention = GroupedQueryAttention(
+            hidden_size,
+            num_attention_heads,
+            num_key_value_heads,
+            attention_dropout,
+            rope_params,
+            attention_bias,
+            use_tp,
+            output_bias=output_bias,
+            depth=depth,
+        )
 
-    def forward(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, layer: int = 0) -> Tensor:
-        x = add(x, self.attention(self.attention_norm(x), mask, kv_cache, layer))
+    def forward(
+        self,
+        input: Tensor,
+        mask: Mask = None,
+        kv_cache: KvCache | None = None,
+        layer_idx: int | None = None,
+        new_tokens: int | None = None,
+    ) -> Tensor:
+        x = add(input, self.attention(self.attention_norm(input), mask, kv_cache, layer_idx, new_tokens))
         return add(x, self.mlp(self.mlp_norm(x)))

@@ -1,5 +1,6 @@
 """NanoGPT and its parts."""
 
+from ttml.models.nanogpt.flops import calculate_flops_per_token
 from ttml.models.nanogpt.gpt_block import GPTBlock
 from ttml.models.nanogpt.gpt_mlp import GPTMLP
 from ttml.models.nanogpt.model import NanoGPT, NanoGPTConfig, NanoGPTExperimentalConfig, create_nanogpt
@@ -15,5 +16,6 @@ __all__ = [
     "NanoGPTExperimentalConfig",
     "PositionalEmbedding",
     "TrainablePositionalEmbedding",
+    "calculate_flops_per_token",
     "create_nanogpt",
 ]

@@ -50,6 +50,13 @@ class GPTBlock(AbstractModuleBase):
         self.attention = MultiHeadAttention(embedding_dim, num_heads, dropout, linear_bias=linear_bias)
         self.mlp = GPTMLP(embedding_dim, dropout, linear_bias=linear_bias, gelu_variant=gelu_variant)
 
-    def forward(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, layer: int = 0) -> Tensor:
-        x = add(x, self.attention(self.ln1(x), mask, kv_cache, layer))
+    def forward(
+        self,
+        x: Tensor,
+        mask: Mask = None,
+        kv_cache: KvCache | None = None,
+        layer_idx: int = 0,
+        new_tokens: int | None = None,
+    ) -> Tensor:
+        x = add(x, self.attention(self.ln1(x), mask, kv_cache, layer_idx, new_tokens))
         return add(x, self.mlp(self.ln2(x)))

@@ -49,7 +49,7 @@ class NanoGPT(BaseTransformer):
         if config.positional_embedding_type not in POSITIONS:
             kind = config.positional_embedding_type
             raise ValueError(f"NanoGPTConfig: positional_embedding_type is {kind!r}; use 'trainable' or 'fixed'")
-        self.config, self.context_length, self.runner_type = config, config.block_size, config.runner_type
+        self.config, self.context_length = config, config.block_size
         width, vocabulary = config.n_embd, config.vocab_size
 
         self.fc = gpt_linear(width, vocabulary, has_bias=False)
@@ -83,13 +83,13 @@ class NanoGPT(BaseTransformer):
         self,
         idx: Tensor,
         mask: Mask = None,
-        *,
         kv_cache: KvCache | None = None,
         new_tokens: int | None = None,
+        *,
         last_only: bool = False,
     ) -> Tensor:
         """Ids [B, 1, 1, S] to logits [B, 1, S, V], or with `last_only` to those of the last position."""
-        return self._forward(idx, mask, kv_cache, new_tokens, last_only)
+        return super().forward(idx, mask, kv_cache, new_tokens, last_only=last_only)
 
 
 def create_nanogpt(config: NanoGPTConfig) -> NanoGPT:

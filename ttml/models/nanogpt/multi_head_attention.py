@@ -18,7 +18,14 @@ class MultiHeadAttention(AbstractModuleBase):
         self.qkv_linear = gpt_linear(embedding_dim, 3 * embedding_dim, linear_bias)
         self.out_linear = gpt_linear(embedding_dim, embedding_dim, linear_bias)
 
-    def forward(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None, layer: int = 0) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        mask: Mask = None,
+        kv_cache: KvCache | None = None,
+        layer_idx: int = 0,
+        new_tokens: int | None = None,
+    ) -> Tensor:
         query, key, value = heads_creation(self.qkv_linear(x), self.num_heads)
-        x = self.out_linear(attend(query, key, value, mask, kv_cache, layer))
+        x = self.out_linear(attend(query, key, value, mask, kv_cache, layer_idx, new_tokens))
         return dropout(x, self.dropout_prob) if self.training else x

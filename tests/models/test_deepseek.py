@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+
+import ttml
+from tests.models.small import deepseek, gradients, ids, tokens, values
+from ttml import device
+from ttml.models.deepseek.autograd_ops import autograd_slice, autograd_split
+from ttml.models.deepseek.moe import update_expert_biases
+from ttml.models.deepseek.moe_sparse_ep import SparseMoEEP
+
+
+def mixture(**changes):
+    return deepseek(**changes).to(ttml.float32).blocks[1].ffn
+
+
+def token_by_token(moe, weights, x):
+    """The mixture's output and each token's experts, in NumPy."""
+    w = {name.removesuffix(".weight"): each[0, 0].astype(float) for name, each in weights.items()}
+
+    def mlp(name, token):
+        gate = w[f"{name}.w1"] @ token
+        return w[f"{name}.w2"] @ (gate / (1 + np.exp(-gate)) * (w[f"{name}.w3"] @ token))
+
+    outputs, routes = [], []
+    for token in x.reshape(-1, x.shape[-1]):
+        powers = np.exp(w["gate"] @ token)
+        scores = powers / (1 + powers if moe.score_func == "sigmoid" else powers.sum())
+        biased = scores + moe.expert_bias.to_numpy().ravel()
+        groups = sorted(np.split(np.arange(len(scores)), moe.n_groups), key=lambda g: -np.sort(biased[g])[-2:].sum())
+        chosen = sorted(np.concatenate(groups[: moe.n_limited_groups]), key=lambda e: -biased[e])[: moe.n_activated]
+        scale = moe.route_scale / (scores[chosen].sum() if moe.score_func == "sigmoid" else 1)
+        shared = mlp("shared_experts", token) if moe.shared_experts else 0
+        outputs.append(shared + sum(scale * scores[e] * mlp(f"experts.{e}", token) for e in chosen))
+        routes.append(chosen)
+    return np.reshape(outputs, x.shape), np.array(routes)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"score_func": "softmax", "n_expert_groups": 1, "n_shared_experts": 0},
+        {"n_expert_groups": 6, "n_limited_groups": 4, "n_activated_experts": 3},
+    ],
+)
+def test_the_mixture_and_its_gradients_match_a_loop_over_tokens(engine, rng, options):
+    moe = mixture(**options)
+    moe.expert_bias.assign(ttml.tensor(rng.normal(0, 0.1, (1, 1, 1, 6)), dtype=ttml.float32))
+    x, upstream = rng.normal(size=(2, 2, 1, 25, 24)).astype(np.float32)
+    given, weights = ttml.tensor(x, requires_grad=True), values(moe)
+    y = moe(given)
+    expected, routes = token_by_token(moe, weights, x)
+    np.testing.assert_allclose(y.to_numpy(), expected, atol=1e-5)
+    np.testing.assert_allclose(moe.read_activation_probabilities(), np.bincount(routes.ravel(), minlength=6) / 50)
+
+    (y * ttml.tensor(upstream)).sum().backward()
+    point, found = weights | {"x": x}, gradients(moe) | {"x": given.grad.to_numpy()}
+    direction = {name: rng.normal(size=each.shape) for name, each in point.items()}
+    ends = [{name: each + step * direction[name] for name, each in point.items()} for step in (1e-8, -1e-8)]
+    above, below = ((token_by_token(moe, end, end["x"])[0] * upstream).sum() for end in ends)
+    assert sum((found[name] * direction[name]).sum() for name in point) == pytest.approx((above - below) / 2e-8, 1e-4)
+
+
+def test_an_expert_computes_only_its_own_tokens_and_an_idle_one_gets_zero_gradients(rng):
+    moe, rows = mixture(), []
+    moe.expert_bias.assign(ttml.tensor([[[[0.0, 0, -9, 0, 0, 0]]]]))
+    for expert in moe.experts:
+        expert.forward = lambda x, forward=expert.forward: rows.append(x.shape[0]) or forward(x)
+    moe(ttml.randn(4, 1, 100, 24)).sum().backward()
+    counts = moe.token_counts.to_numpy().ravel()
+    assert counts.sum() == 800 and rows == [-(-count // 32) * 32 for count in counts] and rows[2] == 0
+    assert not gradients(moe)["experts.2.w1.weight"].any()
+
+
+def test_the_bias_moves_against_the_load_by_steps_too_small_for_bfloat16():
+    model = deepseek()
+    (moe,) = model.get_moe_layers()
+    moe.expert_bias.assign(ttml.full((1, 1, 1, 6), 1.001))
+    moe.token_counts.assign(ttml.tensor([[[[1001, 1000, 1000, 999, 999, 999]]]]))
+    update_expert_biases(model.to(ttml.bfloat16).get_moe_layers(), 1e-4)
+    np.testing.assert_allclose(moe.expert_bias.to_numpy().ravel(), [1.0009] * 3 + [1.0011] * 3, rtol=1e-6)
+    assert not moe.read_activation_probabilities().any()
+
+
+def test_replicas_that_route_differently_match_one_chip():
+    def step(mapper):
+        model = deepseek(max_seq_len=100).to(ttml.float32)
+        batch = ttml.Tensor.from_numpy(tokens(length=100)[:, None, None], device.Layout.ROW_MAJOR, mapper=mapper)
+        model(batch).square().mean().backward()
+        ttml.sync_gradients(model.parameters())
+        update_expert_biases(model.get_moe_layers())
+        return gradients(model) | {"bias": model.blocks[1].ffn.expert_bias.to_numpy()}
+
+    expected = step(None)
+    mesh = ttml.open_device_mesh(ttml.Mesh((2, 1), ("dp", "tp")))
+    try:
+        for name, found in step(mesh.axis_mapper("dp", 0)).items():
+            np.testing.assert_allclose(found, expected[name], atol=1e-5, err_msg=name)
+        with pytest.raises(ValueError, match="cannot divide experts over the 2 chips"):
+            SparseMoEEP(deepseek().config, axis_name="dp")
+    finally:
+        ttml.close_device_mesh()
+
+
+def test_the_mask_is_ignored():
+    model = deepseek()
+    np.testing.assert_equal(model(ids(tokens()), ttml.ones(1, 1, 12, 12)).to_numpy(), model(ids(tokens())).to_numpy())
+
+
+def test_slices_and_splits():
+    x = ttml.arange(6.0).reshape(1, 1, 2, 3)
+    assert autograd_slice(x, [0, 0, 1, 1], [1, 1, 2, 3]).tolist() == [[[[4, 5]]]]
+    assert autograd_split(x, [2, 1], 3)[1].tolist() == [[[[2], [5]]]]
+    with pytest.raises(ValueError, match="split"):
+        autograd_split(x, [1, 1], 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("n_routed_experts", 258),
+        ("n_routed_experts", 5),
+        ("n_limited_groups", 3),
+        ("n_activated_experts", 4),
+        ("score_func", "relu"),
+    ],
+)
+def test_bad_mixtures_are_refused(name, value):
+    with pytest.raises(ValueError, match=f"{name}.*{value}"):
+        deepseek(**{name: value})

@@ -1,0 +1,40 @@
+"""DeepSeek's sizes."""
+
+from dataclasses import dataclass
+
+from ttml.models.runner import RunnerType
+from ttml.models.transformer import check_config
+
+_SIZES = (
+    *("vocab_size", "dim", "inter_dim", "moe_inter_dim", "n_layers", "n_heads", "max_seq_len"),
+    *("kv_lora_rank", "qk_nope_head_dim", "qk_rope_head_dim", "v_head_dim"),
+)
+
+
+@dataclass
+class DeepSeekConfig:
+    vocab_size: int = 32000
+    dim: int = 512
+    inter_dim: int = 1536  # the width of a dense block's MLP
+    moe_inter_dim: int = 256  # and of an expert
+    n_layers: int = 8
+    n_dense_layers: int = 2  # the first so many have no experts
+    n_heads: int = 8
+    n_routed_experts: int = 8
+    n_shared_experts: int = 1
+    n_activated_experts: int = 2
+    n_expert_groups: int = 2
+    n_limited_groups: int = 1  # a token's experts come from this many groups
+    score_func: str = "sigmoid"
+    route_scale: float = 2.5
+    q_lora_rank: int = 256  # 0 projects the queries in one step
+    kv_lora_rank: int = 128
+    qk_nope_head_dim: int = 64  # the part of a query or key that RoPE leaves alone
+    qk_rope_head_dim: int = 32
+    v_head_dim: int = 64
+    max_seq_len: int = 512
+    rope_theta: float = 10000.0
+    runner_type: RunnerType = RunnerType.Default
+
+    def __post_init__(self) -> None:
+        check_config(self, _SIZES, ())

@@ -1,0 +1,55 @@
+"""DeepSeek-V3: latent attention, and after the first blocks a mixture of experts."""
+
+from typing import Any, Self
+
+from ttml.autograd import Tensor
+from ttml.device import DataType
+from ttml.models.deepseek.config import DeepSeekConfig
+from ttml.models.deepseek.moe import MoE
+from ttml.models.deepseek.transformer import DeepSeekBlock
+from ttml.models.kv_cache import KvCache
+from ttml.models.llama.transformer import RMSNormLayer
+from ttml.models.transformer import BaseTransformer, Mask, round_up
+from ttml.modules import Embedding, LinearLayer, ModuleList
+from ttml.ops.rope import build_rope_params
+
+
+class DeepSeek(BaseTransformer):
+    """Its vocabulary, and so its logits, are padded to a multiple of 32."""
+
+    is_static = False  # the tokens decide which experts run
+
+    def __init__(self, config: DeepSeekConfig) -> None:
+        self.config, self.context_length = config, config.max_seq_len
+        self.padded_vocab_size = round_up(config.vocab_size)
+        self.tok_emb = Embedding(self.padded_vocab_size, config.dim)
+        rope_params = build_rope_params(config.max_seq_len, config.qk_rope_head_dim, config.rope_theta)
+        self.blocks = ModuleList(DeepSeekBlock(layer, config, rope_params) for layer in range(config.n_layers))
+        self.norm = RMSNormLayer(config.dim)
+        self.head = LinearLayer(config.dim, self.padded_vocab_size, has_bias=False)
+
+    fc: Any = property(lambda self: self.head)
+    ln_fc: Any = property(lambda self: self.norm)
+
+    def get_moe_layers(self) -> list[MoE]:
+        return [module for module in self.modules() if isinstance(module, MoE)]
+
+    def to(self, dtype: DataType) -> Self:
+        """The routers' biases keep their precision."""
+        biases = [(layer.expert_bias, layer.expert_bias.value) for layer in self.get_moe_layers()]
+        super().to(dtype)
+        for bias, value in biases:
+            bias.set_value(value)
+        return self
+
+    def forward(
+        self,
+        tokens: Tensor,
+        mask: Mask = None,
+        kv_cache: KvCache | None = None,
+        new_tokens: int | None = None,
+        *,
+        last_only: bool = False,
+    ) -> Tensor:
+        """Ids [B, 1, 1, S] to logits [B, 1, S, padded_vocab_size]. Only a cached step reads the mask."""
+        return super().forward(tokens, mask, kv_cache, new_tokens, last_only=last_only)

@@ -1,0 +1,34 @@
+"""A DeepSeek block."""
+
+from ttml.autograd import Tensor
+from ttml.models.deepseek.config import DeepSeekConfig
+from ttml.models.deepseek.mla import MultiHeadLatentAttention
+from ttml.models.deepseek.moe import MoE
+from ttml.models.kv_cache import KvCache
+from ttml.models.llama.transformer import LlamaMLP, RMSNormLayer
+from ttml.models.transformer import Mask
+from ttml.modules import AbstractModuleBase
+from ttml.ops.binary import add
+from ttml.ops.rope import RotaryEmbeddingParams
+
+DeepSeekMLP = LlamaMLP
+
+
+class DeepSeekBlock(AbstractModuleBase):
+    def __init__(self, layer_id: int, config: DeepSeekConfig, rope_params: RotaryEmbeddingParams) -> None:
+        self.attn = MultiHeadLatentAttention(config, rope_params)
+        self.ffn = DeepSeekMLP(config.dim, config.inter_dim) if layer_id < config.n_dense_layers else MoE(config)
+        self.attn_norm = RMSNormLayer(config.dim)
+        self.ffn_norm = RMSNormLayer(config.dim)
+
+    def forward(
+        self,
+        x: Tensor,
+        mask: Mask = None,
+        kv_cache: KvCache | None = None,
+        layer_idx: int = 0,
+        new_tokens: int | None = None,
+    ) -> Tensor:
+        """Without a cache, attention is causal whatever the mask, as in tt-train."""
+        x = add(x, self.attn(self.attn_norm(x), None if kv_cache is None else mask, kv_cache, layer_idx, new_tokens))
+        return add(x, self.ffn(self.ffn_norm(x)))

@@ -1,0 +1,19 @@
+"""Two ops under the names that tt-train's Qwen3 scripts import."""
+
+from typing import Any
+
+from ttml.autograd import Function, Tensor
+from ttml.ops import flat
+from ttml.ops.rmsnorm import rmsnorm
+
+
+class ConcatLastDim(Function):
+    @staticmethod
+    def forward(ctx: Any, a: Tensor, b: Tensor) -> Tensor:
+        return flat.cat((a, b), -1)
+
+
+class RMSNormFunction(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
+        return rmsnorm(x, weight, eps)
