@@ -1,10 +1,13 @@
 """Initial values. Each factory gives a function of a shape; its twin with a trailing underscore refills a tensor."""
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -32,6 +35,7 @@ Init = Callable[..., Tensor]
 
 _generator = np.random.default_rng()
 _skipping = False
+_lazy = ContextVar("lazy_init", default=False)
 
 
 def manual_seed(seed: int) -> None:
@@ -59,6 +63,31 @@ def skip() -> Iterator[None]:
         _skipping = before
 
 
+@dataclass(frozen=True)
+class TensorMetadata:
+    """A tensor that is yet to be made, by `init_fn(shape, mapper=mapper)`."""
+
+    shape: tuple[int, ...]
+    init_fn: Init
+    mapper: Any = None
+    requires_grad: bool = True
+    number: int = field(default_factory=itertools.count().__next__, repr=False)  # in the order of asking
+
+
+@contextmanager
+def lazy_init(enabled: bool = True) -> Iterator[None]:
+    """Inside a `with` block initialisers give a `TensorMetadata`, which `ttml.materialize_module` later makes."""
+    before = _lazy.set(enabled)
+    try:
+        yield
+    finally:
+        _lazy.reset(before)
+
+
+def is_lazy_init_enabled() -> bool:
+    return _lazy.get()
+
+
 class Initializer:
     """Makes tensors from `draw`, a function from a shape to an array."""
 
@@ -70,6 +99,8 @@ class Initializer:
         shape = tuple(map(operator.index, shape))
         if min(shape, default=0) < 0:
             raise ValueError(f"init: shape {shape} has a negative size")
+        if _lazy.get():
+            return cast(Tensor, TensorMetadata(shape, self, mapper))  # which a Parameter takes in a Tensor's place
         ledger.require_room(make_spec(mapper.shard_shape(shape) if mapper else shape, BFLOAT16))
         return Tensor(sharding.distribute(self._values(shape), mapper, BFLOAT16))
 

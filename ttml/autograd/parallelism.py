@@ -1,27 +1,38 @@
-"""What each axis of the open device is for."""
+"""What each axis of the open device is for, and the other processes of the job."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
+from typing import TYPE_CHECKING
 
 from ttml.device.mesh import Mesh
+from ttml.device.ops import ranks, sockets
 from ttml.device.runtime import handle, modes
 
+if TYPE_CHECKING:
+    from ttml.autograd.tensor import Tensor
 
-def mesh_for(mesh_shape: Sequence[int], enable_ddp: bool = False, enable_tp: bool = False) -> Mesh:
-    """The mesh of a `device_config`. One kind of parallelism takes every chip; with both, the shape is [dp, tp]."""
+
+def mesh_for(
+    mesh_shape: Sequence[int], enable_ddp: bool = False, enable_tp: bool = False, enable_fsdp: bool = False
+) -> Mesh:
+    """The mesh of a `device_config`. One kind of parallelism takes every chip, and two an axis each: dp, fsdp, tp."""
     if len(mesh_shape) > 2:
         raise ValueError(f"mesh_shape {list(mesh_shape)} has {len(mesh_shape)} sizes; give two, such as [2, 4]")
     given = Mesh(mesh_shape)
     shape, chips = given.shape, given.num_devices()
     if chips == 1:
         return Mesh((1, 1))
-    if not (enable_ddp or enable_tp):
-        raise ValueError(f"mesh_shape {list(shape)} has {chips} chips; set enable_ddp or enable_tp to use them")
-    if enable_ddp and enable_tp:
-        if len(shape) != 2:
-            raise ValueError(f"enable_ddp with enable_tp needs a mesh_shape [dp, tp], not {list(shape)}")
-        return given
-    used, unused = ("dp", "tp") if enable_ddp else ("tp", "dp")
+    names = [name for name, enabled in {"dp": enable_ddp, "fsdp": enable_fsdp, "tp": enable_tp}.items() if enabled]
+    if not names:
+        raise ValueError(f"mesh_shape {list(shape)} has {chips} chips; set enable_ddp or enable_tp, or enable_fsdp")
+    if len(names) > 1:
+        if len(shape) != len(names):
+            raise ValueError(f"mesh_shape {list(shape)} must be [{', '.join(names)}], and at most two can be enabled")
+        return Mesh(shape, names)
+    used, unused = names[0], "tp" if enable_ddp else "dp"
     return Mesh((chips, 1), (used, unused)) if shape == (chips, 1) else Mesh((1, chips), (unused, used))
 
 
@@ -54,8 +65,31 @@ class ParallelismContext:
         return self.mesh.axis_index("tp") if self.is_tp_enabled() else None
 
 
+class SocketType(Enum):
+    """Both travel by MPI here."""
+
+    MPI = 0
+    FABRIC = 1
+
+
+class SocketManager:
+    """Passes a Tensor's value, or with `use_grad` its gradient, between ranks. Each chip's shard goes to its twin."""
+
+    def send(
+        self, tensor: Tensor, distributed_ctx: ranks.DistributedContext, rank: int, use_grad: bool = False
+    ) -> None:
+        sockets.send(tensor.get_grad() if use_grad else tensor.value, distributed_ctx, rank)
+
+    def recv(
+        self, tensor: Tensor, distributed_ctx: ranks.DistributedContext, rank: int, use_grad: bool = False
+    ) -> Tensor:
+        """Fill `tensor`, which must have the shape of what was sent, and return it."""
+        (tensor.set_grad if use_grad else tensor.set_value)(sockets.receive(distributed_ctx, rank, tensor.value))
+        return tensor
+
+
 class ParallelismMethods:
-    """AutoContext's way to name the axes of a device that was opened by its shape alone."""
+    """AutoContext's way to name the axes of a device that was opened by its shape alone, and to reach other ranks."""
 
     _parallelism: ParallelismContext | None = None
 
@@ -72,3 +106,16 @@ class ParallelismMethods:
         if self._parallelism is None or not self.is_parallelism_context_initialized():
             raise RuntimeError("the open device has no parallelism context; call initialize_parallelism_context first")
         return self._parallelism
+
+    def initialize_distributed_context(self, *argv: str) -> None:
+        """Join the job that the MPI launcher started. Without one, there is a single rank."""
+        ranks.communicator()
+
+    def get_distributed_context(self) -> ranks.DistributedContext:
+        return ranks.DistributedContext()
+
+    def initialize_socket_manager(self, socket_type: SocketType) -> None:
+        SocketType(socket_type)
+
+    def get_socket_manager(self) -> SocketManager:
+        return SocketManager()

@@ -7,7 +7,7 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd.context import context
-from ttml.autograd.parallelism import mesh_for
+from ttml.autograd.parallelism import SocketManager, SocketType, mesh_for
 from ttml.autograd.tensor import Tensor
 from ttml.device.card import scopes
 from ttml.device.mesh import REPLICATE, Axis, Mesh, Sharding, shards
@@ -25,6 +25,8 @@ from ttml.device.ttnn.distributed import (
 __all__ = [
     "Mesh",
     "Sharding",
+    "SocketManager",
+    "SocketType",
     "all_gather",
     "all_reduce",
     "close_device_mesh",

@@ -13,7 +13,7 @@ from ttml.modules.parallel import (
     RowParallelLinear,
     VocabParallelEmbedding,
 )
-from ttml.modules.parameter import Buffer, Parameter
+from ttml.modules.parameter import Buffer, Parameter, TensorMetadata
 
 __all__ = [
     "GELU",
@@ -43,5 +43,6 @@ __all__ = [
     "RunMode",
     "Sequential",
     "SiLU",
+    "TensorMetadata",
     "VocabParallelEmbedding",
 ]

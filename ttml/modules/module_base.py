@@ -14,7 +14,7 @@ from ttml.device import DataType
 from ttml.device.card import scopes
 from ttml.device.ops.copies import typecast
 from ttml.device.runtime.launch import observers
-from ttml.modules.parameter import Buffer, Holder, Parameter
+from ttml.modules.parameter import Buffer, Holder, Parameter, TensorMetadata
 
 
 class RunMode(Enum):
@@ -73,7 +73,7 @@ class ModuleBase:
         while queue:
             path, module = queue.popleft()
             for name, holder in module._tensors.items():
-                if isinstance(holder, kind) and id(holder.tensor) not in seen:
+                if isinstance(holder, kind) and not holder.is_lazy and id(holder.tensor) not in seen:
                     seen.add(id(holder.tensor))
                     yield path + name, holder.tensor
             for name, child in sorted(module._modules.items()):
@@ -83,7 +83,9 @@ class ModuleBase:
 
     def parameters(self) -> NamedParameters:
         """Every parameter once, under names such as `NanoGPT/blocks/0/mlp/fc1/weight`."""
-        return NamedParameters(self._walk(Parameter, self._name, "/"))
+        found = NamedParameters(self._walk(Parameter, self._name, "/"))
+        vars(found)["module"] = self  # a checkpoint saves its buffers too
+        return found
 
     def named_parameters(self, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
         """As `parameters()`, under names such as `blocks.0.mlp.fc1.weight`."""
@@ -168,6 +170,8 @@ class AbstractModuleBase(ModuleBase):
         elif isinstance(value, Holder | Tensor):
             self._modules.pop(name, None)
             self._tensors[name] = value if isinstance(value, Holder) else Parameter(value)
+        elif isinstance(value, TensorMetadata):
+            raise TypeError(f"{name}: inside lazy_init a module's tensor needs a holder; wrap it in Parameter(...)")
         else:
             self._forget(name)
         super().__setattr__(name, value)

@@ -107,9 +107,9 @@ def all_reduce(tensor: Tensor, cluster_axis: Axes = None, method: str = "sum") -
     return _collective("all_reduce", tensor, cluster_axis, method)
 
 
-def reduce_scatter(tensor: Tensor, dim: int, cluster_axis: Axes = None) -> Tensor:
-    """Each chip gets its part, along `dim`, of the sum of the shards."""
-    return _collective("reduce_scatter", tensor, cluster_axis, "sum", cut=dim)
+def reduce_scatter(tensor: Tensor, dim: int, cluster_axis: Axes = None, method: str = "sum") -> Tensor:
+    """Each chip gets its part, along `dim`, of the sum or the mean of the shards."""
+    return _collective("reduce_scatter", tensor, cluster_axis, method, cut=dim)
 
 
 def all_gather(tensor: Tensor, dim: int, cluster_axis: Axes = None) -> Tensor:

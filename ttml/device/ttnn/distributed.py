@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NoReturn, Self
 
 from ttml.device.mesh import REPLICATE, Chip, Mesh, MeshMapperConfig, Placement, Shard, Sharding, shards
-from ttml.device.ops import sharding
+from ttml.device.ops import ranks, sharding
 from ttml.device.runtime import modes
 from ttml.device.runtime.handle import MeshDevice
 from ttml.device.runtime.handle import get_num_devices as get_num_devices
@@ -107,6 +107,10 @@ def update_tensor_topology(tensor: Tensor, topology: TensorTopology) -> None:
     said = _sharding("update_tensor_topology", now.mesh, topology.placements(), topology.distribution_shape())
     placements = (new or old for new, old in zip(said.placements, now.placements, strict=True))
     shards.spread(tensor, Sharding(now.mesh, tuple(placements)))
+
+
+def distributed_context_barrier() -> None:
+    ranks.DistributedContext().barrier()
 
 
 def __getattr__(name: str) -> NoReturn:
