@@ -149,7 +149,7 @@ def test_conversions():
 @pytest.mark.parametrize(
     ("misuse", "error", "pattern"),
     [
-        (bool, ValueError, r"shape \(2,\) is ambiguous; use any\(\) or all\(\)"),
+        (lambda x: bool(x > 0), ValueError, r"shape \(2,\) is ambiguous; use any\(\) or all\(\)"),
         (float, ValueError, "2 elements"),
         (lambda x: len(x[0]), TypeError, "no length"),
         (lambda x: range(x[0]), TypeError, "integer tensor"),
@@ -195,3 +195,8 @@ def test_random_orders_follow_the_seed_and_repeat_nothing():
 def test_nan_to_num_uses_each_dtypes_own_extremes(engine):
     for dtype, greatest in (ttml.float32, np.finfo(np.float32).max), (ttml.bfloat16, ml_dtypes.finfo("bfloat16").max):
         assert ttml.tensor([np.inf, -np.inf, np.nan], dtype).nan_to_num().tolist() == [greatest, -greatest, 0]
+
+
+def test_a_float_tensor_of_many_elements_is_true():
+    assert ttml.zeros(2)  # as tt-train's `if bias:` expects
+    assert not ttml.zeros(1)

@@ -51,6 +51,8 @@ class PythonHabits:
         return self.value.spec.shape[0]
 
     def __bool__(self) -> bool:
+        if self.value.spec.size > 1 and self.is_floating_point():  # tt-train's scripts write `if bias:`
+            return True
         if self.value.spec.size != 1:
             raise ValueError(
                 f"the truth value of a tensor of shape {self.value.shape} is ambiguous; use any() or all()"

@@ -248,7 +248,7 @@ class TensorMethods(PythonHabits):
     clamp_ = _late(lambda: _in_place(ops.elementwise.clamp))
     relu_ = _late(lambda: _in_place(ops.activations.relu))
     masked_fill_ = _late(lambda: _in_place(ops.logic.masked_fill))
-    scatter_ = _late(lambda: _in_place(ops.gathering.scatter))
+    scatter_ = _late(lambda: ops.in_place.scatter_)
     scatter_add_ = _late(lambda: _in_place(ops.gathering.scatter_add))
     tril_ = _late(lambda: _in_place(ops.gathering.tril))
     triu_ = _late(lambda: _in_place(ops.gathering.triu))
@@ -259,6 +259,8 @@ class TensorMethods(PythonHabits):
     normal_ = _late(lambda: ops.in_place.normal_)
 
     def __iter__(self: Any) -> Iterator[Tensor]:
+        if self.node is None and self.ndim:  # one row at a time, as a write must visit every view that is held
+            return map(self.__getitem__, range(len(self)))
         return iter(ops.joins.unbind(self))
 
     def __contains__(self: Any, value: Any) -> builtins.bool:

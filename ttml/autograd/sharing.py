@@ -1,7 +1,8 @@
 """Tensors that PyTorch would keep in one memory: views and `detach()`. A change to one is carried to the others.
 
-Device values never change, so a write goes up through the views to the tensor that they came from, as a new value,
-and every view that is still held is then taken again. A view holds its base. Nothing else is held strongly, so
+Values never change under a reader. If only these tensors can read their memory, a write changes it in place. If
+not, it goes up through the views to the tensor that they came from, as a new value, and every view that is still
+held is then taken again. A view holds its base. Nothing else is held strongly, so
 `loss.detach()` keeps no graph alive.
 """
 
@@ -15,8 +16,9 @@ from ttml import device
 from ttml.autograd.graph import Node, passing_on
 from ttml.device.card import ledger
 from ttml.device.ops import unrounded
-from ttml.device.ops.copies import copy, copy_into, typecast
+from ttml.device.ops.copies import copy, copy_into, standalone, typecast
 from ttml.device.ops.creation import empty, full
+from ttml.device.tensor.ownership import is_exclusive
 from ttml.device.tensor.spec import Spec, make_spec
 
 if TYPE_CHECKING:
@@ -104,6 +106,27 @@ def separate(tensor: Tensor) -> None:
     tensor._view_of = tensor._views = tensor._twins = tensor._strided = None
 
 
+def can_overwrite(tensor: Tensor) -> bool:
+    """Whether nothing can read the memory of `tensor` but the tensors that must see its changes."""
+    if not (tensor._view_of or tensor._views or tensor._twins):
+        return is_exclusive([tensor.value])
+    top = base_of(tensor)
+    family = _alive(top._twins) or [top]
+    for each in family:
+        family += _alive(each._views)
+    return is_exclusive([each.value for each in family])
+
+
+def overwritable_unrounded(tensor: Tensor) -> device.Tensor | None:
+    """`widened`, as memory that stays behind a bfloat16 tensor, if both may be written in place."""
+    top = base_of(tensor)
+    if top.value.spec is not top.value.buffer.spec or not can_overwrite(tensor):
+        return None
+    if not has_unrounded(top):
+        unrounded.keep(top.value, unrounded.widened(top.value))
+    return widened(tensor) if is_exclusive([top.value.buffer.unrounded]) else None
+
+
 def _replaced(whole: device.Tensor, look: Look, part: device.Tensor) -> device.Tensor:
     out = empty(whole.shape, whole.dtype, whole.layout) if part.spec.size == whole.spec.size else copy(whole)
     copy_into(look(out), part, "index_put")
@@ -128,7 +151,12 @@ def widened(tensor: Tensor) -> device.Tensor:
 def write_unrounded(op: str, tensor: Tensor, wide: device.Tensor) -> None:
     """`write` the rounding of `wide` outside the graph, and keep `wide` for the next update."""
     steps, top = _lineage(tensor)
-    _check_writable(op, steps, False)
+    check_writable(op, tensor, False)
+    if steps and (kept := overwritable_unrounded(tensor)):
+        with ledger.on_host():
+            copy_into(kept, wide)
+        copy_into(tensor.value, wide, op)
+        return
     with ledger.on_host():
         for _, base, look in steps:
             wide = _replaced(widened(base), look, wide)
@@ -140,7 +168,7 @@ def _replacing_node(base: Tensor, look: Look, part: Node | None) -> Node | None:
 
     def backward(grad: device.Tensor) -> list[device.Tensor | None]:
         inside = look(grad)
-        return [_replaced(grad, look, full(inside.shape, 0.0, grad.dtype)) if needs_base else None, inside]
+        return [_replaced(grad, look, full(inside.shape, 0.0, grad.dtype)) if needs_base else None, standalone(inside)]
 
     return Node(base.value.spec, backward, [base.node, part]) if needs_base or part else None
 
@@ -154,8 +182,10 @@ def _looking_node(view: Tensor, base: Tensor, look: Look) -> Node | None:
     return base.node and Node(view.value.spec, passing_on if view.numel() > spec.size else backward, [base.node])
 
 
-def _check_writable(op: str, steps: list[tuple[Tensor, Tensor, Look]], recorded: bool) -> None:
-    for view, base, _ in steps:
+def check_writable(op: str, tensor: Tensor, recorded: bool) -> None:
+    if recorded and tensor.node is not None and tensor.is_leaf:
+        raise RuntimeError(f"{op}: this leaf tensor requires a gradient; change it inside `with ttml.no_grad():`")
+    for view, base, _ in _lineage(tensor)[0] if tensor._view_of else ():
         if view.numel() > base.numel():
             raise RuntimeError(
                 f"{op}: shape {view.shape} is a broadcast of {base.shape}, so its elements cannot differ; "
@@ -173,9 +203,15 @@ def _check_writable(op: str, steps: list[tuple[Tensor, Tensor, Look]], recorded:
 def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False, node: Node | None = None) -> None:
     """Give `tensor` a value of its own shape and dtype. If the change is `recorded`, `node` made that value."""
     steps, top = _lineage(tensor)
-    _check_writable(op, steps, recorded)
+    check_writable(op, tensor, recorded)
+    in_place = value is tensor.value and value.buffer is top.value.buffer  # it has been written already
+    if steps and not in_place and not has_unrounded(top) and can_overwrite(tensor):
+        copy_into(tensor.value, value, "index_put")
+        in_place = True
+    if in_place and not (recorded and (node or top.node)):
+        return
     for _, base, look in steps:
-        value = _replaced(base.value, look, value)
+        value = base.value if in_place else _replaced(base.value, look, value)
         node = _replacing_node(base, look, node) if recorded else None
     if not steps:
         node = node and Node(value.spec, passing_on, [node])

@@ -11,8 +11,8 @@ from ttml.autograd import arrays, graph, sharing
 from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
 from ttml.autograd.graph import BackwardPass, Node, thread
 from ttml.autograd.methods import TensorMethods
-from ttml.device.numerics.dtypes import FLOAT32, Array
-from ttml.device.ops import copies, creation, unrounded
+from ttml.device.numerics.dtypes import BOOL, FLOAT32, Array
+from ttml.device.ops import casts, copies, creation, unrounded
 from ttml.device.runtime import dry, settings
 
 
@@ -23,7 +23,7 @@ def _under_hardware() -> bool:
 
 @dry.restored
 class Tensor(TensorMethods, sharing.Shared):
-    """`value` is the raw device tensor. It is never written to: an update gives the Tensor a new one."""
+    """`value` is the raw device tensor. While anything else can read that, an update gives the Tensor a new one."""
 
     raw_grad: device.Tensor | None = None
     node: Node | None = None  # set exactly when the tensor requires a gradient
@@ -121,21 +121,20 @@ class Tensor(TensorMethods, sharing.Shared):
 
     def assign(self, other: Tensor) -> None:
         """Take `other`'s values, in this tensor's dtype."""
-        self.set_value(copies.typecast(other.value, self.dtype))
+        self.set_value(casts.checked_cast(other.value, self.dtype))
 
     def update(self, result: Tensor, op: str) -> Self:
         """Finish the in-place op `op`: become `result`, in this tensor's dtype, for every name that holds it."""
-        if thread.recording and self.node is not None and self.is_leaf:
-            raise RuntimeError(f"{op}: this leaf tensor requires a gradient; change it inside `with ttml.no_grad():`")
         self.check_fits(result, op)
-        value = copies.typecast(result.value, self.dtype)
+        value = casts.checked_cast(result.value, self.dtype)
         sharing.write(op, self, value, thread.recording and result is not self, result.node)
         return self
 
     def check_fits(self, result: Tensor, op: str) -> None:
         if result.shape != self.shape:
             raise ValueError(f"{op}: a result of shape {result.shape} does not fit in place of shape {self.shape}")
-        if result.dtype.is_floating_point and not self.dtype.is_floating_point:
+        to_integer = result.dtype.is_floating_point and not self.dtype.is_floating_point
+        if to_integer or (self.dtype is BOOL and result.dtype is not BOOL):
             raise TypeError(f"{op}: a {result.dtype.name} result does not fit in place of {self.dtype.name}")
 
     @property

@@ -1,4 +1,4 @@
-"""In-place forms. Each gives the Tensor a new value, so whatever an earlier op saved is untouched.
+"""In-place forms. Whatever an earlier op saved is untouched: memory is overwritten only if nothing else reads it.
 
 Outside the graph, a bfloat16 tensor is updated from the float32 values behind it, so that small updates add up.
 """
@@ -7,22 +7,16 @@ from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
 from ttml.autograd import sharing
+from ttml.autograd.graph import thread
 from ttml.autograd.recording import needs_grad
 from ttml.autograd.tensor import Tensor
 from ttml.device.card import ledger
-from ttml.device.numerics.dtypes import BFLOAT16, FLOATS
+from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import unrounded
-from ttml.device.ops.casts import checked_cast
-from ttml.ops import draws, indexing
+from ttml.ops import draws, gathering, indexing
 from ttml.ops.operands import Operand
 
 Arguments = ParamSpec("Arguments")
-
-
-def _become(op: str, tensor: Tensor, result: Tensor) -> Tensor:
-    if result.dtype not in FLOATS:
-        result = Tensor(checked_cast(result.value, tensor.dtype))
-    return tensor.update(result, op)
 
 
 def _is_unrounded(tensor: Tensor, operands: Sequence[Any]) -> bool:
@@ -53,32 +47,49 @@ def form_of(op: Callable[Concatenate[Tensor, Arguments], Tensor]) -> Callable[Co
     def in_place(tensor: Tensor, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Tensor:
         if tensor.value.spec.dtype is BFLOAT16 and _is_unrounded(tensor, (*args, *keywords.values())):
             return _update_unrounded(name, op, tensor, *args, **keywords)
-        return _become(name, tensor, op(tensor, *args, **keywords))
+        return tensor.update(op(tensor, *args, **keywords), name)
 
     return in_place
 
 
-def _put(name: str, tensor: Tensor, key: Any, value: Operand) -> Tensor:
-    """The elements that stay keep their lower bits, and those of `value` come with it, as after `x[0] += y`."""
-    if tensor.value.spec.dtype is BFLOAT16 and (_kept(tensor) or _kept(value)) and _is_unrounded(tensor, [value]):
-        return _update_unrounded(name, indexing.with_item, tensor, key, value)
-    return _become(name, tensor, indexing.with_item(tensor, key, value))
+def _put(name: str, op: Callable[..., Tensor], tensor: Tensor, *args: Any) -> Tensor:
+    """Change some elements, with an `op` that takes the new values last and can `overwrite` its input.
+
+    The elements that stay keep their lower bits, and the new ones bring theirs, as after `x[0] += y`.
+    """
+    *where, value = args
+    sharing.check_writable(name, tensor, thread.recording)
+    if tensor.value.spec.dtype is BFLOAT16 and (_kept(tensor) or _kept(value)):
+        if not _is_unrounded(tensor, [value]):
+            return tensor.update(op(tensor, *args), name)
+        if (wide := sharing.overwritable_unrounded(tensor)) is None:
+            return _update_unrounded(name, op, tensor, *args)
+        with ledger.on_host():
+            op(Tensor(wide), *where, _wide(value), overwrite=True)
+    elif not sharing.can_overwrite(tensor):
+        return tensor.update(op(tensor, *args), name)
+    result = op(tensor, *args, overwrite=True)
+    return tensor if result.node is None else tensor.update(result, name)
+
+
+def scatter_(tensor: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
+    return _put("scatter_", gathering.scattered, tensor, dim, index, src)
 
 
 def setitem(tensor: Tensor, key: Any, value: Operand) -> None:
-    _put("index_put", tensor, key, value)
+    _put("index_put", indexing.with_item, tensor, key, value)
 
 
 def copy_(tensor: Tensor, src: Operand) -> Tensor:
-    return _put("copy_", tensor, ..., src)
+    return _put("copy_", indexing.with_item, tensor, ..., src)
 
 
 def fill_(tensor: Tensor, value: Operand) -> Tensor:
-    return _put("fill_", tensor, ..., value)
+    return _put("fill_", indexing.with_item, tensor, ..., value)
 
 
 def zero_(tensor: Tensor) -> Tensor:
-    return _put("zero_", tensor, ..., 0)
+    return _put("zero_", indexing.with_item, tensor, ..., 0)
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:

@@ -12,12 +12,15 @@ from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BOOL, FLOATS, UINT8
 from ttml.device.ops import indexing, views
 from ttml.device.ops.casts import checked_cast
-from ttml.device.ops.copies import copy, copy_into
+from ttml.device.ops.copies import copy, copy_into, standalone
 from ttml.device.ops.creation import empty, full
 from ttml.device.ops.indexing import Selection
 from ttml.device.ops.joins import unstack
 from ttml.device.ops.views import WHOLE, Pick, Picks
 from ttml.device.runtime import dry
+from ttml.device.runtime.settings import planner
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes, broadcast_shapes
 from ttml.ops.casts import stored
 from ttml.ops.operands import Operand, as_element, raw, raw_or_number
 from ttml.ops.views import part_of
@@ -29,7 +32,11 @@ def _item(item: Any) -> Any:
         return item
     if type(item) is slice:
         start, stop, step = item.start, item.stop, item.step
-        return tuple([each if each is None else operator.index(each) for each in (start, stop, step)])
+        return (
+            None if start is None else operator.index(start),
+            None if stop is None else operator.index(stop),
+            None if step is None else operator.index(step),
+        )
     if isinstance(item, np.integer):
         return int(item)
     if isinstance(item, list | tuple | range):
@@ -56,8 +63,10 @@ def _position(scalar: device.Tensor) -> int:
 
 def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
     """The view that the key's integers and slices take, and what its tensors then select from that."""
-    items = [_item(each) for each in key] if type(key) is tuple else [_item(key)]
-    if len(items) <= len(shape) and all(type(each) in (int, tuple) for each in items):
+    if type(key) in (int, slice) and shape:
+        return (_item(key),), None
+    items = list(map(_item, key)) if type(key) is tuple else [_item(key)]
+    if len(items) <= len(shape) and {int, tuple}.issuperset(map(type, items)):
         return tuple(items), None
     if len(items) == 1 and shape and type(items[0]) is device.Tensor and not _is_mask(items[0]):
         return (), Selection((0,), items)
@@ -116,35 +125,48 @@ def selected(input: Operand, selection: Selection) -> Tensor:
     return record(indexing.select(x, selection), (input, lambda g: indexing.select_backward(g, selection, shape)))
 
 
-def _written(x: device.Tensor, picks: Picks, selection: Selection | None, values: device.Tensor) -> device.Tensor:
-    if selection is not None:
-        values = indexing.put(views.pick(x, picks), selection, values)
-        if values.spec.size == x.spec.size:
-            return views.regroup(values, x.shape)
-    covered = views.pick(x, picks).spec.size == x.spec.size
-    out = empty(x.shape, x.dtype, x.layout) if covered else copy(x)
-    copy_into(views.pick(out, picks), values, "index_put")
+def _written(
+    x: device.Tensor, picks: Picks, selection: Selection | None, values: device.Tensor, overwrite: bool = False
+) -> device.Tensor:
+    out, target = x, views.pick(x, picks)
+    if not overwrite:
+        covered = selection is None and target.spec.size == x.spec.size
+        out = empty(x.shape, x.dtype, x.layout) if covered else copy(x)
+        target = views.pick(out, picks)
+    if selection is None:
+        copy_into(target, indexing.apart(values, out), "index_put")
+    else:
+        indexing.put_into(target, selection, values)
     return out
 
 
-def with_item(input: Tensor, key: Any, value: Operand) -> Tensor:
-    """What `input` becomes under `input[key] = value`."""
+@planner
+def _fitted(given: Spec, target: Spec, axes: Sizes, indices: tuple[Spec, ...]) -> Spec:
+    """The view of `given` that has a value for each element written."""
+    shape = indexing.plan_select(target, axes, indices).shape if axes else target.shape
+    extra = max(len(given.shape) - len(shape), 0)
+    if set(given.shape[:extra]) - {1} or broadcast_shapes("index_put", given.shape[extra:], shape) != shape:
+        raise ValueError(f"index_put: values of shape {given.shape} do not broadcast to shape {shape}")
+    return given.view(given.shape[extra:], given.strides[extra:]).expanded(shape)
+
+
+def with_item(input: Tensor, key: Any, value: Operand, overwrite: bool = False) -> Tensor:
+    """What `input` becomes under `input[key] = value`. With `overwrite`, that is written into its own memory."""
     x = input.value
-    picks, selection = _parse(key, x.shape)
-    target = views.pick(x, picks)
-    shape = target.shape if selection is None else indexing.selected_spec(target, selection).shape
+    dtype = x.spec.dtype
+    picks, selection = _parse(key, x.spec.shape)
     given = value.value if isinstance(value, Tensor) else raw_or_number("index_put", value)
     if not isinstance(given, device.Tensor):
-        given = full((), as_element("index_put", given, x.dtype), x.dtype)
-    values = views.squeeze_to_rank(given, min(len(shape), len(given.shape)))
-    values = views.broadcast_to(checked_cast(values, x.dtype), shape)
+        given = full((), as_element("index_put", given, dtype), dtype)
+    given = checked_cast(given, dtype)
+    axes, indices = (selection.axes, tuple([each.spec for each in selection.indices])) if selection else ((), ())
+    fitted = _fitted(given.spec, views.locate(x.spec, picks)[0], axes, indices)
+    result = _written(x, picks, selection, device.Tensor(fitted, given.buffer, given.offset), overwrite)
 
     def of_value(grad: device.Tensor) -> device.Tensor:
         part = views.pick(grad, picks)
-        return part if selection is None else indexing.select(part, selection)
+        return standalone(part) if selection is None else indexing.select(part, selection)
 
     return record(
-        _written(x, picks, selection, values),
-        (input, lambda grad: _written(grad, picks, selection, full((), 0.0, grad.dtype))),
-        (value, of_value),
+        result, (input, lambda grad: _written(grad, picks, selection, full((), 0.0, grad.dtype))), (value, of_value)
     )

@@ -30,6 +30,12 @@ def run_on_host(function: Callable[..., None], operands: Sequence[Any], *outputs
     return launch(_plan(function, inputs, outputs), operands)
 
 
+def run_on_host_into(function: Callable[..., None], operands: Sequence[Any], out: Tensor) -> Tensor:
+    """`run_on_host` into a tensor that no other code can read."""
+    inputs = tuple([each.spec for each in operands if type(each) is Tensor])
+    return launch(_plan(function, inputs, (out.spec,)), operands, (out,))[0]
+
+
 def in_range(indices: Array, count: int) -> bool:
     """Whether all lie in [0, count). One pass does, since a negative index read as unsigned is huge."""
     unsigned = indices.view(np.uint32) if indices.dtype == np.int32 else indices

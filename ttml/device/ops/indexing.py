@@ -12,7 +12,7 @@ from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, Array, Dat
 from ttml.device.ops.accumulation import add_at
 from ttml.device.ops.binary import add
 from ttml.device.ops.copies import copy, typecast
-from ttml.device.ops.host import check_range, in_range, run_on_host
+from ttml.device.ops.host import check_range, in_range, run_on_host, run_on_host_into
 from ttml.device.ops.transfer import check_fits, from_numpy
 from ttml.device.ops.views import permute, regroup
 from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
@@ -51,17 +51,13 @@ def _first_axis(axes: Sizes) -> int:
 
 
 @planner
-def _selected(spec: Spec, axes: Sizes, indices: tuple[Spec, ...]) -> Spec:
+def plan_select(spec: Spec, axes: Sizes, indices: tuple[Spec, ...]) -> Spec:
     for each in indices:
         _check_integers("index", each)
     chosen = broadcast_shapes("index", *(each.shape for each in indices))
     whole = [size for axis, size in enumerate(spec.shape) if axis not in axes]
     first = _first_axis(axes)
     return make_spec((*whole[:first], *chosen, *whole[first:]), spec.dtype, spec.layout)
-
-
-def selected_spec(tensor: Tensor, selection: Selection) -> Spec:
-    return _selected(tensor.spec, selection.axes, tuple([each.spec for each in selection.indices]))
 
 
 def _key(shape: Sizes, axes: Sizes, indices: Sequence[Array]) -> tuple[Any, ...]:
@@ -81,19 +77,24 @@ def _index(x: Array, axes: Sizes, *rest: Array) -> None:
 
 
 def select(tensor: Tensor, selection: Selection) -> Tensor:
-    return run_on_host(_index, (tensor, selection.axes, *selection.indices), selected_spec(tensor, selection))[0]
+    spec = plan_select(tensor.spec, selection.axes, tuple([each.spec for each in selection.indices]))
+    return run_on_host(_index, (tensor, selection.axes, *selection.indices), spec)[0]
 
 
-def _index_put(x: Array, values: Array, axes: Sizes, *rest: Array) -> None:
+def _index_put(values: Array, axes: Sizes, *rest: Array) -> None:
     *indices, out = rest
-    out[...] = x
-    out[_key(x.shape, axes, indices)] = values
+    out[_key(out.shape, axes, indices)] = values
 
 
-def put(tensor: Tensor, selection: Selection, values: Tensor) -> Tensor:
-    """A copy with `values` at the selection. Of repeated indices the last counts."""
-    operands = (tensor, typecast(values, tensor.dtype), selection.axes, *selection.indices)
-    return run_on_host(_index_put, operands, make_spec(tensor.shape, tensor.dtype, tensor.layout))[0]
+def apart(operand: Tensor, out: Tensor) -> Tensor:
+    """`operand`, copied if a write to `out` could change it before it is read."""
+    return copy(operand) if operand.buffer is out.buffer else operand
+
+
+def put_into(out: Tensor, selection: Selection, values: Tensor) -> None:
+    """Write `values` at the selection of a tensor that no other code can read. Of repeated indices the last counts."""
+    indices = [apart(each, out) for each in selection.indices]
+    run_on_host_into(_index_put, (apart(typecast(values, out.dtype), out), selection.axes, *indices), out)
 
 
 @Kernel
@@ -154,16 +155,19 @@ def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: 
     return add_at("scatter_add", grad, index, axis, shape, dtype or grad.spec.dtype)
 
 
-def _scatter(x: Array, axis: int, index: Array, values: Array, out: Array) -> None:
-    _check_places("scatter", x.shape, axis, index)
-    out[...] = x
-    out.put(cell_numbers(x.shape, axis, index.shape, index), values.astype(out.dtype, copy=False))
+def _scatter(axis: int, index: Array, values: Array, out: Array) -> None:
+    _check_places("scatter", out.shape, axis, index)
+    out.flat[cell_numbers(out.shape, axis, index.shape, index)] = values.astype(out.dtype, copy=False)
 
 
-def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
-    """A copy with `values` where `gather` would read. They have its dtype, and are one number or one for each index."""
+def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor, overwrite: bool = False) -> Tensor:
+    """A copy with `values` where `gather` would read. They have its dtype, and are one number or one for each index.
+
+    With `overwrite` it is `tensor` itself, which no other code may be able to read.
+    """
     axis = _gather_axis("scatter", tensor.shape, dim, index.spec)
-    return run_on_host(_scatter, (tensor, axis, index, values), make_spec(tensor.shape, tensor.dtype, tensor.layout))[0]
+    out = tensor if overwrite else copy(tensor)
+    return run_on_host_into(_scatter, (axis, apart(index, out), apart(values, out)), out)
 
 
 def _scatter_add(x: Array, axis: int, index: Array, values: Array, dtype: DataType, out: Array) -> None:

@@ -3,16 +3,19 @@
 import itertools
 from collections.abc import Sequence
 
-from ttml.device.numerics.dtypes import INT32, promote
+from ttml.device.numerics.dtypes import INT32, Array, promote
 from ttml.device.ops.casts import same_signedness
 from ttml.device.ops.copies import copy_into, standalone
 from ttml.device.ops.creation import full
+from ttml.device.ops.host import run_on_host
 from ttml.device.ops.views import WHOLE, Picks, moved, pick, slice_dim
 from ttml.device.runtime.launch import allocate
 from ttml.device.runtime.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, normalize_dim
+
+SMALL_PART = 2048  # up to this many elements, a launch for each part would cost more than copying it
 
 
 @planner
@@ -52,8 +55,17 @@ def unstack(tensor: Tensor, axis: int) -> list[Tensor]:
     return [pick(tensor, (*[WHOLE] * axis, at)) for at in range(tensor.shape[axis])]
 
 
+def _stack(axis: int, *arrays: Array) -> None:
+    *parts, out = arrays
+    out.transpose(axis, *range(axis), *range(axis + 1, out.ndim))[...] = parts
+
+
 def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
     """Tensors of one shape, joined along a new `axis`."""
+    first = tensors[0].spec
+    if len(tensors) > 2 and first.size <= SMALL_PART and all(each.spec is first for each in tensors):
+        shape = (*first.shape[:axis], len(tensors), *first.shape[axis:])
+        return run_on_host(_stack, (axis, *tensors), make_spec(shape, first.dtype, first.layout))[0]
     return concat([pick(tensor, (*[WHOLE] * axis, None)) for tensor in tensors], axis)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ttml.device.ops.copies import copy
 from ttml.device.runtime.launch import observers
@@ -155,33 +156,50 @@ WHOLE: Pick = (None, None, None)
 
 
 @planner
-def _picked(spec: Spec, picks: Picks) -> tuple[Spec, int]:
-    axis, shape, strides, skip = 0, [], [], 0
-    for pick in picks:
-        if pick is None:
+def _picked(spec: Spec, *extents: tuple[int, int] | tuple[()] | None) -> Spec:
+    """Each axis in turn keeps a (length, step), or with () goes. None adds one."""
+    axis, shape, strides = 0, [], []
+    for extent in extents:
+        if extent is None:
             shape.append(1)
             strides.append(0)
+            continue
+        if extent:
+            shape.append(extent[0])
+            strides.append(spec.strides[axis] * extent[1])
+        axis += 1
+    return spec.view((*shape, *spec.shape[axis:]), (*strides, *spec.strides[axis:]))
+
+
+def locate(spec: Spec, picks: Picks) -> tuple[Spec, int]:
+    """The picked view, and the bytes before it. Plans ignore where it starts, which a data loader changes each time."""
+    axis = skip = 0
+    extents: list[Any] = []
+    for pick in picks:
+        if pick is None:
+            extents.append(None)
             continue
         size = spec.shape[axis]
         if isinstance(pick, tuple):
             if pick[2] is not None and pick[2] < 1:
                 raise ValueError(f"index: a slice's step must be positive, not {pick[2]}; use flip to reverse an axis")
-            kept = range(size)[slice(*pick)]
-            shape.append(len(kept))
-            strides.append(spec.strides[axis] * kept.step)
-            skip += kept.start * spec.byte_strides[axis]
+            start, stop, step = slice(*pick).indices(size)
+            extents.append(((stop - start + step - 1) // step if stop > start else 0, step))
         elif -size <= pick < size:
-            skip += pick % size * spec.byte_strides[axis]
+            start = pick % size
+            extents.append(())
         else:
             raise IndexError(f"index: {pick} is out of range for dim {axis} of shape {spec.shape}, of size {size}")
+        skip += start * spec.byte_strides[axis]
         axis += 1
-    view = spec.view((*shape, *spec.shape[axis:]), (*strides, *spec.strides[axis:]))
+    view = _picked(spec, *extents)
     return view, skip if view.size else 0
 
 
 def pick(tensor: Tensor, picks: Picks) -> Tensor:
     """Basic indexing of the leading axes."""
-    return _view(tensor, *_picked(tensor.spec, picks))
+    spec, skip = locate(tensor.spec, picks)
+    return Tensor(spec, tensor.buffer, tensor.offset + skip)
 
 
 def to_layout(tensor: Tensor, layout: Layout) -> Tensor:
