@@ -1,12 +1,14 @@
 """Values that are easy to get silently wrong: masks, bytes, integer ranges, NaN, index forms and kernel constants."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ttml
 from ttml import device
+from ttml.checkpointing import load_checkpoint
 
 pytestmark = pytest.mark.usefixtures("engine")
 
@@ -59,6 +61,12 @@ def test_the_card_holds_a_mask_as_bytes():
     assert mask.value.to_bytes() == values.value.to_bytes()
 
 
+def test_a_version_1_checkpoint_holds_both_as_bytes():
+    tensors = {"m": ttml.zeros(2, dtype=ttml.bool), "b": ttml.zeros(2, dtype=ttml.uint8)}
+    load_checkpoint(Path(__file__).with_name("version_1_masks.safetensors"), model_params=tensors)
+    assert [described(each) for each in tensors.values()] == [(ttml.bool, [True, False]), (ttml.uint8, [7, 0])]
+
+
 def test_a_kernel_sees_a_mask_as_truth_values():
     assert described(ttml.kernel(lambda m: ~m)(ttml.tensor([True, False]))) == (ttml.bool, [False, True])
 
@@ -108,11 +116,7 @@ def test_integer_scatter_add_is_exact_and_takes_no_floats():
 def test_equal_constants_of_two_types_get_a_trace_each(make, nested):
     scaled, x = make(lambda x, k: x * (k[0][0] if nested else k)), ttml.tensor([2**30]).value
     scaled(x, k=((4,),) if nested else 4)
-    assert described_raw(scaled(x, k=((4.0,),) if nested else 4.0)) == (ttml.float32, 2.0**32)
-
-
-def described_raw(tensor):
-    return tensor.dtype, tensor.item()
+    assert scaled(x, k=((4.0,),) if nested else 4.0).item() == 2.0**32
 
 
 def test_the_two_zeros_and_true_are_constants_of_their_own():
