@@ -10,7 +10,6 @@ from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.creation import full
 from ttml.device.ops.indexing import Selection
 from ttml.device.tensor.strides import normalize_dim, normalize_dims
-from ttml.ops.casts import stored
 from ttml.ops.indexing import selected
 from ttml.ops.operands import Operand, as_element, raw, raw_or_number, shape_of, sizes
 from ttml.ops.views import part_of
@@ -37,12 +36,12 @@ def _used(op: str, src: Operand, places: device.Tensor) -> Tensor:
 
 def scatter(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
     """Put each element of `src`, or one number, where `index` says along `dim`. Of repeats the last counts."""
-    return scattered(input, dim, index, src)
+    return scattered(record(raw("scatter", input), (input, unchanged)), dim, index, src)
 
 
-def scattered(input: Operand, dim: int, index: Operand, src: Operand, overwrite: bool = False) -> Tensor:
-    """`scatter`, which with `overwrite` writes into the memory of `input`."""
-    x, places, given = stored("scatter", input), raw("scatter", index), raw_or_number("scatter", src)
+def scattered(input: Tensor, dim: int, index: Operand, src: Operand, overwrite: bool = False) -> Tensor:
+    """`scatter` of the values as they are stored. With `overwrite` it writes into their memory."""
+    x, places, given = input.value, raw("scatter", index), raw_or_number("scatter", src)
     if isinstance(given, device.Tensor):
         terms = _used("scatter", src, places)
     else:

@@ -157,7 +157,8 @@ def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: 
 
 def _scatter(axis: int, index: Array, values: Array, out: Array) -> None:
     _check_places("scatter", out.shape, axis, index)
-    out.flat[cell_numbers(out.shape, axis, index.shape, index)] = values.astype(out.dtype, copy=False)
+    cells = out.reshape(-1) if out.flags.c_contiguous else out.flat  # which is slower, but never a copy
+    cells[cell_numbers(out.shape, axis, index.shape, index)] = values.astype(out.dtype, copy=False)
 
 
 def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor, overwrite: bool = False) -> Tensor:
