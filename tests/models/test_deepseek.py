@@ -1,12 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import ttml
 from tests.models.small import deepseek, gradients, ids, tokens, values
 from ttml import device
-from ttml.models.deepseek.autograd_ops import autograd_slice, autograd_split
-from ttml.models.deepseek.moe import update_expert_biases
+from ttml.models.deepseek import DeepSeek, DeepSeekConfig, autograd_ops
+from ttml.models.deepseek.mla import MultiHeadLatentAttention
+from ttml.models.deepseek.moe import MoE, update_expert_biases
 from ttml.models.deepseek.moe_sparse_ep import SparseMoEEP
+from ttml.models.deepseek.transformer import DeepSeekBlock, DeepSeekMLP
 
 
 def mixture(**changes):
@@ -102,17 +106,32 @@ def test_replicas_that_route_differently_match_one_chip():
         ttml.close_device_mesh()
 
 
+def test_the_first_blocks_are_dense_and_the_rest_mixtures():
+    config = DeepSeekConfig(dim=32, n_dense_layers=1, moe_inter_dim=8)
+    rope_params = ttml.ops.rope.build_rope_params(8, config.qk_rope_head_dim)
+    dense, mixed = (DeepSeekBlock(layer, config, rope_params) for layer in range(2))
+    assert (type(dense.attn), type(dense.ffn), type(mixed.ffn)) == (MultiHeadLatentAttention, DeepSeekMLP, MoE)
+    assert DeepSeek(replace(config, n_layers=1, vocab_size=8)).get_moe_layers() == []
+
+
 def test_the_mask_is_ignored():
     model = deepseek()
     np.testing.assert_equal(model(ids(tokens()), ttml.ones(1, 1, 12, 12)).to_numpy(), model(ids(tokens())).to_numpy())
 
 
-def test_slices_and_splits():
+def test_ops_under_tt_trains_names():
     x = ttml.arange(6.0).reshape(1, 1, 2, 3)
-    assert autograd_slice(x, [0, 0, 1, 1], [1, 1, 2, 3]).tolist() == [[[[4, 5]]]]
-    assert autograd_split(x, [2, 1], 3)[1].tolist() == [[[[2], [5]]]]
+    assert autograd_ops.autograd_slice(x, [0, 0, 1, 1], [1, 1, 2, 3]).tolist() == [[[[4, 5]]]]
+    assert autograd_ops.autograd_split(x, [2, 1], 3)[1].tolist() == [[[[2], [5]]]]
+    assert (
+        autograd_ops.autograd_concat([x, x], 1).shape
+        == (1, 2, 2, 3)
+        == autograd_ops.split_heads(x.repeat(1, 1, 1, 2), 2).shape
+    )
+    assert autograd_ops.autograd_sigmoid(x).tolist()[0][0][0][0] == 0.5
+    np.testing.assert_allclose(autograd_ops.autograd_softmax(x).sum(-1).to_numpy(), 1, rtol=1e-6)
     with pytest.raises(ValueError, match="split"):
-        autograd_split(x, [1, 1], 3)
+        autograd_ops.autograd_split(x, [1, 1], 3)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from tests.models.small import (
 from ttml import device
 from ttml.models import EmbeddingPlacement, RunnerType, WeightTyingType, memory_efficient_runner
 from ttml.models.llama import Llama, LlamaConfig, LlamaRopeScalingConfig
-from ttml.models.llama.transformer import RMSNormLayer, compute_swiglu_intermediate_size
+from ttml.models.llama.transformer import LlamaBlock, LlamaMLP, RMSNormLayer, compute_swiglu_intermediate_size
 from ttml.models.nanogpt import (
     GPTMLP,
     GPTBlock,
@@ -107,7 +107,7 @@ def test_llamas_padding_is_cut_from_its_logits_and_gets_no_gradient():
 )
 def test_flops_are_six_for_each_parameter_in_use_and_attentions(build, options):
     model = build(**options)
-    flops = getattr(ttml.models, type(model).__name__.lower()).calculate_flops_per_token
+    flops = getattr(ttml.models, type(model).__name__.lower()).flops.calculate_flops_per_token
     idle = r"gamma|experts\.[2-5]" if build is deepseek else "^$"  # a token meets two of the six experts
     in_use = sum(each.numel() for name, each in model.named_parameters() if not re.search(idle, name))
     keys_and_values = {gpt: 3 * 16, llama: 4 * 2 * options.get("head_dim", 6), qwen3: 4 * 20, deepseek: 3 * 18}[build]
@@ -240,6 +240,13 @@ def test_a_block_is_two_residual_steps():
     middle = x + block.attention(ttml.layer_norm(x, (8,), eps=1e-6))
     expected = middle + block.mlp.fc2(ttml.gelu(block.mlp.fc1(ttml.layer_norm(middle, (8,), eps=1e-6))))
     np.testing.assert_allclose(block(x).to_numpy(), expected.to_numpy(), atol=1e-6)
+
+
+def test_a_llama_block_takes_its_sizes_as_tt_trains_does():
+    block = LlamaBlock(24, 4, 2, ttml.ops.rope.build_rope_params(8, 6), 0.0, 0.0, 40, True)
+    assert isinstance(block.mlp, LlamaMLP) and block(ttml.ones(2, 1, 8, 24), None).shape == (2, 1, 8, 24)
+    assert not any(value.any() for name, value in values(block).items() if name.endswith("bias"))
+    assert isinstance(llama(), ttml.models.BaseTransformer)
 
 
 def test_rms_norm_layer():

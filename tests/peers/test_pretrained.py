@@ -40,6 +40,11 @@ CONFIGS = {
         **LLAMA, num_key_value_heads=2, attention_bias=True, head_dim=10
     ),
     "llama 3, tied": transformers.LlamaConfig(**LLAMA, rope_parameters=LLAMA3_ROPE, tie_word_embeddings=True),
+    "qwen2": transformers.Qwen2Config(**LLAMA, num_key_value_heads=2, tie_word_embeddings=True),
+    "qwen3": transformers.Qwen3Config(**LLAMA, num_key_value_heads=2, head_dim=10, max_position_embeddings=50),
+    "qwen3, tied, biased": transformers.Qwen3Config(
+        **LLAMA, num_key_value_heads=1, head_dim=4, attention_bias=True, tie_word_embeddings=True
+    ),
 }
 
 
@@ -68,13 +73,14 @@ def test_a_sharded_model_loads_and_its_lora_export_loads_there(tmp_path, rng, na
     ours = load_model(tmp_path / "in", FLOAT32)
     np.testing.assert_allclose(logits_of(ours, ids), their_logits(theirs, ids), atol=1e-4, rtol=0)
 
-    adapted = LoraModel(ours, LoraConfig(2, target_modules=["attention", "^fc$"]))
+    adapted = LoraModel(ours, LoraConfig(2, target_modules=["att", "^fc$"]))
     init.manual_seed(0)
     for adapter in (each for name, each in adapted.named_parameters() if "lora" in name):
         init.normal_(adapter, 0, 0.1)
     save_pretrained(adapted, None, tmp_path / "out")
-    exported = their_logits(theirs_from(tmp_path / "out"), ids)
-    np.testing.assert_allclose(logits_of(adapted, ids), exported, atol=1e-4, rtol=0)
+    exported = theirs_from(tmp_path / "out")
+    assert type(exported) is type(theirs)
+    np.testing.assert_allclose(logits_of(adapted, ids), their_logits(exported, ids), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])

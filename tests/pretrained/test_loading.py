@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from tests.models.small import qwen3
 from tests.pretrained.tiny import CONFIGS, logits_of, random_tensors, reference_logits, write_model
+from ttml import init
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
-from ttml.pretrained import load_model
+from ttml.pretrained import load_model, save_pretrained
 
 IDS = [7, 300, 0, 42, 42, 13, 299]
 kinds = pytest.mark.parametrize("kind", CONFIGS)
@@ -152,3 +154,27 @@ def test_a_name_goes_to_the_hub_and_a_path_does_not(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(ImportError, match=r"\[hub\]"):
         load_model("someone/tiny")
+
+
+def test_qwen2_is_a_llama_with_three_biases_and_is_exported_as_qwen2(tmp_path):
+    sizes = {"q": 24, "k": 12, "v": 12}
+    biases = {f"model.layers.{n}.self_attn.{x}_proj.bias": np.zeros(sizes[x], "f4") for n in (0, 1) for x in sizes}
+    tensors = random_tensors("llama") | biases
+    model = load_model(write_model(tmp_path / "in", "llama", tensors, model_type="qwen2"), FLOAT32)
+    np.testing.assert_allclose(logits_of(model, [5, 6, 7]), reference_logits("llama", tensors, [5, 6, 7]), atol=1e-4)
+    save_pretrained(model, None, tmp_path / "out")
+    assert json.loads((tmp_path / "out/config.json").read_text())["model_type"] == "qwen2"
+    with pytest.raises(ValueError, match="use_sliding_window"):
+        load_model(write_model(tmp_path / "in", "llama", tensors, model_type="qwen2", use_sliding_window=True))
+
+
+def test_a_qwen3_comes_back_from_its_export(tmp_path):
+    model = qwen3(attention_bias=True)
+    for tensor in model.parameters().values():
+        init.normal_(tensor)
+    save_pretrained(model, None, tmp_path)
+    loaded, filled = load_model(tmp_path), qwen3(attention_bias=True)
+    filled.load_from_safetensors(tmp_path)
+    assert loaded.config == model.config
+    for each in loaded, filled:
+        np.testing.assert_equal(logits_of(each, [5, 6, 7]), logits_of(model, [5, 6, 7]))

@@ -1,4 +1,4 @@
-"""Hugging Face's GPT-2 and Llama models: loading them, with their tokenizers, and exporting to them."""
+"""Hugging Face's GPT-2, Llama and Qwen models: loading them, with their tokenizers, and exporting to them."""
 
 from ttml.pretrained.export import save_pretrained
 from ttml.pretrained.loading import load_model, load_pretrained

@@ -1,17 +1,37 @@
-"""The kinds of model that can be loaded and exported. Each is a module with the same few names."""
+"""The kinds of model that can be loaded and exported."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from ttml.autograd import Tensor
+from ttml.models import Llama, NanoGPT, Qwen3
+from ttml.models.hf_weights import HEAD, TABLE, Layout
+from ttml.models.llama import safetensors_loader as llama_files
+from ttml.models.nanogpt import safetensors_loader as gpt2_files
+from ttml.models.qwen3 import safetensors_loader as qwen3_files
 from ttml.pretrained import gpt2, llama
 
-ARCHITECTURES: dict[str, Any] = {"gpt2": gpt2, "llama": llama}  # by Hugging Face's `model_type`
-TABLE, HEAD = "tok_emb.weight", "fc.weight"
+
+class Architecture(NamedTuple):
+    model: Any
+    config_from: Callable[[Mapping[str, Any]], Any]
+    config_to: Callable[[Any], dict[str, Any]]
+    layout: Callable[[Any], Layout]
+    prefix: str
+
+
+ARCHITECTURES = {  # by Hugging Face's `model_type`
+    "gpt2": Architecture(NanoGPT, gpt2.config_from, gpt2.config_to, gpt2_files.layout, gpt2_files.PREFIX),
+    "llama": Architecture(Llama, llama.llama_from, llama.config_to, llama_files.layout, llama_files.PREFIX),
+    "qwen2": Architecture(Llama, llama.qwen2_from, llama.config_to, llama_files.layout, llama_files.PREFIX),
+    "qwen3": Architecture(Qwen3, llama.qwen3_from, llama.config_to, qwen3_files.layout, qwen3_files.PREFIX),
+}
 
 
 def parameters_of(model: Any) -> dict[str, Tensor]:
     """By dotted name, with a tied pair under the token table's name alone, as Hugging Face stores it."""
-    parameters = dict(model.named_parameters())
+    named = model.named_parameters()
+    parameters = {name.replace("llama_block_", "blocks.", 1): tensor for name, tensor in named}  # CppLlama's names
     if model.fc.weight.tensor is model.tok_emb.weight.tensor:
         parameters[TABLE] = parameters.pop(HEAD)
     return parameters

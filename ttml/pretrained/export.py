@@ -12,10 +12,10 @@ import safetensors.numpy
 
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16, Array
 from ttml.device.ops.sharding import to_whole
+from ttml.models.hf_weights import HEAD, split
 from ttml.modules import LoraModel, ModuleBase
-from ttml.pretrained.architectures import ARCHITECTURES, HEAD, parameters_of
+from ttml.pretrained.architectures import ARCHITECTURES, parameters_of
 from ttml.pretrained.files import CONFIG, WEIGHTS, read_json
-from ttml.pretrained.parts import split
 from ttml.pretrained.tokenizer import ROLES, PretrainedTokenizer
 
 MARK = "exported_by_ttml"
@@ -47,7 +47,7 @@ def _write(
 
 
 def save_pretrained(model: ModuleBase, tokenizer: PretrainedTokenizer | None, folder: str | Path) -> None:
-    """Export a NanoGPT or a Llama to a new folder, or over an earlier export. The model itself is not changed.
+    """Export a NanoGPT, Llama or Qwen3 to a new folder, or over an earlier export. The model itself is not changed.
 
     A `LoraModel` is merged and written in float32, as bfloat16 would round much of what it learned away.
     """
@@ -56,12 +56,13 @@ def save_pretrained(model: ModuleBase, tokenizer: PretrainedTokenizer | None, fo
     folder = Path(folder).expanduser()
     _check_free(folder)
     plain: Any = copy.deepcopy(model).to(FLOAT32).merge() if isinstance(model, LoraModel) else model
-    kind = next((kind for kind, each in ARCHITECTURES.items() if isinstance(plain, each.MODEL)), None)
-    if kind is None:
-        raise TypeError(f"save_pretrained: a {type(plain).__name__} cannot be exported; give a NanoGPT or a Llama")
-    architecture, parameters = ARCHITECTURES[kind], parameters_of(plain)
+    architecture = next((each for each in ARCHITECTURES.values() if isinstance(plain, each.model)), None)
+    if architecture is None:
+        raise TypeError(f"save_pretrained: a {type(plain).__name__} cannot be exported; give a NanoGPT, Llama or Qwen3")
+    parameters = parameters_of(plain)
     config, layout = architecture.config_to(plain.config), architecture.layout(plain.config)
     if unplaced := sorted(parameters.keys() - layout.keys()):
+        kind = config["model_type"]
         raise ValueError(f"save_pretrained: {kind} has no place for {unplaced[0]}; if it is LoRA's, give the LoraModel")
     tied = HEAD not in parameters
     if tied:
@@ -72,5 +73,5 @@ def save_pretrained(model: ModuleBase, tokenizer: PretrainedTokenizer | None, fo
     for name, parts in layout.items():
         values = to_whole(parameters[name].value) if name in parameters else np.zeros(parts[0].shape)  # an absent bias
         arrays |= split(parts, values.astype(dtype, copy=False))
-    config |= {"model_type": kind, "tie_word_embeddings": tied, "dtype": dtype.name, MARK: True}
+    config |= {"tie_word_embeddings": tied, "dtype": dtype.name, MARK: True}
     _write(folder, config | (tokenizer.roles if tokenizer else dict.fromkeys(ROLES)), arrays, tokenizer)

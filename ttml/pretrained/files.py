@@ -4,19 +4,15 @@ import importlib
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import safetensors
 from tqdm import tqdm
-
-from ttml.device.numerics.dtypes import Array
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 WEIGHT_FILES = (WEIGHTS, INDEX, "model-*.safetensors")
-FLOATS = ("F32", "BF16", "F16", "F64")
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
@@ -81,7 +77,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return parse_json(path.read_bytes(), path)
 
 
-def _weight_files(folder: Path) -> list[Path]:
+def weight_files(folder: Path) -> list[Path]:
     if (folder / WEIGHTS).is_file():
         return [folder / WEIGHTS]
     if not (folder / INDEX).is_file():
@@ -95,28 +91,9 @@ def _weight_files(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(set(shards.values()))]
 
 
-class Weights:
-    """The tensors of one or more open safetensors files, read one at a time."""
-
-    def __init__(self, files: Sequence[Any]) -> None:
-        self._file_of = {name: file for file in files for name in file.keys()}  # noqa: SIM118 (not a dict)
-        self.shapes = {name: tuple(file.get_slice(name).get_shape()) for name, file in self._file_of.items()}
-
-    def __getitem__(self, name: str) -> Array:
-        file = self._file_of[name]
-        if (dtype := file.get_slice(name).get_dtype()) not in FLOATS:
-            raise ValueError(f"{name} is stored as {dtype}: use a model that is not quantised")
-        array: Array = file.get_tensor(name)
-        return array
-
-
-@contextmanager
-def open_weights(folder: Path) -> Iterator[Weights]:
-    with ExitStack() as stack:
-        files = []
-        for path in _weight_files(folder):
-            try:
-                files.append(stack.enter_context(safetensors.safe_open(path, "numpy")))
-            except safetensors.SafetensorError as error:
-                raise ValueError(f"{path} is cut short, or is no safetensors file ({error}): fetch it again") from None
-        yield Weights(files)
+def require(hf_config: Mapping[str, Any], **supported: Sequence[object]) -> None:
+    """Refuse a setting that would make the model compute something that ours does not."""
+    for key, values in supported.items():
+        if hf_config.get(key) is not None and hf_config[key] not in values:
+            ways = " or ".join(map(repr, values)) or "models without it"
+            raise ValueError(f"{key} is {hf_config[key]!r}, and ttml computes only {ways}")

@@ -1,17 +1,12 @@
-"""Hugging Face's GPT-2 as a NanoGPT."""
+"""Hugging Face's GPT-2 config as a NanoGPT's, and back."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from ttml.device import GeluVariant
-from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
+from ttml.models.nanogpt import NanoGPTConfig
 from ttml.models.transformer import WeightTyingType, check_config
-from ttml.pretrained.parts import Layout, Part, require
-
-MODEL = NanoGPT
-PREFIX = "transformer."
-DERIVED = re.compile(r"\.attn\.(masked_)?bias$")  # causal masks, which older files store
+from ttml.pretrained.files import require
 
 _TANH_FORMS = ("gelu_new", "gelu_pytorch_tanh", "gelu_fast")
 _FIELDS = {  # Hugging Face's key: our field, and its default there
@@ -51,32 +46,9 @@ def config_to(config: NanoGPTConfig) -> dict[str, Any]:
     if config.positional_embedding_type != "trainable":
         raise ValueError("save_pretrained: GPT-2 has no fixed positions; only 'trainable' ones can be exported")
     return {key: getattr(config, field) for key, (field, _) in _FIELDS.items()} | {
+        "model_type": "gpt2",
         "architectures": ["GPT2LMHeadModel"],
         "activation_function": "gelu" if config.gelu_variant is GeluVariant.Accurate else "gelu_new",
         "embd_pdrop": config.dropout,
         "attn_pdrop": 0.0,
     }
-
-
-def layout(config: NanoGPTConfig) -> Layout:
-    width = config.n_embd
-    parts = {
-        "tok_emb.weight": Part(f"{PREFIX}wte.weight", (config.vocab_size, width)),
-        "pos_emb.weight": Part(f"{PREFIX}wpe.weight", (config.block_size, width)),
-        "fc.weight": Part("lm_head.weight", (config.vocab_size, width)),
-    }
-    norms = {"ln_f_": f"{PREFIX}ln_f"}
-    for number in range(config.n_layer):
-        ours, theirs = f"blocks.{number}", f"{PREFIX}h.{number}"
-        norms |= {f"{ours}.ln1.": f"{theirs}.ln_1", f"{ours}.ln2.": f"{theirs}.ln_2"}
-        for here, there, shape in (
-            ("attention.qkv_linear", "attn.c_attn", (3 * width, width)),
-            ("attention.out_linear", "attn.c_proj", (width, width)),
-            ("mlp.fc1", "mlp.c_fc", (4 * width, width)),
-            ("mlp.fc2", "mlp.c_proj", (width, 4 * width)),
-        ):
-            parts[f"{ours}.{here}.weight"] = Part(f"{theirs}.{there}.weight", shape, transposed=True)
-            parts[f"{ours}.{here}.bias"] = Part(f"{theirs}.{there}.bias", shape[:1])
-    for here, there in norms.items():
-        parts |= {f"{here}gamma": Part(f"{there}.weight", (width,)), f"{here}beta": Part(f"{there}.bias", (width,))}
-    return {name: [part] for name, part in parts.items()}

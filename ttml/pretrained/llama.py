@@ -1,36 +1,48 @@
-"""Hugging Face's Llama as ours."""
+"""Hugging Face's configs of Llama and of its relatives, Qwen2 and Qwen3, as ours, and back."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
-from ttml.models.llama import Llama, LlamaConfig
-from ttml.models.llama.transformer import compute_swiglu_intermediate_size
-from ttml.pretrained.parts import Layout, Part, require
-
-MODEL = Llama
-PREFIX = "model."
-DERIVED = re.compile(r"\.rotary_emb\.inv_freq$")  # RoPE's frequencies, which older files store
+from ttml.models.llama import LlamaConfig
+from ttml.models.qwen3 import Qwen3Config, create_qwen3_config_from_hf
+from ttml.pretrained.files import require
 
 _SHARED_KEYS = (
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "vocab_size"),
     *("max_position_embeddings", "rope_theta", "attention_bias", "rms_norm_eps", "attention_dropout"),
 )
+_QWEN_DEFAULTS = {"max_position_embeddings": 32768, "rope_theta": 10000.0, "num_key_value_heads": 32}  # Hugging Face's
 
 
-def _mlp_width(config: LlamaConfig) -> int:
-    return config.intermediate_size or compute_swiglu_intermediate_size(config.hidden_size)
-
-
-def config_from(hf: Mapping[str, Any]) -> LlamaConfig:
+def _with_whole_rope(hf: Mapping[str, Any]) -> Mapping[str, Any]:
     for settings in (hf, hf.get("rope_parameters") or {}, hf.get("rope_scaling") or {}):
         require(settings, partial_rotary_factor=[1])
-    return LlamaConfig.from_hf(hf, hf.get("max_position_embeddings", 2048), tile_aligned=False)
+    return hf
 
 
-def config_to(config: LlamaConfig) -> dict[str, Any]:
+def llama_from(hf: Mapping[str, Any], **overrides: Any) -> LlamaConfig:
+    context = hf.get("max_position_embeddings", 2048)
+    return LlamaConfig.from_hf(_with_whole_rope(hf), context, tile_aligned=False, **overrides)
+
+
+def qwen2_from(hf: Mapping[str, Any]) -> LlamaConfig:
+    """Qwen2 is a Llama with biases on its queries, keys and values."""
+    return llama_from({**_QWEN_DEFAULTS, **hf, "model_type": "llama"}, attention_bias=True, output_bias=False)
+
+
+def qwen3_from(hf: Mapping[str, Any]) -> Qwen3Config:
+    whole = {**_QWEN_DEFAULTS, "head_dim": 128, "attention_bias": False, **_with_whole_rope(hf)}
+    return create_qwen3_config_from_hf(whole, whole["max_position_embeddings"])
+
+
+def config_to(config: LlamaConfig | Qwen3Config) -> dict[str, Any]:
+    if isinstance(config, Qwen3Config):
+        name = "Qwen3"
+    else:
+        name = "Qwen2" if config.attention_bias and not config.output_bias else "Llama"
     hf = {key: getattr(config, key) for key in _SHARED_KEYS}
-    hf |= {"architectures": ["LlamaForCausalLM"], "intermediate_size": _mlp_width(config), "head_dim": config.head_size}
+    hf |= {"model_type": name.lower(), "architectures": [f"{name}ForCausalLM"]}
+    hf |= {"intermediate_size": config.mlp_width, "head_dim": config.head_size}
     scaling = config.rope_scaling
     if scaling.scaling_factor and scaling.original_context_length:
         hf["rope_scaling"] = {
@@ -41,41 +53,3 @@ def config_to(config: LlamaConfig) -> dict[str, Any]:
             "original_max_position_embeddings": scaling.original_context_length,
         }
     return hf
-
-
-def _attention(config: LlamaConfig, ours: str, theirs: str, kind: str) -> Layout:
-    """The weights or the biases of a block's attention."""
-
-    def part(letter: str, outputs: int, inputs: int, rotated_heads: int = 0) -> Part:
-        shape = (outputs, inputs) if kind == "weight" else (outputs,)
-        return Part(f"{theirs}.self_attn.{letter}_proj.{kind}", shape, rotated_heads=rotated_heads)
-
-    width, heads, groups = config.hidden_size, config.num_attention_heads, config.num_key_value_heads
-    queries, keys = heads * config.head_size, groups * config.head_size
-    return {
-        f"{ours}.attention.q_linear.{kind}": [part("q", queries, width, heads)],
-        f"{ours}.attention.kv_linear.{kind}": [part("k", keys, width, groups), part("v", keys, width)],
-        f"{ours}.attention.out_linear.{kind}": [part("o", width, queries)],
-    }
-
-
-def layout(config: LlamaConfig) -> Layout:
-    width, wide = config.hidden_size, _mlp_width(config)
-    parts = {
-        "tok_emb.weight": [Part(f"{PREFIX}embed_tokens.weight", (config.vocab_size, width))],
-        "fc.weight": [Part("lm_head.weight", (config.vocab_size, width))],
-        "ln_fc.gamma": [Part(f"{PREFIX}norm.weight", (width,))],
-    }
-    for number in range(config.num_hidden_layers):
-        ours, theirs = f"blocks.{number}", f"{PREFIX}layers.{number}"
-        for kind in ("weight", "bias") if config.attention_bias else ("weight",):
-            parts |= _attention(config, ours, theirs, kind)
-        for here, there, shape in (
-            ("attention_norm.gamma", "input_layernorm", (width,)),
-            ("mlp_norm.gamma", "post_attention_layernorm", (width,)),
-            ("mlp.w1.weight", "mlp.gate_proj", (wide, width)),
-            ("mlp.w3.weight", "mlp.up_proj", (wide, width)),
-            ("mlp.w2.weight", "mlp.down_proj", (width, wide)),
-        ):
-            parts[f"{ours}.{here}"] = [Part(f"{theirs}.{there}.weight", shape)]
-    return parts

@@ -1,6 +1,5 @@
 """From a Hugging Face model to one of ours."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +7,14 @@ import numpy as np
 
 from ttml import device, init
 from ttml.device.numerics.dtypes import BFLOAT16, DataType
+from ttml.models.hf_weights import HEAD, TABLE, Layout, Weights, join, open_weights, some, stored_names
 from ttml.models.transformer import BaseTransformer, WeightTyingType
-from ttml.pretrained.architectures import ARCHITECTURES, HEAD, TABLE, parameters_of
-from ttml.pretrained.files import CONFIG, WEIGHT_FILES, Weights, locate, open_weights, read_json
-from ttml.pretrained.parts import Layout, join, require
+from ttml.pretrained.architectures import ARCHITECTURES, Architecture, parameters_of
+from ttml.pretrained.files import CONFIG, WEIGHT_FILES, locate, read_json, require, weight_files
 from ttml.pretrained.tokenizer import PretrainedTokenizer, load_tokenizer
 
 
-def _read_config(source: str | Path) -> tuple[Any, Any]:
+def _read_config(source: str | Path) -> tuple[Architecture, Any]:
     """The architecture, and our config for it."""
     path = locate(source, [CONFIG]) / CONFIG
     if not path.is_file():
@@ -29,43 +28,37 @@ def _read_config(source: str | Path) -> tuple[Any, Any]:
         raise ValueError(f"cannot load {source}: {error}") from None
 
 
-def _some(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
-
-
-def _stored_names(source: str | Path, weights: Weights, architecture: Any, layout: Layout) -> dict[str, str]:
+def _stored_names(source: str | Path, weights: Weights, architecture: Architecture, layout: Layout) -> dict[str, str]:
     """What the files call each tensor of `layout`, once they are known to hold just those, in the right shapes."""
     shapes = {part.name: part.stored_shape for parts in layout.values() for part in parts}
-    stored = {
-        architecture.PREFIX + name if architecture.PREFIX + name in shapes else name: name  # a bare model has no prefix
-        for name in weights.shapes
-        if not architecture.DERIVED.search(name)
-    }
+    stored = stored_names(weights, layout, architecture.prefix)
     if HEAD not in layout and "lm_head.weight" in stored:
         table = stored.setdefault(layout[TABLE][0].name, head := stored.pop("lm_head.weight"))
         if not np.array_equal(weights[table], weights[head]):
             raise ValueError(f"cannot load {source}: its head differs from its table; set tie_word_embeddings to false")
-    problems = [f"they lack {_some(names)}"] if (names := shapes.keys() - stored.keys()) else []
-    problems += [f"they also hold {_some(names)}"] if (names := stored.keys() - shapes.keys()) else []
+    problems = [f"they lack {some(names)}"] if (names := shapes.keys() - stored.keys()) else []
+    problems += [f"they also hold {some(names)}"] if (names := stored.keys() - shapes.keys()) else []
     found = {name: weights.shapes[stored[name]] for name in shapes.keys() & stored.keys()}
     misshapen = [f"{name} is {found[name]}, not {shapes[name]}" for name in found if found[name] != shapes[name]]
-    if problems := problems + ([_some(misshapen)] if misshapen else []):
+    if problems := problems + ([some(misshapen)] if misshapen else []):
         raise ValueError(f"cannot load {source}: its weights do not match its {CONFIG}: {'; '.join(problems)}")
     return stored
 
 
 def load_model(source: str | Path, dtype: DataType = BFLOAT16) -> BaseTransformer:
-    """A GPT-2 or Llama model, given by its Hugging Face name or its folder, as a NanoGPT or a Llama in eval mode."""
+    """A GPT-2, Llama, Qwen2 or Qwen3, given by its Hugging Face name or its folder, in eval mode."""
     architecture, config = _read_config(source)  # before the weights are fetched, so that a refusal is quick
-    layout: Layout = architecture.layout(config)
+    layout = architecture.layout(config)
     if config.weight_tying is WeightTyingType.Enabled:
         del layout[HEAD]
-    with open_weights(locate(source, WEIGHT_FILES)) as weights:
+    with open_weights(weight_files(locate(source, WEIGHT_FILES))) as weights:
         stored = _stored_names(source, weights, architecture, layout)
         with init.skip():
-            model: BaseTransformer = architecture.MODEL(config).to(dtype)
+            model: BaseTransformer = architecture.model(config).to(dtype)
         for name, tensor in parameters_of(model).items():
             values = join(layout[name], [weights[stored[part.name]] for part in layout[name]])
+            if name == TABLE and (padding := tensor.shape[2] - len(values)):
+                values = np.pad(values, ((0, padding), (0, 0)))
             tensor.set_value(device.from_numpy(values.reshape(tensor.shape), dtype))
     model.eval()
     return model

@@ -298,9 +298,31 @@ ttml.sharding:
 ttml.models:
   - RunnerType
   - WeightTyingType
-  - memory_efficient_runner(fn, input, mask)
+  - EmbeddingPlacement
+  - BaseTransformer
+  - memory_efficient_runner(forward_impl, input, mask, *args, **kwargs)
   - KvCache
-  - KvCacheConfig
+  - KvCacheConfig(num_layers, batch_size, num_groups, max_seq_len, head_dim)
+  - LinearRegression
+  - create_linear_regression_model
+  - NanoGPT
+  - NanoGPTConfig
+  - create_nanogpt
+  - Llama
+  - LlamaConfig
+  - Qwen3
+  - Qwen3Config
+  - DeepSeek
+  - DeepSeekConfig
+ttml.models.KvCache:
+  - update(self, layer_idx, key_states, value_states, new_tokens)
+  - get_k_cache(self, layer_idx)
+  - get_v_cache(self, layer_idx)
+  - get_cache_position(self)
+  - reset(self)
+  - clear(self)
+  - empty(self)
+  - num_layers(self)
 ttml.models.linear_regression:
   - LinearRegression(in_features, out_features=1, bias=True, init_scale=None)
   - create_linear_regression_model(in_features, out_features=1, bias=True)
@@ -313,8 +335,12 @@ ttml.models.nanogpt:
   - TrainablePositionalEmbedding(sequence_length, embedding_dim, dropout_prob=0.0)
   - PositionalEmbedding(sequence_length, embedding_dim, dropout_prob=0.0)
   - GPTBlock(embedding_dim, num_heads, dropout=0.0, bias=True, use_composite_layernorm=False)
+  - calculate_flops_per_token(config, seq_len)
+ttml.models.nanogpt.flops:
+  - calculate_flops_per_token(config, seq_len)
 ttml.models.nanogpt.NanoGPT:
   - forward(self, idx, mask=None)
+  - load_from_safetensors(self, folder, /)
 ttml.models.nanogpt.multi_head_attention:
   - MultiHeadAttention(embedding_dim, num_heads, dropout=0.0)
 ttml.models.nanogpt.gpt_mlp:
@@ -328,13 +354,79 @@ ttml.models.llama:
   - Llama(config)
   - RMSNormLayer(features, epsilon=1e-5, use_composite=False)
   - create_llama_model(config)
+  - CppLlama
+  - CppLlamaConfig()
+  - create_cpp_llama_model(config)
+  - load_from_safetensors(model, safetensors_path, config)
+  - calculate_flops_per_token(config, seq_len)
+ttml.models.llama.safetensors_loader:
+  - load_from_safetensors(model, safetensors_path, config)
+ttml.models.llama.flops:
+  - calculate_flops_per_token(config, seq_len)
+ttml.models.llama.gqattn:
+  - GroupedQueryAttention(embedding_size, num_heads, num_groups, dropout, rope_params, bias_linears=False,
+      use_tp=False)
 ttml.models.llama.LlamaConfig:
   - from_hf(hf_config, max_position_embeddings, **overrides)
 ttml.models.llama.Llama:
   - forward(self, input, mask, kv_cache=None, new_tokens=None)
+  - load_from_safetensors(self, folder, /)
 ttml.models.llama.transformer:
+  - LlamaBlock(hidden_size, num_attention_heads, num_key_value_heads, rope_params, attention_dropout=0.0,
+      mlp_dropout=0.0, intermediate_size=None, attention_bias=False, use_tp=False)
+  - LlamaMLP(embedding_size, intermediate_size=None, dropout=0.0, use_tp=False)
   - compute_swiglu_intermediate_size(hidden_size, multiple_of=256)
   - RMSNormLayer(features, epsilon=1e-5, use_composite=False)
+ttml.models.qwen3:
+  - Qwen3Config(hidden_size=1024, intermediate_size=3072, num_hidden_layers=28, num_attention_heads=16,
+      num_key_value_heads=8, head_dim=128, vocab_size=256, max_position_embeddings=512, rms_norm_eps=1e-6,
+      attention_bias=False, attention_dropout=0.0, rope_theta=1e6, runner_type=Default, weight_tying=Disabled,
+      rope_scaling=...)
+  - Qwen3RopeScalingConfig(scaling_factor=0.0, high_freq_factor=4.0, low_freq_factor=1.0, original_context_length=0)
+  - create_qwen3_config_from_hf(hf_config, max_sequence_length, runner_type=Default)
+  - Qwen3(config, track_memory=0)
+  - Qwen3Block(config, layer_idx)
+  - Qwen3RMSNorm(hidden_size, eps=1e-6)
+  - ConcatLastDim
+  - RMSNormFunction
+  - calculate_flops_per_token(config, seq_len)
+ttml.models.qwen3.attention:
+  - Qwen3Attention(config, layer_idx)
+ttml.models.qwen3.transformer:
+  - Qwen3Block(config, layer_idx)
+  - Qwen3MLP(hidden_size, intermediate_size)
+  - Qwen3RMSNorm(hidden_size, eps=1e-6)
+ttml.models.qwen3.autograd_ops:
+  - ConcatLastDim
+  - RMSNormFunction
+ttml.models.qwen3.flops:
+  - calculate_flops_per_token(config, seq_len)
+ttml.models.deepseek:
+  - DeepSeekConfig(vocab_size=32000, dim=512, inter_dim=1536, moe_inter_dim=256, n_layers=8, n_dense_layers=2,
+      n_heads=8, n_routed_experts=8, n_shared_experts=1, n_activated_experts=2, n_expert_groups=2, n_limited_groups=1,
+      score_func="sigmoid", route_scale=2.5, q_lora_rank=256, kv_lora_rank=128, qk_nope_head_dim=64,
+      qk_rope_head_dim=32, v_head_dim=64, max_seq_len=512, rope_theta=10000.0, runner_type=Default)
+  - DeepSeek(config)
+  - calculate_flops_per_token(config, seq_len)
+ttml.models.deepseek.mla:
+  - MultiHeadLatentAttention(config, rope_params)
+ttml.models.deepseek.moe:
+  - MoE(config)
+  - update_expert_biases(layers, /)
+ttml.models.deepseek.moe_sparse_ep:
+  - SparseMoEEP(config, *, axis_name=None)
+ttml.models.deepseek.transformer:
+  - DeepSeekBlock(layer_id, config, rope_params)
+  - DeepSeekMLP(dim, inter_dim, /)
+ttml.models.deepseek.autograd_ops:
+  - autograd_slice(tensor, start, end)
+  - autograd_concat(tensors, dim)
+  - autograd_split(tensor, sizes, dim)
+  - autograd_sigmoid(tensor)
+  - autograd_softmax(tensor)
+  - split_heads(tensor, num_heads, /)
+ttml.models.deepseek.flops:
+  - calculate_flops_per_token(config, seq_len)
 ttml.models.gpt2:
   - GPT2TransformerConfig()
   - create_gpt2_model(config)

@@ -79,7 +79,7 @@ class LlamaConfig:
             check_multiple(self, name, TILE_SIDE, "32, unless tile_aligned=False")
         if self.head_dim is None:
             check_multiple(self, "hidden_size", self.num_attention_heads, "num_attention_heads")
-        check_heads(self, self.head_size)
+        check_heads(self)
 
     @property
     def head_size(self) -> int:
@@ -103,15 +103,15 @@ def compute_swiglu_intermediate_size(hidden_size: int, multiple_of: int = 256) -
     return round_up(8 * hidden_size // 3, multiple_of)
 
 
-def check_heads(config: Any, head_size: int) -> None:
+def check_heads(config: Any) -> None:
     check_multiple(config, "num_attention_heads", config.num_key_value_heads, "num_key_value_heads")
-    if head_size % 2:
-        raise ValueError(f"{type(config).__name__}: heads have size {head_size}; RoPE turns pairs, so it must be even")
+    if (size := config.head_size) % 2:
+        raise ValueError(f"{type(config).__name__}: heads have size {size}; RoPE turns pairs, so it must be even")
 
 
-def rope_params_of(config: Any, head_size: int) -> RotaryEmbeddingParams:
+def rope_params_of(config: Any) -> RotaryEmbeddingParams:
     scaling = RopeScalingParams(**asdict(config.rope_scaling))
-    return build_rope_params(config.max_position_embeddings, head_size, config.rope_theta, scaling)
+    return build_rope_params(config.max_position_embeddings, config.head_size, config.rope_theta, scaling)
 
 
 def fields_from_hf(

@@ -1,12 +1,14 @@
 """Llama: RMS norms, rotary positions, grouped heads and SwiGLU."""
 
 import math
+from pathlib import Path
 
 from ttml.autograd import Tensor
 from ttml.core.distributed import mesh
 from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.llama.config import LlamaConfig, rope_params_of
 from ttml.models.llama.projections import from_stream, token_table
+from ttml.models.llama.safetensors_loader import load_from_safetensors
 from ttml.models.llama.transformer import LlamaBlock, RMSNormLayer
 from ttml.models.transformer import BaseTransformer, WeightTyingType, round_up
 from ttml.modules import ModuleList
@@ -25,7 +27,7 @@ class Llama(BaseTransformer):
         self.tok_emb = token_table(config, self.padded_vocab_size)
         if config.weight_tying is WeightTyingType.Enabled:
             self.tok_emb.weight = self.fc.weight
-        rope_params = rope_params_of(config, config.head_size)
+        rope_params = rope_params_of(config)
         self.blocks = ModuleList(
             LlamaBlock(
                 config.hidden_size,
@@ -44,6 +46,10 @@ class Llama(BaseTransformer):
             for _ in range(config.num_hidden_layers)
         )
         self.ln_fc = RMSNormLayer(config.hidden_size, config.rms_norm_eps)
+
+    def load_from_safetensors(self, folder: str | Path) -> None:
+        """Take the weights in the files of a Hugging Face Llama."""
+        load_from_safetensors(self, folder, self.config)
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self.fc(hidden)

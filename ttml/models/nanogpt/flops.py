@@ -1,7 +1,7 @@
 """NanoGPT's arithmetic."""
 
 from ttml.models.flops import training_flops
-from ttml.models.nanogpt.model import NanoGPTConfig
+from ttml.models.nanogpt.config import NanoGPTConfig
 from ttml.models.transformer import WeightTyingType
 
 

@@ -1,46 +1,20 @@
 """GPT-2's architecture, after Andrej Karpathy's nanoGPT."""
 
-from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 
 from ttml.autograd import Tensor
-from ttml.device.ops.unary import GeluVariant
+from ttml.models.hf_weights import fill_from_folder
 from ttml.models.kv_cache import KvCache
+from ttml.models.nanogpt.config import NanoGPTConfig
 from ttml.models.nanogpt.gpt_block import GPTBlock, norm_parameters
 from ttml.models.nanogpt.gpt_mlp import gpt_linear
 from ttml.models.nanogpt.pos_embedding import PositionalEmbedding, TrainablePositionalEmbedding
-from ttml.models.runner import RunnerType
+from ttml.models.nanogpt.safetensors_loader import PREFIX, layout
 from ttml.models.transformer import BaseTransformer, Mask, WeightTyingType, check_config, round_up
 from ttml.modules import Embedding, ModuleList
 from ttml.ops.layernorm import layernorm
 
 POSITIONS = {"trainable": TrainablePositionalEmbedding, "fixed": PositionalEmbedding}
-
-
-@dataclass
-class NanoGPTExperimentalConfig:
-    use_composite_layernorm: bool = False
-
-
-@dataclass
-class NanoGPTConfig:
-    """The keyword-only fields are not in tt-train; their defaults give its model."""
-
-    vocab_size: int = 50304
-    block_size: int = 1024
-    n_embd: int = 768
-    n_layer: int = 12
-    n_head: int = 12
-    dropout: float = 0.2
-    bias: bool = True  # the layer norms' shifts
-    runner_type: RunnerType = RunnerType.Default
-    weight_tying: WeightTyingType = WeightTyingType.Disabled
-    positional_embedding_type: str = "trainable"
-    experimental: NanoGPTExperimentalConfig = field(default_factory=NanoGPTExperimentalConfig)
-    _: KW_ONLY
-    linear_bias: bool = True
-    layer_norm_eps: float = 1e-6
-    gelu_variant: GeluVariant = GeluVariant.Accurate
-    tile_aligned: bool = True  # pad an untied token table to a multiple of 32 rows
 
 
 class NanoGPT(BaseTransformer):
@@ -78,6 +52,10 @@ class NanoGPT(BaseTransformer):
     def final_norm(self, x: Tensor) -> Tensor:
         shift = self.ln_f_beta.tensor if self.ln_f_beta else None
         return layernorm(x, self.ln_f_gamma.tensor, shift, epsilon=self.config.layer_norm_eps)
+
+    def load_from_safetensors(self, folder: str | Path) -> None:
+        """Take the weights in the files of a Hugging Face GPT-2."""
+        fill_from_folder(self, folder, layout(self.config), PREFIX)
 
     def forward(
         self,

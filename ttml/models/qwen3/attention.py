@@ -42,7 +42,7 @@ class Qwen3Attention(AbstractModuleBase):
         width, size, bias = config.hidden_size, config.head_dim, config.attention_bias
         self.layer_idx, self.head_dim = layer_idx, size
         self.num_heads, self.num_kv_heads = config.num_attention_heads, config.num_key_value_heads
-        self.rope_params = rope_params or rope_params_of(config, size)
+        self.rope_params = rope_params or rope_params_of(config)
         self.q_proj = gpt_linear(width, self.num_heads * size, bias)
         self.k_proj = gpt_linear(width, self.num_kv_heads * size, bias)
         self.v_proj = gpt_linear(width, self.num_kv_heads * size, bias)

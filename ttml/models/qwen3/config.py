@@ -30,7 +30,15 @@ class Qwen3Config:
 
     def __post_init__(self) -> None:
         check_config(self, (*SIZES, "intermediate_size", "head_dim"), ())
-        check_heads(self, self.head_dim)
+        check_heads(self)
+
+    @property
+    def head_size(self) -> int:
+        return self.head_dim
+
+    @property
+    def mlp_width(self) -> int:
+        return self.intermediate_size
 
 
 def create_qwen3_config_from_hf(

@@ -9,4 +9,4 @@ def calculate_flops_per_token(config: Qwen3Config, seq_len: int) -> int:
     size = config.head_dim
     biases = (config.num_attention_heads + 2 * config.num_key_value_heads) * size + config.hidden_size
     extra = 2 * size + (biases if config.attention_bias else 0)
-    return llama_like_flops(config, size, config.intermediate_size, extra, seq_len)
+    return llama_like_flops(config, extra, seq_len)

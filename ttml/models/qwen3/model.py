@@ -1,15 +1,18 @@
 """Qwen3: a Llama whose query heads and key heads are normalised."""
 
+from pathlib import Path
 from typing import Any
 
 from ttml import device
 from ttml.autograd import Function, Tensor, no_grad
 from ttml.core.utils import MemoryUsageTracker
+from ttml.models.hf_weights import fill_from_folder
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.config import rope_params_of
 from ttml.models.nanogpt.gpt_mlp import gpt_linear
 from ttml.models.qwen3.attention import PastKeyValues, Qwen3RMSNorm
 from ttml.models.qwen3.config import Qwen3Config
+from ttml.models.qwen3.safetensors_loader import PREFIX, layout
 from ttml.models.qwen3.transformer import Qwen3Block
 from ttml.models.transformer import BaseTransformer, Mask, WeightTyingType, round_up
 from ttml.modules import Embedding, ModuleList
@@ -37,11 +40,15 @@ class Qwen3(BaseTransformer):
         self.tok_emb = Embedding(round_up(config.vocab_size), config.hidden_size)
         if config.weight_tying is WeightTyingType.Enabled:
             self.tok_emb.weight = self.fc.weight
-        rope_params = rope_params_of(config, config.head_dim)
+        rope_params = rope_params_of(config)
         self.blocks = ModuleList(
             Qwen3Block(config, layer, rope_params=rope_params) for layer in range(config.num_hidden_layers)
         )
         self.ln_fc = Qwen3RMSNorm(config.hidden_size, config.rms_norm_eps)
+
+    def load_from_safetensors(self, folder: str | Path) -> None:
+        """Take the weights in the files of a Hugging Face Qwen3."""
+        fill_from_folder(self, folder, layout(self.config), PREFIX)
 
     def _tracked(self, x: Tensor, place: str) -> Tensor:
         return _MemorySnapshot.apply(x, place) if self.track_memory and MemoryUsageTracker.capture else x
