@@ -61,6 +61,34 @@ def test_the_state_carries_the_settings():
         s.StepScheduler(two_groups(), 1).set_state_dict(state)
 
 
+def test_a_sequence_holds_its_last_rate_and_its_children_count_their_own_steps():
+    optimizer = two_groups()
+    scheduler = s.SequentialScheduler(
+        optimizer, [s.StepScheduler(optimizer, 1), s.CosineAnnealingScheduler(optimizer, 2)], [1, 2]
+    )
+    for _ in range(5):
+        scheduler.step()
+    state = scheduler.get_state_dict()
+    assert (optimizer.get_lr(), state["scheduler_0/m_last_step"], state["scheduler_1/m_last_step"]) == (0, 1, 2)
+    assert (state["m_current_scheduler_index"], state["m_current_step_in_scheduler"]) == (2, 0)
+
+
+def test_a_callable_object_resumes_with_its_plain_attributes():
+    class Halving:
+        def __init__(self):
+            self.factor, self.log = 1.0, print
+
+        def __call__(self, step):
+            self.factor /= 2
+            return self.factor
+
+    first, resumed = (s.LambdaScheduler(two_groups(), Halving()) for _ in range(2))
+    first.step()
+    resumed.set_state_dict(json.loads(json.dumps(first.get_state_dict())))
+    resumed.step()
+    assert resumed.get_last_lrs() == [0.25, 0.5]
+
+
 def test_speedrun():
     betas = {"beta1_start": 0.5, "beta1_end": 1, "beta1_warmup_steps": 2}
     config = SpeedrunSchedulerConfig(max_lr=4, min_lr=1, warmup_steps=2, hold_steps=1, total_steps=6, **betas)

@@ -16,10 +16,11 @@ from ttml.common.config import (
     whole_config,
 )
 from ttml.common.tokenizer import CharTokenizer
+from ttml.common.utils import build_causal_mask
 from ttml.datasets.text import read_text
 from ttml.device.numerics.dtypes import Array
 
-__all__ = ["CharTokenizer", "get_batch", "load_shakespeare_text", "prepare_data"]
+__all__ = ["CharTokenizer", "build_causal_mask", "get_batch", "load_shakespeare_text", "prepare_data"]
 
 DEFAULT_BPE = "openai-community/gpt2"
 SHAKESPEARE_SOURCE = "data/tinyshakespeare/input.txt of github.com/karpathy/char-rnn"

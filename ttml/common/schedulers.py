@@ -1,7 +1,10 @@
 """Learning-rate schedules. As in PyTorch, making one applies its rate for step 0."""
 
+import copy
+import inspect
 import itertools
 import math
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -14,54 +17,62 @@ from ttml.optimizers import OptimizerBase
 class LRSchedulerBase:
     """A subclass gives a group's rate as a function of its first rate and the step."""
 
-    saved: ClassVar[tuple[str, ...]] = ()  # the attributes that join the state
+    saved: ClassVar[tuple[str, ...]] = ()  # the attributes that join the state, without their underscore
 
     def __init__(self, optimizer: OptimizerBase) -> None:
-        self.optimizer = optimizer
-        self.base_lrs = optimizer.get_initial_group_lrs()
-        self._move_to(0)
+        self._optimizer = optimizer
+        self._base_lrs = optimizer.get_initial_group_lrs()
+        self._seek(0)
+        optimizer.set_group_lrs(self._last_lrs)
+
+    @property
+    def _base_lr(self) -> float:
+        return self._base_lrs[0]
 
     def rate(self, base: float, step: int) -> float:
         raise NotImplementedError
 
-    def _move_to(self, step: int) -> None:
-        rates = [self.rate(base, step) for base in self.base_lrs]
-        self.optimizer.set_group_lrs(rates)
-        self.last_step, self.last_lrs = step, rates
+    def _rates(self, step: int) -> list[float]:
+        return [self.rate(base, step) for base in self._base_lrs]
+
+    def _seek(self, step: int) -> None:
+        self._last_step, self._last_lrs = step, self._rates(step)
 
     def step(self) -> None:
-        self._move_to(self.last_step + 1)
+        self._seek(self._last_step + 1)
+        self._optimizer.set_group_lrs(self._last_lrs)
 
     def get_last_lr(self) -> float:
-        return self.last_lrs[0]
+        return self._last_lrs[0]
 
     def get_last_lrs(self) -> list[float]:
-        return list(self.last_lrs)
+        return list(self._last_lrs)
 
     def get_current_lr(self) -> float:
         """The optimizer's rate, whoever set it."""
-        return self.optimizer.get_lr()
+        return self._optimizer.get_lr()
 
     def get_state_dict(self) -> dict[str, Any]:
-        state = {"last_step": self.last_step, "last_lr": self.last_lrs[0], "last_lrs": list(self.last_lrs)}
-        state |= {"base_lr": self.base_lrs[0], "base_lrs": list(self.base_lrs)}
-        return {f"m_{key}": value for key, value in (state | {key: getattr(self, key) for key in self.saved}).items()}
+        state = {key: getattr(self, f"_{key}") for key in ("last_step", "base_lr", *self.saved)}
+        state |= {"last_lr": self.get_last_lr(), "last_lrs": self.get_last_lrs(), "base_lrs": list(self._base_lrs)}
+        return {f"m_{key}": value for key, value in state.items()}
 
     def set_state_dict(self, state: Mapping[str, Any]) -> None:
         """Continue from `state`, and give the optimizer that step's rates."""
         self._check(state)
         self._restore(state)
-        self._move_to(state["m_last_step"])
+        self._optimizer.set_group_lrs(self._last_lrs)
 
     def _check(self, state: Mapping[str, Any]) -> None:
         op = f"{type(self).__name__}.set_state_dict"
-        check_keys(op, self.get_state_dict(), state)
-        if len(state["m_base_lrs"]) != len(self.base_lrs):
-            raise ValueError(f"{op}: the state has {len(state['m_base_lrs'])} groups, not {len(self.base_lrs)}")
+        needed = [f"m_{key}" for key in ("last_step", "last_lrs", "base_lrs", *self.saved)]
+        check_keys(op, needed, [key for key in state if key in needed])
+        if len(state["m_base_lrs"]) != len(self._base_lrs):
+            raise ValueError(f"{op}: the state has {len(state['m_base_lrs'])} groups, not {len(self._base_lrs)}")
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        self.base_lrs = list(state["m_base_lrs"])
-        vars(self).update({key: state[f"m_{key}"] for key in self.saved})
+        self._base_lrs, self._last_lrs = list(state["m_base_lrs"]), list(state["m_last_lrs"])
+        vars(self).update({f"_{key}": state[f"m_{key}"] for key in ("last_step", *self.saved)})
 
     def _positive(self, name: str, steps: int) -> int:
         if steps < 1:
@@ -75,11 +86,11 @@ class CosineAnnealingScheduler(LRSchedulerBase):
     saved = ("T_max", "eta_min")
 
     def __init__(self, optimizer: OptimizerBase, T_max: int, eta_min: float = 0.0) -> None:
-        self.T_max, self.eta_min = self._positive("T_max", T_max), eta_min
+        self._T_max, self._eta_min = self._positive("T_max", T_max), eta_min
         super().__init__(optimizer)
 
     def rate(self, base: float, step: int) -> float:
-        return self.eta_min + (base - self.eta_min) * (1 + math.cos(math.pi * step / self.T_max)) / 2
+        return self._eta_min + (base - self._eta_min) * (1 + math.cos(math.pi * step / self._T_max)) / 2
 
 
 class StepScheduler(LRSchedulerBase):
@@ -88,11 +99,11 @@ class StepScheduler(LRSchedulerBase):
     saved = ("step_size", "gamma")
 
     def __init__(self, optimizer: OptimizerBase, step_size: int, gamma: float = 0.1) -> None:
-        self.step_size, self.gamma = self._positive("step_size", step_size), gamma
+        self._step_size, self._gamma = self._positive("step_size", step_size), gamma
         super().__init__(optimizer)
 
     def rate(self, base: float, step: int) -> float:
-        return base * self.gamma ** (step // self.step_size)
+        return base * self._gamma ** (step // self._step_size)
 
 
 def _between(start: float, end: float, step: int, steps: int) -> float:
@@ -105,23 +116,41 @@ class LinearScheduler(LRSchedulerBase):
     saved = ("start_factor", "end_factor", "total_steps")
 
     def __init__(self, optimizer: OptimizerBase, start_factor: float, end_factor: float, total_steps: int) -> None:
-        self.start_factor, self.end_factor = start_factor, end_factor
-        self.total_steps = self._positive("total_steps", total_steps)
+        self._start_factor, self._end_factor = start_factor, end_factor
+        self._total_steps = self._positive("total_steps", total_steps)
         super().__init__(optimizer)
 
     def rate(self, base: float, step: int) -> float:
-        return base * _between(self.start_factor, self.end_factor, step, self.total_steps)
+        return base * _between(self._start_factor, self._end_factor, step, self._total_steps)
 
 
 class LambdaScheduler(LRSchedulerBase):
-    """The first rate times `lr_lambda(step)`. The function is not part of the state."""
+    """The first rate times `lr_lambda(step)`. The state has a callable object's plain attributes, and no function."""
 
     def __init__(self, optimizer: OptimizerBase, lr_lambda: Callable[[int], float]) -> None:
-        self.lr_lambda = lr_lambda
+        self._lr_lambda = copy.copy(lr_lambda)  # so that an object which counts its calls sees only the steps
         super().__init__(optimizer)
+        self._lr_lambda = lr_lambda
 
-    def rate(self, base: float, step: int) -> float:
-        return base * float(self.lr_lambda(step))
+    def _rates(self, step: int) -> list[float]:
+        factor = float(self._lr_lambda(step))
+        return [base * factor for base in self._base_lrs]
+
+    def get_state_dict(self) -> dict[str, Any]:
+        attributes = {key: value for key, value in getattr(self._lr_lambda, "__dict__", {}).items() if _is_plain(value)}
+        kept = None if inspect.isroutine(self._lr_lambda) else copy.deepcopy(attributes)
+        return super().get_state_dict() | {"m_lr_lambda": kept}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        super()._restore(state)
+        if attributes := state.get("m_lr_lambda"):
+            vars(self._lr_lambda).update(copy.deepcopy(attributes))
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_plain, value.items() if isinstance(value, dict) else value))
+    return isinstance(value, numbers.Real | str | None)
 
 
 def linear_warmup_lambda(warmup_steps: int) -> Callable[[int], float]:
@@ -130,7 +159,7 @@ def linear_warmup_lambda(warmup_steps: int) -> Callable[[int], float]:
 
 
 class SequentialScheduler(LRSchedulerBase):
-    """Runs each scheduler from its own step 0. `milestones` are their durations; the last one then carries on."""
+    """Runs each scheduler from its own step 0. `milestones` are their durations; after them the rate holds."""
 
     saved = ("milestones",)
 
@@ -142,30 +171,63 @@ class SequentialScheduler(LRSchedulerBase):
                 f"SequentialScheduler: milestones {list(milestones)} must give a duration for each of the "
                 f"{len(schedulers)} schedulers"
             )
-        if any(each.optimizer is not optimizer for each in schedulers):
+        if any(each is None or each._optimizer is not optimizer for each in schedulers):
             raise ValueError("SequentialScheduler: every scheduler must have been made for this optimizer")
-        self.schedulers, self.milestones = list(schedulers), list(milestones)
+        self._schedulers, self._milestones = list(schedulers), list(milestones)
         super().__init__(optimizer)
 
-    def rate(self, base: float, step: int) -> float:
-        starts = [0, *itertools.accumulate(self.milestones[:-1])]
-        running = sum(start <= step for start in starts) - 1
-        return self.schedulers[running].rate(base, step - starts[running])
+    def step(self) -> None:
+        if self._last_step < sum(self._milestones):
+            super().step()
+
+    def _rates(self, step: int) -> list[float]:
+        starts = [0, *itertools.accumulate(self._milestones)]
+        for scheduler, start, duration in zip(self._schedulers, starts, self._milestones, strict=False):
+            if (own_step := min(max(step - start, 0), duration)) != scheduler._last_step:
+                scheduler._seek(own_step)
+        index = sum(start <= step for start in starts) - 1  # the count of schedulers, once all are spent
+        self._current_scheduler_index, self._current_step_in_scheduler = index, step - starts[index]
+        return self._schedulers[min(index, len(self._schedulers) - 1)].get_last_lrs()
 
     def get_state_dict(self) -> dict[str, Any]:
-        return super().get_state_dict() | {"m_schedulers": [each.get_state_dict() for each in self.schedulers]}
+        state = super().get_state_dict()
+        state["m_current_scheduler_index"] = self._current_scheduler_index
+        state["m_current_step_in_scheduler"] = self._current_step_in_scheduler
+        for number, scheduler in enumerate(self._schedulers):
+            state |= {f"scheduler_{number}/{key}": value for key, value in scheduler.get_state_dict().items()}
+        return state
 
     def _check(self, state: Mapping[str, Any]) -> None:
         super()._check(state)
-        if len(saved := state["m_schedulers"]) != len(self.schedulers):
-            raise ValueError(f"SequentialScheduler: the state has {len(saved)} schedulers, not {len(self.schedulers)}")
-        for scheduler, each in zip(self.schedulers, saved, strict=True):
+        if len(saved := _children(state)) != len(self._schedulers):
+            raise ValueError(f"SequentialScheduler: the state has {len(saved)} schedulers, not {len(self._schedulers)}")
+        for scheduler, each in zip(self._schedulers, saved, strict=True):
             scheduler._check(each)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         super()._restore(state)
-        for scheduler, each in zip(self.schedulers, state["m_schedulers"], strict=True):
+        for scheduler, each in zip(self._schedulers, _children(state), strict=True):
             scheduler._restore(each)
+        self._seek(self._last_step)
+
+
+def _children(state: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The states that a SequentialScheduler's holds. A checkpoint of format version 1 has them as a list."""
+    children: dict[str, dict[str, Any]] = {}
+    for key in (key for key in state if "/" in key):
+        child, _, rest = key.partition("/")
+        children.setdefault(child, {})[rest] = state[key]
+    return state.get("m_schedulers") or [children[f"scheduler_{number}"] for number in range(len(children))]
+
+
+class OptimParamSetter:
+    """tt-train's handle on an optimizer's rate."""
+
+    def __init__(self, optim: OptimizerBase) -> None:
+        self.optim = optim
+
+    def set_lr(self, lr: float) -> None:
+        self.optim.set_lr(float(lr))
 
 
 class SpeedrunScheduler:

@@ -9,6 +9,7 @@ import numpy as np
 from ttml import optimizers
 from ttml.autograd import Tensor, no_grad
 from ttml.common.config import ConfigOrPath, DeviceConfig, get_tt_metal_runtime_root, optimizer_block, whole_config
+from ttml.common.performance import PerformanceMeter, get_available_device_memory_in_bytes
 from ttml.core import distributed
 from ttml.device import DataType, Layout
 from ttml.device.ops.sharding import whole_shape
@@ -17,10 +18,12 @@ from ttml.modules import ModuleBase
 from ttml.seeding import manual_seed
 
 __all__ = [
+    "PerformanceMeter",
     "build_causal_mask",
     "build_logits_mask",
     "build_mesh",
     "create_optimizer",
+    "get_available_device_memory_in_bytes",
     "get_loss_over_devices",
     "get_tt_metal_runtime_root",
     "initialize_device",
@@ -57,9 +60,8 @@ def build_logits_mask(vocab_size: int, padded_vocab_size: int, dtype: DataType =
 
 
 def build_mesh(device_config: DeviceConfig) -> distributed.Mesh:
-    if device_config.enable_fsdp:
-        raise ValueError("device_config.enable_fsdp is not supported: use enable_ddp or enable_tp")
-    return distributed.mesh_for(device_config.mesh_shape, device_config.enable_ddp, device_config.enable_tp)
+    switches = device_config.enable_ddp, device_config.enable_tp, device_config.enable_fsdp
+    return distributed.mesh_for(device_config.mesh_shape, *switches)
 
 
 def initialize_device(yaml_config: ConfigOrPath) -> None:
