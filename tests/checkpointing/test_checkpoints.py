@@ -1,5 +1,7 @@
+import dataclasses
 import json
 import os
+import pickle
 import random
 import resource
 import shutil
@@ -15,6 +17,8 @@ from safetensors.numpy import load_file, save_file
 
 import ttml
 from ttml.checkpointing import load_checkpoint, read_header, save_checkpoint
+from ttml.common import schedulers
+from ttml.common.data import CharTokenizer
 from ttml.common.schedulers import CosineAnnealingScheduler
 from ttml.common.utils import set_seed
 from ttml.datasets import RandomWindows
@@ -26,6 +30,7 @@ from ttml.trainers import open_run, read_metrics, train
 from ttml.trainers.plots import Plotter
 
 VERSION_1 = Path(__file__).parent / "version_1"
+RELEASE_0_1 = Path(__file__).parent / "release_0_1"  # written by that release, which also gave the expected values
 
 
 class Training:
@@ -143,7 +148,7 @@ def test_a_file_cut_short_anywhere_is_refused(tmp_path, share):
     ("metadata", "message"),
     [
         (None, "not a ttml checkpoint"),
-        ({"format": "ttml-checkpoint", "version": "2"}, "format version 2"),
+        ({"format": "ttml-checkpoint", "version": "3"}, "format version 3"),
         ({"format": "ttml-checkpoint", "version": "1", "records": "[]"}, "damaged metadata"),
     ],
 )
@@ -184,3 +189,116 @@ def test_a_run_saved_in_format_version_1_opens_and_resumes(tmp_path, monkeypatch
     train(out=copy, resume=True, overrides={"data_path": str(corpus), "max_steps": 81})
     assert read_metrics(copy)[-1]["step"] == 81
     assert read_metrics(copy)[-1]["loss"] < 0.2
+
+
+def test_a_run_of_the_first_release_resumes_with_its_optimizer_s_state(tmp_path, monkeypatch, engine):
+    monkeypatch.setattr(Plotter, "is_available", staticmethod(lambda: False))
+    (corpus := tmp_path / "corpus.txt").write_text("to be, or not to be. " * 40)
+    copy = shutil.copytree(RELEASE_0_1 / "run", tmp_path / "run")
+    train(out=copy, resume=True, overrides={"data_path": str(corpus), "max_steps": 8})
+    expected = [3.463669, 3.43049, 3.28173, 3.16148, 3.021818, 2.859458, 2.680203, 2.530126]
+    assert [record["loss"] for record in read_metrics(copy)] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_loop_s_checkpoint_of_the_first_release_resumes_its_momentum_and_schedule():
+    model = ttml.modules.BatchNorm2d(1).to(ttml.float32)
+    optimizer = create_optimizer({"type": "SGD", "lr": 1.0, "momentum": 0.5}, model.parameters())
+    parts = [schedulers.LinearScheduler(optimizer, 0.5, 1, 2), schedulers.LambdaScheduler(optimizer, lambda t: 0.5**t)]
+    scheduler = schedulers.SequentialScheduler(optimizer, parts, [2, 9])
+    with pytest.warns(UserWarning, match="saved without BatchNorm2d/running_mean"):
+        header = load_checkpoint(RELEASE_0_1 / "loop.safetensors", model.parameters(), optimizer, scheduler)
+    model(ttml.arange(4.0).reshape(4, 1, 1, 1)).mean().backward()
+    optimizer.step()
+    scheduler.step()
+    assert (header, model.bias.tensor.item(), optimizer.get_lr()) == ({"shape": [1, 2], "step": 3}, -4.3125, 0.25)
+
+
+@given(st.floats(0, 1, exclude_max=True))
+def test_damage_anywhere_is_found_and_nothing_is_loaded(path, share):
+    save_checkpoint(path, {"step": 1}, **Training().run(1).parts)
+    contents = bytearray(path.read_bytes())
+    contents[int(share * len(contents))] ^= 1
+    path.write_bytes(contents)
+    target = Training(1)
+    before = target.bits()
+    with pytest.raises(ValueError, match=r"damaged|cut short"):
+        load_checkpoint(path, **target.parts)
+    assert target.bits() == before
+
+
+def test_parameters_bring_their_module_s_buffers(path, engine):
+    saved, loaded, images = ttml.modules.BatchNorm2d(2), ttml.modules.BatchNorm2d(2), ttml.randn(4, 2, 3, 3) + 9
+    saved(images)
+    save_checkpoint(path, model_params=saved.parameters())
+    load_checkpoint(path, dict(loaded.parameters()))
+    assert not loaded.running_mean.tensor.to_numpy().any()
+    load_checkpoint(path, loaded.parameters())
+    saved.eval(), loaded.eval()
+    assert np.array_equal(loaded(images).to_numpy(), saved(images).to_numpy())
+
+
+def test_a_mask_may_hold_infinities_and_a_path_may_begin_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    save_checkpoint("~/x", model_params={"mask": ttml.tensor([0, -np.inf])}, display_progress=True)
+    load_checkpoint("~/x", {"mask": (mask := ttml.ones(2))}, display_progress=True)
+    assert (mask.to_numpy().tolist(), os.listdir()) == ([0, -np.inf], ["x"])
+    with pytest.raises(FloatingPointError):
+        save_checkpoint("~/x", model_params={"w": ttml.tensor([np.inf], requires_grad=True)})
+
+
+def test_a_file_that_the_library_cannot_read_back_replaces_nothing(path, monkeypatch):
+    def write_a_long_header(arrays, staged, metadata):  # as safetensors 0.5 does, past 100 MB
+        staged.write_bytes((10**8 + 8).to_bytes(8, "little") + b"{}")
+
+    save_checkpoint(path, {"step": 1})
+    monkeypatch.setattr("ttml.checkpointing.container.save_file", write_a_long_header)
+    with pytest.raises(OSError, match="earlier checkpoint there is whole"):
+        save_checkpoint(path, {"step": 2})
+    assert read_header(path) == {"step": 1}
+
+
+def test_a_header_keeps_its_types(path):
+    config = NanoGPTConfig(weight_tying=WeightTyingType.Enabled)
+    header = {"config": config, "pair": (1, [2, (3,)]), "ids": {1: "a"}, "own": {"__ttml__": 1}, "at": Path("x")}
+    save_checkpoint(path, header | {"tokenizer": CharTokenizer("abc", add_padding_token=False)})
+    loaded = read_header(path)
+    assert loaded.pop("tokenizer").encode("cab") == [2, 0, 1]
+    assert loaded == header
+    assert loaded["config"].weight_tying is WeightTyingType.Enabled
+
+    save_checkpoint(path, dataclasses.make_dataclass("Elsewhere", ["width"])(8))
+    with pytest.warns(UserWarning, match="Elsewhere"):
+        assert read_header(path).width == 8
+
+
+def test_an_optimizer_made_of_others_is_saved_whole(path):
+    class Pair:
+        def __init__(self, training):
+            self.inner = training.optimizer
+
+        def get_state_dict(self):
+            return {"first": {"deeper": self.inner.get_state_dict()}, "name": "pair"}
+
+        def set_state_dict(self, state):
+            self.inner.set_state_dict(state["first"]["deeper"])
+
+    first, second = Training().run(2), Training(1)
+    save_checkpoint(path, **first.parts | {"optimizer": Pair(first)})
+    first.run(1)
+    load_checkpoint(path, **second.parts | {"optimizer": Pair(second)})
+    assert second.run(1).bits() == first.bits()
+
+
+def test_a_pickle_is_named_for_what_it_is(tmp_path):
+    (tmp_path / "step_1.pkl").write_bytes(pickle.dumps({"step": 1}))
+    with pytest.raises(ValueError, match="a pickle, as tt-train's checkpoints are"):
+        load_checkpoint(tmp_path / "step_1.pkl")
+
+
+def test_in_place_updates_too_small_for_bfloat16_survive_a_checkpoint(path):
+    saved, loaded = (ttml.modules.Parameter(ttml.ones(1, dtype=ttml.bfloat16)).tensor for _ in range(2))
+    with ttml.no_grad():
+        save_checkpoint(path, model_params={"w": saved.add_(0.003)})
+        load_checkpoint(path, {"w": loaded})
+        assert loaded.add_(0.003).item() == 1 + 2**-7

@@ -30,13 +30,49 @@ def test_sft_batches_are_padded_cut_and_masked():
     examples = [{"input_ids": [1, 2, 3, 4], "labels": [-100, 3, 4, 5]}, {"input_ids": [6], "labels": [7]}]
     batch = sft_collate_fn(examples, max_seq_len=3, pad_token_id=9)
     assert batch.input_ids.to_numpy().tolist() == [[[[1, 2, 3]]], [[[6, 9, 9]]]]
-    assert batch.labels.to_numpy().tolist() == [[0, 3, 4], [7, 0, 0]]
+    assert batch.labels.to_numpy().tolist() == [[9, 3, 4], [7, 9, 9]]
     assert batch.loss_mask.to_numpy().tolist() == [[[[0], [2], [2]]], [[[2], [0], [0]]]]
     assert (batch.input_ids.dtype, batch.input_ids.value.layout) == (device.DataType.UINT32, device.Layout.ROW_MAJOR)
     with pytest.raises(ValueError, match="2 input_ids but 1 labels"):
         sft_collate_fn([{"input_ids": [1, 2], "labels": [2]}], 3, 0)
     with pytest.raises(OverflowError, match="-1 does not fit"):
         sft_collate_fn([{"input_ids": [-1], "labels": [2]}], 3, 0)
+
+
+@pytest.mark.parametrize("collate", [sft_collate_fn, causal_lm_collate_fn])
+@pytest.mark.parametrize(
+    ("examples", "expected"),
+    [
+        ([([1, 2, 3], [1, 2, 3])], [[2, 3, 0]]),
+        ([([1, 2, 3], [-100, -100, 3]), ([4, 5, 6, 7], [-100, 5, 6, 7])], [[0, 3, 0], [5, 6, 7]]),
+        ([([1, 2, 3], [2, 3, 4])], [[2, 3, 4]]),
+        ([([1, 2, 2], [-100, -100, 2]), ([1, 2, 3], [-100, 3, 4])], [[0, 0, 2], [0, 3, 4]]),
+    ],
+    ids=["repeated", "prompts masked", "already shifted", "shifted, and equal by chance"],
+)
+def test_labels_that_repeat_their_inputs_are_shifted(collate, examples, expected):
+    examples = [{"input_ids": inputs, "labels": labels} for inputs, labels in examples]
+    batch = collate(examples, 3, 0)
+    assert batch.labels.to_numpy().tolist() == expected
+    assert np.array_equal(batch.loss_mask.to_numpy()[:, 0, :, 0] > 0, np.array(expected) > 0)
+    assert collate(examples, 3, 0, shift=False).labels.to_numpy()[0, 2] == examples[0]["labels"][2]
+
+
+def test_sft_batches_are_as_long_as_their_longest_example_and_lost_labels_are_reported():
+    examples = [{"input_ids": [1, 2, 3], "labels": [-100, -100, 4]}, {"input_ids": [1], "labels": [2]}]
+    assert sft_collate_fn(examples, 100, 0).labels.shape == (2, 3)
+    with pytest.warns(UserWarning, match="1 of a batch's 2 examples lost every label when cut to 2"):
+        sft_collate_fn(examples, 2, 0)
+
+
+def test_a_loader_s_state_resumes_its_epoch():
+    first, resumed = numbers(6, 2, shuffle=True, seed=1), numbers(6, 2, shuffle=True, seed=2)
+    rows(first)
+    batches = iter(first)
+    next(batches)
+    assert first.get_state_dict() == {"seed": 1, "epoch": 1, "position": 1}
+    resumed.set_state_dict(first.get_state_dict())
+    assert rows(resumed) + rows(resumed) == rows(batches) + rows(first)
 
 
 @given(st.integers(1, 30), st.integers(1, 8), st.booleans())

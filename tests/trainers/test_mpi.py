@@ -90,6 +90,7 @@ assert (parameters["both"].grad.item(), parameters["one"].grad.item(), parameter
 def mask():
     return ttml.dropout(ttml.tensor(np.ones(64)), 0.5).to_numpy().tobytes()
 
+ttml.manual_seed(1)
 with world.own_dropout():
     assert len(set(world.gather(mask()))) == 2
 assert len(set(world.gather(mask()))) == 1
@@ -140,8 +141,11 @@ def test_ranks_that_part_ways_end_the_job(corpus, script, cause):
         {"PMI_SIZE": "2"},
         {"PMIX_RANK": "1", "SLURM_STEP_NUM_TASKS": "2"},
         {"OMPI_COMM_WORLD_SIZE": "2", "PMIX_RANK": "1", "SLURM_STEP_NUM_TASKS": "5"},
+        {"SLURM_STEP_NUM_TASKS": "2"},
+        {"RANK": "0", "WORLD_SIZE": "2"},
+        {"PMIX_RANK": "0"},
     ],
-    ids=["mpich", "srun with pmix", "open mpi inside slurm"],
+    ids=["mpich", "srun with pmix", "open mpi inside slurm", "plain srun", "torchrun", "prterun"],
 )
 def test_a_launcher_without_mpi4py_is_refused(corpus, tmp_path, launcher):
     script = "import sys; sys.modules['mpi4py'] = None; from ttml.cli import main; sys.exit(main(['train']))"
@@ -149,13 +153,56 @@ def test_a_launcher_without_mpi4py_is_refused(corpus, tmp_path, launcher):
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert "install the [mpi] extra" in result.stderr
-    assert "one of 2 MPI ranks" in result.stderr
+    assert f"one of {'several' if launcher == {'PMIX_RANK': '0'} else 2} MPI ranks" in result.stderr
     assert not (tmp_path / "runs").exists()
 
 
-def test_slurm_tasks_without_mpi_are_separate_jobs(monkeypatch):
+def test_tasks_can_be_declared_separate_jobs(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
-    assert ttml.mpi.world.__wrapped__().size == 1
+    monkeypatch.setenv("TTML_MPI", "0")
+    assert ttml.device.ops.ranks.communicator.__wrapped__() is None
+
+
+@needs_mpi
+def test_tasks_that_mpi_does_not_connect_are_refused(corpus):
+    environment = os.environ | ENVIRONMENT | LOOPBACK | {"SLURM_STEP_NUM_TASKS": "2"}
+    result = subprocess.run([sys.executable, "-m", "ttml", "train"], env=environment, capture_output=True, text=True)
+    assert "started 2 ranks, but mpi4py sees 1" in result.stderr
+
+
+@needs_mpi
+def test_ranks_keep_their_own_seeds_through_copying_and_resuming(corpus):
+    script = """
+from tests.trainers.test_sft import IDS, get_batch, gpt_trainer, token_batch, weights
+from ttml.checkpointing import load_checkpoint, save_checkpoint
+
+def kinds(value):
+    return len(set(world.gather(value)))
+
+ttml.manual_seed(world.rank)
+np.random.seed(0)
+model = ttml.modules.LinearLayer(2, 2)
+optimizer = ttml.optimizers.create_optimizer({}, model.parameters())
+world.copy_from_first(model.parameters())
+assert kinds(ttml.randn(4).to_numpy().tobytes()) == 2
+if world.is_first:
+    save_checkpoint("own", None, model.parameters(), optimizer)
+world.gather(None)
+load_checkpoint("own", model.parameters(), optimizer)
+assert (kinds(ttml.randn(4).to_numpy().tobytes()), kinds(np.random.rand())) == (2, 1)
+
+def trainer():
+    made = gpt_trainer((token_batch(*get_batch(IDS, 32, 2)) for _ in iter(int, 1)), max_steps=4, save_interval=2)
+    np.random.seed(world.rank)
+    return made
+
+(straight := trainer()).train()
+(resumed := trainer()).load_checkpoint("checkpoints/step_2.safetensors")
+resumed.train()
+assert weights(resumed) == weights(straight)
+"""
+    status, printed = on_two_ranks(script)
+    assert status == 0, printed
 
 
 def test_a_batch_must_divide_over_ranks_and_chips():

@@ -25,13 +25,15 @@ def closed_afterwards(tmp_path, monkeypatch):
     ttml.close_device_mesh()
 
 
-def uneven_labels(batch_size=4):
+def uneven_labels(batch_size=4, accumulated=2, validation_rows=4):
     """The second half of a batch has few labels, or none, and the last validation batch has one example."""
     rng = np.random.default_rng(0)
     examples = [{"input_ids": rng.integers(0, 20, length).tolist()} for length in [9, 8, 2, 3, 7, 9, 1, 1, 5]]
     loader = functools.partial(InMemoryDataloader, examples, functools.partial(causal_lm_collate_fn, seq_len=8))
-    config = SFTConfig(max_steps=3, gradient_accumulation_steps=2, log_interval=0, save_interval=0)
-    trainer = SFTTrainer(llama().to(ttml.float32), loader(batch_size), loader(4, drop_last=False), config, SGD)
+    config = SFTConfig(max_steps=3, gradient_accumulation_steps=accumulated, log_interval=0, save_interval=0)
+    trainer = SFTTrainer(
+        llama().to(ttml.float32), loader(batch_size), loader(validation_rows, drop_last=False), config, SGD
+    )
     trainer.train()
     return [trainer.metrics["loss"], trainer.metrics["val_loss"]]
 
@@ -49,9 +51,14 @@ def batch_norm():
     return model.running_mean.tensor.item()
 
 
+@pytest.mark.parametrize("cut", [(4, 2, 4), (2, 4, 2), (2, 4, 1)])
+def test_every_label_weighs_the_same_however_the_data_is_cut(engine, cut):
+    assert uneven_labels(*cut) == pytest.approx(uneven_labels(8, 1, 9), abs=1e-4)
+
+
 def test_chips_weigh_labels_as_one_does_and_share_statistics():
-    expected = uneven_labels()
-    ttml.open_device_mesh((2, 1))
+    expected = uneven_labels(8, 1, 9)
+    ttml.open_device_mesh(ttml.Mesh((2, 1), ("dp", "tp")))
     assert uneven_labels() == pytest.approx(expected, abs=1e-4)
     assert batch_norm() == pytest.approx(0.05)
     with pytest.raises(ValueError, match="batch_size 3 does not divide over 2 data-parallel chips"):
@@ -62,7 +69,7 @@ def test_chips_weigh_labels_as_one_does_and_share_statistics():
 def test_ranks_weigh_labels_as_one_does_and_share_statistics():
     status, printed = on_two_ranks(f"""
 from tests.trainers.test_replicas import batch_norm, uneven_labels
-np.testing.assert_allclose(uneven_labels(), {uneven_labels()}, atol=1e-4)
+np.testing.assert_allclose(uneven_labels(), {uneven_labels(8, 1, 9)}, atol=1e-4)
 np.testing.assert_allclose(batch_norm(), 0.05, atol=1e-6)
 """)
     assert status == 0, printed

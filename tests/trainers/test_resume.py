@@ -1,15 +1,21 @@
 """However a run is stopped, resuming it gives the bits of a run that never was."""
 
+import errno
 import multiprocessing
 import os
 import random
 import shutil
 import signal
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.trainers.runs import losses, saved_bits, tiny
+from tests.trainers.test_mpi import ENVIRONMENT
 from ttml import checkpointing
 from ttml.trainers import TrainerCallback, read_metrics, train
 
@@ -28,8 +34,10 @@ def saved_step(folder):
     return checkpointing.read_header(path)["step"] if path.exists() else 0
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_stop_signal_saves_and_the_run_resumes_exactly(corpus, tmp_path, engine, number):
+    if number == signal.SIGHUP and signal.getsignal(number) is signal.SIG_IGN:
+        pytest.skip("under nohup")
     config, handler = tiny(corpus, gradient_accumulation_steps=2), signal.getsignal(number)
     straight, stopped = train(config).folder, tmp_path / "stopped"
     with pytest.raises(SystemExit) as exit:
@@ -161,3 +169,31 @@ def test_a_diverged_run_keeps_its_good_checkpoint(corpus, tmp_path, ruin):
     with pytest.raises(FloatingPointError, match="after step 3"):
         train(tiny(corpus, model_save_interval=1), out="run", callbacks=[Ruin()])
     assert saved_bits(tmp_path / "run") == saved_bits(train(tiny(corpus, max_steps=2)).folder)
+
+
+def test_a_signal_that_also_ends_the_reader_of_the_output_saves(corpus, tmp_path):
+    Path("run.yaml").write_text(yaml.dump(tiny(corpus, max_steps=10**6, model_save_interval=0, logging_interval=1)))
+    script = "import sys, ttml.cli; sys.modules['tensorboardX'] = None; sys.exit(ttml.cli.main(sys.argv[1:]))"
+    command = [sys.executable, "-c", script, "train", "run.yaml", "--out", "run"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | ENVIRONMENT) as run:
+        next(line for line in run.stdout if line.startswith(b"step"))
+        run.stdout.close()
+        run.terminate()
+    assert run.returncode in (128 + signal.SIGTERM, 128 + signal.SIGPIPE)
+    assert saved_step(tmp_path / "run") == len(losses("run")) > 0
+
+
+@pytest.mark.parametrize("call", ["fcntl.flock", "os.chmod", "os.fsync"])
+def test_a_file_system_may_refuse_locks_modes_and_flushes(corpus, monkeypatch, call):
+    def refuse(*_, **__):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    monkeypatch.setattr(call, refuse)
+    assert saved_step(train(tiny(corpus, max_steps=1), out="run").folder) == 1
+
+
+@pytest.mark.parametrize("name", [".DS_Store", "Thumbs.db", ".ttml-run"])
+def test_litter_and_a_failed_start_leave_a_folder_free(corpus, tmp_path, name):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / name).touch()
+    assert saved_step(train(tiny(corpus, max_steps=1), out="run").folder) == 1

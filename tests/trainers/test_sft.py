@@ -1,5 +1,9 @@
 import functools
 import math
+import os
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -7,7 +11,7 @@ import pytest
 import ttml
 from ttml.common.data import get_batch
 from ttml.common.utils import set_seed
-from ttml.datasets import FixedWindows, InMemoryDataloader, RandomWindows, sft_collate_fn
+from ttml.datasets import FixedWindows, InMemoryDataloader, RandomWindows, causal_lm_collate_fn, sft_collate_fn
 from ttml.datasets.batch import token_batch
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
 from ttml.modules import AbstractModuleBase, LoraConfig, Parameter
@@ -85,8 +89,12 @@ def test_callbacks_hear_of_everything_in_order(tmp_path):
     line_trainer([2.0], {"type": "SGD", "lr": 1.0}, {"callbacks": [log]}, max_steps=2, **intervals).train()
     assert log.calls == [
         ("on_train_begin",),
+        ("on_after_forward", ANY, 0.0),
+        ("on_after_backward", ANY),
         ("on_before_optimizer_step",),
         ("on_step_end", 1, 0.0, 1.0),
+        ("on_after_forward", ANY, -4.0),
+        ("on_after_backward", ANY),
         ("on_before_optimizer_step",),
         ("on_step_end", 2, -4.0, 1.0),
         ("on_eval_end", 2, -8.0),
@@ -181,3 +189,121 @@ def test_progress_is_plain_lines_off_a_terminal_and_a_bar_on_one(capsys, monkeyp
     assert not printed.out
     assert "4/4" in printed.err
     assert "val loss" in printed.err
+
+
+def sft_loader(examples, batch_size, max_seq_len=32, **options):
+    collate = functools.partial(sft_collate_fn, max_seq_len=max_seq_len, pad_token_id=0)
+    return InMemoryDataloader(examples, collate, batch_size, **options)
+
+
+@pytest.mark.parametrize("own_loss", [False, True])
+def test_accumulating_examples_of_2_and_30_labels_gives_one_batch_s_gradient(engine, own_loss):
+    def mean_over_labels(logits, batch):
+        each = ttml.ops.loss.cross_entropy_loss(logits, batch.labels, ttml.ops.ReduceType.NONE)
+        return (each * batch.loss_mask).sum() / batch.loss_mask.sum()
+
+    def gradient(batch_size):
+        options = {"precision": {"master_dtype": "float32"}, "compute_loss_func": own_loss and mean_over_labels}
+        trainer = gpt_trainer(trainer_options=options)
+        examples = [{"input_ids": IDS[:length], "labels": IDS[1 : length + 1]} for length in (2, 30)]
+        trainer.compute_gradients(list(sft_loader(examples, batch_size)))
+        return np.concatenate([each.grad.to_numpy().ravel() for each in trainer.parameters.values()])
+
+    np.testing.assert_allclose(gradient(1), gradient(2), atol=1e-5)
+
+
+LONG_PROMPT = {"input_ids": [1, 2, 3, 4, 5], "labels": [-100, -100, -100, 5, 6]}
+
+
+@pytest.mark.filterwarnings("ignore:.*lost every label")
+def test_examples_that_lose_their_labels_are_counted_and_make_no_step(capsys):
+    short = {"input_ids": [1, 2], "labels": [2, 3]}
+    mixed, clean = (gpt_trainer(sft_loader(each, 1, 3), max_steps=3) for each in ([LONG_PROMPT, short] * 2, [short]))
+    mixed.train()
+    assert "2 examples lost every label" in capsys.readouterr().err
+    clean.train()
+    assert (mixed.metrics, weights(mixed)) == (clean.metrics, weights(clean))
+    with pytest.raises(ValueError, match="all 3 examples of train_dataloader lost every label"):
+        gpt_trainer(sft_loader([LONG_PROMPT] * 3, 1, 3)).train()
+    with pytest.raises(ValueError, match="all 3 examples of eval_dataloader lost every label"):
+        clean.evaluate(sft_loader([LONG_PROMPT] * 3, 1, 3))
+
+
+class Shuffled:
+    def __iter__(self):
+        return (token_batch(IDS[None, at : at + 8], IDS[None, at + 1 : at + 9]) for at in np.random.permutation(7))
+
+
+@pytest.mark.parametrize(
+    "loader",
+    [
+        Shuffled,
+        lambda: InMemoryDataloader([{"input_ids": [n, n + 1]} for n in range(7)], causal_lm_collate_fn, 1, True),
+    ],
+)
+def test_a_loader_that_shuffles_without_a_seed_resumes_exactly(tmp_path, loader):
+    def trainer(seed):
+        np.random.seed(seed)
+        return gpt_trainer(loader(), max_steps=9, save_interval=3, checkpoint_dir=str(tmp_path))
+
+    (straight := trainer(0)).train()
+    (resumed := trainer(1)).load_checkpoint(tmp_path / "step_3.safetensors")
+    resumed.train()
+    assert weights(resumed) == weights(straight)
+
+
+def test_the_clock_saves_between_intervals_and_keeps_only_its_latest(tmp_path, monkeypatch):
+    seen = []
+
+    class Slow(TrainerCallback):
+        def on_step_end(self, trainer, step, loss, lr):
+            seen.append(sorted(path.stem for path in tmp_path.glob("*.safetensors")))
+
+    trainer = line_trainer([1.0], None, {"callbacks": [Slow()]}, max_steps=8, save_interval=500, checkpoint_dir="~")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr("ttml.trainers.sft.time", SimpleNamespace(monotonic=lambda: 31.0 * trainer.step))
+    trainer.train()
+    assert seen == [[]] * 3 + [["step_3"]] * 3 + [["step_6"]] * 2
+    assert sorted(os.listdir(tmp_path)) == ["step_8.pkl", "step_8.safetensors"]
+
+
+def test_a_subclass_s_overrides_are_used():
+    class Own(SFTTrainer):
+        def _compute_loss(self, batch):
+            return super()._compute_loss(batch) * 2
+
+        def _lr_schedule(self, step):
+            return 0.25
+
+        def _eval(self):
+            return 7.0
+
+        def _save_checkpoint(self):
+            self.saved = self._optimizer.get_lr()
+
+    class Once:
+        calls = 0
+
+        def on_step_end(self, trainer, *_):
+            self.calls += 1
+            trainer.remove_callback(self)
+
+    plain, once = line_trainer([1.0], None), [Once(), Once()]
+    config, loader = SFTConfig(max_steps=2, disable_progress_bar=True), plain.train_dataloader
+    trainer = Own(Line(), loader, loader, config, {"type": "SGD"}, None, None, once, plain.compute_loss_func)
+    trainer.train()
+    assert (trainer.model.weight.tensor.item(), trainer.metrics["val_loss"], trainer.saved) == (-1, 7, 0.25)
+    assert [each.calls for each in once] == [1, 1]
+
+
+def test_a_script_may_save_and_load_in_its_own_way(tmp_path):
+    options = {
+        "checkpoint_saver": lambda trainer, path: Path(path).write_text(str(trainer.step)),
+        "checkpoint_loader": lambda trainer, path: int(Path(path).read_text()),
+    }
+    config = {"save_interval": 1, "checkpoint_dir": str(tmp_path / "new"), "checkpoint_prefix": "a"}
+    line_trainer([1.0], None, options, max_steps=1, **config).train()
+    resumed = line_trainer([1.0, 5.0], {"type": "SGD", "lr": 1.0}, options, max_steps=2)
+    assert resumed.load_checkpoint(tmp_path / "new" / "a_step_1.pkl") == 1
+    resumed.train()
+    assert resumed.model.weight.tensor.item() == -5

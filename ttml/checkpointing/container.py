@@ -1,8 +1,7 @@
-"""The file itself: safetensors, with a version and JSON records in its metadata, replaced atomically."""
+"""The file itself: safetensors, with a version, JSON records and checksums in its metadata."""
 
 import json
-import os
-import shutil
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,64 +11,96 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from ttml.checkpointing import encoding
+from ttml.checkpointing.files import replacing
 from ttml.device.numerics.dtypes import Array
 
 FORMAT = "ttml-checkpoint"
-FORMAT_VERSION = 1
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write, which then becomes `path` in one step. Whatever stops the block, `path` stays whole."""
-    staging = path.with_name(f".{path.name}.partial")  # a folder, so that it also takes a library's temporary files
-    shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir(parents=True)
-    try:
-        staged = staging / path.name
-        yield staged
-        with staged.open("rb+") as file:
-            os.fsync(file.fileno())
-        staged.chmod((path if path.is_file() else staging).stat().st_mode & 0o666)
-        staged.replace(path)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+FORMAT_VERSION = 2
+RECORDS = ("header", "optimizer", "scheduler", "generators")
+FOREIGN = {  # by their first bytes
+    **dict.fromkeys([b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"], "a pickle, as tt-train's checkpoints are"),
+    b"PK": "a zip archive, as `torch.save` writes",
+}
 
 
 def write(path: Path, arrays: dict[str, Array], records: Mapping[str, Any]) -> None:
-    metadata = {"format": FORMAT, "version": str(FORMAT_VERSION), "records": json.dumps(records, default=_plain)}
+    checksums = {name: _checksum(array) for name, array in arrays.items()}
+    text = json.dumps(encoding.encode({**records, "checksums": checksums}))
+    metadata = {"format": FORMAT, "version": str(FORMAT_VERSION), "records": text, "checksum": _text_checksum(text)}
     try:
         with replacing(path) as staged:
             save_file(arrays, staged, metadata)
+            with safe_open(staged, "numpy"):  # some versions write a header that is too long for them to read
+                pass
     except SafetensorError as error:
         raise OSError(f"could not write {path} ({error}); any earlier checkpoint there is whole") from None
 
 
+class Reader:
+    """An open checkpoint. Whatever it hands out has been checked for damage, unless the file is of version 1."""
+
+    def __init__(self, path: Path, file: Any) -> None:
+        self.path, self._file = path, file
+        metadata = file.metadata() or {}
+        if metadata.get("format") != FORMAT:
+            raise ValueError(f"{path} is a safetensors file, but not a ttml checkpoint")
+        if metadata.get("version") not in [str(each + 1) for each in range(FORMAT_VERSION)]:
+            raise ValueError(
+                f"{path} has format version {metadata.get('version')}, "
+                f"but this ttml reads up to {FORMAT_VERSION}: upgrade ttml"
+            )
+        self._is_checked = metadata["version"] != "1"
+        try:
+            self._records = json.loads(metadata["records"])
+            is_whole = all(name in self._records for name in RECORDS)
+            if self._is_checked:
+                is_whole &= metadata["checksum"] == _text_checksum(metadata["records"])
+                is_whole &= set(self._records["checksums"]) == set(file.keys())
+        except (KeyError, TypeError, ValueError):
+            is_whole = False
+        if not is_whole:
+            raise ValueError(f"{path} has damaged metadata: use an earlier checkpoint, or another copy")
+
+    def record(self, name: str) -> Any:
+        return encoding.decode(self._records.get(name)) if self._is_checked else self._records.get(name)
+
+    def shapes(self, prefix: str) -> dict[str, list[int]]:
+        """The tensors whose names begin with `prefix`, by the rest of their names."""
+        names = (name for name in self._file.keys() if name.startswith(prefix))  # noqa: SIM118 (not a dict)
+        return {name.removeprefix(prefix): self._file.get_slice(name).get_shape() for name in names}
+
+    def array(self, name: str) -> Array:
+        array: Array = self._file.get_tensor(name)
+        if self._is_checked and _checksum(array) != self._records["checksums"][name]:
+            raise ValueError(
+                f"{self.path} is damaged: {name} is not what was saved, so nothing was loaded; "
+                "use an earlier checkpoint, or another copy"
+            )
+        return array
+
+
 @contextmanager
-def reading(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """The open file, and its records."""
-    path.open("rb").close()  # for the ordinary OSError, which safetensors words less clearly
+def reading(path: str | Path) -> Iterator[Reader]:
+    path = Path(path).expanduser()
+    with path.open("rb") as file:  # also for the ordinary OSError, which safetensors words less clearly
+        start = file.read(9)
+    if start[:2] in FOREIGN and not start.endswith(b"{"):
+        raise ValueError(
+            f"{path} is {FOREIGN[start[:2]]}. Opening one can run code, so ttml does not: "
+            "save its arrays as safetensors, with the program that wrote it"
+        )
     try:
         with safe_open(path, "numpy") as file:
-            yield file, _records(path, file.metadata() or {})
+            yield Reader(path, file)
     except SafetensorError as error:
         raise ValueError(f"{path} is cut short or is not a safetensors file ({error})") from None
 
 
-def _records(path: Path, metadata: Mapping[str, str]) -> dict[str, Any]:
-    if metadata.get("format") != FORMAT:
-        raise ValueError(f"{path} is a safetensors file, but not a ttml checkpoint")
-    if metadata.get("version") != str(FORMAT_VERSION):
-        raise ValueError(
-            f"{path} has format version {metadata.get('version')}, but this ttml reads {FORMAT_VERSION}: upgrade ttml"
-        )
-    try:
-        records = json.loads(metadata["records"])
-        return {name: records[name] for name in ("header", "optimizer", "scheduler", "generators")}
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} has damaged metadata ({error!r})") from None
+def _checksum(array: Array) -> int:
+    described = zlib.crc32(f"{array.dtype.name} {list(array.shape)}".encode())
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, described)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    raise TypeError(f"save_checkpoint: a {type(value).__name__} cannot be saved; use numbers, text, lists and dicts")
+def _text_checksum(text: str) -> str:
+    return str(zlib.crc32(text.encode()))

@@ -55,6 +55,7 @@ TRAINING: Keys = {
     # ttml's own
     "dtype": DTYPES,
     "encoding": str,
+    "save_seconds": REAL,
     "from_model": str,
     "no_weight_decay": [str],
     "validation_fraction": Number(float, 0, 0.9),

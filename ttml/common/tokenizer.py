@@ -57,10 +57,15 @@ class CharTokenizer:
             raise IndexError(f"decode: token id {error} is out of range; use 0 to {self.vocab_size - 1}") from None
 
     def save(self, folder: str | Path) -> None:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        (Path(folder) / self.FILE_NAME).write_text(json.dumps(list(self.stoi)), "utf-8")
+        folder = Path(folder).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / self.FILE_NAME).write_text(json.dumps(list(self.stoi)), "utf-8")
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        tokens = json.loads((Path(folder) / cls.FILE_NAME).read_text("utf-8"))
+        return cls.from_tokens(json.loads((Path(folder).expanduser() / cls.FILE_NAME).read_text("utf-8")))
+
+    @classmethod
+    def from_tokens(cls, tokens: list[str]) -> Self:
+        """The tokenizer whose `stoi` has these keys."""
         return cls("".join(token for token in tokens if len(token) == 1), PADDING in tokens, BEGIN in tokens)

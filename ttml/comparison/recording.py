@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttml import device
+from ttml import device, seeding
 from ttml.autograd import Tensor
-from ttml.checkpointing import generators
 from ttml.device.card import ledger, scopes
 from ttml.device.numerics.dtypes import Array
 from ttml.device.runtime import dry
@@ -129,8 +128,8 @@ class _Recorder:
 
 
 def record(fn: Callable[[], object], numerics: str) -> Run:
-    """Run `fn` under `numerics`, and undo what it did to tensors, optimizers and generators."""
-    states = generators.get_states()
+    """Run `fn` under `numerics`, and undo what it did to tensors, optimizers and seeding."""
+    states = seeding.get_states()
     with device.configure(numerics=numerics), ledger.unlimited(), dry.rolled_back():
         recorder = _Recorder()
         ledger.observers.append(recorder)
@@ -138,4 +137,4 @@ def record(fn: Callable[[], object], numerics: str) -> Run:
             return recorder.finish(fn())
         finally:
             ledger.observers.remove(recorder)
-            generators.set_states(states)
+            seeding.set_states(states)

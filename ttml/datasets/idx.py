@@ -20,7 +20,7 @@ class LabelledImages(NamedTuple):
 
 def read_idx(path: str | Path) -> Array:
     """The array in an IDX file, which is gzipped if its name ends in `.gz`."""
-    path = Path(path)
+    path = Path(path).expanduser()
     try:
         data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:

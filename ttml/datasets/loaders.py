@@ -1,6 +1,7 @@
 """Data loaders. A batch follows from the seed, the epoch and its number, so a run can resume anywhere at once."""
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ttml.device import DataType
 from ttml.device.numerics.dtypes import Array
 
 
-class TTMLDataloader:
+class TTMLDataloader(ABC):
     """The base of a loader: a subclass supplies `__iter__`, for one epoch, and `__len__`."""
 
     def __init__(self, dataset: Any, collate_fn: Callable[[Any], Batch], batch_size: int) -> None:
@@ -22,11 +23,11 @@ class TTMLDataloader:
         self.collate_fn = collate_fn
         self.batch_size = batch_size
 
-    def __iter__(self) -> Iterator[Batch]:
-        raise NotImplementedError
+    @abstractmethod
+    def __iter__(self) -> Iterator[Batch]: ...
 
-    def __len__(self) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def __len__(self) -> int: ...
 
 
 class InMemoryDataloader(TTMLDataloader):
@@ -50,25 +51,43 @@ class InMemoryDataloader(TTMLDataloader):
         if shuffle and seed is None:
             seed = mpi.world().from_first(int(np.random.randint(2**31)))
         self.seed = seed or 0
-        self._epochs_begun = 0
+        self._epoch = self._position = 0
+        self._resumes = True  # whether the next iteration goes on from there, rather than to the next epoch
 
     def __len__(self) -> int:
         whole, rest = divmod(len(self.dataset), self.batch_size)
         return whole + bool(rest and not self.drop_last)
 
     def __iter__(self) -> Iterator[Batch]:
-        self._epochs_begun += 1
-        return self.batches(self._epochs_begun - 1)
+        if not self._resumes:
+            self._epoch, self._position = self._epoch + 1, 0
+        self._resumes = False
+        return self._counting(self.batches(self._epoch, self._position))
+
+    def _counting(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        for batch in batches:
+            self._position += 1
+            yield batch
+        self._epoch, self._position, self._resumes = self._epoch + 1, 0, True
+
+    def get_state_dict(self) -> dict[str, int]:
+        """`position` counts the batches that this epoch has given."""
+        return {"seed": self.seed, "epoch": self._epoch, "position": self._position}
+
+    def set_state_dict(self, state: Mapping[str, int]) -> None:
+        """The next iteration gives the rest of the state's epoch."""
+        self.seed, self._epoch, self._position = state["seed"], state["epoch"], state["position"]
+        self._resumes = True
 
     def batches(self, epoch: int, start: int = 0, whole: bool = False) -> Iterator[Batch]:
         """One epoch, from its batch number `start`. With `whole`, this rank does not share them with the others."""
         world = mpi.World() if whole else mpi.world()
         for chosen in self._choices(epoch, start):
-            # Every rank takes the whole of a batch that does not divide, which leaves the mean right.
+            # Every rank takes the whole of a batch that does not divide.
             own = chosen if len(chosen) % world.size else chosen.reshape(world.size, -1)[world.rank]
             batch = self.collate_fn(self._examples(own))
             if isinstance(batch, Batch):  # a loop of the user's own may collate into anything
-                batch.examples = len(chosen)
+                batch.copies = world.size if own is chosen else 1
             yield batch
 
     def _choices(self, epoch: int, start: int) -> Iterator[Array]:

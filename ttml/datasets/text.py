@@ -61,7 +61,8 @@ def read_text(path: str | Path | None = None, encoding: str = "utf-8") -> str:
 
 def read_token_ids(path: str | Path) -> Array:
     """nanoGPT's `.bin`, which is little-endian uint16 ids and nothing else, mapped into memory."""
-    size = Path(path).stat().st_size
+    path = Path(path).expanduser()
+    size = path.stat().st_size
     if size == 0 or size % 2:
         raise ValueError(f"{path} has {size} bytes, so it is not a file of uint16 token ids")
     return np.memmap(path, "<u2", "r")

@@ -1,5 +1,6 @@
 """The training loop, and the runs that `ttml train` builds around it."""
 
+from ttml.modules import LoraConfig
 from ttml.trainers.run import Outcome, train
 from ttml.trainers.run_folder import open_model, open_run, read_metrics
 from ttml.trainers.sft import SFTTrainer
@@ -8,6 +9,7 @@ from ttml.trainers.sizing import Estimate, estimate
 
 __all__ = [
     "Estimate",
+    "LoraConfig",
     "Outcome",
     "SFTConfig",
     "SFTTrainer",

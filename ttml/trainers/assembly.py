@@ -39,6 +39,8 @@ DECAYS: dict[str, Callable[[float], float]] = {
 def configured_mesh(config: Config) -> Iterator[distributed.Mesh]:
     """Open the config's mesh for the block, if it has more than one chip, and check that a batch divides over it."""
     devices = DeviceConfig(config)
+    if devices.enable_fsdp:
+        raise ValueError("device_config.enable_fsdp is not supported: use enable_ddp or enable_tp")
     mesh = build_mesh(devices)
     mpi.world().check_batch_size(config["training_config"]["batch_size"], mesh)
     if mesh.num_devices() == 1:
@@ -116,6 +118,7 @@ def build_trainer(
         gradient_accumulation_steps=training["gradient_accumulation_steps"],
         eval_interval=training["eval_every"] or steps,
         save_interval=training["model_save_interval"] or steps,
+        save_seconds=training["save_seconds"],
         log_interval=training["logging_interval"],
         max_grad_norm=training["clip_grad_norm_max_norm"] if training["use_clip_grad_norm"] else 0.0,
         gradient_checkpointing=config.get("transformer_config", {}).get("runner_type") == "memory_efficient",

@@ -1,18 +1,24 @@
 """What the training loop does to a model, and with it."""
 
-import dataclasses
+import functools
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
 
 from ttml.autograd import Tensor
+from ttml.core.distributed import maybe_mesh
 from ttml.datasets import Batch
+from ttml.datasets.batch import IGNORED_LABEL
 from ttml.device import DataType
-from ttml.device.ops.sharding import to_whole
+from ttml.device.ops.sharding import describe, to_whole, whole_shape
+from ttml.device.runtime import dry
 from ttml.models.runner import RunnerType
 from ttml.models.transformer import BaseTransformer
-from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel, ModuleBase
-from ttml.mpi import World
+from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
+from ttml.ops.distributed import vocab_parallel_cross_entropy_loss
 from ttml.ops.loss import ReduceType, cross_entropy_loss
 from ttml.ops.unary import mean
 
@@ -55,23 +61,28 @@ def takes_mask(model: AbstractModuleBase) -> bool:
 
 
 def masked_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
+    """The mean over the labels that count. A tensor-parallel model's logits are split by vocabulary, and stay so."""
+    loss: Callable[..., Tensor] = cross_entropy_loss
+    if _is_split_by_tp(logits) and not _is_split_by_tp(batch.labels):
+        loss = functools.partial(vocab_parallel_cross_entropy_loss, cluster_axis="tp")
     if batch.loss_mask is None:
-        return cross_entropy_loss(logits, batch.labels)
-    return mean(cross_entropy_loss(logits, batch.labels, ReduceType.NONE) * batch.loss_mask)
+        return loss(logits, batch.labels)
+    return mean(loss(logits, batch.labels, reduce=ReduceType.NONE) * batch.loss_mask)
 
 
-def weighed_over_ranks(batch: Batch, world: World) -> Batch:
-    """A rank's part of a loader's batch. A mask that was scaled by its own labels is scaled by those of all parts."""
-    if world.size == 1 or batch.loss_mask is None or batch.examples is None:
-        return batch
-    mask = to_whole(batch.loss_mask.value).astype(float)
-    count = int((mask != 0).sum())
-    counts, scaled = zip(*world.gather((count, not count or math.isclose(mask.mean(), 1, rel_tol=0.01))), strict=True)
-    share = count * world.size / max(sum(counts), 1) if all(scaled) else 1
-    return dataclasses.replace(batch, loss_mask=batch.loss_mask * share)
+def _is_split_by_tp(tensor: Tensor) -> bool:
+    mesh = maybe_mesh()
+    return mesh is not None and mesh.has_axis("tp") and mesh.axis_index("tp") in describe(tensor.value).axes
 
 
-def saved_tensors(model: ModuleBase) -> dict[str, Tensor]:
-    """The parameters, and beside them the buffers, such as a batch norm's running statistics."""
-    buffers = {name.replace(".", "/"): tensor for name, tensor in model.named_buffers(model.get_name())}
-    return {**model.parameters(), **buffers}
+def label_count(batch: Batch, is_default_loss: bool) -> float:
+    """The number of terms that the batch's loss is a mean of, and so its weight among other batches."""
+    count: Any = math.prod(whole_shape(batch.labels.value))
+    if batch.loss_mask is not None and not dry.active():
+        mask = to_whole(batch.loss_mask.value)
+        # The default loss divides by every position, unless the mask was scaled to make up for that.
+        if not is_default_loss or not mask.any() or math.isclose(mask.mean(), 1, rel_tol=0.01):
+            count = np.count_nonzero(mask)
+    elif batch.labels.dtype is DataType.INT32 and not dry.active():
+        count = np.count_nonzero(to_whole(batch.labels.value) != IGNORED_LABEL)
+    return float(count / batch.copies)

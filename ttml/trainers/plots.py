@@ -30,7 +30,7 @@ def save_loss_curve(records: Records, path: str | Path) -> None:
     axes.locator_params("x", integer=True)
     axes.grid(alpha=0.25)
     axes.legend(frameon=False)
-    figure.savefig(path, dpi=130)
+    figure.savefig(Path(path).expanduser(), dpi=130)
 
 
 class Plotter(TrainerCallback):

@@ -1,12 +1,15 @@
 """Showing how a run is going: a bar on a terminal, and plain lines elsewhere."""
 
+import math
 import sys
 import time
 from collections.abc import Mapping, Sequence
 
 from tqdm import tqdm
 
+from ttml import mpi
 from ttml.datasets import Batch
+from ttml.device.ops.sharding import whole_shape
 
 BAR = "{n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"  # tqdm's own leaves no room for the figures in 80 columns
 
@@ -26,8 +29,7 @@ class Progress:
         """Note a step. The bar moves every time, and a line is printed when it is due or has a validation loss."""
         unit = "samples" if batches[0].input_ids.dtype.is_floating_point else "tokens"
         for batch in batches:
-            rows, length = batch.labels.shape[0], batch.labels.shape[-1]
-            self._done += (batch.examples or rows) * length
+            self._done += math.prod(whole_shape(batch.labels.value)) * mpi.world().size // batch.copies
         if not self._is_shown or (self._bar.disable and not is_due and "val_loss" not in metrics):
             return
         if "val_loss" in metrics or self._bar.disable:

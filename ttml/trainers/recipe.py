@@ -20,6 +20,7 @@ DEFAULTS: Config = {
         "num_epochs": 0,
         "eval_every": 200,
         "model_save_interval": 500,
+        "save_seconds": 60.0,
         "logging_interval": 50,
         "data_path": "",
         "encoding": "utf-8",
@@ -42,7 +43,7 @@ FREE_ON_RESUME = (
     *("device_config.", "eval_config.", "multihost_config.", "transformer_config.runner_type"),
     *(f"training_config.{key}" for key in ("max_steps", "num_epochs", "eval_every", "model_save_interval")),
     *(f"training_config.{key}" for key in ("logging_interval", "validation_batch_size", "validation_tokens")),
-    *(f"training_config.{key}" for key in ("final_validation_tokens", "data_path", "encoding")),
+    *(f"training_config.{key}" for key in ("final_validation_tokens", "data_path", "encoding", "save_seconds")),
 )
 SCHEDULE_KEYS = ("warmup_steps", "warmup_ratio", "min_lr_ratio", "lr_schedule_steps")
 

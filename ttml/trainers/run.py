@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,7 +73,8 @@ def train(
             except SystemExit:
                 if world.is_first:
                     command = shlex.join(["ttml", "train", "--resume", "--out", str(folder)])
-                    print(f"stopped after step {trainer.step}; continue with: {command}", flush=True)
+                    with suppress(OSError):  # the signal may have ended the reader too
+                        print(f"stopped after step {trainer.step}; continue with: {command}", flush=True)
                 raise
         return _finished(folder, resolved, data) if world.is_first else Outcome(folder)
 

@@ -12,13 +12,12 @@ from typing import Any
 import yaml
 
 from ttml import checkpointing
-from ttml.checkpointing.container import replacing
+from ttml.checkpointing.files import is_empty, replacing
 from ttml.common.config_file import Config
 from ttml.common.data import CharTokenizer, load_bpe
 from ttml.datasets.text import RUN_MARK
 from ttml.modules import AbstractModuleBase
 from ttml.trainers import model_record
-from ttml.trainers.modelling import saved_tensors
 from ttml.trainers.sft_config import TrainerCallback
 
 RUNS = Path("runs")
@@ -45,7 +44,7 @@ def empty_model(path: str | Path, **changes: Any) -> AbstractModuleBase:
 def open_model(path: str | Path) -> AbstractModuleBase:
     """The model at a run's last checkpoint, in evaluation mode."""
     model = empty_model(path)
-    checkpointing.load_checkpoint(Path(path).expanduser() / CHECKPOINT, saved_tensors(model))
+    checkpointing.load_checkpoint(Path(path).expanduser() / CHECKPOINT, model.parameters())
     model.eval()
     return model
 
@@ -68,9 +67,9 @@ def open_run(path: str | Path) -> tuple[AbstractModuleBase, Any]:
 
 def check_free(folder: Path, resume: bool) -> None:
     if is_run(folder):
-        if not resume:
+        if not resume and ((folder / CHECKPOINT).exists() or read_metrics(folder)):  # not one that failed to start
             raise FileExistsError(f"{folder} holds another run: continue it with --resume, or choose another --out")
-    elif folder.exists() and any(folder.iterdir()):
+    elif not is_empty(folder):
         raise FileExistsError(f"{folder} has files, and is not a run's folder: choose a new or empty one for --out")
 
 
@@ -80,7 +79,7 @@ def claimed(folder: Path | None, name: str, resume: bool) -> Iterator[Path]:
     folder = folder or _new_folder(name)
     check_free(folder, resume)
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / RUN_MARK).open("a" if resume else "x") as lock:
+    with (folder / RUN_MARK).open("a") as lock:
         if sys.platform != "win32":
             import fcntl
 
@@ -88,6 +87,8 @@ def claimed(folder: Path | None, name: str, resume: bool) -> Iterator[Path]:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # the system lets go when the process ends
             except BlockingIOError:
                 raise FileExistsError(f"a run is still writing to {folder}: stop it, or choose another --out") from None
+            except OSError as error:  # as on some cluster file systems
+                print(f"{folder} cannot be locked ({error.strerror}): start no other run there", file=sys.stderr)
         yield folder
 
 
@@ -113,7 +114,7 @@ def write_tokenizer(folder: Path, tokenizer: Any) -> None:
 
 def read_metrics(folder: str | Path) -> list[dict[str, float]]:
     """A record for each step. A line that a kill cut short is left out."""
-    path, records = Path(folder) / METRICS, []
+    path, records = Path(folder).expanduser() / METRICS, []
     for line in path.read_bytes().splitlines() if path.is_file() else ():
         with suppress(ValueError):
             records.append(json.loads(line))

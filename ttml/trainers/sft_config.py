@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 AT_LEAST_ONE = ("gradient_accumulation_steps", "max_seq_len")
-AT_LEAST_ZERO = ("max_steps", "eval_interval", "save_interval", "log_interval", "warmup_steps", "max_grad_norm")
+INTERVALS = ("eval_interval", "save_interval", "save_seconds", "log_interval")
+AT_LEAST_ZERO = (*INTERVALS, "max_steps", "warmup_steps", "max_grad_norm")
 
 
 @dataclass
@@ -27,6 +28,9 @@ class SFTConfig:
     log_interval: int = 1
     gradient_checkpointing: bool = False
     checkpoint_name: str = "step_{step}.safetensors"
+    checkpoint_prefix: str = ""
+    save_seconds: float = 60.0  # the most work that a kill can cost, besides one step
+    disable_progress_bar: bool = False
 
     def __post_init__(self) -> None:
         for least, names in (0, AT_LEAST_ZERO), (1, AT_LEAST_ONE):
@@ -41,11 +45,17 @@ class TrainerCallback:
     def on_train_begin(self, trainer: Any) -> None:
         pass
 
+    def on_after_forward(self, trainer: Any, batch: Any, loss: float) -> None:
+        """Once for each micro-batch, with its own mean loss."""
+
+    def on_after_backward(self, trainer: Any, batch: Any) -> None:
+        pass
+
     def on_before_optimizer_step(self, trainer: Any) -> None:
         """The gradients are accumulated and averaged over chips and ranks, and not yet clipped."""
 
-    def on_step_end(self, trainer: Any, step: int, loss: float, lr: float) -> None:
-        """`trainer.metrics` holds the same figures, and `val_loss` if this step was validated."""
+    def on_step_end(self, trainer: Any, step: int, *figures: Any, **named: Any) -> None:
+        """`SFTTrainer` gives the loss and the rate. Its `metrics` has them too, and any `val_loss`."""
 
     def on_eval_end(self, trainer: Any, step: int, eval_loss: float) -> None:
         pass

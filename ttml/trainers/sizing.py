@@ -8,7 +8,7 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd import Tensor
-from ttml.checkpointing.state import is_table
+from ttml.checkpointing.state import tables
 from ttml.common.config import ConfigOrPath, TransformerConfig
 from ttml.common.config_file import Config
 from ttml.common.data import load_bpe
@@ -97,11 +97,12 @@ def _memory(trainer: SFTTrainer, peak: int) -> dict[str, int]:
     def size(tensors: Iterable[Tensor]) -> int:
         return sum(pages.stored_bytes(tensor.value.spec, cards.current()) for tensor in tensors)
 
-    tables = filter(is_table, trainer.optimizer.get_state_dict().values())
     memory = {
         "weights": size(trainer.parameters.values()),
         "gradients": size(tensor for tensor in trainer.parameters.values() if tensor.requires_grad),
-        "optimizer": size(tensor for table in tables for tensor in table.values()),
+        "optimizer": size(
+            tensor for _, table in tables(trainer.optimizer.get_state_dict()) for tensor in table.values()
+        ),
     }
     return {**memory, "activations and the rest": peak - sum(memory.values())}
 

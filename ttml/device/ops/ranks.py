@@ -10,7 +10,11 @@ from typing import Any
 
 from ttml.device.runtime import settings
 
-SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")  # set by Open MPI's launcher, and by MPICH's family
+# How launchers give the number of processes: Open MPI, MPICH's family, MVAPICH, and last Slurm, since an `mpiexec`
+# inside a Slurm job inherits its variables.
+SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+RANK_VARIABLES = ("PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID", "ALPS_APP_PE")  # of those that give no size
+SEPARATE_JOBS = "if the processes are separate jobs, set TTML_MPI=0"
 
 _sending: list[Any] = []  # requests
 _arrived: defaultdict[Hashable, deque[Any]] = defaultdict(deque)  # messages that came before they were asked for
@@ -78,16 +82,20 @@ class DistributedContext:
             self.take(rank, "barrier")
 
 
-def _launched_ranks() -> int:
-    """The first variable that is set decides, since an `mpiexec` inside a Slurm job inherits Slurm's."""
-    # PMIx has no variable for the size, and Slurm's alone would also count tasks that are not MPI's.
-    slurm = ("SLURM_STEP_NUM_TASKS",) if "PMIX_RANK" in os.environ else ()
-    return next((int(os.environ[name]) for name in (*SIZE_VARIABLES, *slurm) if name in os.environ), 1)
+def _launched_ranks() -> int | None:
+    """How many processes a launcher started, or None if it does not say."""
+    environment = os.environ
+    if environment.get("TTML_MPI") == "0":
+        return 1
+    sizes = [int(environment[name]) for name in SIZE_VARIABLES if environment.get(name)]
+    if "RANK" in environment and int(environment.get("WORLD_SIZE") or 1) > 1:  # torchrun and its kind
+        return int(environment["WORLD_SIZE"])
+    return sizes[0] if sizes else None if any(name in environment for name in RANK_VARIABLES) else 1
 
 
 @functools.cache
 def communicator() -> Any:
-    """Join the job that `mpiexec` or `srun` started. Call it before the first op, which fixes the thread count.
+    """Join the job that a launcher started, or refuse. Call it before the first op, which fixes the thread count.
 
     Without a launcher it gives None.
     """
@@ -98,14 +106,15 @@ def communicator() -> Any:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
         raise ImportError(
-            f"started as one of {launched} MPI ranks, but mpi4py does not load ({error}): "
-            "install the [mpi] extra, or run without the launcher"
+            f"started as one of {launched or 'several'} MPI ranks, but mpi4py does not load ({error}): "
+            f"install the [mpi] extra, or run without the launcher; {SEPARATE_JOBS}"
         ) from None
     joined = MPI.COMM_WORLD.Dup()  # apart from the script's own messages
-    if joined.size != launched:
+    rank = max(int(os.environ.get(name) or 0) for name in RANK_VARIABLES)
+    if joined.size != launched if launched else joined.size <= rank:
         raise ImportError(
-            f"the launcher started {launched} ranks, but mpi4py sees {joined.size}: "
-            "use the mpiexec of the MPI library that mpi4py loads, or the `srun --mpi` that it supports"
+            f"the launcher started {launched or 'several'} ranks, but mpi4py sees {joined.size}: use the mpiexec "
+            f"of the MPI library that mpi4py loads, or the `srun --mpi` that it supports; {SEPARATE_JOBS}"
         )
     _share_cores(joined.Split_type(MPI.COMM_TYPE_SHARED))
     report = sys.excepthook
