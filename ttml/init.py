@@ -3,6 +3,7 @@
 import itertools
 import math
 import operator
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -34,14 +35,25 @@ Init = Callable[..., Tensor]
 """Takes a shape and, on a mesh, a mapper."""
 
 _generator = np.random.default_rng()
-_skipping = False
+_is_seeded = False
+_skipping = ContextVar("skip", default=False)
 _lazy = ContextVar("lazy_init", default=False)
 
 
 def manual_seed(seed: int) -> None:
     """Seed the generator that initial values are drawn from."""
+    global _generator, _is_seeded
+    _generator, _is_seeded = np.random.default_rng(seed), True
+
+
+def _seed_at_random() -> None:
     global _generator
-    _generator = np.random.default_rng(seed)
+    if not _is_seeded:
+        _generator = np.random.default_rng()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_seed_at_random)
 
 
 def get_generator_state() -> dict[str, Any]:
@@ -55,12 +67,11 @@ def set_generator_state(state: dict[str, Any]) -> None:
 @contextmanager
 def skip() -> Iterator[None]:
     """Make zeros instead of drawing values, for a model whose weights are about to be loaded."""
-    global _skipping
-    before, _skipping = _skipping, True
+    before = _skipping.set(True)
     try:
         yield
     finally:
-        _skipping = before
+        _skipping.reset(before)
 
 
 @dataclass(frozen=True)
@@ -106,11 +117,13 @@ class Initializer:
 
     def refill(self, target: Target) -> Target:
         tensor = target.tensor
-        tensor.set_value(sharding.from_whole(self._values(sharding.whole_shape(tensor.value)), tensor.value))
+        shape = sharding.whole_shape(tensor.value)
+        flat = (*shape[:2], math.prod(shape[2:])) if getattr(tensor, "holds_filters", False) else shape
+        tensor.set_value(sharding.from_whole(self._values(flat).reshape(shape), tensor.value))
         return target
 
     def _values(self, shape: tuple[int, ...]) -> Array:
-        return np.broadcast_to(NUMPY_BFLOAT16.type(0), shape) if _skipping or dry.active() else self._draw(shape)
+        return np.broadcast_to(NUMPY_BFLOAT16.type(0), shape) if _skipping.get() or dry.active() else self._draw(shape)
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
@@ -122,11 +135,17 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     return _GAINS[nonlinearity]
 
 
+def mark_as_filters(weight: Tensor | TensorMetadata) -> None:
+    """Say that `weight` is a convolution's. With one channel in and out, its shape alone is that of a matrix."""
+    vars(weight)["holds_filters"] = True
+
+
 def _fans(shape: tuple[int, ...]) -> dict[str, int]:
+    """PyTorch's fans, except that [1, 1, out, in] is a matrix, as tt-train's layers hold one."""
     if len(shape) < 2:
         raise ValueError(f"init: shape {shape} has no fan in and fan out; give a shape of rank 2 or more")
-    while len(shape) > 2 and shape[0] == 1:
-        shape = shape[1:]
+    if len(shape) == 4 and shape[:2] == (1, 1):
+        shape = shape[2:]
     window = math.prod(shape[2:])
     return {"fan_in": shape[1] * window, "fan_out": shape[0] * window}
 

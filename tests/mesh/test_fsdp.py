@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 
@@ -67,6 +69,7 @@ def test_a_chip_holds_its_parts_and_one_block_at_a_time():
     ttml.open_device_mesh(mesh_for([1, 8], enable_fsdp=True))
 
     def peak(**options):
+        gc.collect()  # a sharded model refers to itself, so the last one may still be on the card
         with device.dry_run(), device.profile() as profile:
             with ttml.lazy_init():
                 layers = [LinearLayer(2048, 2048, has_bias=False) for _ in range(16)]
@@ -111,7 +114,7 @@ def test_a_backward_written_by_hand_sees_the_whole_weight():
 
     ttml.open_device_mesh(mesh_for([1, 2], enable_fsdp=True))
     layer, x = Layer(), ttml.tensor([5.0, 6.0], requires_grad=True)
-    layer.weight = ttml.tensor([2.0, 3.0])
+    layer.weight = ttml.tensor([2.0, 3.0], requires_grad=True)
     fsdp.fully_shard(layer)(x)[0].backward()
     assert (x.grad.tolist(), to_whole(layer.weight.get_grad()).tolist()) == ([2, 3], [5, 6])
 

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 
@@ -63,3 +65,12 @@ def test_bad_targets_leave_the_model_alone(targets, message):
     with pytest.raises(ValueError, match=message):
         LoraModel(model, LoraConfig(target_modules=targets))
     assert all(tensor.requires_grad and "lora" not in name for name, tensor in model.named_parameters())
+
+
+def test_merging_a_bfloat16_model_keeps_what_is_below_its_last_bit(engine):
+    model = LoraModel(gpt(), LoraConfig(target_modules=["qkv_linear", "fc"]))
+    untuned = copy.deepcopy(model).to(ttml.float32)(ids(tokens())).to_numpy()
+    train(model, create_optimizer({"lr": 1e-5}, model.parameters()), [0] * 3)
+    tuned = copy.deepcopy(model).to(ttml.float32)(ids(tokens())).to_numpy()
+    merged = model.merge().to(ttml.float32)(ids(tokens())).to_numpy()
+    assert np.linalg.norm(merged - tuned) < 0.01 * np.linalg.norm(tuned - untuned)

@@ -27,7 +27,7 @@ def ones():
 class Net(AbstractModuleBase):
     def __init__(self):
         super().__init__()
-        self.gain, self.bare, self.mean = Parameter(ones()), ones(), Buffer(ones())
+        self.gain, self.bare, self.mean = Parameter(ones()), ones().requires_grad_(), Buffer(ones())
         self.layers = ModuleList([LinearLayer(2, 2, has_bias=False)])
         self.heads = ModuleDict({"out": LinearLayer(2, 1)})
 

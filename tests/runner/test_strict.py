@@ -8,7 +8,7 @@ import pytest
 import ttml
 from ttml import runner
 
-PRELUDE = """import copy, pickle, numpy as np, ttml, ttnn
+PRELUDE = """import copy, pickle, threading, numpy as np, ttml, ttnn
 x = ttml.autograd.Tensor.from_numpy(np.ones((1, 1, 32, 96), np.float32)); x.set_requires_grad(True)
 ids = ttml.autograd.Tensor.from_numpy(np.zeros((1, 1, 1, 20), np.uint32), ttnn.Layout.ROW_MAJOR)
 targets = ttml.autograd.Tensor.from_numpy(np.zeros((1, 32), np.uint32), ttnn.Layout.ROW_MAJOR)
@@ -17,8 +17,15 @@ tokens = ttml.autograd.Tensor.from_numpy(np.zeros((1, 1, 1, 32), np.uint32), ttn
 gpt = ttml.models.nanogpt.NanoGPT(ttml.models.nanogpt.NanoGPTConfig(block_size=64, n_embd=32, n_layer=1, n_head=1))
 llama = ttml.models.llama.Llama(ttml.models.llama.LlamaConfig(num_hidden_layers=1))
 pair = ttml.init.ones()([2, 1, 32, 32])
+Own = type("Own", (ttml.autograd.Function,), {"forward": lambda ctx, x: x * x, "backward": lambda ctx, grad: grad})
+spare, late = ttml.modules.LinearLayer(96, 32), ttml.modules.LinearLayer(96, 32)
+adam = ttml.optimizers.AdamW(late.parameters(), ttml.optimizers.AdamWConfig.make(0.1, 0.9, 0.99, 1e-8, 0))
+context = ttml.autograd.AutoContext.get_instance(); context.is_seeded = False
+on = ttml.autograd.GradMode.ENABLED
 """
 PORTABLE = [
+    "adam.step(); ttml.ops.randn([1, 1, 32, 32], seed=1); ttml.init.kaiming_normal()([1, 1, 32, 32])",
+    "for _ in range(8): spare(x).backward(False)",
     "(x * x + x - x * 2.0).backward(False)",
     "x.__div__(x).shape()[0], x.dtype(), x.get_value().shape[0], x.get_value() * 2.0",
     "y = x * x; y += x",
@@ -35,6 +42,16 @@ PORTABLE = [
     "ttnn.device.is_blackhole(), ttnn.experimental.nlp_concat_heads(x.get_value())",
 ]
 NOT_PORTABLE = {
+    "Own.apply(x)": "tt-train ignores Own.backward",
+    "spare.mask = ttml.init.ones()([1, 1, 32, 32])": "tt-train trains the bare Tensor assigned to mask",
+    "spare.bias.requires_grad = False": "setting requires_grad on a Parameter does nothing in tt-train",
+    "late(x).backward(False); adam.step()": "LinearLayer/weight has missed steps",
+    "for _ in range(32): spare(x).backward(False)": "tt-train adds gradients in bfloat16",
+    "ttml.init.kaiming_normal()([1, 64, 3, 3])": "drops the leading ones",
+    "ttml.ops.randn([1, 1, 32, 32])": "the same numbers in every run",
+    "t = threading.Thread(target=lambda: context.set_gradient_mode(on)); t.start(); t.join()": (
+        "shared by all threads"
+    ),
     "ttml.softmax(x, -1)": "ttml.softmax is not in tt-train",
     "from ttml import no_grad": "ttml.no_grad is not in tt-train",
     "from ttml.autograd.checking import gradcheck": "ttml.autograd.checking is not in tt-train",

@@ -7,7 +7,7 @@ from ttml.device.ops.creation import full
 from ttml.device.ops.windows import Pair, pair
 from ttml.modules.layers import held
 from ttml.modules.module_base import AbstractModuleBase
-from ttml.modules.parameter import Buffer, Parameter
+from ttml.modules.parameter import Parameter, Statistic
 from ttml.ops.batchnorm import batch_norm
 from ttml.ops.conv import conv2d
 from ttml.ops.pool import avg_pool2d, max_pool2d
@@ -37,6 +37,7 @@ class Conv2d(AbstractModuleBase):
         uniform = init.uniform(-bound, bound)
         self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
         self.weight = Parameter(uniform((out_channels, in_channels // groups, height, width)))
+        init.mark_as_filters(self.weight.peek_tensor())
         self.bias = Parameter(uniform((out_channels,))) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
@@ -60,8 +61,8 @@ class BatchNorm2d(AbstractModuleBase):
         self.eps, self.momentum = eps, momentum
         self.weight = Parameter(init.ones()(shape)) if affine else None
         self.bias = Parameter(init.zeros()(shape)) if affine else None
-        self.running_mean = Buffer(Tensor(full(shape, 0, FLOAT32))) if track_running_stats else None
-        self.running_var = Buffer(Tensor(full(shape, 1, FLOAT32))) if track_running_stats else None
+        self.running_mean = Statistic(Tensor(full(shape, 0, FLOAT32))) if track_running_stats else None
+        self.running_var = Statistic(Tensor(full(shape, 1, FLOAT32))) if track_running_stats else None
 
     def forward(self, x: Tensor) -> Tensor:
         if len(x.shape) != 4:

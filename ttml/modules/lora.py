@@ -71,10 +71,10 @@ class LoraLinear(AbstractModuleBase):
         return whole(x, self.weight.tensor, bias) + up(narrow, self.lora_B.tensor)
 
     def merged(self) -> Linear:
-        """A plain layer that computes the same. Its weight is a new tensor, so a tied embedding keeps the old one."""
+        """A plain layer with a new float32 weight, so a tied embedding keeps the old one. Give it float32 inputs."""
         weight = self.weight.tensor.value
         down, up = (typecast(each.tensor.value, device.DataType.FLOAT32) for each in (self.lora_A, self.lora_B))
-        merged = Tensor(typecast(device.matmul(up * self.scaling, down) + weight, weight.dtype))
+        merged = Tensor(device.matmul(up * self.scaling, down) + weight)
         layer = copy.deepcopy(self._base)
         layer.weight, layer.bias, layer.training = Parameter(merged), self.bias, self.training
         return layer
@@ -124,7 +124,11 @@ class LoraModel(AbstractModuleBase):
         return self.model(*args, **kwargs)
 
     def merge(self) -> Any:
-        """Fold the adapters into the weights, and return the plain model with its parameters trainable again."""
+        """Fold the adapters into the weights, and return the plain model with its parameters trainable again.
+
+        The model becomes float32, since bfloat16 would round much of what the adapters learned away.
+        """
+        self.to(device.DataType.FLOAT32)
         _replace(self.model, {id(each): each.merged() for each in self.modules() if isinstance(each, LoraLinear)})
         for name, tensor in self.model.named_parameters():
             tensor.requires_grad = self._trained_before.get(name, True)

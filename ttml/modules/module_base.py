@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from textwrap import indent
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from ttml.autograd import NamedParameters, Tensor
 from ttml.core.state import check_tensors, check_trainable
@@ -14,7 +14,7 @@ from ttml.device import DataType
 from ttml.device.card import scopes
 from ttml.device.ops.copies import typecast
 from ttml.device.runtime.launch import observers
-from ttml.modules.parameter import Buffer, Holder, Parameter, TensorMetadata
+from ttml.modules.parameter import Buffer, Holder, Parameter, Statistic, TensorMetadata
 
 
 class RunMode(Enum):
@@ -51,9 +51,14 @@ class ModuleBase:
 
     def override_tensor(self, tensor: Tensor, name: str) -> None:
         self._check_name("override_tensor", name, taken=True)
-        self._tensors[name] = holder = Parameter(tensor.tensor)
+        self._tensors[name] = holder = self._buffer_for(name, tensor.tensor) or Parameter(tensor.tensor)
         if name in vars(self):
             vars(self)[name] = holder if isinstance(vars(self)[name], Holder) else holder.tensor
+
+    def _buffer_for(self, name: str, tensor: Tensor) -> Holder | None:
+        """What takes the place of a buffer is one too."""
+        old = self._tensors.get(name)
+        return type(old)(tensor) if isinstance(old, Buffer) else None
 
     def override_module(self, module: ModuleBase, name: str) -> None:
         self._check_name("override_module", name, taken=True)
@@ -129,10 +134,11 @@ class ModuleBase:
             tensor.assign(state[name])
 
     def to(self, dtype: DataType) -> Self:
-        """Convert every floating-point parameter, gradient and buffer. The Tensors stay the same objects."""
+        """Convert floating-point parameters, gradients and buffers, but no `Statistic`. Each stays the same Tensor."""
         check_trainable(f"{self._name}.to: a parameter", dtype)
+        statistics = {id(tensor) for _, tensor in self._walk(Statistic, "", ".")}
         for tensor in self.state_dict().values():
-            if tensor.dtype.is_floating_point:
+            if tensor.dtype.is_floating_point and id(tensor) not in statistics:
                 tensor.set_value(typecast(tensor.value, dtype))
         return self
 
@@ -161,20 +167,38 @@ def checked_module(op: str, module: Any) -> ModuleBase:
 
 
 class AbstractModuleBase(ModuleBase):
-    """Derive from this and write `forward`. Modules, Parameters, Buffers and Tensors register on assignment."""
+    """Derive from this and write `forward`. Modules, Parameters and Buffers register on assignment."""
+
+    trains_bare_tensors: ClassVar[bool] = False  # tt-train's rule, which `ttml run` turns on
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, ModuleBase):
             self._tensors.pop(name, None)
             self._modules[name] = value
         elif isinstance(value, Holder | Tensor):
+            self._tensors[name] = value if isinstance(value, Holder) else self._holder_for(name, value)
             self._modules.pop(name, None)
-            self._tensors[name] = value if isinstance(value, Holder) else Parameter(value)
         elif isinstance(value, TensorMetadata):
             raise TypeError(f"{name}: inside lazy_init a module's tensor needs a holder; wrap it in Parameter(...)")
         else:
             self._forget(name)
         super().__setattr__(name, value)
+
+    def _holder_for(self, name: str, tensor: Tensor) -> Holder:
+        if buffer := self._buffer_for(name, tensor):
+            return buffer
+        if tensor.requires_grad and tensor.is_leaf:
+            return Parameter.of(tensor)
+        if self.trains_bare_tensors:
+            return self._train_bare(name, tensor)
+        raise TypeError(
+            f"{type(self).__name__}.{name}: this Tensor "
+            f"{'is the result of an op' if tensor.requires_grad else 'needs no gradient'}, so say what it is for: "
+            "assign Parameter(tensor) to train it, or Buffer(tensor) to keep it as it is"
+        )
+
+    def _train_bare(self, name: str, tensor: Tensor) -> Holder:
+        return Parameter(tensor)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)

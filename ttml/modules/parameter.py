@@ -1,8 +1,11 @@
 """Holders that tell a module what a tensor is for."""
 
-from typing import Any, cast
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self, cast
 
 from ttml.autograd import Tensor
+from ttml.core.state import note_replacement
 from ttml.init import TensorMetadata as TensorMetadata
 
 LAZY_PARAMETER_ACCESS_MSG = "this parameter is not materialized yet; call ttml.materialize_module(model) first"
@@ -17,7 +20,17 @@ class _Unmade:
         raise RuntimeError(LAZY_PARAMETER_ACCESS_MSG)
 
 
+def _in_place(name: str) -> Callable[[Any, Any], Any]:
+    def update(holder: Any, other: Any) -> Any:
+        getattr(holder.tensor, name)(other)
+        return holder
+
+    return update
+
+
 class Holder:
+    """Stands for its tensor in attributes, methods, indexing and in-place operators."""
+
     tensor = cast(Tensor, _Unmade())
     metadata: TensorMetadata
 
@@ -29,7 +42,14 @@ class Holder:
 
     def materialize(self, tensor: Tensor) -> None:
         self._check(tensor)
-        self.tensor = tensor
+        vars(self)["tensor"] = tensor
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> Self:
+        """A holder that leaves `tensor.requires_grad` as it is."""
+        holder = cls.__new__(cls)
+        Holder.materialize(holder, tensor)
+        return holder
 
     @property
     def is_lazy(self) -> bool:
@@ -41,6 +61,33 @@ class Holder:
     def _check(self, tensor: Tensor) -> None:
         if not isinstance(tensor, Tensor):
             raise TypeError(f"{type(self).__name__}: got a {type(tensor).__name__}; give a ttml.autograd.Tensor")
+
+    def _replace(self, tensor: Tensor) -> None:
+        vars(self)["tensor"] = tensor
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "metadata":
+            raise AttributeError(f"a {type(self).__name__} has no attribute {name!r}")
+        return getattr(self.peek_tensor(), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "tensor":
+            self._check(value)
+            self._replace(value)
+        elif name.startswith("_") or name == "metadata":
+            super().__setattr__(name, value)
+        elif name == "requires_grad" and self.is_lazy:
+            self.metadata = replace(self.metadata, requires_grad=value)
+        else:
+            setattr(self.tensor, name, value)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return self.tensor[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.tensor[key] = value
+
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("__iadd__", "__isub__", "__imul__", "__itruediv__"))
 
     def __repr__(self) -> str:
         if self.is_lazy:
@@ -56,14 +103,18 @@ class Parameter(Holder):
         if tensor.dtype.is_floating_point and ("metadata" not in vars(self) or self.metadata.requires_grad):
             tensor.requires_grad = True
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def _replace(self, tensor: Tensor) -> None:
         """Weights loaded by `parameter.tensor = loaded` go on training, unless the parameter was frozen."""
-        if name == "tensor" and vars(self).keys() & {"tensor", "metadata"}:
-            self._check(value)
-            if self.peek_tensor().requires_grad and value.dtype.is_floating_point:
-                value.requires_grad = True
-        super().__setattr__(name, value)
+        if self.peek_tensor().requires_grad and tensor.dtype.is_floating_point:
+            tensor.requires_grad = True
+        if not self.is_lazy:
+            note_replacement(self.tensor, tensor)
+        super()._replace(tensor)
 
 
 class Buffer(Holder):
     """A tensor that belongs to a module's state but stays out of `parameters()`."""
+
+
+class Statistic(Buffer):
+    """A buffer that stays float32 when its module is converted, since it moves in steps too small for bfloat16."""

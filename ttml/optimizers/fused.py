@@ -87,6 +87,7 @@ class FusedOptimizer(OptimizerBase):
         self._steps += 1
         # The noise follows from the step and the name alone, so it resumes exactly and agrees between replicas.
         seed = int.from_bytes(hashlib.blake2s(b"%d" % self._steps, digest_size=4).digest())
+        own_counts = settings.current().numerics != "hardware"  # tt-train has one count for all parameters
         plain: Extras = (scale, None, None)
         for options, members in zip(self._options, self._members, strict=True):
             keys, stochastic = self._state_names(options), _is_stochastic(options)
@@ -99,6 +100,7 @@ class FusedOptimizer(OptimizerBase):
                 if tuple(state) != keys:
                     state = self._fit_state(name, keys)
                 step = self._steps_of[name] = self._steps_of[name] + 1
+                step = step if own_counts else self._steps
                 if step not in numbers:
                     numbers[step] = self._numbers(options, step)
                 if (wide := unrounded.behind(weight)) and options.get("stochastic_rounding") is not False:
@@ -121,6 +123,10 @@ class FusedOptimizer(OptimizerBase):
     def get_steps(self) -> int:
         return self._steps
 
+    def parameter_steps(self) -> dict[str, int]:
+        """How many steps each parameter that has state has taken."""
+        return {name: step for name, step in self._steps_of.items() if self._state[name]}
+
     def get_state_dict(self) -> dict[str, Any]:
         """A snapshot: the step count, each group's options, and a map of each kind of state.
 
@@ -132,7 +138,7 @@ class FusedOptimizer(OptimizerBase):
                 tensors.setdefault(key, NamedParameters())[name] = Tensor(value)
         groups = {"param_groups": [dict(options) for options in self._options[1:]]} if self._options[1:] else {}
         initial = {} if self._initial_lrs is None else {"initial_lrs": list(self._initial_lrs)}
-        behind = {name: step for name, step in self._steps_of.items() if step != self._steps and self._state[name]}
+        behind = {name: step for name, step in self.parameter_steps().items() if step != self._steps}
         counts = {"steps": self._steps} | ({"parameter_steps": behind} if behind else {})
         return {**counts, **self._options[0], **groups, **initial, **tensors}
 

@@ -1,4 +1,4 @@
-"""Finds what a script does here that tt-train would refuse. ttml is patched only while it is watched."""
+"""Finds what a script does here that tt-train would refuse, or get wrong. ttml is patched only while it is watched."""
 
 import builtins
 import dis
@@ -14,7 +14,7 @@ from unittest import mock
 
 from ttml.autograd import Tensor
 from ttml.modules import AbstractModuleBase
-from ttml.runner import limits
+from ttml.runner import limits, traps
 from ttml.runner.names import resolve, supported
 
 SYMBOLS = {"truediv": "/", "floordiv": "//", "mod": "%", "pow": "**", "matmul": "@", "add": "+", "sub": "-", "mul": "*"}
@@ -105,7 +105,18 @@ class _Watcher:
                 found = getattr(self._homes[home], name)
                 if signature is not None and id(found) not in watched:
                     watched |= {id(found), id(self._watch_callable(f"{home}.{name}", found, signature))}
+        for owner, name, check in traps.checks():
+            self._patch(owner, name, self._trapped(getattr(owner, name), check))
         self._watch_modules()
+
+    def _trapped(self, function: Callable[..., Any], check: traps.Check) -> Callable[..., Any]:
+        def trapped(*arguments: Any, **keywords: Any) -> Any:
+            result = function(*arguments, **keywords)
+            if complaint := check(result, *arguments, *keywords.values()):
+                self.report(sys._getframe(1), complaint)
+            return result
+
+        return trapped
 
     def _patch(self, owner: Any, name: str, replacement: Any) -> None:
         self._patches.enter_context(mock.patch.object(owner, name, replacement))

@@ -9,6 +9,7 @@ from typing import Any
 
 from ttml import device
 from ttml.device.ttnn.calling import lacking
+from ttml.modules import AbstractModuleBase
 
 MODULES = {"ttnn": device} | {
     f"ttnn.{name}": getattr(device, name) for name in ("device", "distributed", "experimental")
@@ -26,6 +27,7 @@ class _NoOtherModules:
 
 def install() -> _NoOtherModules:
     sys.modules.update(MODULES)
+    AbstractModuleBase.trains_bare_tensors = True
     sys.meta_path.insert(0, finder := _NoOtherModules())
     return finder
 
@@ -37,13 +39,13 @@ def installed(settings: dict[str, str]) -> Iterator[None]:
     inherited["PYTHONPATH"] = os.pathsep.join(filter(None, [CHILD_PATH, os.environ.get("PYTHONPATH")]))
     variables = {name: os.environ[name] for name in inherited if name in os.environ}
     modules = {name: sys.modules[name] for name in MODULES if name in sys.modules}
-    path, finder = sys.path[:], install()
+    path, trained, finder = sys.path[:], AbstractModuleBase.trains_bare_tensors, install()
     os.environ.update(inherited)
     sys.path.insert(0, CHILD_PATH)  # multiprocessing gives its children this path in place of their own
     try:
         yield
     finally:
-        sys.path[:] = path
+        sys.path[:], AbstractModuleBase.trains_bare_tensors = path, trained
         sys.meta_path.remove(finder)
         for name in inherited:
             os.environ.pop(name, None)
