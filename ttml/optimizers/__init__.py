@@ -13,6 +13,7 @@ from ttml.optimizers.base import OptimizerBase
 from ttml.optimizers.muon import MuonComposite, MuonConfig
 from ttml.optimizers.no_op import NoOp
 from ttml.optimizers.registry import create_optimizer, register_optimizer
+from ttml.optimizers.remote import RemoteOptimizer
 from ttml.optimizers.sgd import SGD, SGDConfig
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "MuonConfig",
     "NoOp",
     "OptimizerBase",
+    "RemoteOptimizer",
     "SGDConfig",
     "create_optimizer",
     "register_optimizer",
