@@ -1,0 +1,1 @@
+"""Reruns other people's programs, unchanged, from a folder of clones."""
