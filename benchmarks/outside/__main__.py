@@ -62,7 +62,7 @@ def main(arguments: list[str]) -> int:
             seconds = f"{result.seconds:.1f}"
             if options.peer and is_torch:
                 peer = program.run(root, [sys.executable], prepared[key], options.patience)
-                seconds += f" (PyTorch: {peer.seconds:.1f})" if peer.verdict == "runs" else " (fails on PyTorch)"
+                seconds += f" (PyTorch: {peer.seconds:.1f})" if peer.verdict == "ran" else " (fails on PyTorch)"
             counts = _test_counts(result)
             loss = "{:.3g} to {:.3g}".format(*result.first_and_last()) if result.losses else ""
             note = (_listed(counts) or result.note)[:200].replace("|", "\\|")
@@ -79,7 +79,7 @@ def main(arguments: list[str]) -> int:
         print(f"Not in {options.clones}, so skipped: {', '.join(sorted(absent))}.")
     if options.strict:
         print(f"--strict reports {len(findings)} lines.", *sorted(findings), sep="\n")
-    return int("FAILS" in verdicts)
+    return int("FAILED" in verdicts)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_MODE":
 
 @dataclass
 class Result:
-    verdict: str  # "runs", "excused" or "FAILS"
+    verdict: str  # "ran", "excused" or "FAILED"
     note: str = ""
     seconds: float = 0.0
     losses: list[float] = field(default_factory=list)
@@ -48,7 +48,7 @@ class Program:
     excuses: Mapping[str, str] = field(default_factory=dict)  # from an error of the program's own to its reason
 
     def run(self, root: Path, launcher: Sequence[str], variables: Mapping[str, str], patience: float) -> Result:
-        result, started = Result("runs"), time.perf_counter()
+        result, started = Result("ran"), time.perf_counter()
         mpiexec = ["mpiexec", "-n", str(self.ranks)] if self.ranks > 1 else []
         if mpiexec and not shutil.which("mpiexec"):
             return Result("excused", "there is no mpiexec")
@@ -64,14 +64,14 @@ class Program:
             if status and (errors or not result.findings):
                 error = errors[-1] if errors else f"exit status {status}"
                 excuse = next((reason for sign, reason in self.excuses.items() if sign in error), None)
-                result.verdict, result.note = ("excused", excuse) if excuse else ("FAILS", error)
+                result.verdict, result.note = ("excused", excuse) if excuse else ("FAILED", error)
                 break
         result.seconds = time.perf_counter() - started
         result.losses = [float(each) for each in re.findall(self.loss, result.output)] if self.loss else []
-        if self.loss and result.verdict == "runs":
+        if self.loss and result.verdict == "ran":
             first, last = result.first_and_last() if result.losses else (0, 0)
             if not last < first:
-                result.verdict, result.note = "FAILS", "the loss did not fall"
+                result.verdict, result.note = "FAILED", "the loss did not fall"
         return result
 
 

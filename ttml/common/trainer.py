@@ -18,7 +18,7 @@ from ttml.optimizers import OptimizerBase
 def get_batch_ttml(ids: Array, seq_len: int, batch_size: int, use_ddp: bool = False) -> tuple[Tensor, Tensor]:
     """Random windows [B, 1, 1, S] and their next tokens [B, S]. With `use_ddp` the replicas get a part each."""
     mesh = distributed.maybe_mesh() if use_ddp else None
-    mapper = mesh and mesh.axis_mapper("dp" if mesh.has_axis("dp") and mesh.axis_size("dp") > 1 else None, 0)
+    mapper = mesh.axis_mapper("dp" if mesh.has_axis("dp") and mesh.axis_size("dp") > 1 else None, 0) if mesh else None
     windows, targets = get_batch(ids, seq_len, batch_size)
     x, y = (
         Tensor.from_numpy(each, Layout.ROW_MAJOR, DataType.UINT32, mapper) for each in (windows[:, None, None], targets)
