@@ -8,7 +8,7 @@ import pytest
 
 import ttml
 from tests.autograd.support import Scale, leaf, values
-from ttml import device
+from ttml import checkpointing, device
 from ttml.modules import LinearLayer
 
 HALF_STEP = 2.0**-8
@@ -119,9 +119,22 @@ def test_a_copy_goes_on_from_where_the_updates_stood(engine):
 def test_the_card_holds_only_the_bfloat16_values(engine):
     w = ttml.ones(256, 256, dtype=ttml.bfloat16)
     peaks = []
+    gc.collect()
     for numerics in "hardware", "default":
         with device.configure(numerics=numerics), device.profile() as profile:
             for _ in range(2):
                 w.mul_(0.999)
         peaks.append(profile.peak_dram_bytes)
     assert peaks[0] == peaks[1]
+
+
+def test_a_moving_average_resumes_exactly(engine, rng, tmp_path):
+    start, targets = rng.normal(size=200), [ttml.tensor(row) for row in rng.normal(size=(40, 200))]
+    straight, resumed = ttml.tensor(start, ttml.bfloat16), ttml.zeros(200, dtype=ttml.bfloat16)
+    for step, target in enumerate(targets):
+        if step == 20:
+            checkpointing.save_checkpoint(tmp_path / "average", model_params={"average": straight})
+            checkpointing.load_checkpoint(tmp_path / "average", {"average": resumed})
+        straight.lerp_(target, 0.001)
+        resumed.lerp_(target, 0.001)
+    assert values(resumed) == values(straight) != values(ttml.tensor(start, ttml.bfloat16))
