@@ -1,0 +1,59 @@
+"""Gives ttml's flat functions the keywords that PyTorch's functions have in common."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import ttml
+from ttml.torch._devices import check_device
+from ttml.torch._dtypes import checked_dtype
+from ttml.torch.amp import autocasting
+
+Function = Callable[..., Any]
+
+_NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
+_ABOUT_MEMORY = ("layout", "memory_format", "pin_memory", "non_blocking")  # these change no value
+_COMMON = frozenset({"device", "dtype", "generator", "out", *_NUMPY_SPELLINGS, *_ABOUT_MEMORY})
+_PRODUCTS = ("matmul", "mm", "bmm", "einsum", "linear", "conv", "scaled_dot_product_attention")
+
+
+def adapted(function: Function) -> Function:
+    """`function`, also taking `device=`, `generator=`, `out=`, `axis=` and the like."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if not keywords:
+            return function(*args)
+        if _COMMON.isdisjoint(keywords):
+            return function(*args, **keywords)
+        return _call_with_common_keywords(function, args, keywords)
+
+    return call
+
+
+def _call_with_common_keywords(function: Function, args: tuple[Any, ...], given: dict[str, Any]) -> Any:
+    keywords = {_NUMPY_SPELLINGS.get(name, name): each for name, each in given.items() if name not in _ABOUT_MEMORY}
+    check_device(keywords.pop("device", None))
+    if "dtype" in keywords:
+        keywords["dtype"] = checked_dtype(keywords["dtype"])
+    generator, out = keywords.pop("generator", None), keywords.pop("out", None)
+    if generator is None:
+        result = function(*args, **keywords)
+    else:
+        with generator.drawing():
+            result = function(*args, **keywords)
+    if out is not None and out.shape != result.shape:
+        out.data = ttml.zeros_like(result, dtype=out.dtype)
+    return result if out is None else out.copy_(result)
+
+
+def flat_functions() -> dict[str, Function]:
+    """Every op that is reached as `ttml.NAME`, by name. Products follow `autocast`."""
+    return {
+        name: autocasting(function) if name.startswith(_PRODUCTS) else function
+        for name, function in vars(ttml).items()
+        if inspect.isfunction(function)
+        and function.__module__.startswith("ttml.ops")
+        and name not in ("rope", "swiglu")
+    }

@@ -1,0 +1,142 @@
+"""New tensors, where PyTorch has names or arguments that the flat face has not."""
+
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import ttml
+from ttml import DataType, Tensor
+from ttml.device import Shape
+from ttml.torch._dtypes import FLOAT16, FLOAT64, checked_dtype
+
+__all__ = [
+    "as_tensor",
+    "bernoulli",
+    "empty",
+    "empty_like",
+    "from_dlpack",
+    "from_numpy",
+    "logspace",
+    "normal",
+    "ones",
+    "rand",
+    "randint",
+    "randint_like",
+    "randn",
+    "randperm",
+    "tensor",
+    "zeros",
+]
+
+
+def _sized(create: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def sized(*sizes: Any, size: Any = None, **keywords: Any) -> Tensor:
+        return create(*sizes, **keywords) if size is None else create(size, *sizes, **keywords)
+
+    sized.__name__ = sized.__qualname__ = create.__name__
+    return sized
+
+
+zeros, ones, rand, randn = map(_sized, (ttml.zeros, ttml.ones, ttml.rand, ttml.randn))
+empty, empty_like = zeros, ttml.zeros_like
+
+
+def is_foreign(data: Any) -> bool:
+    """Whether this is a tensor of the real PyTorch."""
+    return hasattr(type(data), "__torch_function__")
+
+
+def host_array(foreign: Any) -> Any:
+    """The values of a tensor of the real PyTorch, which shows NumPy neither bfloat16 nor what needs a gradient."""
+    try:
+        return foreign.numpy()
+    except (TypeError, RuntimeError):
+        return foreign.detach().float().numpy()
+
+
+def tensor(data: Any, dtype: DataType | None = None, *, requires_grad: bool = False) -> Tensor:
+    return ttml.tensor(host_array(data) if is_foreign(data) else data, dtype, requires_grad=requires_grad)
+
+
+def as_tensor(data: Any, dtype: DataType | None = None) -> Tensor:
+    return ttml.to(data, dtype or data.dtype) if isinstance(data, Tensor) else tensor(data, dtype)
+
+
+def from_numpy(ndarray: Any) -> Tensor:
+    """A copy, where PyTorch shares the array's memory."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: got a {type(ndarray).__name__}; give a NumPy array, or use torch.tensor()")
+    return ttml.tensor(ndarray)
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    return ttml.tensor(np.from_dlpack(ext_tensor))
+
+
+def logspace(start: float, end: float, steps: int, base: float = 10.0, **keywords: Any) -> Tensor:
+    return ttml.tensor(np.logspace(start, end, steps, base=base), **keywords)
+
+
+def randint(*bounds_and_size: Any, requires_grad: bool = False, **keywords: Any) -> Tensor:
+    return ttml.randint(*bounds_and_size, **keywords).requires_grad_(requires_grad)
+
+
+def randint_like(input: Tensor, *bounds: int, dtype: DataType | None = None, **keywords: Any) -> Tensor:
+    return randint(*bounds, size=input.shape, dtype=dtype or input.dtype, **keywords)
+
+
+def randperm(n: int, *, dtype: DataType | None = None) -> Tensor:
+    return as_tensor(ttml.randperm(n), dtype)
+
+
+def normal(
+    mean: Any = 0.0, std: Any = 1.0, size: Any = None, *, requires_grad: bool = False, **keywords: Any
+) -> Tensor:
+    if size is None:
+        size = np.broadcast_shapes(getattr(mean, "shape", ()), getattr(std, "shape", ()))
+    with ttml.no_grad():
+        drawn: Tensor = ttml.randn(size, **keywords) * std + mean
+    return drawn.requires_grad_(requires_grad)
+
+
+def bernoulli(input: Tensor, p: Any = None) -> Tensor:
+    return ttml.to(ttml.rand(input.shape) < (input if p is None else p), input.dtype)
+
+
+def from_sizes_or_data(dtype: DataType, *args: Any) -> Tensor:
+    """The rule of PyTorch's older constructors: whole numbers are sizes, and anything else is data."""
+    if len(args) == 1 and not isinstance(args[0], numbers.Integral | Shape):
+        return as_tensor(args[0], dtype)
+    return ttml.zeros(*args or (0,), dtype=dtype)
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """One of `FloatTensor`, `LongTensor` and the rest: a constructor, and a type for `isinstance` and `x.type()`."""
+
+    name: str
+    dtype: Any
+
+    def __call__(self, *args: Any) -> Tensor:
+        return from_sizes_or_data(checked_dtype(self.dtype), *args)
+
+    def __instancecheck__(self, instance: Any) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is self.dtype
+
+
+TENSOR_TYPES = {
+    f"{kind}Tensor": TensorType(f"torch.{kind}Tensor", dtype)
+    for kind, dtype in {
+        "Float": ttml.float32,
+        "Double": FLOAT64,
+        "Half": FLOAT16,
+        "BFloat16": ttml.bfloat16,
+        "Long": ttml.int32,
+        "Int": ttml.int32,
+        "Byte": ttml.uint8,
+        "Bool": ttml.bool,
+    }.items()
+}

@@ -1,0 +1,77 @@
+"""Devices. There is one, which programs call "cpu"; the accelerators' namespaces say that none is present."""
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from ttml.torch._names import namespace
+
+
+@dataclass(frozen=True, init=False)
+class device:
+    """As in PyTorch any device may be named. Putting a tensor there is what fails."""
+
+    type: str
+    index: int | None
+
+    def __init__(self, type: Any, index: int | None = None) -> None:
+        kind, _, number = (f"cuda:{type}" if isinstance(type, int) else str(type)).partition(":")
+        vars(self).update(type=kind, index=int(number) if number else index)
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device(type={self.type!r}{'' if self.index is None else f', index={self.index}'})"
+
+
+CPU = device("cpu")
+
+
+def check_device(where: Any) -> None:
+    if where is not None and where is not CPU and where != "cpu" and device(where).type != "cpu":
+        no_accelerator(name=str(device(where)))
+
+
+def no_accelerator(*_: Any, name: str = "cuda", **__: Any) -> NoReturn:
+    raise RuntimeError(
+        f"ttml has no {name!r} device; use 'cpu', which is its simulated card (scripts often take --device=cpu)"
+    )
+
+
+def nothing(*_: Any, **__: Any) -> None:
+    """Stands for a call that tunes or waits for hardware, and changes no result."""
+
+
+def _absent(*_: Any, **__: Any) -> bool:
+    return False
+
+
+def _accelerator(path: str, **members: Any) -> Any:
+    idle = "manual_seed", "manual_seed_all", "synchronize", "empty_cache", "reset_peak_memory_stats"
+    counts = "device_count", "memory_allocated", "max_memory_allocated", "memory_reserved"
+    needy = "set_device", "current_device", "get_device_name", "get_device_properties", "get_device_capability"
+    return namespace(
+        path,
+        is_available=_absent,
+        is_bf16_supported=_absent,
+        **dict.fromkeys(idle, nothing),
+        **dict.fromkeys(counts, lambda device=None: 0),
+        **dict.fromkeys(needy, no_accelerator),
+        **members,
+    )
+
+
+def _backend(name: str, **flags: Any) -> Any:
+    return namespace(f"backends.{name}", is_available=_absent, is_built=_absent, **flags)
+
+
+cuda = _accelerator("cuda", FloatTensor=no_accelerator, LongTensor=no_accelerator)
+mps, xpu = _accelerator("mps"), _accelerator("xpu")
+accelerator = _accelerator("accelerator", current_accelerator=nothing)
+backends = namespace(
+    "backends",
+    cuda=_backend("cuda", matmul=namespace("backends.cuda.matmul", allow_tf32=False)),
+    cudnn=_backend("cudnn", enabled=True, benchmark=False, deterministic=False, allow_tf32=True, version=nothing),
+    mkldnn=_backend("mkldnn", enabled=True),
+    mps=_backend("mps"),
+)

@@ -1,0 +1,163 @@
+"""The Tensor methods that only PyTorch programs need.
+
+Importing `ttml.torch` adds them to the one Tensor class. They add names and arguments, and change no valid call.
+"""
+
+import inspect
+from typing import Any
+
+import ttml
+from ttml import DataType, Tensor
+from ttml.ops.in_place import form_of
+from ttml.torch import _creation, _functions
+from ttml.torch._adapting import adapted
+from ttml.torch._creation import TENSOR_TYPES, TensorType
+from ttml.torch._devices import CPU, check_device, device, no_accelerator
+from ttml.torch._dtypes import FLOAT16, FLOAT64, checked_dtype
+from ttml.torch.amp import autocasting
+
+_IN_PLACE = ("addmm", "clamp_max", "clamp_min", "clip", "div", "fmod", "trunc")
+_RESHAPED_IN_PLACE = ("squeeze", "t", "transpose", "unsqueeze")
+_WITH_COMMON_KEYWORDS = ("clone", "contiguous", "copy_", "multinomial", "normal_", "uniform_")
+_PRODUCTS = ("__matmul__", "matmul", "mm", "bmm")
+
+
+def target_dtype(*args: Any, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+    """The dtype that the arguments of `to` ask for, or None. Its other keywords are about memory."""
+    check_device(device)
+    for each in args:
+        if isinstance(each, _DEVICES) and not isinstance(each, bool):
+            check_device(each)
+        elif not isinstance(each, bool | None):
+            dtype = each.dtype if isinstance(each, Tensor) else each
+    return checked_dtype(dtype)
+
+
+_DEVICES = (device, str, int)
+
+
+class TorchMethods:
+    device = CPU
+    is_cpu = True
+    is_cuda = is_mps = is_xpu = is_meta = is_sparse = False
+    cuda = no_accelerator
+    nelement, ndimension = Tensor.numel, Tensor.dim
+
+    def to(self: Any, *args: Any, copy: bool = False, **keywords: Any) -> Any:
+        dtype = target_dtype(*args, **keywords)
+        result = self if dtype is None else ttml.to(self, dtype)
+        return ttml.clone(result) if copy else result
+
+    def cpu(self: Any) -> Any:
+        return self
+
+    pin_memory = share_memory_ = cpu
+
+    def type(self: Any, dtype: Any = None, non_blocking: bool = False) -> Any:
+        if dtype is None:
+            return next(each.name for each in TENSOR_TYPES.values() if each.dtype is self.dtype)
+        if dtype is no_accelerator or (isinstance(dtype, str) and ".cuda." in dtype):
+            no_accelerator()
+        kind = TENSOR_TYPES.get(dtype.removeprefix("torch."), dtype) if isinstance(dtype, str) else dtype
+        kind = ttml.float32 if kind is Tensor else kind.dtype if isinstance(kind, TensorType) else kind
+        return ttml.to(self, checked_dtype(kind))
+
+    def double(self: Any) -> Tensor:
+        return ttml.to(self, checked_dtype(FLOAT64))
+
+    def half(self: Any) -> Tensor:
+        return ttml.to(self, checked_dtype(FLOAT16))
+
+    def byte(self: Any) -> Tensor:
+        return ttml.to(self, ttml.uint8)
+
+    def element_size(self: Any) -> int:
+        return {ttml.bfloat16: 2, ttml.uint16: 2, ttml.uint8: 1, ttml.bool: 1}.get(self.dtype, 4)
+
+    def is_contiguous(self: Any) -> bool:
+        """Always, since `view` takes any tensor."""
+        return True
+
+    @property
+    def grad_fn(self: Any) -> Any:
+        return self.get_node()
+
+    def detach_(self: Any) -> Any:
+        self.requires_grad = False
+        return self
+
+    def new(self: Any, *args: Any) -> Tensor:
+        return _creation.from_sizes_or_data(self.dtype, *args)
+
+    def new_tensor(self: Any, data: Any, dtype: DataType | None = None, **keywords: Any) -> Tensor:
+        return _creation.tensor(data, dtype or self.dtype, **keywords)
+
+    def new_full(self: Any, size: Any, fill_value: float, dtype: DataType | None = None, **keywords: Any) -> Tensor:
+        return ttml.full(size, fill_value, dtype=dtype or self.dtype, **keywords)
+
+    def new_zeros(self: Any, *size: Any, dtype: DataType | None = None, **keywords: Any) -> Tensor:
+        return _creation.zeros(*size, dtype=dtype or self.dtype, **keywords)
+
+    def new_ones(self: Any, *size: Any, dtype: DataType | None = None, **keywords: Any) -> Tensor:
+        return _creation.ones(*size, dtype=dtype or self.dtype, **keywords)
+
+    new_empty = new_zeros
+
+    def bernoulli_(self: Any, p: Any = 0.5) -> Any:
+        return self.copy_(_creation.bernoulli(self, p))
+
+    def random_(self: Any, *bounds: int) -> Any:
+        """Integers below one bound, or between two."""
+        return self.copy_(_creation.randint(*bounds or (2**24,), size=self.shape))
+
+    def exponential_(self: Any, lambd: float = 1.0) -> Any:
+        return self.copy_(ttml.log1p(-ttml.rand(self.shape)) / -lambd)
+
+    def fill_diagonal_(self: Any, fill_value: float) -> Any:
+        ttml.diagonal(self).fill_(fill_value)
+        return self
+
+    def __dlpack__(self: Any, **keywords: Any) -> Any:
+        return self.numpy().__dlpack__(**keywords)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # DLPack's code for the host's memory
+
+
+def _reshaping_in_place(name: str) -> Any:
+    def in_place(tensor: Tensor, *args: Any, **keywords: Any) -> Tensor:
+        result = getattr(ttml.clone(tensor), name)(*args, **keywords)
+        is_recorded = not tensor.is_leaf and result.node is not None
+        if tensor.is_leaf and result.node is not None:
+            raise RuntimeError(f"{name}_: this leaf tensor requires a gradient; change it inside `with no_grad():`")
+        tensor.clean_node()
+        tensor.data = result
+        if is_recorded:
+            tensor.attach(result.node)
+        return tensor
+
+    return in_place
+
+
+def install() -> None:
+    added: dict[str, Any] = {name: getattr(_functions, name) for name in _functions.METHODS}
+    added["bernoulli"] = _creation.bernoulli
+    added |= {name: autocasting(getattr(Tensor, name)) for name in _PRODUCTS}
+    added |= {
+        name: added.get(meaning) or getattr(Tensor, meaning)
+        for name, meaning in _functions.SYNONYMS.items()
+        if hasattr(Tensor, meaning)
+    }
+    added |= {f"{name}_": form_of(added[name]) for name in _IN_PLACE}
+    added |= {f"{name}_": _reshaping_in_place(name) for name in _RESHAPED_IN_PLACE}
+    added |= {name: each for name, each in vars(TorchMethods).items() if name[0] != "_" or "dlpack" in name}
+    for name, member in added.items():
+        setattr(Tensor, name, member)
+    for name, method in inspect.getmembers(Tensor, inspect.isfunction):
+        is_random = name.startswith(("bernoulli", "random_", "exponential_"))
+        if is_random or name in _WITH_COMMON_KEYWORDS or name.startswith("new_") or _takes_dim(name, method):
+            setattr(Tensor, name, adapted(method))
+
+
+def _takes_dim(name: str, method: Any) -> bool:
+    return name != "size" and "dim" in inspect.signature(method).parameters

@@ -1,0 +1,123 @@
+"""`torch.autograd`: gradient modes, and Functions with PyTorch's calling rules."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ttml
+from ttml import Tensor
+from ttml.autograd import AutoContext, FunctionContext, GradMode
+from ttml.torch._names import lacking, namespace
+
+__getattr__ = lacking(__name__)
+
+_context = AutoContext.get_instance()
+
+no_grad, enable_grad = ttml.no_grad, ttml.enable_grad
+
+
+def is_grad_enabled() -> bool:
+    return _context.get_gradient_mode() is GradMode.ENABLED
+
+
+def inference_mode(mode: Any = True) -> Any:
+    """`no_grad`, as a `with` block or a decorator."""
+    return no_grad(mode) if callable(mode) else no_grad() if mode else enable_grad()
+
+
+class set_grad_enabled:
+    """Sets the mode at once. As a `with` block or a decorator, it then restores the earlier one."""
+
+    def __init__(self, mode: bool) -> None:
+        self._mode, self._before = mode, _context.get_gradient_mode()
+        _context.set_gradient_mode(GradMode.ENABLED if mode else GradMode.DISABLED)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        _context.set_gradient_mode(self._before)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.__exit__()
+        return (enable_grad if self._mode else no_grad)()(function)
+
+
+class _VariableType(type):
+    def __call__(cls, data: Any, requires_grad: bool = False, volatile: bool = False) -> Tensor:
+        return ttml.detach(data).requires_grad_(requires_grad)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_VariableType):
+    """`Variable(x)` is `x.detach()`, as older scripts write it."""
+
+
+class FunctionCtx(FunctionContext):
+    """What `forward` keeps for `backward`. `needs_input_grad` has an entry for every argument."""
+
+    non_differentiable: tuple[Tensor, ...] = ()
+
+    def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        self.non_differentiable = outputs
+
+
+class Function:
+    """Subclass with static `forward(ctx, *args)` and `backward(ctx, *grads)`, and call `apply(*args)`.
+
+    Both work on Tensors, and `backward` returns a gradient, or None, for every argument. With a static
+    `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`.
+    """
+
+    forward: Callable[..., Any]
+    backward: Callable[..., Any]
+
+    def __init_subclass__(cls) -> None:
+        def forward(outer: Any, ctx: FunctionCtx, *args: Any) -> Any:
+            outer.ctx, outer.are_tensors = ctx, [isinstance(each, Tensor) for each in args]
+            return cls._forward(ctx, args)
+
+        def backward(outer: Any, *grads: Any) -> list[Any]:
+            return cls._backward(outer.ctx, grads, outer.are_tensors)
+
+        rules = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        cls._adapter = type(cls.__name__, (ttml.autograd.Function,), rules)
+
+    _adapter: Any
+
+    @classmethod
+    def apply(cls, *args: Any) -> Any:
+        ctx = FunctionCtx()
+        ctx.needs_input_grad = tuple(isinstance(each, Tensor) and each.requires_grad for each in args)
+        results = cls._adapter.apply(ctx, *args)
+        for number in vars(ctx).pop("_constant_results"):
+            (results[number] if isinstance(results, tuple) else results).requires_grad = False
+        return results
+
+    @classmethod
+    def _forward(cls, ctx: FunctionCtx, args: tuple[Any, ...]) -> Any:
+        with no_grad():
+            if hasattr(cls, "setup_context"):
+                cls.setup_context(ctx, args, output := cls.forward(*args))
+            else:
+                output = cls.forward(ctx, *args)
+        constant = set(map(id, ctx.non_differentiable))
+        outputs = output if isinstance(output, tuple) else [output]
+        vars(ctx)["_constant_results"] = [number for number, each in enumerate(outputs) if id(each) in constant]
+        return output
+
+    @classmethod
+    def _backward(cls, ctx: FunctionCtx, grads: tuple[Any, ...], are_tensors: list[bool]) -> list[Any]:
+        with no_grad():
+            returned = cls.backward(ctx, *map(Tensor, grads))
+        gradients = returned if isinstance(returned, tuple | list) else [returned]
+        if len(gradients) < len(are_tensors) or any(each is not None for each in gradients[len(are_tensors) :]):
+            raise RuntimeError(
+                f"{cls.__name__}.backward returned {len(gradients)} gradients; "
+                f"give one, or None, for each of forward's {len(are_tensors)} arguments"
+            )
+        return [each for each, is_tensor in zip(gradients, are_tensors, strict=False) if is_tensor]
+
+
+function = namespace("autograd.function", Function=Function, FunctionCtx=FunctionCtx)

@@ -1,0 +1,13 @@
+"""`torch.nn`."""
+
+from ttml.torch._names import lacking
+from ttml.torch.nn import functional as functional
+from ttml.torch.nn import init as init
+from ttml.torch.nn import parallel as parallel
+from ttml.torch.nn import utils as utils
+from ttml.torch.nn.modules import *  # noqa: F403
+from ttml.torch.nn.parallel import DataParallel as DataParallel
+from ttml.torch.nn.parameter import Buffer as Buffer
+from ttml.torch.nn.parameter import Parameter as Parameter
+
+__getattr__ = lacking(__name__)

@@ -1,0 +1,51 @@
+"""The embedding layer."""
+
+from typing import Any, Self
+
+import ttml
+from ttml import Tensor
+from ttml.torch._names import require_defaults
+from ttml.torch.nn import init
+from ttml.torch.nn.modules.module import Module
+from ttml.torch.nn.modules.utils import filled
+from ttml.torch.nn.parameter import Parameter
+
+__all__ = ["Embedding"]
+
+
+class Embedding(Module):
+    """Ids to their rows of `weight`, which starts standard normal. Row `padding_idx` is zero and gets no gradient."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        require_defaults("Embedding", max_norm=max_norm is not None, scale_grad_by_freq=scale_grad_by_freq)
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = None if padding_idx is None else range(num_embeddings)[padding_idx]
+        values = filled((num_embeddings, embedding_dim), device, dtype) if _weight is None else _weight
+        self.weight = Parameter(values, not _freeze)
+        if _weight is None:
+            self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **keywords: Any) -> Self:
+        return cls(*(*embeddings.shape, *args), **keywords, _weight=embeddings, _freeze=freeze)  # type: ignore[misc]
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.data[self.padding_idx] = 0
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ttml.embedding(input, self.weight, self.padding_idx)

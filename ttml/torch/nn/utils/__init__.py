@@ -1,0 +1,49 @@
+"""`torch.nn.utils`: clipping, and parameters as one vector."""
+
+from collections.abc import Iterable
+
+import ttml
+from ttml import Tensor
+from ttml.core.clipping import clip_grad_norm as _clip_named
+from ttml.torch._names import lacking
+
+__getattr__ = lacking(__name__)
+
+Tensors = Tensor | Iterable[Tensor]
+
+
+def _listed(parameters: Tensors) -> list[Tensor]:
+    return [parameters] if isinstance(parameters, Tensor) else list(parameters)
+
+
+def clip_grad_norm_(
+    parameters: Tensors,
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Scale the gradients so that their joint norm is at most `max_norm`, and return the norm that they had."""
+    named = {str(number): each for number, each in enumerate(_listed(parameters))}
+    return _clip_named(named, float(max_norm), float(norm_type), error_if_nonfinite)
+
+
+clip_grad_norm = clip_grad_norm_
+
+
+@ttml.no_grad()
+def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
+    for each in _listed(parameters):
+        if each.grad is not None:
+            each.grad = ttml.clamp(each.grad, -clip_value, clip_value)
+
+
+def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
+    return ttml.cat([each.reshape(-1) for each in parameters])
+
+
+@ttml.no_grad()
+def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
+    listed = list(parameters)
+    for each, part in zip(listed, ttml.split(vec, [each.numel() for each in listed]), strict=True):
+        each.copy_(part.reshape(each.shape))
