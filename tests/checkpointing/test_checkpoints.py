@@ -27,7 +27,7 @@ from ttml.models import WeightTyingType
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
 from ttml.optimizers import create_optimizer
 from ttml.trainers import open_run, read_metrics, train
-from ttml.trainers.plots import Plotter
+from ttml.trainers.app.metrics import Plotter
 
 VERSION_1 = Path(__file__).parent / "version_1"
 RELEASE_0_1 = Path(__file__).parent / "release_0_1"  # written by that release, which also gave the expected values

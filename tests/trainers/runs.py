@@ -4,7 +4,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from ttml.trainers import read_metrics
-from ttml.trainers.plots import Plotter
+from ttml.trainers.app.metrics import Plotter
 
 TEXT = "".join(f"Ligne {n}: le café est {'chaud' if n % 3 else 'très froid'}.\n" for n in range(60))
 

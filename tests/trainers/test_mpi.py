@@ -24,9 +24,10 @@ LOOPBACK = {"HYDRA_IFACE": "lo", "FI_TCP_IFACE": "lo", "UCX_NET_DEVICES": "lo"} 
 PREAMBLE = """
 import os, signal, numpy as np, ttml
 from ttml.cli import main
-from ttml.trainers import SFTTrainer, plots
+from ttml.trainers import SFTTrainer
+from ttml.trainers.app import metrics
 world = ttml.mpi.world()
-plots.Plotter.is_available = staticmethod(lambda: False)
+metrics.Plotter.is_available = staticmethod(lambda: False)
 update = SFTTrainer.update
 
 def before_step_4_on_rank_1(action):
@@ -95,7 +96,7 @@ with world.own_dropout():
     assert len(set(world.gather(mask()))) == 2
 assert len(set(world.gather(mask()))) == 1
 try:
-    ttml.trainers.assembly.configured_mesh({"training_config": {"batch_size": 7}}).__enter__()
+    ttml.trainers.app.assembly.configured_mesh({"training_config": {"batch_size": 7}}).__enter__()
 except ValueError as error:
     print(error)
 """

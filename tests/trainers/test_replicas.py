@@ -10,10 +10,10 @@ import ttml
 from tests.models.small import llama
 from tests.trainers.test_mpi import needs_mpi, on_two_ranks
 from ttml.datasets import Batch, InMemoryDataloader, causal_lm_collate_fn
-from ttml.datasets.batch import upload
+from ttml.datasets.dataloader import upload
 from ttml.pretrained import save_pretrained
 from ttml.trainers import SFTConfig, SFTTrainer
-from ttml.trainers.assembly import _split_over_chips
+from ttml.trainers.app.assembly import _split_over_chips
 
 SGD = {"type": "SGD", "lr": 0.5}
 

@@ -14,9 +14,10 @@ from ttml import device
 from ttml.common.utils import count_parameters
 from ttml.core.distributed import maybe_mesh
 from ttml.pretrained import load_model
-from ttml.trainers import TrainerCallback, estimate, open_model, open_run, read_metrics, recipe, train
-from ttml.trainers.assembly import new_model
-from ttml.trainers.plots import Plotter
+from ttml.trainers import TrainerCallback, estimate, open_model, open_run, read_metrics, train
+from ttml.trainers.app import recipe
+from ttml.trainers.app.assembly import new_model
+from ttml.trainers.app.metrics import Plotter
 
 
 def mesh(dp, tp):

@@ -12,7 +12,7 @@ import ttml
 from ttml.common.data import get_batch
 from ttml.common.utils import set_seed
 from ttml.datasets import FixedWindows, InMemoryDataloader, RandomWindows, causal_lm_collate_fn, sft_collate_fn
-from ttml.datasets.batch import token_batch
+from ttml.datasets.dataloader import token_batch
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
 from ttml.modules import AbstractModuleBase, LoraConfig, Parameter
 from ttml.trainers import SFTConfig, SFTTrainer, TrainerCallback
@@ -261,7 +261,7 @@ def test_the_clock_saves_between_intervals_and_keeps_only_its_latest(tmp_path, m
 
     trainer = line_trainer([1.0], None, {"callbacks": [Slow()]}, max_steps=8, save_interval=500, checkpoint_dir="~")
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr("ttml.trainers.sft.time", SimpleNamespace(monotonic=lambda: 31.0 * trainer.step))
+    monkeypatch.setattr("ttml.trainers.sft_trainer.time", SimpleNamespace(monotonic=lambda: 31.0 * trainer.step))
     trainer.train()
     assert seen == [[]] * 3 + [["step_3"]] * 3 + [["step_6"]] * 2
     assert sorted(os.listdir(tmp_path)) == ["step_8.pkl", "step_8.safetensors"]

@@ -7,7 +7,7 @@ import sys
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
 from ttml.generation import TEMPERATURE, TOKENS, generate
 from ttml.pretrained import load_pretrained
-from ttml.trainers.run_folder import is_run, open_run
+from ttml.trainers.app.run_folder import is_run, open_run
 
 DTYPES = {"bfloat16": BFLOAT16, "float32": FLOAT32}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ttml.common.config_file import parse_yaml
 from ttml.device.runtime.settings import CHOICES
-from ttml.trainers.recipe import shipped_configs
+from ttml.trainers.app.recipe import shipped_configs
 
 
 def not_empty(value: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from ttml.common.config_keys import OPTIMIZER, SECTIONS, Keys, Number
+from ttml.common.config_schema import OPTIMIZER, SECTIONS, Keys, Number
 from ttml.datasets.text import read_lines
 from ttml.optimizers.registry import BUILT_IN_TYPES
 

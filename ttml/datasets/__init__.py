@@ -1,8 +1,8 @@
 """Reading data, and cutting it into batches."""
 
-from ttml.datasets.batch import Batch, causal_lm_collate_fn, sft_collate_fn
+from ttml.datasets.dataloader import Batch, causal_lm_collate_fn, sft_collate_fn
+from ttml.datasets.hf_dataloader import FixedWindows, ImageLoader, InMemoryDataloader, RandomWindows, TTMLDataloader
 from ttml.datasets.idx import load_images
-from ttml.datasets.loaders import FixedWindows, ImageLoader, InMemoryDataloader, RandomWindows, TTMLDataloader
 from ttml.datasets.text import read_text, read_token_ids
 
 __all__ = [

@@ -11,7 +11,7 @@ import numpy as np
 from ttml.autograd import Tensor
 from ttml.core.distributed import maybe_mesh
 from ttml.datasets import Batch
-from ttml.datasets.batch import IGNORED_LABEL
+from ttml.datasets.dataloader import IGNORED_LABEL
 from ttml.device import DataType
 from ttml.device.ops.sharding import describe, to_whole, whole_shape
 from ttml.device.runtime import dry

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ttml.trainers.run_folder import read_metrics
-from ttml.trainers.sft_config import TrainerCallback
+from ttml.trainers.app.run_folder import read_metrics
+from ttml.trainers.callback import TrainerCallback
 
 CURVE, EVENTS = "loss.png", "tensorboard"
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ttml.common import config as files
 from ttml.common.config_file import Config, checked, nearest, paths_of, read_config
-from ttml.common.config_keys import SECTIONS
+from ttml.common.config_schema import SECTIONS
 from ttml.datasets.text import TEXT_SUFFIXES
 
 DEFAULTS: Config = {

@@ -13,12 +13,12 @@ from ttml.common.config import ConfigOrPath, TransformerConfig
 from ttml.common.config_file import Config
 from ttml.common.data import load_bpe
 from ttml.common.utils import count_parameters
-from ttml.datasets.batch import Batch, token_batch, upload
+from ttml.datasets.dataloader import Batch, token_batch, upload
 from ttml.device.card import cards, ledger, pages
 from ttml.device.profiler import Profile
 from ttml.modules import AbstractModuleBase
-from ttml.trainers import assembly, recipe
-from ttml.trainers.sft import SFTTrainer
+from ttml.trainers.app import assembly, recipe
+from ttml.trainers.sft_trainer import SFTTrainer
 
 
 @dataclass

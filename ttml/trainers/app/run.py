@@ -16,11 +16,11 @@ from ttml.generation import generate
 from ttml.modules import AbstractModuleBase
 from ttml.modules.evaluation import evaluating
 from ttml.pretrained import PretrainedTokenizer, save_pretrained
-from ttml.trainers import assembly, model_record, recipe, run_folder
-from ttml.trainers.plots import Plotter
-from ttml.trainers.run_data import Data, load_corpus, load_for_trained, load_labelled_images
-from ttml.trainers.sft import SFTTrainer
-from ttml.trainers.sft_config import TrainerCallback
+from ttml.trainers.app import assembly, model_record, recipe, run_folder
+from ttml.trainers.app.data import Data, load_corpus, load_for_trained, load_labelled_images
+from ttml.trainers.app.metrics import Plotter
+from ttml.trainers.callback import TrainerCallback
+from ttml.trainers.sft_trainer import SFTTrainer
 
 EXPORT = "export"
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ttml import mpi
-from ttml.datasets.batch import Batch, token_batch, upload
+from ttml.datasets.dataloader import Batch, token_batch, upload
 from ttml.datasets.idx import LabelledImages
 from ttml.device import DataType
 from ttml.device.numerics.dtypes import Array

@@ -18,11 +18,11 @@ from ttml.datasets import Batch, InMemoryDataloader
 from ttml.modules import AbstractModuleBase, LoraConfig
 from ttml.modules.evaluation import evaluating
 from ttml.optimizers import OptimizerBase, create_optimizer
+from ttml.trainers.callback import SFTConfig, TrainerCallback
 from ttml.trainers.feed import Feed
 from ttml.trainers.interrupts import deferred_signals
 from ttml.trainers.modelling import label_count, masked_cross_entropy, prepared, takes_mask
 from ttml.trainers.progress import Progress
-from ttml.trainers.sft_config import SFTConfig, TrainerCallback
 
 Schedule = Callable[[int], float]
 """A function of the number of steps already taken, so the first step uses its value at 0."""

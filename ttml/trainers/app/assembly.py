@@ -23,10 +23,10 @@ from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters
 from ttml.models.transformer import WeightTyingType
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
 from ttml.pretrained import load_pretrained
-from ttml.trainers import model_record, run_folder
+from ttml.trainers.app import model_record, run_folder
+from ttml.trainers.callback import SFTConfig, TrainerCallback
 from ttml.trainers.modelling import DTYPES, without_lora
-from ttml.trainers.sft import Schedule, SFTTrainer
-from ttml.trainers.sft_config import SFTConfig, TrainerCallback
+from ttml.trainers.sft_trainer import Schedule, SFTTrainer
 
 MLP_DEFAULTS = {"input_features": 784, "hidden_features": [128, 128], "output_features": 10}
 DECAYS: dict[str, Callable[[float], float]] = {

@@ -17,8 +17,8 @@ from ttml.common.config_file import Config
 from ttml.common.data import CharTokenizer, load_bpe
 from ttml.datasets.text import RUN_MARK
 from ttml.modules import AbstractModuleBase
-from ttml.trainers import model_record
-from ttml.trainers.sft_config import TrainerCallback
+from ttml.trainers.app import model_record
+from ttml.trainers.callback import TrainerCallback
 
 RUNS = Path("runs")
 CHECKPOINT, CONFIG, METRICS, TOKENIZER = "model.safetensors", "config.yaml", "metrics.jsonl", "tokenizer"
