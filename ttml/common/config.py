@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ttml.common.config_file import Config, OnUnknown, checked, read_config
+from ttml.common.config_schema import Config, OnUnknown, checked, read_config
 
 ROOT_VARIABLE = "TT_METAL_RUNTIME_ROOT"
 SHIPPED = Path(__file__).parents[1] / "configs"

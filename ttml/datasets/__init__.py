@@ -1,9 +1,9 @@
 """Reading data, and cutting it into batches."""
 
-from ttml.datasets.dataloader import Batch, causal_lm_collate_fn, sft_collate_fn
-from ttml.datasets.hf_dataloader import FixedWindows, ImageLoader, InMemoryDataloader, RandomWindows, TTMLDataloader
-from ttml.datasets.idx import load_images
-from ttml.datasets.text import read_text, read_token_ids
+from ttml.datasets.dataloader import Batch, TTMLDataloader
+from ttml.datasets.hf_dataloader import InMemoryDataloader, causal_lm_collate_fn, sft_collate_fn
+from ttml.datasets.idx import ImageLoader, load_images
+from ttml.datasets.text import FixedWindows, RandomWindows, read_text, read_token_ids
 
 __all__ = [
     "Batch",

@@ -1,33 +1,23 @@
-"""Data loaders. A batch follows from the seed, the epoch and its number, so a run can resume anywhere at once."""
+"""Batches from examples in memory, such as a Hugging Face dataset's.
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+A batch follows from the seed, the epoch and its number, so a run can resume anywhere at once.
+"""
+
+import itertools
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
-from ttml import mpi
-from ttml.datasets.dataloader import Batch, token_batch, upload
-from ttml.datasets.idx import LabelledImages
-from ttml.device import DataType
+from ttml import mpi, seeding
+from ttml.autograd import Tensor
+from ttml.datasets.dataloader import IGNORED_LABEL, Batch, TTMLDataloader, token_batch, upload
+from ttml.device import DataType, Layout
 from ttml.device.numerics.dtypes import Array
+from ttml.device.runtime import settings
 
-
-class TTMLDataloader(ABC):
-    """The base of a loader: a subclass supplies `__iter__`, for one epoch, and `__len__`."""
-
-    def __init__(self, dataset: Any, collate_fn: Callable[[Any], Batch], batch_size: int) -> None:
-        if batch_size < 1:
-            raise ValueError(f"{type(self).__name__}: batch_size {batch_size} must be 1 or more")
-        self.dataset = dataset
-        self.collate_fn = collate_fn
-        self.batch_size = batch_size
-
-    @abstractmethod
-    def __iter__(self) -> Iterator[Batch]: ...
-
-    @abstractmethod
-    def __len__(self) -> int: ...
+Example = Mapping[str, Any]
 
 
 class InMemoryDataloader(TTMLDataloader):
@@ -102,45 +92,123 @@ class InMemoryDataloader(TTMLDataloader):
         )
 
 
-def _windows(ids: Array, seq_len: int) -> Array:
-    """A view of every run of `seq_len` inputs and the token after them."""
-    if len(ids) <= seq_len:
-        raise ValueError(f"{len(ids)} tokens are too few for a context of {seq_len}: give more text")
-    return np.lib.stride_tricks.sliding_window_view(ids, seq_len + 1)
+def sft_collate_fn(
+    examples: Sequence[Example], max_seq_len: int, pad_token_id: int, *, shift: bool | None = None
+) -> Batch:
+    """Pad `input_ids` and `labels` to the longest example, and cut them at `max_seq_len`. Labels of -100 add no loss.
+
+    Labels that repeat their inputs, as Hugging Face writes them, are shifted by one; `shift` overrules the choice.
+    On a mesh every chip gets the whole batch, as in tt-train.
+    """
+    length = min(max(len(each["input_ids"]) for each in examples), max_seq_len)
+    inputs, labels, mask, truncated = _padded(examples, length, pad_token_id, shift)
+    return Batch(
+        Tensor.from_numpy(inputs[:, None, None], Layout.ROW_MAJOR, DataType.UINT32),
+        Tensor.from_numpy(labels, Layout.ROW_MAJOR, DataType.UINT32),
+        Tensor.from_numpy(mask, Layout.TILE, _mask_dtype()),
+        truncated=truncated,
+    )
 
 
-def _next_tokens(windows: Array) -> Batch:
-    return token_batch(windows[:, :-1], windows[:, 1:])
+def causal_lm_collate_fn(
+    examples: Sequence[Example],
+    seq_len: int | None = None,
+    pad_token_id: int = 0,
+    *,
+    mapper: Any = None,
+    shift: bool | None = None,
+) -> Batch:
+    """As `sft_collate_fn`, but an example needs no `labels`, all are padded to `seq_len`, and a mesh splits them."""
+    labelled = [
+        each if "labels" in each else {"input_ids": each["input_ids"][:-1], "labels": each["input_ids"][1:]}
+        for each in examples
+    ]
+    if not any("labels" in each for each in examples):
+        shift = False
+    length = seq_len or max(len(each["input_ids"]) for each in labelled)
+    inputs, labels, mask, truncated = _padded(labelled, length, pad_token_id, shift)
+    batch = token_batch(inputs, labels, mapper)
+    batch.loss_mask, batch.truncated = upload(mask, _mask_dtype(), mapper), truncated
+    return batch
 
 
-class RandomWindows(InMemoryDataloader):
-    """Windows of a corpus, drawn with replacement. As in tt-train, an epoch has one for each starting position."""
-
-    def __init__(self, ids: Array, seq_len: int, batch_size: int, seed: int | None = None) -> None:
-        super().__init__(_windows(ids, seq_len), _next_tokens, batch_size, shuffle=True, drop_last=False, seed=seed)
-
-    def _choices(self, epoch: int, start: int) -> Iterator[Array]:
-        for number in range(start, len(self)):
-            yield np.random.default_rng([self.seed, epoch, number]).integers(len(self.dataset), size=self.batch_size)
+def _mask_dtype() -> DataType:
+    """tt-train's is bfloat16, whose rounding of the scale moves the loss by up to 0.4%."""
+    return DataType.BFLOAT16 if settings.current().numerics == "hardware" else DataType.FLOAT32
 
 
-class FixedWindows(InMemoryDataloader):
-    """Windows that do not overlap, for validation: all of them, or about `max_tokens` worth, evenly spread."""
+def _padded(
+    examples: Sequence[Example], length: int, padding: int, shift: bool | None
+) -> tuple[Array, Array, Array, int]:
+    """Inputs and labels as [B, length], the scaled mask, and how many examples lost every label."""
+    inputs = np.full((len(examples), length), padding, np.int32)
+    labels, had_labels = np.full_like(inputs, IGNORED_LABEL), []
+    for row, (given, wanted) in enumerate(_shifted(examples, shift)):
+        inputs[row, : len(given)], labels[row, : len(wanted)] = given[:length], wanted[:length]
+        had_labels.append((wanted != IGNORED_LABEL).any())
+    counted = labels != IGNORED_LABEL
+    if truncated := int((had_labels & ~counted.any(1)).sum()):
+        cut = f"{truncated} of a batch's {len(examples)} examples lost every label when cut to {length} tokens"
+        warnings.warn(f"{cut}: raise the limit, or shorten their prompts", stacklevel=3)
+    mask = (counted * (counted.size / max(counted.sum(), 1))).astype(np.float32)
+    return inputs, np.where(counted, labels, padding), mask[:, None, :, None], truncated
 
-    def __init__(self, ids: Array, seq_len: int, batch_size: int, max_tokens: int | None = None) -> None:
-        windows = _windows(ids, seq_len)
-        wanted = max((max_tokens or len(ids)) // seq_len, 1)
-        stride = max(seq_len, -(-len(windows) // wanted))
-        super().__init__(windows[::stride], _next_tokens, batch_size, drop_last=False)
+
+def _shifted(examples: Sequence[Example], shift: bool | None) -> list[tuple[Array, Array]]:
+    """Each example's inputs, and the label that follows each of them."""
+    pairs = [(np.asarray(each["input_ids"], np.int64), np.asarray(each["labels"], np.int64)) for each in examples]
+    for given, wanted in pairs:
+        if len(given) != len(wanted):
+            raise ValueError(f"collate: an example has {len(given)} input_ids but {len(wanted)} labels; give one each")
+    repeats = [_agree(given, wanted) for given, wanted in pairs]
+
+    def is_unshifted(row: int) -> bool:
+        """An example that fits both readings, such as one whose only label is its last, goes with the others."""
+        given, wanted = pairs[row]
+        return repeats[row] and (all(repeats) or not _agree(given[1:], wanted[:-1]))
+
+    return [
+        (given, wanted[1:] if (is_unshifted(row) if shift is None else shift) else wanted)
+        for row, (given, wanted) in enumerate(pairs)
+    ]
 
 
-class ImageLoader(InMemoryDataloader):
-    """Images as [B, 1, 1, pixels] in `input_ids`, with their classes as [B, 1] in `labels`."""
+def _agree(inputs: Array, labels: Array) -> bool:
+    return bool(((labels == inputs) | (labels == IGNORED_LABEL)).all())
 
-    def __init__(self, data: LabelledImages, batch_size: int, shuffle: bool = False, seed: int | None = None) -> None:
-        pixels = data.images.reshape(len(data.images), 1, 1, -1)
 
-        def collate(rows: Array) -> Batch:
-            return Batch(upload(pixels[rows], DataType.FLOAT32), upload(data.labels[rows, None], DataType.UINT32))
+class Feed:
+    """Any loader's batches without end, from a position that a checkpoint can hold."""
 
-        super().__init__(np.arange(len(pixels)), collate, batch_size, shuffle, drop_last=shuffle, seed=seed)
+    def __init__(self) -> None:
+        self.epoch = self.taken = 0
+        self.order: Any = None  # what this epoch's order follows from: a seed, or the generators at its start
+
+    def batches(self, loader: Iterable[Batch]) -> Iterator[Batch]:
+        while True:
+            for batch in self._rest_of_epoch(loader):
+                self.taken += 1
+                yield batch
+            if not self.taken:
+                raise ValueError("SFTTrainer: train_dataloader gave no batches; use more data or a smaller batch")
+            self.epoch, self.taken = self.epoch + 1, 0
+
+    def skip_to(self, batches: int, loader: Iterable[Batch]) -> None:
+        """Go to where `batches` have been taken, for a checkpoint that holds only the step."""
+        if isinstance(loader, Sized) and len(loader):
+            self.epoch, self.taken = divmod(batches, len(loader))
+
+    def _rest_of_epoch(self, loader: Iterable[Batch]) -> Iterator[Batch]:
+        if isinstance(loader, InMemoryDataloader) and type(loader).__iter__ is InMemoryDataloader.__iter__:
+            self.order = loader.seed = self.order if isinstance(self.order, int) else loader.seed
+            return loader.batches(self.epoch, self.taken)
+        if not self.taken:
+            self.order = seeding.get_states()
+            return iter(loader)
+        # Any other loader cannot seek. It shuffles as it did then, and gives again what it had given.
+        with seeding.undoing_draws():
+            if isinstance(self.order, dict):
+                seeding.set_states(self.order)
+            batches = iter(loader)
+            next(itertools.islice(batches, self.taken - 1, None), None)
+        return batches

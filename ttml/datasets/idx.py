@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ttml.datasets.dataloader import Batch, upload
+from ttml.datasets.hf_dataloader import InMemoryDataloader
+from ttml.device import DataType
 from ttml.device.numerics.dtypes import Array
 
 ELEMENT_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -68,3 +71,15 @@ def _find(folder: Path, stem: str) -> Path:
     if not found:
         raise FileNotFoundError(f"{folder} has no {stem}-idx file: give a folder of MNIST's four files, gzipped or not")
     return found[0]
+
+
+class ImageLoader(InMemoryDataloader):
+    """Images as [B, 1, 1, pixels] in `input_ids`, with their classes as [B, 1] in `labels`."""
+
+    def __init__(self, data: LabelledImages, batch_size: int, shuffle: bool = False, seed: int | None = None) -> None:
+        pixels = data.images.reshape(len(data.images), 1, 1, -1)
+
+        def collate(rows: Array) -> Batch:
+            return Batch(upload(pixels[rows], DataType.FLOAT32), upload(data.labels[rows, None], DataType.UINT32))
+
+        super().__init__(np.arange(len(pixels)), collate, batch_size, shuffle, drop_last=shuffle, seed=seed)

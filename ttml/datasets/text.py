@@ -1,4 +1,4 @@
-"""Reading a corpus: a text file, a JSON Lines file, a folder of either, or nanoGPT's file of token ids."""
+"""Reading a corpus (text, JSON Lines, a folder of either, or nanoGPT's token ids), and cutting it into windows."""
 
 import itertools
 import json
@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ttml.datasets.dataloader import Batch, token_batch
+from ttml.datasets.hf_dataloader import InMemoryDataloader
 from ttml.device.numerics.dtypes import Array
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -104,3 +106,35 @@ def _text_field(line: str, where: str) -> str:
     if not isinstance(record, dict) or not isinstance(record.get("text"), str):
         raise ValueError(f'{where} needs a "text" field that is a string, but is {reprlib.repr(record)}')
     return str(record["text"]).replace("\r\n", "\n")
+
+
+def _windows(ids: Array, seq_len: int) -> Array:
+    """A view of every run of `seq_len` inputs and the token after them."""
+    if len(ids) <= seq_len:
+        raise ValueError(f"{len(ids)} tokens are too few for a context of {seq_len}: give more text")
+    return np.lib.stride_tricks.sliding_window_view(ids, seq_len + 1)
+
+
+def _next_tokens(windows: Array) -> Batch:
+    return token_batch(windows[:, :-1], windows[:, 1:])
+
+
+class RandomWindows(InMemoryDataloader):
+    """Windows of a corpus, drawn with replacement. As in tt-train, an epoch has one for each starting position."""
+
+    def __init__(self, ids: Array, seq_len: int, batch_size: int, seed: int | None = None) -> None:
+        super().__init__(_windows(ids, seq_len), _next_tokens, batch_size, shuffle=True, drop_last=False, seed=seed)
+
+    def _choices(self, epoch: int, start: int) -> Iterator[Array]:
+        for number in range(start, len(self)):
+            yield np.random.default_rng([self.seed, epoch, number]).integers(len(self.dataset), size=self.batch_size)
+
+
+class FixedWindows(InMemoryDataloader):
+    """Windows that do not overlap, for validation: all of them, or about `max_tokens` worth, evenly spread."""
+
+    def __init__(self, ids: Array, seq_len: int, batch_size: int, max_tokens: int | None = None) -> None:
+        windows = _windows(ids, seq_len)
+        wanted = max((max_tokens or len(ids)) // seq_len, 1)
+        stride = max(seq_len, -(-len(windows) // wanted))
+        super().__init__(windows[::stride], _next_tokens, batch_size, drop_last=False)

@@ -1,42 +1,18 @@
-"""The training loop's settings, and its hooks."""
-
-from __future__ import annotations
+"""Watching a run: the hooks that a trainer calls, and the progress that it shows."""
 
 import math
-from dataclasses import dataclass
+import sys
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-AT_LEAST_ONE = ("gradient_accumulation_steps", "max_seq_len")
-INTERVALS = ("eval_interval", "save_interval", "save_seconds", "log_interval")
-AT_LEAST_ZERO = (*INTERVALS, "max_steps", "warmup_steps", "max_grad_norm")
+from tqdm import tqdm
 
+from ttml import mpi
+from ttml.datasets import Batch
+from ttml.device.ops.sharding import whole_shape
 
-@dataclass
-class SFTConfig:
-    """An interval of 0 turns its job off, and so does a `max_grad_norm` of 0. The last step ends every interval."""
-
-    max_steps: int = 1000
-    gradient_accumulation_steps: int = 1
-    eval_interval: int = 200
-    save_interval: int = 500
-    checkpoint_dir: str = "checkpoints"
-    seed: int | None = None
-    max_seq_len: int = 1024
-    learning_rate: float = 2e-5
-    warmup_steps: int = 0
-    max_grad_norm: float = 0.0
-    log_interval: int = 1
-    gradient_checkpointing: bool = False
-    checkpoint_name: str = "step_{step}.safetensors"
-    checkpoint_prefix: str = ""
-    save_seconds: float = 60.0  # the most work that a kill can cost, besides one step
-    disable_progress_bar: bool = False
-
-    def __post_init__(self) -> None:
-        for least, names in (0, AT_LEAST_ZERO), (1, AT_LEAST_ONE):
-            for name in names:
-                if not least <= getattr(self, name) < math.inf:
-                    raise ValueError(f"SFTConfig: {name} is {getattr(self, name)}; it must be {least} or more")
+BAR = "{n_fmt}/{total_fmt} |{bar}| {remaining} left{postfix}"  # tqdm's own leaves no room for the figures in 80 columns
 
 
 class TrainerCallback:
@@ -65,3 +41,40 @@ class TrainerCallback:
 
     def on_train_end(self, trainer: Any) -> None:
         pass
+
+
+class Progress:
+    """A bar on a terminal, and plain lines elsewhere."""
+
+    def __init__(self, first_step: int, last_step: int, is_shown: bool) -> None:
+        self._is_shown, self._first_step, self._last_step = is_shown, first_step, last_step
+        self._started = self._shown_at = time.perf_counter()
+        self._done = 0  # tokens or samples since `_shown_at`
+        self._validation = ""
+        on_terminal = is_shown and sys.stderr.isatty()
+        self._bar = tqdm(
+            total=last_step, initial=first_step, bar_format=BAR, dynamic_ncols=True, disable=not on_terminal
+        )
+
+    def advance(self, metrics: Mapping[str, float], batches: Sequence[Batch], is_due: bool) -> None:
+        """Note a step. The bar moves every time, and a line is printed when it is due or has a validation loss."""
+        unit = "samples" if batches[0].input_ids.dtype.is_floating_point else "tokens"
+        for batch in batches:
+            self._done += math.prod(whole_shape(batch.labels.value)) * mpi.world().size // batch.copies
+        if not self._is_shown or (self._bar.disable and not is_due and "val_loss" not in metrics):
+            return
+        if "val_loss" in metrics or self._bar.disable:
+            self._validation = f", val loss {metrics['val_loss']:.4f}" if "val_loss" in metrics else ""
+        now, step = time.perf_counter(), int(metrics["step"])
+        figures = f"loss {metrics['loss']:.4f}{self._validation}, {self._done / (now - self._shown_at):,.0f} {unit}/s"
+        if is_due:
+            self._done, self._shown_at = 0, now
+        if self._bar.disable:
+            left = (now - self._started) / (step - self._first_step) * (self._last_step - step)
+            print(f"step {step}/{self._last_step}: {figures}, {tqdm.format_interval(left)} left", flush=True)
+        else:
+            self._bar.set_postfix_str(figures, refresh=False)
+            self._bar.update()
+
+    def close(self) -> None:
+        self._bar.close()

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +16,50 @@ from ttml.checkpointing.files import link
 from ttml.common.schedulers import linear_warmup_lambda
 from ttml.core.distributed import mean_over_chips, sync_buffers, sync_gradients
 from ttml.datasets import Batch, InMemoryDataloader
+from ttml.datasets.hf_dataloader import Feed
 from ttml.modules import AbstractModuleBase, LoraConfig
 from ttml.modules.evaluation import evaluating
 from ttml.optimizers import OptimizerBase, create_optimizer
-from ttml.trainers.callback import SFTConfig, TrainerCallback
-from ttml.trainers.feed import Feed
+from ttml.trainers.callback import Progress, TrainerCallback
 from ttml.trainers.interrupts import deferred_signals
 from ttml.trainers.modelling import label_count, masked_cross_entropy, prepared, takes_mask
-from ttml.trainers.progress import Progress
 
 Schedule = Callable[[int], float]
 """A function of the number of steps already taken, so the first step uses its value at 0."""
 
 SAVING_SHARE = 0.05  # the most of a run's time that saves by the clock may take
 MOST_EMPTY_STEPS = 1000  # in a row, from a loader whose epoch does not end
+AT_LEAST_ONE = ("gradient_accumulation_steps", "max_seq_len")
+INTERVALS = ("eval_interval", "save_interval", "save_seconds", "log_interval")
+AT_LEAST_ZERO = (*INTERVALS, "max_steps", "warmup_steps", "max_grad_norm")
+
+
+@dataclass
+class SFTConfig:
+    """An interval of 0 turns its job off, and so does a `max_grad_norm` of 0. The last step ends every interval."""
+
+    max_steps: int = 1000
+    gradient_accumulation_steps: int = 1
+    eval_interval: int = 200
+    save_interval: int = 500
+    checkpoint_dir: str = "checkpoints"
+    seed: int | None = None
+    max_seq_len: int = 1024
+    learning_rate: float = 2e-5
+    warmup_steps: int = 0
+    max_grad_norm: float = 0.0
+    log_interval: int = 1
+    gradient_checkpointing: bool = False
+    checkpoint_name: str = "step_{step}.safetensors"
+    checkpoint_prefix: str = ""
+    save_seconds: float = 60.0  # the most work that a kill can cost, besides one step
+    disable_progress_bar: bool = False
+
+    def __post_init__(self) -> None:
+        for least, names in (0, AT_LEAST_ZERO), (1, AT_LEAST_ONE):
+            for name in names:
+                if not least <= getattr(self, name) < math.inf:
+                    raise ValueError(f"SFTConfig: {name} is {getattr(self, name)}; it must be {least} or more")
 
 
 class SFTTrainer:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ttml import mpi
 from ttml.common.config import DeviceConfig, SchedulerConfig, TransformerConfig, from_section
-from ttml.common.config_file import Config
+from ttml.common.config_schema import Config
 from ttml.common.model_factory import create_transformer
 from ttml.common.schedulers import SpeedrunScheduler, linear_warmup_lambda
 from ttml.common.utils import build_mesh
@@ -23,10 +23,10 @@ from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters
 from ttml.models.transformer import WeightTyingType
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
 from ttml.pretrained import load_pretrained
-from ttml.trainers.app import model_record, run_folder
-from ttml.trainers.callback import SFTConfig, TrainerCallback
+from ttml.trainers.app import run_folder
+from ttml.trainers.callback import TrainerCallback
 from ttml.trainers.modelling import DTYPES, without_lora
-from ttml.trainers.sft_trainer import Schedule, SFTTrainer
+from ttml.trainers.sft_trainer import Schedule, SFTConfig, SFTTrainer
 
 MLP_DEFAULTS = {"input_features": 784, "hidden_features": [128, 128], "output_features": 10}
 DECAYS: dict[str, Callable[[float], float]] = {
@@ -166,7 +166,7 @@ def _is_tensor_parallel() -> bool:
 def _split_over_chips(model: AbstractModuleBase) -> AbstractModuleBase:
     if not isinstance(model, Llama):
         raise ValueError(f"enable_tp needs a Llama; {model.get_name()} has no tensor-parallel form, so use enable_ddp")
-    split, whole = model_record.rebuild(model_record.describe(model), use_tp=True), model.parameters()
+    split, whole = run_folder.rebuild(run_folder.describe(model), use_tp=True), model.parameters()
     for name, tensor in () if dry.active() else split.parameters().items():
         tensor.set_value(sharding.from_whole(whole[name].to_numpy(), tensor.value))
     return split

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ttml.common.config import expand_path
-from ttml.common.config_file import Config
+from ttml.common.config_schema import Config
 from ttml.common.data import CharTokenizer, hold_out, load_bpe
 from ttml.datasets import FixedWindows, ImageLoader, InMemoryDataloader, RandomWindows
 from ttml.datasets.idx import load_images

@@ -1,17 +1,44 @@
-"""A run's loss curve and TensorBoard events, which the [plot] extra makes possible."""
+"""A run's record of its steps: `metrics.jsonl` and, with the [plot] extra, a loss curve and TensorBoard events."""
 
 import importlib.util
+import json
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ttml.trainers.app.run_folder import read_metrics
+from ttml.checkpointing.files import replacing
 from ttml.trainers.callback import TrainerCallback
 
-CURVE, EVENTS = "loss.png", "tensorboard"
+METRICS, CURVE, EVENTS = "metrics.jsonl", "loss.png", "tensorboard"
 
 Records = Sequence[Mapping[str, float]]
+
+
+def read_metrics(folder: str | Path) -> list[dict[str, float]]:
+    """A record for each step. A line that a kill cut short is left out."""
+    path, records = Path(folder).expanduser() / METRICS, []
+    for line in path.read_bytes().splitlines() if path.is_file() else ():
+        with suppress(ValueError):
+            records.append(json.loads(line))
+    return records
+
+
+class MetricsRecorder(TrainerCallback):
+    """Keeps `metrics.jsonl`. A step's line is written before its checkpoint, so a resume only ever trims."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / METRICS
+
+    def on_train_begin(self, trainer: Any) -> None:
+        kept = [record for record in read_metrics(self.path.parent) if record["step"] <= trainer.step]
+        with replacing(self.path) as staged:
+            staged.write_text("".join(f"{json.dumps(record)}\n" for record in kept), "utf-8")
+
+    def on_step_end(self, trainer: Any, step: int, loss: float, lr: float) -> None:
+        with self.path.open("ab") as file:
+            file.write(f"{json.dumps(trainer.metrics)}\n".encode())
 
 
 def save_loss_curve(records: Records, path: str | Path) -> None:

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ttml.common import config as files
-from ttml.common.config_file import Config, checked, nearest, paths_of, read_config
-from ttml.common.config_schema import SECTIONS
+from ttml.common.config_schema import SECTIONS, Config, checked, nearest, paths_of, read_config
 from ttml.datasets.text import TEXT_SUFFIXES
 
 DEFAULTS: Config = {

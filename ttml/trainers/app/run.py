@@ -9,16 +9,16 @@ from typing import Any
 
 from ttml import checkpointing, mpi
 from ttml.common.config import ConfigOrPath, TransformerConfig
-from ttml.common.config_file import Config
+from ttml.common.config_schema import Config
 from ttml.common.utils import count_parameters, set_seed
 from ttml.device.runtime import settings
 from ttml.generation import generate
 from ttml.modules import AbstractModuleBase
 from ttml.modules.evaluation import evaluating
 from ttml.pretrained import PretrainedTokenizer, save_pretrained
-from ttml.trainers.app import assembly, model_record, recipe, run_folder
+from ttml.trainers.app import assembly, recipe, run_folder
 from ttml.trainers.app.data import Data, load_corpus, load_for_trained, load_labelled_images
-from ttml.trainers.app.metrics import Plotter
+from ttml.trainers.app.metrics import MetricsRecorder, Plotter, read_metrics
 from ttml.trainers.callback import TrainerCallback
 from ttml.trainers.sft_trainer import SFTTrainer
 
@@ -106,7 +106,7 @@ def _assembled(config: Config, resumed: Path | None) -> tuple[SFTTrainer, Data]:
         steps = min(steps, -(-training["num_epochs"] * len(data.train) // training["gradient_accumulation_steps"]))
     trainer = assembly.build_trainer(config, model, data.train, data.validation, steps)
     trainer.final_eval_dataloader = data.final_validation
-    trainer.header = {"model": model_record.describe(trainer.model), "config": config, "data": data.fingerprint}
+    trainer.header = {"model": run_folder.describe(trainer.model), "config": config, "data": data.fingerprint}
     return trainer, data
 
 
@@ -134,7 +134,7 @@ def _attach(trainer: SFTTrainer, folder: Path, data: Data) -> None:
     run_folder.write_config(folder, config)
     if not resumes:
         run_folder.write_tokenizer(folder, data.tokenizer)
-    trainer.callbacks += [run_folder.MetricsRecorder(folder), *[Plotter(folder)] * Plotter.is_available()]
+    trainer.callbacks += [MetricsRecorder(folder), *[Plotter(folder)] * Plotter.is_available()]
 
     total, trained = (count_parameters(trainer.model, trainable_only) for trainable_only in (False, True))
     size = f"{total:,} parameters" + f" ({trained:,} trainable)" * (trained < total)
@@ -150,7 +150,7 @@ def _attach(trainer: SFTTrainer, folder: Path, data: Data) -> None:
 
 def _finished(folder: Path, config: Config, data: Data) -> Outcome:
     """The figures come from the saved model, on one chip, as whoever opens the folder will find it."""
-    model, records = run_folder.open_model(folder), run_folder.read_metrics(folder)
+    model, records = run_folder.open_model(folder), read_metrics(folder)
     outcome = Outcome(folder, records[-1].get("val_loss") if records else None)
     if isinstance(data.tokenizer, PretrainedTokenizer) and config["training_config"].get("from_model"):
         outcome.export = folder / EXPORT

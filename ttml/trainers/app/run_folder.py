@@ -1,27 +1,38 @@
-"""A run's folder: claiming it, recording into it, and opening it as a model."""
+"""A run's folder: claiming it, and opening its checkpoint as the model that the header describes."""
 
+import dataclasses
 import itertools
-import json
 import shutil
 import sys
+import typing
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from enum import Enum
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from ttml import checkpointing
+from ttml import checkpointing, init
 from ttml.checkpointing.files import is_empty, replacing
-from ttml.common.config_file import Config
+from ttml.common.config_schema import Config
 from ttml.common.data import CharTokenizer, load_bpe
 from ttml.datasets.text import RUN_MARK
-from ttml.modules import AbstractModuleBase
-from ttml.trainers.app import model_record
-from ttml.trainers.callback import TrainerCallback
+from ttml.device import DataType
+from ttml.models.llama import Llama, LlamaConfig
+from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters
+from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
+from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
+from ttml.trainers.app.metrics import METRICS, read_metrics
+from ttml.trainers.modelling import without_lora
 
 RUNS = Path("runs")
-CHECKPOINT, CONFIG, METRICS, TOKENIZER = "model.safetensors", "config.yaml", "metrics.jsonl", "tokenizer"
+CHECKPOINT, CONFIG, TOKENIZER = "model.safetensors", "config.yaml", "tokenizer"
+KINDS: dict[str, tuple[Any, type]] = {
+    "gpt2": (NanoGPT, NanoGPTConfig),
+    "llama": (Llama, LlamaConfig),
+    "mlp": (MultiLayerPerceptron, MultiLayerPerceptronParameters),
+}
 
 
 def is_run(path: str | Path) -> bool:
@@ -36,7 +47,7 @@ def empty_model(path: str | Path, **changes: Any) -> AbstractModuleBase:
     if not checkpoint.is_file():
         raise FileNotFoundError(f"{path} has no {CHECKPOINT}: it is not a run's folder, or the run has not saved yet")
     try:
-        return model_record.rebuild(checkpointing.read_header(checkpoint)["model"] | changes)
+        return rebuild(checkpointing.read_header(checkpoint)["model"] | changes)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{checkpoint} describes no model that this ttml can build ({error!r})") from None
 
@@ -112,26 +123,33 @@ def write_tokenizer(folder: Path, tokenizer: Any) -> None:
         tokenizer.save(folder / TOKENIZER)
 
 
-def read_metrics(folder: str | Path) -> list[dict[str, float]]:
-    """A record for each step. A line that a kill cut short is left out."""
-    path, records = Path(folder).expanduser() / METRICS, []
-    for line in path.read_bytes().splitlines() if path.is_file() else ():
-        with suppress(ValueError):
-            records.append(json.loads(line))
-    return records
+def describe(model: AbstractModuleBase) -> dict[str, Any]:
+    plain: Any = without_lora(model)
+    return {
+        "kind": next(kind for kind, (model_type, _) in KINDS.items() if isinstance(plain, model_type)),
+        "config": {key: value for key, value in _encoded(plain.config).items() if key != "use_tp"},
+        "dtype": next(iter(plain.parameters().values())).dtype.name,
+        "lora": _encoded(model.lora_config) if isinstance(model, LoraModel) else None,
+    }
 
 
-class MetricsRecorder(TrainerCallback):
-    """Keeps `metrics.jsonl`. A step's line is written before its checkpoint, so a resume only ever trims."""
+def rebuild(record: dict[str, Any], **changes: Any) -> AbstractModuleBase:
+    """The model that `describe` saw, with zeros for weights. `changes` are fields of its config."""
+    model_type, config_type = KINDS[record["kind"]]
+    with init.skip():
+        model: AbstractModuleBase = model_type(_decoded(config_type, record["config"] | changes))
+        model.to(DataType[record["dtype"]])
+        return LoraModel(model, _decoded(LoraConfig, record["lora"])) if record["lora"] else model
 
-    def __init__(self, folder: Path) -> None:
-        self.path = folder / METRICS
 
-    def on_train_begin(self, trainer: Any) -> None:
-        kept = [record for record in read_metrics(self.path.parent) if record["step"] <= trainer.step]
-        with replacing(self.path) as staged:
-            staged.write_text("".join(f"{json.dumps(record)}\n" for record in kept), "utf-8")
+def _encoded(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: _encoded(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return value.name if isinstance(value, Enum) else value
 
-    def on_step_end(self, trainer: Any, step: int, loss: float, lr: float) -> None:
-        with self.path.open("ab") as file:
-            file.write(f"{json.dumps(trainer.metrics)}\n".encode())
+
+def _decoded(kind: Any, value: Any) -> Any:
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        types = typing.get_type_hints(kind)
+        return kind(**{name: _decoded(types[name], each) for name, each in value.items()})
+    return kind[value] if isinstance(kind, type) and issubclass(kind, Enum) else value

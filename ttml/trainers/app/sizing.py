@@ -10,7 +10,7 @@ from ttml import device
 from ttml.autograd import Tensor
 from ttml.checkpointing.state import tables
 from ttml.common.config import ConfigOrPath, TransformerConfig
-from ttml.common.config_file import Config
+from ttml.common.config_schema import Config
 from ttml.common.data import load_bpe
 from ttml.common.utils import count_parameters
 from ttml.datasets.dataloader import Batch, token_batch, upload
