@@ -62,4 +62,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES, *_submodules()})
+    return sorted({*globals(), *_HOMES, *_submodules()} - {"__dir__", "__getattr__"})

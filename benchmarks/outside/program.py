@@ -16,6 +16,7 @@ from pathlib import Path
 
 FINDING = re.compile(r"^\S+:\d+: .*tt-train.*$", re.MULTILINE)  # a line of `--strict`'s report
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_MODE": "disabled", "MPLBACKEND": "agg"}
+LOOPBACK = dict.fromkeys(["HYDRA_IFACE", "FI_TCP_IFACE", "UCX_NET_DEVICES"], "lo") if sys.platform == "linux" else {}
 
 
 @dataclass
@@ -88,7 +89,7 @@ def _execute(command: list[str], folder: Path, variables: Mapping[str, str], pat
     with subprocess.Popen(
         command,
         cwd=folder,
-        env={**os.environ, **OFFLINE, "PYTHONPATH": path, **variables},
+        env={**os.environ, **OFFLINE, **LOOPBACK, "PYTHONPATH": path, **variables},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -12,7 +12,7 @@ from benchmarks.outside.program import Program
 
 CLONE = "tt-metal"
 SMALL = {"embedding_dim": 128, "num_heads": 4, "num_blocks": 2, "max_sequence_length": 64}
-SMALLER_IF_PRESENT = {"num_groups": 2, "intermediate_dim": 256, "vocab_size": generated.VOCABULARY, "n_dense_layers": 1}
+SMALLER_IF_PRESENT = {"num_groups": 2, "intermediate_dim": 512, "vocab_size": generated.VOCABULARY, "n_dense_layers": 1}
 HF_SMALL = {"hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 2}
 SHORT = {"max_steps": 24, "batch_size": 4, "gradient_accumulation_steps": 1}
 CONFIGS = "{root}/tt-train/configs"
@@ -34,7 +34,6 @@ def _shrink_configs(configs: Path) -> None:
                 path, transformer_config=SMALL | {key: new for key, new in SMALLER_IF_PRESENT.items() if key in sizes}
             )
     _edit(models / "llama3_2_1B.yaml", transformer_config={"max_sequence_length": 256})  # for its long prompts
-    _edit(models / "tinyllama_bpe.yaml", transformer_config={"intermediate_dim": 256})
     for path in runs.glob("*.yaml"):
         _edit(path, training_config=SHORT)
     _edit(runs / "training_gsm8k_tinyllama.yaml", device_config={"enable_ddp": False, "mesh_shape": [1, 1]})
@@ -69,8 +68,8 @@ def prepare(root: Path) -> dict[str, str]:
     _shrink_configs(root / "tt-train" / "configs")
     llamas = ["TinyLlama/TinyLlama-1.1B-Chat-v1.0", "meta-llama/Llama-3.2-1B-Instruct", "unsloth/Llama-3.2-1B-Instruct"]
     for folder in root / "llama", *(generated.cached(home, name) for name in llamas):
-        generated.write_model(folder, "llama", **HF_SMALL, intermediate_size=256)
-    generated.write_model(root / "qwen3", "qwen3", **HF_SMALL, intermediate_size=256, head_dim=32)
+        generated.write_model(folder, "llama", **HF_SMALL, intermediate_size=512)
+    generated.write_model(root / "qwen3", "qwen3", **HF_SMALL, intermediate_size=512, head_dim=32)
     generated.write_model(generated.cached(home, "gpt2"), "gpt2", n_embd=128, n_head=4, n_layer=2, n_positions=64)
 
     lines = generated.sentences(129)
@@ -101,10 +100,10 @@ def _examples() -> Iterator[Program]:
     for model in "nanogpt", "nanollama3", "nano_deepseek":
         config, saved = f"training_shakespeare_{model}_char.yaml", f"{{root}}/{model}"
         runs = (
-            f"{train}/{config} --track_memory --model_save_path {saved}",
+            f"{train}/{config} --model_save_path {saved}",
             f"--model_path {saved}_final.pkl --prompt The",
         )
-        yield _example("nano_gpt/train_nanogpt.py", model, *runs, loss=step)
+        yield _example("nano_gpt/train_nanogpt.py", model, f"{runs[0]} --track_memory", runs[1], loss=step)
         if model == "nanogpt":
             yield _example("nano_gpt/nanogpt_primitives_example.py", "", *runs, loss=step)
     for kind in "muon", "ddp", "tp", "fsdp", "fsdp_tp":
@@ -114,7 +113,7 @@ def _examples() -> Iterator[Program]:
     variants = {"": "", "pretrained": "--pretrained {root}/llama", "2x2": "--mesh_shape 2,2 --dp_axis 0 --tp_axis 1"}
     for script in "train_lora_llama.py", "train_lora_llama_sft.py":
         for variant, flags in variants.items():
-            yield _example(f"lora_llama/{script}", variant, f"{lora} {flags}", loss=r"\bloss=([\d.]+)")
+            yield _example(f"lora_llama/{script}", variant, f"{lora} {flags}", loss=r"\d:? +loss[ =]([\d.]+)")
 
     for variant, mesh in {"": "", "1x2": "--mesh_shape 1 2"}.items():
         qwen = f"--model_path {{root}}/qwen3 --max_seq_len 64 {mesh}"
@@ -123,7 +122,7 @@ def _examples() -> Iterator[Program]:
         yield _example("qwen3/generate.py", variant, qwen, f"{qwen} --kv_cache")
         yield _example("qwen3/gradients.py", variant, qwen)
 
-    yield _example("gsm8k_finetune/gsm8k_finetune.py", loss=r"\bloss=([\d.]+)")
+    yield _example("gsm8k_finetune/gsm8k_finetune.py", loss=r"\d:? +loss[ =]([\d.]+)")
     yield _example("grpo/boolq_training_example.py")
     yield _example("grpo/boolq_accuracy_example.py")
 
