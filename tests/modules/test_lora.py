@@ -57,12 +57,37 @@ def test_dropout_follows_the_run_mode():
     assert loss_of(model).item() == loss_of(model).item()
 
 
+def test_trainable_modules_may_be_pieces_of_slash_names():
+    model = LoraModel(gpt(), LoraConfig(target_modules=["fc1"], trainable_modules=["NanoGPT/blocks/0/mlp/fc1"])).model
+    trained = {name for name, each in model.named_parameters() if each.requires_grad and "lora" not in name}
+    assert trained == {"blocks.0.mlp.fc1.weight", "blocks.0.mlp.fc1.bias"}
+
+
+def test_no_targets_freeze_everything_and_a_spare_one_is_named(capsys):
+    assert not any(each.requires_grad for each in LoraModel(gpt(), LoraConfig()).parameters().values())
+    with pytest.warns(UserWarning, match="'q_proj' in target_modules matches none"):
+        LoraModel(gpt(), LoraConfig(target_modules=["0.mlp.fc1", "q_proj"], verbose=True))
+    assert capsys.readouterr().out == "LoRA of rank 8 on blocks.0.mlp.fc1\n"
+
+
+@pytest.mark.parametrize("is_bias_trainable", [False, True])
+def test_an_adapter_on_its_own_freezes_its_layer(is_bias_trainable):
+    layer = LoraLinear(LinearLayer(6, 5), LoraConfig(is_bias_trainable=is_bias_trainable))
+    assert (layer.in_features, layer.out_features) == (6, 5)
+    assert (layer.weight.tensor.requires_grad, layer.bias.tensor.requires_grad) == (False, is_bias_trainable)
+
+
 @pytest.mark.parametrize(
-    ("targets", "message"), [(["fc1", "q_proj"], "'q_proj' .* matches none"), ([], "nothing"), (["*"], "no regular")]
+    ("targets", "error", "message"),
+    [
+        (["q_proj"], ValueError, "nothing would train, since 'q_proj' .* matches none"),
+        (["fc1", "tok_emb"], RuntimeError, "matches tok_emb, no linear layer"),
+        (["*"], ValueError, "no regular"),
+    ],
 )
-def test_bad_targets_leave_the_model_alone(targets, message):
+def test_bad_targets_leave_the_model_alone(targets, error, message):
     model = gpt()
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(error, match=message):
         LoraModel(model, LoraConfig(target_modules=targets))
     assert all(tensor.requires_grad and "lora" not in name for name, tensor in model.named_parameters())
 

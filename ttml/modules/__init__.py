@@ -5,7 +5,7 @@ from ttml.modules.convolution import AvgPool2d, BatchNorm2d, Conv2d, MaxPool2d
 from ttml.modules.embedding import Embedding
 from ttml.modules.layers import GELU, Dropout, Flatten, LayerNorm, ReLU, RMSNorm, Sequential, SiLU
 from ttml.modules.linear import LinearLayer
-from ttml.modules.lora import LoraConfig, LoraLinear, LoraModel
+from ttml.modules.lora import LoraColumnParallelLinear, LoraConfig, LoraLinear, LoraModel, LoraRowParallelLinear
 from ttml.modules.module_base import AbstractModuleBase, ModuleBase, RunMode
 from ttml.modules.parallel import (
     ColumnParallelLinear,
@@ -29,9 +29,11 @@ __all__ = [
     "Flatten",
     "LayerNorm",
     "LinearLayer",
+    "LoraColumnParallelLinear",
     "LoraConfig",
     "LoraLinear",
     "LoraModel",
+    "LoraRowParallelLinear",
     "MaxPool2d",
     "ModuleBase",
     "ModuleDict",

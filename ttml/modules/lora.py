@@ -3,7 +3,8 @@
 import copy
 import math
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,7 +25,10 @@ Linear = LinearLayer | ColumnParallelLinear | RowParallelLinear
 
 @dataclass
 class LoraConfig:
-    """`target_modules` and `trainable_modules` are regular expressions, searched for in dotted names."""
+    """`target_modules` and `trainable_modules` are regular expressions, searched for in dotted names.
+
+    One of `trainable_modules` may also be a piece of the names that `parameters()` gives, such as `blocks/0/mlp`.
+    """
 
     rank: int = 8
     alpha: float = 16.0
@@ -33,6 +37,7 @@ class LoraConfig:
     is_bias_trainable: bool = False
     trainable_modules: list[str] = field(default_factory=list)
     lora_dropout: float = 0.0
+    verbose: bool = False  # print the name of each layer that is adapted
 
     def __post_init__(self) -> None:
         if self.rank < 1 or not 0 <= self.lora_dropout < 1:
@@ -42,22 +47,27 @@ class LoraConfig:
 
 
 class LoraLinear(AbstractModuleBase):
-    """`layer` plus `scaling * x @ lora_A.T @ lora_B.T`. `lora_B` starts at zero, so the output starts unchanged.
+    """`base_layer`, frozen, plus `scaling * x @ lora_A.T @ lora_B.T`, in which `lora_B` starts at zero.
 
     On a parallel layer, the factor that shares the weight's split dimension is split with it.
     """
 
     _base: Linear
 
-    def __init__(self, layer: Linear, config: LoraConfig) -> None:
-        *_, outputs, inputs = sharding.whole_shape(layer.weight.tensor.value)
-        split = Sharding.from_tensor(layer.weight.tensor)
-        of_a, of_b = (split if isinstance(layer, kind) else None for kind in (RowParallelLinear, ColumnParallelLinear))
-        self.lora_A = Parameter(init.kaiming_uniform(a=math.sqrt(5))((1, 1, config.rank, inputs), of_a))
-        self.lora_B = Parameter(init.zeros()((1, 1, outputs, config.rank), of_b))
-        self.__dict__["_base"] = layer  # not a child, or its weight would have two names
-        self.to(layer.weight.tensor.dtype)
-        self.weight, self.bias, self.training = layer.weight, layer.bias, layer.training
+    def __init__(self, base_layer: Linear, config: LoraConfig) -> None:
+        weight = base_layer.weight.tensor
+        *_, self.out_features, self.in_features = sharding.whole_shape(weight.value)
+        split = Sharding.from_tensor(weight)
+        of_a = split if isinstance(base_layer, RowParallelLinear) else None
+        of_b = split if isinstance(base_layer, ColumnParallelLinear) else None
+        self.lora_A = Parameter(init.kaiming_uniform(a=math.sqrt(5))((1, 1, config.rank, self.in_features), of_a))
+        self.lora_B = Parameter(init.zeros()((1, 1, self.out_features, config.rank), of_b))
+        self.__dict__["_base"] = base_layer  # not a child, or its weight would have two names
+        self.to(weight.dtype)
+        self.weight, self.bias, self.training = base_layer.weight, base_layer.bias, base_layer.training
+        weight.requires_grad = False
+        if self.bias is not None:
+            self.bias.tensor.requires_grad = config.is_bias_trainable
         self.scaling = config.alpha / (math.sqrt(config.rank) if config.use_rslora else config.rank)
         self.dropout_prob = config.lora_dropout
 
@@ -80,17 +90,50 @@ class LoraLinear(AbstractModuleBase):
         return layer
 
 
-def _matching(field_name: str, patterns: Sequence[str], names: Sequence[str]) -> set[str]:
-    found = set()
-    for pattern in [patterns] if isinstance(patterns, str) else patterns:
-        try:
-            matches = set(filter(re.compile(pattern).search, names))
-        except re.error as error:
-            raise ValueError(f"LoraModel: {pattern!r} in {field_name} is no regular expression: {error}") from None
-        if not matches:
-            raise ValueError(f"LoraModel: {pattern!r} in {field_name} matches none of {', '.join(names[:12])}, ...")
-        found |= matches
-    return found
+class LoraColumnParallelLinear(LoraLinear):
+    """The adapter of a `ColumnParallelLinear`, whose `lora_B` is split."""
+
+
+class LoraRowParallelLinear(LoraLinear):
+    """The adapter of a `RowParallelLinear`, whose `lora_A` is split."""
+
+
+def _adapted(layer: Linear, config: LoraConfig) -> LoraLinear:
+    if isinstance(layer, LinearLayer):
+        return LoraLinear(layer, config)
+    return (LoraRowParallelLinear if isinstance(layer, RowParallelLinear) else LoraColumnParallelLinear)(layer, config)
+
+
+def _searches(field_name: str, patterns: Sequence[str]) -> dict[str, Callable[[str], Any]]:
+    try:
+        return {each: re.compile(each).search for each in ([patterns] if isinstance(patterns, str) else patterns)}
+    except re.error as error:
+        raise ValueError(f"LoraModel: {error.pattern!r} in {field_name} is no regular expression: {error}") from None
+
+
+def _chosen(model: AbstractModuleBase, config: LoraConfig) -> tuple[dict[str, Linear], set[str]]:
+    """The layers to adapt and the parameters to leave trainable, by their dotted names."""
+    modules = {name: module for name, module in model.named_modules() if name}
+    layers = {name: module for name, module in modules.items() if isinstance(module, Linear)}
+    slashed = {name: f"{model.get_name()}/{name.replace('.', '/')}" for name, _ in model.named_parameters()}
+    targets, trainable, idle = set(), set(), []
+    for pattern, search in _searches("target_modules", config.target_modules).items():
+        if found := set(filter(search, layers)):
+            targets |= found
+        elif other := next(filter(search, modules), None):
+            raise RuntimeError(f"LoraModel: {pattern!r} matches {other}, no linear layer; use trainable_modules")
+        else:
+            idle.append(f"{pattern!r} in target_modules matches none of {', '.join(list(layers)[:12])}, ...")
+    for pattern, search in _searches("trainable_modules", config.trainable_modules).items():
+        if found := {name for name in slashed if search(name) or pattern in slashed[name]}:
+            trainable |= found
+        else:
+            idle.append(f"{pattern!r} in trainable_modules matches none of {', '.join(list(slashed)[:12])}, ...")
+    if idle and not targets and not trainable:
+        raise ValueError(f"LoraModel: nothing would train, since {idle[0]}")
+    for problem in idle:
+        warnings.warn(f"LoraModel: {problem}", stacklevel=3)
+    return {name: layer for name, layer in layers.items() if name in targets}, trainable
 
 
 def _replace(root: ModuleBase, replacements: dict[int, ModuleBase]) -> None:
@@ -105,19 +148,16 @@ class LoraModel(AbstractModuleBase):
     """Freezes `model` and gives its chosen linear layers adapters, in place. Call it as you would call `model`."""
 
     def __init__(self, model: AbstractModuleBase, config: LoraConfig) -> None:
-        layers = {name: module for name, module in model.named_modules() if name and isinstance(module, Linear)}
-        parameters = dict(model.named_parameters())
-        targets = _matching("target_modules", config.target_modules, list(layers))
-        trainable = _matching("trainable_modules", config.trainable_modules, list(parameters))
-        if not targets and not trainable:
-            raise ValueError(f"LoraModel: nothing would train; name target_modules such as {list(layers)[:3]}")
+        targets, trainable = _chosen(model, config)
         if config.is_bias_trainable:
             trainable |= {f"{name}.bias" for name in targets}
-
+        parameters = dict(model.named_parameters())
         self._trained_before = {name: tensor.requires_grad for name, tensor in parameters.items()}
+        _replace(model, {id(layer): _adapted(layer, config) for layer in targets.values()})
         for name, tensor in parameters.items():
             tensor.requires_grad, tensor.raw_grad = name in trainable, None
-        _replace(model, {id(layer): LoraLinear(layer, config) for name, layer in layers.items() if name in targets})
+        if config.verbose:
+            print(*(f"LoRA of rank {config.rank} on {name}" for name in targets), sep="\n")
         self.model, self.lora_config, self.training = model, config, model.training
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

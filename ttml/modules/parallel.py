@@ -34,7 +34,13 @@ def _mapper(axis_name: str, dim: int, count: int, what: str, sections: int = 1) 
     return mesh().axis_mapper(axis_name, dim, sections)
 
 
-class _ParallelLinear(AbstractModuleBase):
+class _ParallelLayer(AbstractModuleBase):
+    def _lay_along(self, axis_name: str) -> None:
+        self.axis_name, self.cluster_axis = axis_name, mesh().axis_index(axis_name)
+        self.tp_size = mesh().axis_size(axis_name)
+
+
+class _ParallelLinear(_ParallelLayer):
     def __init__(
         self,
         shape: tuple[int, int],
@@ -46,8 +52,8 @@ class _ParallelLinear(AbstractModuleBase):
         if min(shape) < 1:
             raise ValueError(f"{type(self).__name__}: {shape[1]} inputs and {shape[0]} outputs must both be 1 or more")
         weight_init, bias_init = (each or init.uniform(-(shape[1] ** -0.5), shape[1] ** -0.5) for each in inits)
-        self.weight = Parameter(weight_init((1, 1, *shape), mappers[0]))
-        self.bias = Parameter(bias_init((1, 1, 1, shape[0]), mappers[1])) if has_bias else None
+        self.weight = Parameter(weight_init((1, 1, *shape), mapper=mappers[0]))
+        self.bias = Parameter(bias_init((1, 1, 1, shape[0]), mapper=mappers[1])) if has_bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         return self.project(x, self.weight.tensor, None if self.bias is None else self.bias.tensor)
@@ -70,16 +76,17 @@ class ColumnParallelLinear(_ParallelLinear):
         has_bias: bool = True,
         weight_init: init.Init | None = None,
         bias_init: init.Init | None = None,
-        *,
         gather_output: bool = False,
         axis_name: str = "tp",
+        *,
         sections: int = 1,
     ) -> None:
         if gather_output and sections != 1:
             raise ValueError(f"ColumnParallelLinear: gather_output would interleave {sections} sections; use one")
         weight, bias = (_mapper(axis_name, dim, out_features, "output features", sections) for dim in (ROWS, COLUMNS))
         super().__init__((out_features, in_features), has_bias, (weight_init, bias_init), (weight, bias))
-        self.gather_output, self.axis_name = gather_output, axis_name
+        self.gather_output = gather_output
+        self._lay_along(axis_name)
 
     def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         y = linear(distributed.broadcast(x, self.axis_name), weight, bias)
@@ -96,13 +103,13 @@ class RowParallelLinear(_ParallelLinear):
         has_bias: bool = True,
         weight_init: init.Init | None = None,
         bias_init: init.Init | None = None,
-        *,
         input_is_parallel: bool = False,
         axis_name: str = "tp",
     ) -> None:
         mapper = _mapper(axis_name, COLUMNS, in_features, "input features")
         super().__init__((out_features, in_features), has_bias, (weight_init, bias_init), (mapper, None))
-        self.input_is_parallel, self.axis_name = input_is_parallel, axis_name
+        self.input_is_parallel = input_is_parallel
+        self._lay_along(axis_name)
 
     def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         part = x if self.input_is_parallel else distributed.scatter(x, -1, self.axis_name)
@@ -110,17 +117,26 @@ class RowParallelLinear(_ParallelLinear):
         return y if bias is None else add(y, bias)
 
 
-class _ParallelEmbedding(AbstractModuleBase):
+class _ParallelEmbedding(_ParallelLayer):
     _dim: int
     _what: str
 
     def __init__(
-        self, num_embeddings: int, embedding_dim: int, weight_init: init.Init | None = None, *, axis_name: str = "tp"
+        self, num_embeddings: int, embedding_dim: int, weight_init: init.Init | None = None, axis_name: str = "tp"
     ) -> None:
         shape = (1, 1, num_embeddings, embedding_dim)
         mapper = _mapper(axis_name, self._dim, shape[self._dim], self._what)
-        self.weight = Parameter((weight_init or init.normal(0, 0.02))(shape, mapper))
-        self.axis_name = axis_name
+        self.weight = Parameter((weight_init or init.normal(0, 0.02))(shape, mapper=mapper))
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self._lay_along(axis_name)
+
+    def _replicated(self, ids: Tensor) -> Tensor:
+        if self.cluster_axis in Sharding.from_tensor(ids).axes:
+            raise ValueError(
+                f"{self._name}: the token ids differ along mesh axis {self.axis_name!r}, whose chips each need all "
+                "of them; split the batch along another axis"
+            )
+        return ids
 
 
 class VocabParallelEmbedding(_ParallelEmbedding):
@@ -128,14 +144,30 @@ class VocabParallelEmbedding(_ParallelEmbedding):
 
     _dim, _what = ROWS, "tokens in the vocabulary"
 
+    @property
+    def num_embeddings_per_partition(self) -> int:
+        return self.num_embeddings // self.tp_size
+
     def forward(self, x: Tensor) -> Tensor:
-        return distributed.vocab_parallel_embedding(x, self.weight.tensor, self.axis_name)
+        return distributed.vocab_parallel_embedding(self._replicated(x), self.weight.tensor, self.axis_name)
 
 
 class FeatureParallelEmbedding(_ParallelEmbedding):
-    """Each chip holds a part of every row."""
+    """Each chip holds a part of every row. Without `gather_output`, that part is all that it gives."""
 
     _dim, _what = COLUMNS, "embedding features"
 
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        weight_init: init.Init | None = None,
+        axis_name: str = "tp",
+        gather_output: bool = True,
+    ) -> None:
+        super().__init__(num_embeddings, embedding_dim, weight_init, axis_name)
+        self.gather_output, self.embedding_dim_per_partition = gather_output, embedding_dim // self.tp_size
+
     def forward(self, x: Tensor) -> Tensor:
-        return distributed.all_gather(embedding(x, self.weight.tensor), -1, self.axis_name, GradOutputType.REPLICATED)
+        y = embedding(self._replicated(x), self.weight.tensor)
+        return distributed.all_gather(y, -1, self.axis_name, GradOutputType.REPLICATED) if self.gather_output else y

@@ -155,13 +155,17 @@ ttml.modules:
   - LinearLayer(in_features, out_features, has_bias=True, weight_init=None, bias_init=None)
   - Embedding(num_embeddings, embedding_dim, weight_init=None)
   - LoraConfig(rank=8, alpha=16.0, target_modules=..., use_rslora=False, is_bias_trainable=False,
-      trainable_modules=..., lora_dropout=0.0)
-  - LoraModel
-  - LoraLinear
-  - ColumnParallelLinear
-  - RowParallelLinear
-  - VocabParallelEmbedding
-  - FeatureParallelEmbedding
+      trainable_modules=..., lora_dropout=0.0, verbose=False)
+  - LoraModel(model, config)
+  - LoraLinear(base_layer, config)
+  - LoraColumnParallelLinear(base_layer, config)
+  - LoraRowParallelLinear(base_layer, config)
+  - ColumnParallelLinear(in_features, out_features, has_bias=True, weight_init=None, bias_init=None,
+      gather_output=False, axis_name="tp")
+  - RowParallelLinear(in_features, out_features, has_bias=True, weight_init=None, bias_init=None,
+      input_is_parallel=False, axis_name="tp")
+  - VocabParallelEmbedding(num_embeddings, embedding_dim, weight_init=None, axis_name="tp")
+  - FeatureParallelEmbedding(num_embeddings, embedding_dim, weight_init=None, axis_name="tp", gather_output=True)
 ttml.modules.module_base:
   - AbstractModuleBase
 ttml.modules.parameter:

@@ -1,9 +1,8 @@
 """DeepSeek-V3: latent attention, and after the first blocks a mixture of experts."""
 
-from typing import Any, Self
+from typing import Any
 
 from ttml.autograd import Tensor
-from ttml.device import DataType
 from ttml.models.deepseek.config import DeepSeekConfig
 from ttml.models.deepseek.moe import MoE
 from ttml.models.deepseek.transformer import DeepSeekBlock
@@ -33,14 +32,6 @@ class DeepSeek(BaseTransformer):
 
     def get_moe_layers(self) -> list[MoE]:
         return [module for module in self.modules() if isinstance(module, MoE)]
-
-    def to(self, dtype: DataType) -> Self:
-        """The routers' biases keep their precision."""
-        biases = [(layer.expert_bias, layer.expert_bias.value) for layer in self.get_moe_layers()]
-        super().to(dtype)
-        for bias, value in biases:
-            bias.set_value(value)
-        return self
 
     def forward(
         self,

@@ -15,6 +15,7 @@ from ttml.device.runtime import dry
 from ttml.models.llama.transformer import LlamaMLP
 from ttml.models.transformer import check_config, check_multiple, round_up
 from ttml.modules import AbstractModuleBase, Buffer, LinearLayer, ModuleList
+from ttml.modules.parameter import Statistic
 from ttml.ops import flat
 from ttml.ops.embedding import embedding
 
@@ -58,7 +59,7 @@ class MoE(AbstractModuleBase):
         shared_width = config.n_shared_experts * config.moe_inter_dim
         self.shared_experts = LlamaMLP(self.dim, shared_width) if shared_width else None
         # bfloat16 would lose the bias's small steps, and could not count past 256.
-        self._expert_bias = Buffer(flat.zeros(1, 1, 1, self.num_experts, dtype=FLOAT32))
+        self._expert_bias = Statistic(flat.zeros(1, 1, 1, self.num_experts, dtype=FLOAT32))
         self._token_counts = Buffer(flat.zeros(1, 1, 1, self.num_experts, dtype=INT32))
 
     @property

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+import ttml
+from ttml import modules
+
+
+@pytest.fixture
+def mesh():
+    return ttml.open_device_mesh(ttml.Mesh((1, 2), ("dp", "model")))
+
+
+def counting(shape, *, mapper):
+    return ttml.Tensor.from_numpy(np.arange(np.prod(shape), dtype=np.float32).reshape(shape), mapper=mapper)
+
+
+def test_options_go_by_position_and_an_initialiser_gets_its_mapper_by_keyword(mesh):
+    column = modules.ColumnParallelLinear(2, 4, True, counting, counting, True, "model")
+    row = modules.RowParallelLinear(4, 1, False, counting, None, False, "model")
+    assert column.cluster_axis == row.cluster_axis == 1
+    assert row(column(ttml.ones(1, 1, 1, 2))).item() == np.dot([1, 6, 11, 16], [0, 1, 2, 3])
+
+    adapted = modules.LoraModel(modules.Sequential(column, row), modules.LoraConfig(3, target_modules=["."])).model
+    assert [(type(each), each.lora_A.tensor.shape[2:], each.lora_B.tensor.shape[2:]) for each in adapted] == [
+        (modules.LoraColumnParallelLinear, (3, 2), (2, 3)),
+        (modules.LoraRowParallelLinear, (3, 2), (1, 3)),
+    ]
+
+
+def test_the_embeddings_know_their_parts_and_need_all_of_the_ids(mesh):
+    by_rows = modules.VocabParallelEmbedding(6, 4, counting, "model")
+    by_columns = modules.FeatureParallelEmbedding(6, 4, counting, "model", False)
+    assert (by_rows.tp_size, by_rows.num_embeddings_per_partition, by_columns.embedding_dim_per_partition) == (2, 3, 2)
+    ids = np.array([5, 0], np.uint32).reshape(2, 1, 1, 1)
+    split = by_columns(ttml.Tensor.from_numpy(ids))
+    assert split.shape == (2, 1, 1, 2)
+    assert split.to_numpy(composer=mesh.axis_mapper("model", 3))[0].ravel().tolist() == [20, 21, 22, 23]
+    for layer in by_rows, by_columns:
+        with pytest.raises(ValueError, match="token ids differ along mesh axis 'model'"):
+            layer(ttml.Tensor.from_numpy(ids, mapper=mesh.axis_mapper("model", 0)))
