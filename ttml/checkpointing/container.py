@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from ttml.checkpointing import encoding
-from ttml.checkpointing.files import replacing
+from ttml.core.files import replacing
 from ttml.device.numerics.dtypes import Array
 
 FORMAT = "ttml-checkpoint"

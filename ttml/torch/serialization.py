@@ -12,7 +12,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ttml.checkpointing.files import replacing
+from ttml.core.files import replacing
 from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, Array
 from ttml.torch import _nesting
 from ttml.torch._devices import check_device

@@ -12,9 +12,9 @@ from typing import Any
 
 from ttml import checkpointing, mpi, seeding
 from ttml.autograd import Tensor
-from ttml.checkpointing.files import link
 from ttml.common.schedulers import linear_warmup_lambda
 from ttml.core.distributed import mean_over_chips, sync_buffers, sync_gradients
+from ttml.core.files import link
 from ttml.datasets import Batch, InMemoryDataloader
 from ttml.datasets.hf_dataloader import Feed
 from ttml.modules import AbstractModuleBase, LoraConfig

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ttml.checkpointing.files import replacing
+from ttml.core.files import replacing
 from ttml.trainers.callback import TrainerCallback
 
 METRICS, CURVE, EVENTS = "metrics.jsonl", "loss.png", "tensorboard"

@@ -14,9 +14,9 @@ from typing import Any
 import yaml
 
 from ttml import checkpointing, init
-from ttml.checkpointing.files import is_empty, replacing
 from ttml.common.config_schema import Config
 from ttml.common.data import CharTokenizer, load_bpe
+from ttml.core.files import is_empty, replacing
 from ttml.datasets.text import RUN_MARK
 from ttml.device import DataType
 from ttml.models.llama import Llama, LlamaConfig
