@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-FINDING = re.compile(r"^\S+:\d+: .*tt-train.*$", re.MULTILINE)  # a line of `--strict`'s report
+REPORT = re.compile(r"^((?:\S+:\d+: .*\n)+)ttml run: \d+ of", re.MULTILINE)  # of `--strict`
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_MODE": "disabled", "MPLBACKEND": "agg"}
 LOOPBACK = dict.fromkeys(["HYDRA_IFACE", "FI_TCP_IFACE", "UCX_NET_DEVICES"], "lo") if sys.platform == "linux" else {}
 
@@ -60,7 +60,7 @@ class Program:
                 [*mpiexec, *launcher, script, *arguments], root / self.folder, variables, patience
             )
             result.output += f"$ {command}\n{output}"
-            result.findings |= {line.replace(f"{root}/", "") for line in FINDING.findall(output)}
+            result.findings |= set("".join(REPORT.findall(output)).replace(f"{root}/", "").splitlines())
             errors = re.findall(r"^(?:[\w.]*(?:Error|Exception)\b|FAILED |Timed out).*", output, re.MULTILINE)
             if status and (errors or not result.findings):
                 error = errors[-1] if errors else f"exit status {status}"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ttml import device
-from ttml.autograd import Tensor
+from ttml.autograd import AutoContext, Tensor
 from ttml.device.tensor.layout import TILE_SIDE
 from ttml.ops import ReduceType
 
@@ -22,7 +22,7 @@ def _whole_tiles(what: str, size: int) -> str | None:
 def _embedding(ids: Tensor, weight: Tensor, *_: Any) -> str | None:
     if ids.get_rank() != 4 or ids.dtype is not device.DataType.UINT32:
         return f"token ids must be UINT32 [B, 1, 1, S], not {ids.dtype.name} {ids.shape()}"
-    if not weight.requires_grad:
+    if not (weight.requires_grad and AutoContext.get_instance().recording):  # the limits are its backward pass's
         return None
     return _whole_tiles("sequence length", ids.shape[-1]) or _whole_tiles("embedding width", weight.shape[-1])
 
