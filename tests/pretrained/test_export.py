@@ -94,3 +94,9 @@ def test_what_transformers_cannot_hold_is_refused(tmp_path):
         save_pretrained(model, CharTokenizer("ab"), tmp_path)
     with pytest.raises(TypeError, match="LinearLayer cannot be exported"):
         save_pretrained(model.fc, None, tmp_path)
+
+
+def test_a_folder_that_only_a_file_browser_has_touched_is_empty(tmp_path):
+    (tmp_path / ".DS_Store").touch()
+    save_pretrained(NanoGPT(NanoGPTConfig(8, 8, 8, 1, 1)), None, tmp_path)
+    assert load_model(tmp_path).config.n_embd == 8

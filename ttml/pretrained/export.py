@@ -3,6 +3,7 @@
 import copy
 import json
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from ttml.core.files import is_empty
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16, Array
 from ttml.device.ops.sharding import to_whole
 from ttml.models.hf_weights import HEAD, split
@@ -22,7 +24,7 @@ MARK = "exported_by_ttml"
 
 
 def _check_free(folder: Path) -> None:
-    occupied = folder.exists() and any(folder.iterdir())
+    occupied = folder.exists() and not is_empty(folder)
     if occupied and not ((folder / CONFIG).is_file() and read_json(folder / CONFIG).get(MARK)):
         raise FileExistsError(f"save_pretrained: {folder} holds something other than an export; give a new folder")
 
@@ -41,7 +43,8 @@ def _write(
             safetensors.numpy.save_file(arrays, staging / WEIGHTS, {"format": "pt"})
         except safetensors.SafetensorError as error:
             raise OSError(f"save_pretrained: cannot write {folder / WEIGHTS}: {error}") from None
-        (staging / WEIGHTS).chmod((staging / CONFIG).stat().st_mode)  # the library makes it private
+        with suppress(OSError):  # the library makes it private, but some file systems have no modes
+            (staging / WEIGHTS).chmod((staging / CONFIG).stat().st_mode)
         for path in sorted(staging.iterdir(), key=lambda path: path.name != CONFIG):
             path.replace(folder / path.name)
 
