@@ -5,6 +5,9 @@ import pytest
 
 from ttml.common import config
 from ttml.common.config import DeviceConfig, TrainingConfig, TransformerConfig, load_config
+from ttml.common.config_schema import read_config
+from ttml.common.model_factory import TransformerModelFactory
+from ttml.models.llama import LlamaRopeScalingConfig
 
 CLEAN = """\
 training_config:
@@ -79,7 +82,7 @@ def test_a_config_as_people_type_it_means_the_same(typed, monkeypatch, old, new)
 )
 def test_a_mistake_names_the_file_and_the_key(typed, old, new, message):
     with pytest.raises(ValueError, match=f"my config.yaml.*{message}"):
-        load_config(typed(old, new))
+        read_config(typed(old, new), print)
 
 
 def test_a_scripts_own_keys_are_kept(typed):
@@ -91,14 +94,14 @@ def test_a_scripts_key_may_extend_a_known_one_but_not_replace_it(typed):
         load_config(typed("  max_steps", "  eval_batch_size: 3\n  max_steps"))["training_config"]["eval_batch_size"]
         == 3
     )
-    with pytest.raises(ValueError, match="did you mean 'batch_size'"):
+    with pytest.warns(UserWarning, match="did you mean 'batch_size'"):
         load_config(typed("batch_size", "eval_batch_size"))
 
 
 def test_a_registered_optimizer_has_its_own_options(typed):
     path = typed("    lr", "    type: AdEMAMix\n    beta3: 0.9999\n    lr")
     assert load_config(path)["training_config"]["optimizer"] == {"type": "AdEMAMix", "beta3": 0.9999, "lr": 3e-4}
-    with pytest.raises(ValueError, match=r"unknown key .*beta3"):
+    with pytest.warns(UserWarning, match=r"unknown key .*beta3"):
         load_config(typed("    lr", "    beta3: 0.9999\n    lr"))
 
 
@@ -111,7 +114,7 @@ def test_a_config_made_in_python_may_hold_tuples_paths_and_numpy_numbers():
 def test_the_defaults_are_tt_trains():
     training, devices, sizes = TrainingConfig({}), DeviceConfig({}), TransformerConfig({})
     assert (training.seed, training.batch_size, training.validation_batch_size, training.steps) == (42, 64, 32, 1000)
-    assert (training.epochs, training.eval_every, training.save_every, training.use_bpe) == (1, 200, 500, True)
+    assert (training.epochs, training.eval_every, training.save_every, training.use_bpe) == (1, 200, 0, True)
     assert (training.lr, training.beta1, training.beta2, training.eps) == (3e-4, 0.9, 0.999, 1e-8)
     assert (devices.mesh_shape, devices.total_devices(), devices.enable_ddp) == ([1, 1], 1, False)
     assert (sizes.model_type, sizes.vocab_size, sizes.max_sequence_length, sizes.num_groups) == ("gpt2", 96, 128, 3)
@@ -132,3 +135,30 @@ def test_a_path_serves_as_well_as_a_dict_and_the_model_file_is_followed(typed, t
 
 def test_deep_update_merges_sections():
     assert config.yaml_deep_update({"a": {"b": 1, "c": 2}}, {"a": {"b": 3}, "d": 4}) == {"a": {"b": 3, "c": 2}, "d": 4}
+
+
+def test_a_bare_name_is_found_here_and_then_in_its_folder_of_tt_train(tmp_path, monkeypatch):
+    monkeypatch.setenv("TT_METAL_RUNTIME_ROOT", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    stages = (
+        "multihost_config: {socket_type: MPI, pipeline_parallel_config: {num_blocks: 3, blocks_per_rank: {'0': 3}}}"
+    )
+    for folder, text in ("training_configs", CLEAN), ("multihost_configs", stages):
+        (tmp_path / "tt-train/configs" / folder).mkdir(parents=True)
+        (tmp_path / "tt-train/configs" / folder / "a.yaml").write_text(text)
+    hosts = config.get_multihost_config("a.yaml")
+    assert (hosts.socket_type, hosts.pipeline_parallel_config.blocks_per_rank) == ("mpi", {0: 3})
+    assert config.get_training_config("a.yaml").batch_size == 10
+    assert config.get_device_config("a.yaml").fsdp_replicate_params == []
+    Path("a.yaml").write_text("training_config: {batch_size: 3}")
+    assert config.get_training_config("a.yaml", tmp_path / "tt-train/configs/training_configs").batch_size == 3
+
+
+def test_rope_scaling_is_in_flat_attributes_and_reaches_the_model():
+    rope = {"scaling_factor": 32.0, "original_context_length": 64}
+    sizes = {"model_type": "llama", "num_blocks": 1, "embedding_dim": 32, "num_heads": 2, "num_groups": 1}
+    factory = TransformerModelFactory({"transformer_config": sizes | {"rope_scaling": rope}})
+    read = factory.transformer_config
+    assert (read.rope, read.scaling_factor, read.low_freq_factor) == (rope, 32, None)
+    assert factory.create_model().config.rope_scaling == LlamaRopeScalingConfig(32, 4, 1, 64)
+    assert TransformerConfig({}).rope is None

@@ -13,7 +13,7 @@ import yaml
 import ttml
 from tests.trainers.runs import losses, saved_bits, tiny
 from ttml import checkpointing, device
-from ttml.trainers import read_metrics, train
+from ttml.trainers import open_model, read_metrics, train
 
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 needs_mpi = pytest.mark.skipif(
@@ -211,3 +211,14 @@ def test_a_batch_must_divide_over_ranks_and_chips():
     world.check_batch_size(6, mesh)
     with pytest.raises(ValueError, match=r"8 does not divide over 2 MPI ranks of 3 data-parallel chips.* of 6"):
         world.check_batch_size(8, mesh)
+
+
+@needs_mpi
+def test_experts_are_balanced_by_the_tokens_of_all_ranks(corpus):
+    config = tiny(corpus, "deepseek", dtype="float32", max_steps=2)
+    config["transformer_config"] |= {"n_dense_layers": 0, "moe_inter_dim": 32, "q_lora_rank": 0}
+    status, printed = on_two_ranks("assert not main('train run.yaml --out run'.split())", run=config)
+    assert status == 0, printed
+    with device.configure(engine="numpy"):
+        alone, together = (open_model(folder).get_moe_layers()[0] for folder in (train(config).folder, "run"))
+    assert together.expert_bias.tolist() == alone.expert_bias.tolist()

@@ -16,7 +16,7 @@ from ttml.core.distributed import maybe_mesh
 from ttml.pretrained import load_model
 from ttml.trainers import TrainerCallback, estimate, open_model, open_run, read_metrics, train
 from ttml.trainers.app import recipe
-from ttml.trainers.app.assembly import new_model
+from ttml.trainers.app.assembly import new_model, starting_model
 from ttml.trainers.app.metrics import Plotter
 
 
@@ -81,7 +81,8 @@ def test_a_run_is_fine_tuned_with_lora_and_then_in_full(corpus):
     base, tuned = open_model(first.folder).parameters(), open_model(adapted.folder).model.parameters()
     assert all(np.array_equal(tensor.to_numpy(), tuned[name].to_numpy()) for name, tensor in base.items())
     merged = train(overrides={"from_model": str(adapted.folder), "lr": 0, **common})
-    assert merged.val_loss == pytest.approx(adapted.val_loss, abs=5e-3)
+    assert merged.val_loss == pytest.approx(adapted.val_loss, abs=2e-3)
+    assert open_model(merged.folder).fc.weight.tensor.dtype is ttml.float32
     assert open_model(merged.folder).parameters().keys() == base.keys()
 
 
@@ -150,6 +151,7 @@ def test_a_hugging_face_model_is_fine_tuned_resumed_and_exported(corpus, tmp_pat
         )
     np.testing.assert_allclose(exported, tuned, atol=1e-3)
     assert abs(tuned - original).max() > 0.1
+    assert starting_model(recipe.resolve(None, {"from_model": str(outcome.export)}))[0].fc.weight.dtype is ttml.float32
 
 
 def test_the_plot_extra_adds_a_curve_and_events(corpus, monkeypatch):
@@ -217,6 +219,7 @@ def test_a_removed_section_leaves_its_defaults(section):
         ("nanogpt", {"warmup_steps": 5, "scheduler_type": "warmup_linear"}, ""),
         ("nanogpt", {"clip_grad_norm_max_norm": 2}, "use_clip_grad_norm is false"),
         ("nanogpt", {"tokenizer_path": "some/model"}, "is not bpe"),
+        ("gpt-small", {"num_groups": 2}, "a gpt2 model has no such size"),
         ("gpt-small", {"warmup_ratio": 0.5}, "warmup_steps is set"),
         ("gpt-small", {"max_lr": 0.1, "lr": 0.1}, "scheduler_config sets the rate"),
     ],
@@ -253,3 +256,45 @@ def test_estimate_counts_the_memory_of_a_real_step(corpus):
     with device.profile() as real:
         train(config)
     assert predicted == real.peak_dram_bytes
+
+
+EXPERTS = {"n_dense_layers": 0, "moe_inter_dim": 32, "n_routed_experts": 4, "q_lora_rank": 0, "kv_lora_rank": 16}
+
+
+@pytest.mark.parametrize(("kind", "sizes"), [("qwen3", {"head_dim": 16}), ("deepseek", EXPERTS)])
+def test_every_architecture_trains_resumes_samples_and_is_sized(corpus, capsys, kind, sizes):
+    config = tiny(corpus, kind, max_steps=6, optimizer={"lr": 1e-2})
+    config["transformer_config"] |= sizes | {"vocab_size": 64}
+    with device.configure(engine="numpy"):
+        straight = train(config, overrides={"sample_tokens": 3})
+        halted = train(config, overrides={"max_steps": 3}).folder
+        train(config, out=halted, resume=True)
+        model = open_model(halted)
+        assert estimate(config).parameters == count_parameters(model)
+    assert straight.val_loss < losses(straight.folder)[0]
+    assert (len(straight.sample), capsys.readouterr().err) == (4, "")
+    assert saved_bits(halted) == saved_bits(straight.folder)
+    assert all(getattr(model.config, name) == size for name, size in sizes.items())
+    assert kind != "deepseek" or model.get_moe_layers()[0].expert_bias.to_numpy().any()
+    tuning = {"from_model": str(halted), "data_path": str(corpus), "max_steps": 1, "sample_tokens": 0}
+    assert any("lora_A" in name for name in open_model(train("lora", overrides=tuning).folder).parameters())
+
+
+@pytest.mark.parametrize(
+    ("kind", "chips"),
+    [
+        ("gpt2", {"mesh_shape": [1, 2]}),
+        ("llama", {"mesh_shape": [2, 2], "enable_ddp": True}),
+        ("llama", {"mesh_shape": [2, 2], "enable_tp": True}),
+    ],
+)
+def test_fsdp_matches_one_chip_in_less_memory_and_its_checkpoint_is_whole(corpus, kind, chips):
+    config, chips = tiny(corpus, kind, dropout=0, dtype="float32", max_steps=4), chips | {"enable_fsdp": True}
+    with device.configure(engine="numpy"):
+        expected = losses(train(config).folder)
+        for steps, devices in (2, chips), (3, {}), (4, chips):
+            train(config, out="moving", resume=True, overrides={"max_steps": steps, **devices})
+    assert losses("moving") == pytest.approx(expected, abs=1e-4)
+    wide = {"embedding_dim": 256, "intermediate_dim": 256}
+    config["transformer_config"] |= wide
+    assert estimate(config, overrides=chips).memory["weights"] < 0.6 * estimate(config).memory["weights"]

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ttml.common.config_schema import Config, OnUnknown, checked, read_config
+from ttml.common.config_schema import SECTIONS, TRANSFORMER, Config, OnUnknown, checked, read_config, section
 
 ROOT_VARIABLE = "TT_METAL_RUNTIME_ROOT"
 SHIPPED = Path(__file__).parents[1] / "configs"
@@ -53,8 +53,8 @@ def config_folders() -> list[Path]:
 
 
 def load_config(path: str | Path, configs_root: str | Path | None = None) -> Config:
-    """Read and check a YAML file. A relative path starts at `configs_root`, or else at one of `config_folders()`."""
-    found = find_file(path, config_folders() if configs_root is None else [expand_path(configs_root)])
+    """Read and check a YAML file. A relative path starts here, or else at `configs_root` or in `config_folders()`."""
+    found = find_file(path, [Path(), *(config_folders() if configs_root is None else [expand_path(configs_root)])])
     config = read_config(found)
     training = config.get("training_config", {})
     if "model_config" in training and (found.parent / training["model_config"]).is_file():
@@ -92,27 +92,42 @@ def optimizer_block(training: Config) -> Config:
     return {**block, **training.get("optimizer", {})}
 
 
-def from_section(kind: type[Fields], section: Config) -> Fields:
-    """The dataclass `kind`, made from those keys of `section` that are its fields."""
-    return kind(**{key: value for key, value in section.items() if key in vars(kind)["__dataclass_fields__"]})
+def from_section(kind: type[Fields], values: Config) -> Fields:
+    """The dataclass `kind`, made from those keys of `values` that are its fields."""
+    return kind(**{key: value for key, value in values.items() if key in vars(kind)["__dataclass_fields__"]})
+
+
+class _Section:
+    """An attribute for each key of one section that is given or has a default."""
+
+    def __init__(self, config: Config, name: str, unset: Iterable[str] = ()) -> None:
+        known = SECTIONS[name].rule
+        vars(self).update(dict.fromkeys(unset))
+        vars(self).update({key: value for key, value in section(config, name, True).items() if key in known})
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+        def __setattr__(self, name: str, value: Any) -> None: ...
 
 
 class TrainingConfig:
     def __init__(self, yaml_config: ConfigOrPath) -> None:
         self._config = whole_config(yaml_config)
-        section = self._config.get("training_config", {})
-        get, optimizer = section.get, optimizer_block(section)
-        self.seed: int = get("seed", 42)
-        self.batch_size: int = get("batch_size", 64)
-        self.validation_batch_size: int = get("validation_batch_size", max(self.batch_size // 2, 1))
-        self.steps: int = get("max_steps", 1000)
-        self.epochs: int = get("num_epochs", 1)
-        self.eval_every: int = get("eval_every", 200)
-        self.save_every: int = get("model_save_interval", 500)
-        self.gradient_accumulation_steps: int = get("gradient_accumulation_steps", 1)
-        self.model_config: str | None = get("model_config")
-        self.use_bpe: bool = get("tokenizer_type", "bpe") == "bpe"
-        self.checkpoint_dir: str = get("checkpoint_dir", "checkpoints")
+        given = section(self._config, "training_config", in_scripts=True)
+        self.seed: int = given["seed"]
+        self.batch_size: int = given["batch_size"]
+        self.validation_batch_size: int = given.get("validation_batch_size", max(self.batch_size // 2, 1))
+        self.steps: int = given["max_steps"]
+        self.epochs: int = given["num_epochs"]
+        self.eval_every: int = given["eval_every"]
+        self.save_every: int = given["model_save_interval"]
+        self.gradient_accumulation_steps: int = given["gradient_accumulation_steps"]
+        self.model_config: str | None = given.get("model_config")
+        self.use_bpe: bool = given["tokenizer_type"] == "bpe"
+        self.checkpoint_dir: str = given["checkpoint_dir"]
+        optimizer = optimizer_block(given)
         self.lr: float = optimizer.get("lr", 3e-4)
         self.beta1: float = optimizer.get("beta1", 0.9)
         self.beta2: float = optimizer.get("beta2", 0.999)
@@ -122,43 +137,27 @@ class TrainingConfig:
     @functools.cached_property
     def seq_len(self) -> int:
         """The model's context, unless a script sets its own."""
-        return TransformerConfig(self._config).max_sequence_length
+        return int(TransformerConfig(self._config).max_sequence_length)
 
 
-class DeviceConfig:
+class DeviceConfig(_Section):
     def __init__(self, yaml_config: ConfigOrPath) -> None:
-        get = whole_config(yaml_config).get("device_config", {}).get
-        self.mesh_shape: list[int] = get("mesh_shape", [1, 1])
-        self.device_ids: list[int] | None = get("device_ids")
-        self.enable_ddp: bool = get("enable_ddp", False)
-        self.enable_tp: bool = get("enable_tp", False)
-        self.enable_fsdp: bool = get("enable_fsdp", False)
+        super().__init__(whole_config(yaml_config), "device_config", unset=["device_ids"])
 
     def total_devices(self) -> int:
-        return math.prod(self.mesh_shape)
+        return int(math.prod(self.mesh_shape))
 
 
-class TransformerConfig:
+class TransformerConfig(_Section):
     """Reads `transformer_config`, from the config itself or from the file that its `model_config` names."""
 
     def __init__(self, yaml_config: ConfigOrPath) -> None:
-        get = with_model_file(whole_config(yaml_config)).get("transformer_config", {}).get
-        self.model_type: str = get("model_type", "gpt2").strip().lower()
-        self.runner_type: str = get("runner_type", "default")
-        self.num_heads: int = get("num_heads", 6)
-        self.embedding_dim: int = get("embedding_dim", 384)
-        self.dropout_prob: float = get("dropout_prob", 0.2)
-        self.num_blocks: int = get("num_blocks", 6)
-        self.vocab_size: int = get("vocab_size", 96)
-        self.max_sequence_length: int = get("max_sequence_length", 128)
-        self.weight_tying: str | None = get("weight_tying")
-        self.num_groups: int = get("num_groups", 3)
-        self.intermediate_dim: int | None = get("intermediate_dim")
-        self.theta: float | None = get("theta")
-        self.rope_scaling: dict[str, Any] | None = get("rope_scaling")
-        self.positional_embedding_type: str = get("positional_embedding_type", "trainable")
-        self.experimental: dict[str, Any] = get("experimental", {})
-        self.bias: bool = get("bias", True)
+        config = with_model_file(whole_config(yaml_config))
+        super().__init__(config, "transformer_config", unset=["weight_tying", "intermediate_dim", "theta"])
+        self.model_type: str = self.model_type.strip().lower()
+        self.rope = vars(self).pop("rope_scaling", None)
+        if self.rope:
+            vars(self).update({key: self.rope.get(key) for key in TRANSFORMER["rope_scaling"].rule})
 
 
 @dataclass
@@ -178,26 +177,42 @@ class SchedulerConfig(SpeedrunSchedulerConfig):
 
     def __init__(self, yaml_config: ConfigOrPath) -> None:
         config = whole_config(yaml_config)
-        section = {"total_steps": TrainingConfig(config).steps, **config.get("scheduler_config", {})}
-        super().__init__(**asdict(from_section(SpeedrunSchedulerConfig, section)))
+        given = {"total_steps": TrainingConfig(config).steps, **config.get("scheduler_config", {})}
+        super().__init__(**asdict(from_section(SpeedrunSchedulerConfig, given)))
 
 
-class MultiHostConfig:
+class PipelineParallelHostConfig:
+    def __init__(self, cfg: Config) -> None:
+        self.num_blocks = int(cfg.get("num_blocks", 0))
+        self.blocks_per_rank = {int(rank): int(blocks) for rank, blocks in cfg.get("blocks_per_rank", {}).items()}
+
+
+class MultiHostConfig(_Section):
     def __init__(self, yaml_config: ConfigOrPath) -> None:
-        get = whole_config(yaml_config).get("multihost_config", {}).get
-        self.enabled: bool = get("enabled", False)
-        self.num_workers: int = get("num_workers", 1)
-        self.socket_type: str = get("socket_type", "mpi")
-        self.pipeline_parallel_config: Any = get("pipeline_parallel_config")
+        super().__init__(whole_config(yaml_config), "multihost_config")
+        self.socket_type: str = self.socket_type.strip().lower()
+        stages = vars(self).get("pipeline_parallel_config")
+        self.pipeline_parallel_config = PipelineParallelHostConfig(stages) if isinstance(stages, dict) else None
 
 
-def get_training_config(path: str | Path, configs_root: str | Path | None = None) -> TrainingConfig:
-    return TrainingConfig(load_config(path, configs_root))
+def _load_from(folder: str, path: str | Path, configs_root: str | Path | None) -> Config:
+    """Without a `configs_root`, a bare name may also be in this folder of tt-train's configs."""
+    if configs_root is None:
+        path = find_file(path, [Path(), config_folders()[0] / folder, *config_folders()])
+    return load_config(path, configs_root)
 
 
-def get_model_config(path: str | Path, configs_root: str | Path | None = None) -> TransformerConfig:
-    return TransformerConfig(load_config(path, configs_root))
+def get_training_config(training_config_src: str | Path, configs_root: str | Path | None = None) -> TrainingConfig:
+    return TrainingConfig(_load_from("training_configs", training_config_src, configs_root))
 
 
-def get_device_config(path: str | Path, configs_root: str | Path | None = None) -> DeviceConfig:
-    return DeviceConfig(load_config(path, configs_root))
+def get_device_config(device_config_src: str | Path, configs_root: str | Path | None = None) -> DeviceConfig:
+    return DeviceConfig(_load_from("training_configs", device_config_src, configs_root))
+
+
+def get_model_config(model_config_src: str | Path, configs_root: str | Path | None = None) -> TransformerConfig:
+    return TransformerConfig(load_config(model_config_src, configs_root))
+
+
+def get_multihost_config(multihost_config_src: str | Path, configs_root: str | Path | None = None) -> MultiHostConfig:
+    return MultiHostConfig(_load_from("multihost_configs", multihost_config_src, configs_root))

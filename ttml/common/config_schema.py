@@ -1,12 +1,14 @@
 """Every key that a config may have, and reading YAML against them as people type it."""
 
 import contextlib
+import copy
 import difflib
 import math
 import numbers
 import os
 import re
 import reprlib
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +17,8 @@ from typing import Any
 import yaml
 
 from ttml.datasets.text import read_lines
+from ttml.models import MODEL_TYPES
+from ttml.models.yaml_sizes import keys_of
 from ttml.optimizers.registry import BUILT_IN_TYPES
 
 LIKELY_MISSPELLING = 0.8  # difflib's ratio
@@ -34,106 +38,174 @@ class Number:
         return f"{'a whole number' if self.kind is int else 'a number'} {limits}"
 
 
-Keys = dict[str, Any]
-"""A rule for each key: a `Number`, `bool`, `str`, a tuple of choices, a list of one rule, more `Keys`, or `object`."""
+@dataclass(frozen=True)
+class Key:
+    """`rule` is a `Number`, `bool`, `str`, a tuple of choices, a list of one rule, more `Keys`, or `object`."""
+
+    rule: Any
+    default: Any = None
+    in_scripts: Any = None  # the default of tt-train's Python classes, where it is not that of `ttml train`
+    free: bool = False  # whether it may change when a run is resumed
+
+
+Keys = dict[str, Key]
 
 COUNT, POSITIVE, REAL, FRACTION = Number(int), Number(int, 1), Number(float), Number(float, 0, 1)
 DTYPES = ("bfloat16", "float32")
+UNUSED = Key(object, free=True)  # tt-train reads it, and it changes nothing here
 
 
-def _unused(names: str) -> Keys:
-    """Keys that tt-train reads and that change nothing here."""
-    return dict.fromkeys(names.split(), object)
+def _each(names: str, key: Key) -> Keys:
+    return dict.fromkeys(names.split(), key)
+
+
+def _model_keys() -> Keys:
+    """Every number and switch of every architecture's config."""
+    rules = {int: COUNT, int | None: POSITIVE, float: REAL, bool: bool, str: str}
+    types = {name: kind for _, config in MODEL_TYPES.values() for name, kind in keys_of(config).items()}
+    return {name: Key(rules[kind]) for name, kind in types.items() if kind in rules and name != "use_tp"}
 
 
 OPTIMIZER: Keys = {
-    "type": str,
-    **dict.fromkeys(["lr", "epsilon", "weight_decay", "momentum", "dampening"], REAL),
-    **dict.fromkeys(["beta1", "beta2"], FRACTION),
-    **dict.fromkeys(["amsgrad", "stochastic_rounding", "kahan_summation", "nesterov"], bool),
-    "ns_steps": POSITIVE,
-    "param_groups": object,
+    "type": Key(str),
+    **_each("lr epsilon weight_decay momentum dampening", Key(REAL)),
+    **_each("beta1 beta2", Key(FRACTION)),
+    **_each("amsgrad stochastic_rounding kahan_summation nesterov", Key(bool)),
+    "ns_steps": Key(POSITIVE),
+    "param_groups": Key(object),
 }
-MLP: Keys = {"input_features": POSITIVE, "hidden_features": [POSITIVE], "output_features": POSITIVE}
+MLP: Keys = {
+    "input_features": Key(POSITIVE, 784),
+    "hidden_features": Key([POSITIVE], [128, 128]),
+    "output_features": Key(POSITIVE, 10),
+}
 TRAINING: Keys = {
-    "seed": Number(int, 0, 2**32 - 1),
-    **dict.fromkeys(["batch_size", "validation_batch_size", "gradient_accumulation_steps", "max_steps"], POSITIVE),
-    **dict.fromkeys(["num_epochs", "eval_every", "model_save_interval", "warmup_steps", "lr_schedule_steps"], COUNT),
-    **dict.fromkeys(["model_config", "checkpoint_dir", "data_path", "tokenizer_path"], str),
-    "tokenizer_type": ("char", "bpe"),
-    "scheduler_type": ("identity", "warmup_linear", "warmup_cosine"),
-    **dict.fromkeys(["warmup_ratio", "min_lr_ratio", "beta1", "beta2"], FRACTION),
-    **dict.fromkeys(["clip_grad_norm_max_norm", "learning_rate", "eps", "weight_decay", "momentum"], REAL),
-    **dict.fromkeys(["use_clip_grad_norm", "use_moreh_adamw", "use_kahan_summation", "use_no_op"], bool),
-    "logging_interval": POSITIVE,
-    "optimizer": OPTIMIZER,
-    "precision": dict.fromkeys(["master_dtype", "reduce_dtype"], (*DTYPES, "bf16", "fp32")),
-    "mlp_config": MLP,
-    **_unused("project_name model_type model_path is_eval"),
+    "seed": Key(Number(int, 0, 2**32 - 1), 5489, in_scripts=42),
+    "batch_size": Key(POSITIVE, 64),
+    "gradient_accumulation_steps": Key(POSITIVE, 1),
+    "max_steps": Key(POSITIVE, 5000, in_scripts=1000, free=True),
+    "num_epochs": Key(COUNT, 0, in_scripts=1, free=True),
+    "eval_every": Key(COUNT, 200, free=True),
+    "model_save_interval": Key(COUNT, 500, in_scripts=0, free=True),
+    "logging_interval": Key(POSITIVE, 50, free=True),
+    "validation_batch_size": Key(POSITIVE, free=True),
+    "data_path": Key(str, "", free=True),
+    "tokenizer_type": Key(("char", "bpe"), "char", in_scripts="bpe"),
+    **_each("tokenizer_path model_config", Key(str)),
+    "checkpoint_dir": Key(str, in_scripts="checkpoints", free=True),
+    "scheduler_type": Key(("identity", "warmup_linear", "warmup_cosine"), "identity"),
+    "warmup_steps": Key(COUNT),
+    "warmup_ratio": Key(FRACTION, 0.1),
+    "min_lr_ratio": Key(FRACTION, 0.01),
+    "lr_schedule_steps": Key(COUNT, 0),
+    "use_clip_grad_norm": Key(bool, False),
+    "clip_grad_norm_max_norm": Key(REAL, 1.0),
+    "optimizer": Key(OPTIMIZER, {}),
+    "precision": Key(_each("master_dtype reduce_dtype", Key((*DTYPES, "bf16", "fp32")))),
+    "mlp_config": Key(MLP),
+    **_each("project_name model_type model_path is_eval multihost_config", UNUSED),
+    # the optimizer, as older files give it
+    **_each("learning_rate eps weight_decay momentum", Key(REAL)),
+    **_each("beta1 beta2", Key(FRACTION)),
+    **_each("use_moreh_adamw use_kahan_summation use_no_op", Key(bool)),
     # ttml's own
-    "dtype": DTYPES,
-    "encoding": str,
-    "save_seconds": REAL,
-    "from_model": str,
-    "no_weight_decay": [str],
-    "validation_fraction": Number(float, 0, 0.9),
-    "validation_tokens": POSITIVE,
-    "final_validation_tokens": POSITIVE,
+    "dtype": Key(DTYPES),  # by default that of the model which the run starts from, or bfloat16
+    "encoding": Key(str, "utf-8", free=True),
+    "from_model": Key(str),
+    "no_weight_decay": Key([str], []),
+    "save_seconds": Key(REAL, 60.0, free=True),
+    "validation_fraction": Key(Number(float, 0, 0.9), 0.1),
+    "validation_tokens": Key(POSITIVE, 8192, free=True),
+    "final_validation_tokens": Key(POSITIVE, free=True),
 }
-TRANSFORMER: Keys = {
-    "model_type": str,
-    "runner_type": ("default", "memory_efficient"),
-    **dict.fromkeys(["num_heads", "num_groups", "num_blocks", "embedding_dim", "intermediate_dim"], POSITIVE),
-    **dict.fromkeys(["vocab_size", "max_sequence_length"], POSITIVE),
-    "dropout_prob": FRACTION,
-    "weight_tying": ("enabled", "disabled"),
-    "theta": Number(float, 1),
-    "rope_scaling": {
-        **dict.fromkeys(["scaling_factor", "high_freq_factor", "low_freq_factor"], REAL),
-        "original_context_length": COUNT,
-    },
-    "positional_embedding_type": ("trainable", "fixed"),
-    "experimental": {"use_composite_layernorm": bool},
-    **_unused("model_path"),
-    "bias": bool,  # ttml's own
+TRANSFORMER: Keys = _model_keys() | {
+    "model_type": Key(str, "gpt2"),
+    "runner_type": Key(("default", "memory_efficient"), "default", free=True),
+    "num_blocks": Key(POSITIVE, 6),
+    "num_heads": Key(POSITIVE, 6),
+    "num_groups": Key(POSITIVE, 3),
+    "embedding_dim": Key(POSITIVE, 384),
+    "intermediate_dim": Key(POSITIVE),
+    "vocab_size": Key(POSITIVE, 96),
+    "max_sequence_length": Key(POSITIVE, 128),
+    "dropout_prob": Key(FRACTION, 0.2),
+    "weight_tying": Key(("enabled", "disabled")),
+    "theta": Key(Number(float, 1)),
+    "rope_scaling": Key(
+        _each("scaling_factor high_freq_factor low_freq_factor", Key(REAL)) | {"original_context_length": Key(COUNT)}
+    ),
+    "positional_embedding_type": Key(("trainable", "fixed")),
+    "experimental": Key({"use_composite_layernorm": Key(bool)}),
+    "model_path": UNUSED,
+}
+DEVICE: Keys = {
+    "mesh_shape": Key([POSITIVE], [1, 1]),
+    "device_ids": Key([COUNT]),
+    **_each("enable_ddp enable_tp enable_fsdp enable_sp", Key(bool, False)),
+    "fsdp_replicate_params": Key([str], []),
+}
+SCHEDULER: Keys = {
+    **_each("max_lr min_lr", Key(REAL)),
+    **_each("beta1_start beta1_end", Key(FRACTION)),
+    **_each("warmup_steps hold_steps total_steps beta1_warmup_steps", Key(COUNT)),
+}
+MULTIHOST: Keys = {
+    "enabled": Key(bool, False),
+    "num_workers": Key(POSITIVE, 1),
+    "socket_type": Key(str, "mpi"),
+    "pipeline_parallel_config": Key(object),
+}
+EVAL: Keys = {
+    "temperature": Key(REAL, 0.8),
+    "top_k": Key(COUNT),
+    "top_p": Key(FRACTION),
+    "repetition_penalty": UNUSED,
+    # ttml's own
+    "prompt": Key(str),
+    "sample_tokens": Key(COUNT, 300),
+}
+LORA: Keys = {
+    "rank": Key(POSITIVE),
+    "alpha": Key(REAL),
+    "lora_dropout": Key(FRACTION),
+    "target_modules": Key([str], free=True),  # other patterns may pick the same layers, which loading checks
+    "trainable_modules": Key([str]),
+    **_each("use_rslora is_bias_trainable", Key(bool)),
 }
 SECTIONS: Keys = {
-    "training_config": TRAINING,
-    "transformer_config": TRANSFORMER,
-    "mlp_config": MLP,
-    "device_config": {
-        "mesh_shape": [POSITIVE],
-        "device_ids": [COUNT],
-        **dict.fromkeys(["enable_ddp", "enable_tp", "enable_fsdp"], bool),
-    },
-    "scheduler_config": {
-        **dict.fromkeys(["max_lr", "min_lr"], REAL),
-        **dict.fromkeys(["beta1_start", "beta1_end"], FRACTION),
-        **dict.fromkeys(["warmup_steps", "hold_steps", "total_steps", "beta1_warmup_steps"], COUNT),
-    },
-    "multihost_config": {
-        "enabled": bool,
-        "num_workers": POSITIVE,
-        "socket_type": str,
-        **_unused("pipeline_parallel_config"),
-    },
-    "eval_config": {
-        "temperature": REAL,
-        "top_k": COUNT,
-        "top_p": FRACTION,
-        **_unused("repetition_penalty"),
-        # ttml's own
-        "prompt": str,
-        "sample_tokens": COUNT,
-    },
-    "lora_config": {
-        "rank": POSITIVE,
-        "alpha": REAL,
-        "lora_dropout": FRACTION,
-        **dict.fromkeys(["target_modules", "trainable_modules"], [str]),  # noqa: RUF024 (never changed)
-        **dict.fromkeys(["use_rslora", "is_bias_trainable"], bool),
-    },
+    "training_config": Key(TRAINING),
+    "transformer_config": Key(TRANSFORMER),
+    "mlp_config": Key(MLP),
+    "device_config": Key(DEVICE, free=True),
+    "scheduler_config": Key(SCHEDULER),
+    "multihost_config": Key(MULTIHOST, free=True),
+    "eval_config": Key(EVAL, free=True),
+    "lora_config": Key(LORA),
 }
+
+
+def section(config: Config, name: str, in_scripts: bool = False) -> Config:
+    """A section of `config`, over its defaults: those of `ttml train`, or with `in_scripts` those of tt-train."""
+    defaults = {
+        key_name: key.in_scripts if in_scripts and key.in_scripts is not None else key.default
+        for key_name, key in SECTIONS[name].rule.items()
+    }
+    return {
+        **copy.deepcopy({key: value for key, value in defaults.items() if value is not None}),
+        **config.get(name, {}),
+    }
+
+
+def all_keys(keys: Keys = SECTIONS, prefix: str = "") -> Iterator[tuple[str, Key]]:
+    """Every key and section, by its dotted path."""
+    for name, key in keys.items():
+        yield prefix + name, key
+        if isinstance(key.rule, dict):
+            yield from all_keys(key.rule, f"{prefix}{name}.")
+
+
+def paths_of(name: str) -> list[str]:
+    return [path for path, _ in all_keys() if path.rpartition(".")[2] == name]
 
 
 class _Loader(yaml.SafeLoader):
@@ -173,7 +245,7 @@ def parse_yaml(text: str, source: object) -> Any:
 
 
 def read_config(path: Path, on_unknown: OnUnknown | None = None) -> Config:
-    """The file's checked contents. A key that resembles no known one is kept, and reported to `on_unknown`."""
+    """The file's checked contents. See `checked` for `on_unknown`."""
     text = "".join(read_lines(path, advice="save it as UTF-8"))
     text = text.replace("\xa0", " ")  # web pages indent with no-break spaces
     contents = parse_yaml(text, path)
@@ -183,7 +255,10 @@ def read_config(path: Path, on_unknown: OnUnknown | None = None) -> Config:
 
 
 def checked(config: Config, source: object, on_unknown: OnUnknown | None = None) -> Config:
-    """`config` with each known key's value in its proper type. A known key left empty is left out."""
+    """`config` with each known key's value in its proper type. A known key left empty is left out.
+
+    An unknown key is kept. With `on_unknown` it is reported there, or refused if it is likely a misspelling.
+    """
 
     def check(value: Any, rule: Any, name: str) -> Any:
         if isinstance(rule, dict) and isinstance(value, dict):
@@ -201,11 +276,14 @@ def checked(config: Config, source: object, on_unknown: OnUnknown | None = None)
         for key, value in section.items():
             if key in keys:
                 if value is not None:
-                    yield key, check(value, keys[key], prefix + key)
+                    yield key, check(value, keys[key].rule, prefix + key)
                 continue
             if meant := _misspelt(str(key), section, keys):
-                raise ValueError(f"{source}: unknown key {f'{prefix}{key}'!r}; did you mean {meant!r}?")
-            if on_unknown:
+                mistake = f"{source}: unknown key {f'{prefix}{key}'!r}; did you mean {meant!r}?"
+                if on_unknown:
+                    raise ValueError(mistake)
+                warnings.warn(mistake, stacklevel=1)  # a script may read it, so tt-train never refuses one
+            elif on_unknown:
                 homes = " or ".join(paths_of(key)) or prefix + str(nearest(str(key), keys, 0))
                 on_unknown(f"{source}: unknown key {prefix}{key}; the nearest valid key is {homes}")
             yield key, value
@@ -222,15 +300,6 @@ def _misspelt(key: str, section: Config, keys: Keys) -> str | None:
 
 def nearest(word: str, choices: Iterable[str], cutoff: float) -> str | None:
     return next(iter(difflib.get_close_matches(word.lower(), list(choices), 1, cutoff)), None)
-
-
-def paths_of(key: str, keys: Keys = SECTIONS) -> Iterator[str]:
-    """The dotted path of each known key that is called `key`."""
-    for name, rule in keys.items():
-        if name == key:
-            yield name
-        elif isinstance(rule, dict):
-            yield from (f"{name}.{path}" for path in paths_of(key, rule))
 
 
 def _converted(value: Any, rule: Any) -> Any:

@@ -1,59 +1,30 @@
 """Building the model that a config describes."""
 
-from ttml.common.config import ConfigOrPath, DeviceConfig, TransformerConfig, from_section, whole_config
+from ttml.common.config import ConfigOrPath, DeviceConfig, TransformerConfig, whole_config
 from ttml.common.utils import round_up_to_tile
-from ttml.models.llama import Llama, LlamaConfig, LlamaRopeScalingConfig
-from ttml.models.nanogpt import NanoGPT, NanoGPTConfig, NanoGPTExperimentalConfig
-from ttml.models.runner import RunnerType
-from ttml.models.transformer import WeightTyingType
+from ttml.models import MODEL_TYPES, BaseTransformer
+from ttml.models.yaml_sizes import config_from, keys_of
 
 
-def create_transformer(sizes: TransformerConfig, use_tp: bool = False) -> NanoGPT | Llama:
+def create_transformer(sizes: TransformerConfig, use_tp: bool = False) -> BaseTransformer:
     """The model of a `transformer_config`, with its vocabulary padded to whole tiles."""
-    vocab_size = round_up_to_tile(sizes.vocab_size)
-    runner_type = RunnerType.MemoryEfficient if sizes.runner_type == "memory_efficient" else RunnerType.Default
-    weight_tying = WeightTyingType.Enabled if sizes.weight_tying == "enabled" else WeightTyingType.Disabled
-    if sizes.model_type not in ("gpt2", "llama"):
-        raise ValueError(f"transformer_config.model_type is {sizes.model_type!r}; use gpt2 or llama")
-    if sizes.embedding_dim % sizes.num_heads:
-        raise ValueError(f"embedding_dim {sizes.embedding_dim} must be a multiple of num_heads {sizes.num_heads}")
-    if sizes.model_type == "llama":
-        return Llama(
-            LlamaConfig(
-                hidden_size=sizes.embedding_dim,
-                intermediate_size=sizes.intermediate_dim,
-                num_hidden_layers=sizes.num_blocks,
-                num_attention_heads=sizes.num_heads,
-                num_key_value_heads=sizes.num_groups,
-                vocab_size=vocab_size,
-                max_position_embeddings=sizes.max_sequence_length,
-                rope_theta=sizes.theta or LlamaConfig.rope_theta,
-                attention_dropout=sizes.dropout_prob,
-                mlp_dropout=sizes.dropout_prob,
-                runner_type=runner_type,
-                weight_tying=weight_tying,
-                rope_scaling=from_section(LlamaRopeScalingConfig, sizes.rope_scaling or {}),
-                use_tp=use_tp,
-            )
-        )
+    if sizes.model_type not in MODEL_TYPES:
+        raise ValueError(f"transformer_config.model_type is {sizes.model_type!r}; use {' or '.join(MODEL_TYPES)}")
+    model_type, config_type = MODEL_TYPES[sizes.model_type]
     if use_tp:
-        raise ValueError("enable_tp needs model_type llama; gpt2 has no tensor-parallel form, so use enable_ddp")
-    return NanoGPT(
-        NanoGPTConfig(
-            vocab_size=vocab_size,
-            block_size=sizes.max_sequence_length,
-            n_embd=sizes.embedding_dim,
-            n_layer=sizes.num_blocks,
-            n_head=sizes.num_heads,
-            dropout=sizes.dropout_prob,
-            bias=sizes.bias,
-            linear_bias=sizes.bias,
-            runner_type=runner_type,
-            weight_tying=weight_tying,
-            positional_embedding_type=sizes.positional_embedding_type,
-            experimental=from_section(NanoGPTExperimentalConfig, sizes.experimental),
+        check_tensor_parallel(config_type)
+    if sizes.embedding_dim % sizes.num_heads and not any(key.endswith("head_dim") for key in vars(sizes)):
+        raise ValueError(f"embedding_dim {sizes.embedding_dim} must be a multiple of num_heads {sizes.num_heads}")
+    changes = {"vocab_size": round_up_to_tile(sizes.vocab_size), "use_tp": use_tp}
+    return model_type(config_from(config_type, vars(sizes) | changes))
+
+
+def check_tensor_parallel(config_type: type) -> None:
+    if "use_tp" not in keys_of(config_type):
+        able = " or ".join(name for name, (_, each) in MODEL_TYPES.items() if "use_tp" in keys_of(each))
+        raise ValueError(
+            f"enable_tp needs model_type {able}; this model has no tensor-parallel form, so use enable_ddp"
         )
-    )
 
 
 class TransformerModelFactory:
@@ -67,6 +38,6 @@ class TransformerModelFactory:
         if self.model_type == "llama" and self.transformer_config.weight_tying is None:
             self.transformer_config.weight_tying = "enabled"
 
-    def create_model(self) -> NanoGPT | Llama:
+    def create_model(self) -> BaseTransformer:
         use_tp = self.device_config.enable_tp and self.device_config.total_devices() > 1
         return create_transformer(self.transformer_config, use_tp)

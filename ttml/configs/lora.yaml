@@ -15,4 +15,4 @@ transformer_config:
 lora_config:
   rank: 8
   alpha: 16
-  target_modules: ['attention\.']
+  target_modules: ['(attention|attn)\.(\w+_(linear|proj)|w\w+)$']

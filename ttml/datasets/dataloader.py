@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ttml import mpi
 from ttml.autograd import Tensor
+from ttml.core.distributed import maybe_mesh
 from ttml.device import DataType, Layout
+from ttml.device.mesh import REPLICATE, Shard, Sharding
 from ttml.device.numerics.dtypes import Array
 from ttml.device.ops.sharding import distribute
-from ttml.device.runtime import modes
 
 IGNORED_LABEL = -100
 
@@ -24,10 +26,11 @@ class Batch:
 
 
 def upload(rows: Array, dtype: DataType, mapper: Any = None) -> Tensor:
-    """Put examples on the device. By default each chip along a `dp` axis takes a part, or all of an uneven batch."""
-    mesh = modes.mesh
-    if mapper is None and mesh and mesh.has_axis("dp") and len(rows) % mesh.axis_size("dp") == 0:
-        mapper = mesh.axis_mapper("dp", 0)
+    """Put examples on the device. By default each data-parallel chip takes a part, or all of an uneven batch."""
+    mesh = maybe_mesh()
+    if mapper is None and mesh and len(rows) % mpi.data_parallel_chips(mesh) == 0:
+        is_split = (name in mpi.DATA_AXES and mesh.axis_size(name) > 1 for name in mesh.axis_names)
+        mapper = Sharding(mesh, tuple(Shard(0) if each else REPLICATE for each in is_split))
     return Tensor(distribute(rows, mapper, dtype, Layout.TILE if dtype.is_floating_point else Layout.ROW_MAJOR))
 
 

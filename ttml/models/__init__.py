@@ -1,5 +1,8 @@
 """Ready-made models."""
 
+from collections.abc import Callable
+from typing import Any
+
 from ttml.models import deepseek, gpt2, linear_regression, llama, mlp, nanogpt, qwen3
 from ttml.models.deepseek import DeepSeek, DeepSeekConfig
 from ttml.models.kv_cache import KvCache, KvCacheConfig
@@ -10,7 +13,16 @@ from ttml.models.qwen3 import Qwen3, Qwen3Config
 from ttml.models.runner import RunnerType, memory_efficient_runner
 from ttml.models.transformer import BaseTransformer, WeightTyingType
 
+MODEL_TYPES: dict[str, tuple[Callable[[Any], BaseTransformer], type]] = {
+    "gpt2": (NanoGPT, NanoGPTConfig),
+    "llama": (Llama, LlamaConfig),
+    "qwen3": (Qwen3, Qwen3Config),
+    "deepseek": (DeepSeek, DeepSeekConfig),
+}
+"""By a YAML file's `model_type`. A line here gives an architecture its config keys, the factory and the commands."""
+
 __all__ = [
+    "MODEL_TYPES",
     "BaseTransformer",
     "DeepSeek",
     "DeepSeekConfig",

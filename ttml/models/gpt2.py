@@ -6,6 +6,7 @@ from enum import Enum
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig, NanoGPTExperimentalConfig
 from ttml.models.runner import RunnerType
 from ttml.models.transformer import WeightTyingType
+from ttml.models.yaml_sizes import config_from
 
 
 class PositionalEmbeddingType(Enum):
@@ -28,18 +29,4 @@ class GPT2TransformerConfig:
 
 
 def create_gpt2_model(config: GPT2TransformerConfig) -> NanoGPT:
-    positions = config.positional_embedding_type
-    return NanoGPT(
-        NanoGPTConfig(
-            vocab_size=config.vocab_size,
-            block_size=config.max_sequence_length,
-            n_embd=config.embedding_dim,
-            n_layer=config.num_blocks,
-            n_head=config.num_heads,
-            dropout=config.dropout_prob,
-            runner_type=config.runner_type,
-            weight_tying=config.weight_tying,
-            positional_embedding_type=positions if isinstance(positions, str) else positions.value,
-            experimental=config.experimental,
-        )
-    )
+    return NanoGPT(config_from(NanoGPTConfig, config))

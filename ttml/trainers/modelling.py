@@ -1,13 +1,14 @@
-"""What the training loop does to a model, and with it."""
+"""Applies LoRA, precision and sharding settings to a model, and computes its loss."""
 
 import functools
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from ttml import fsdp
 from ttml.autograd import Tensor
 from ttml.core.distributed import maybe_mesh
 from ttml.datasets import Batch
@@ -39,12 +40,19 @@ def prepared(
         transformers = [module for module in model.modules() if isinstance(module, BaseTransformer)]
         if not transformers:
             raise ValueError(
-                f"SFTTrainer: gradient_checkpointing needs a NanoGPT or a Llama, not {model.get_name()}; "
+                f"SFTTrainer: gradient_checkpointing needs one of ttml's transformers, not {model.get_name()}; "
                 "call ttml.models.memory_efficient_runner in its forward instead"
             )
         for transformer in transformers:
             transformer.runner_type = RunnerType.MemoryEfficient
     return LoraModel(model, lora) if lora else model
+
+
+def shard(model: AbstractModuleBase, reshard_after_forward: bool, replicate: Sequence[str]) -> None:
+    """Split each block over the mesh's `fsdp` axis, and then whatever is left."""
+    root = without_lora(model)
+    for module in (*getattr(root, "blocks", ()), root):
+        fsdp.fully_shard(module, reshard_after_forward=reshard_after_forward, replicate=replicate)
 
 
 def without_lora(model: AbstractModuleBase) -> AbstractModuleBase:

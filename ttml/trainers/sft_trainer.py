@@ -22,16 +22,13 @@ from ttml.modules.evaluation import evaluating
 from ttml.optimizers import OptimizerBase, create_optimizer
 from ttml.trainers.callback import Progress, TrainerCallback
 from ttml.trainers.interrupts import deferred_signals
-from ttml.trainers.modelling import label_count, masked_cross_entropy, prepared, takes_mask
+from ttml.trainers.modelling import label_count, masked_cross_entropy, prepared, shard, takes_mask
 
 Schedule = Callable[[int], float]
 """A function of the number of steps already taken, so the first step uses its value at 0."""
 
 SAVING_SHARE = 0.05  # the most of a run's time that saves by the clock may take
 MOST_EMPTY_STEPS = 1000  # in a row, from a loader whose epoch does not end
-AT_LEAST_ONE = ("gradient_accumulation_steps", "max_seq_len")
-INTERVALS = ("eval_interval", "save_interval", "save_seconds", "log_interval")
-AT_LEAST_ZERO = (*INTERVALS, "max_steps", "warmup_steps", "max_grad_norm")
 
 
 @dataclass
@@ -54,12 +51,15 @@ class SFTConfig:
     checkpoint_prefix: str = ""
     save_seconds: float = 60.0  # the most work that a kill can cost, besides one step
     disable_progress_bar: bool = False
+    enable_fsdp: bool = False
+    fsdp_reshard_after_forward: bool = True
+    fsdp_replicate_params: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for least, names in (0, AT_LEAST_ZERO), (1, AT_LEAST_ONE):
-            for name in names:
-                if not least <= getattr(self, name) < math.inf:
-                    raise ValueError(f"SFTConfig: {name} is {getattr(self, name)}; it must be {least} or more")
+        for name, value in vars(self).items():
+            least = int(name in ("gradient_accumulation_steps", "max_seq_len"))
+            if isinstance(value, int | float) and not least <= value < math.inf:
+                raise ValueError(f"SFTConfig: {name} is {value}; it must be {least} or more")
 
 
 class SFTTrainer:
@@ -94,11 +94,17 @@ class SFTTrainer:
             raise ValueError("SFTTrainer: give lr_schedule or lr_lambda, not both")
         if peft_config and isinstance(optimizer, OptimizerBase):
             raise ValueError("SFTTrainer: an optimizer made before the adapters cannot train them; give a dict")
+        if config.enable_fsdp and isinstance(optimizer, OptimizerBase):
+            raise ValueError(
+                "SFTTrainer: an optimizer made before enable_fsdp has state of the wrong size; give a dict"
+            )
         self.world = mpi.world()
         if config.seed is not None:
             seeding.manual_seed(config.seed)
         self._attention_mask, self._takes_mask = attention_mask, attention_mask is not None or takes_mask(model)
         self.model = prepared(model, config.gradient_checkpointing, peft_config, precision or {})
+        if config.enable_fsdp:
+            shard(self.model, config.fsdp_reshard_after_forward, config.fsdp_replicate_params)
         self.parameters = self.model.parameters()
         if not isinstance(optimizer, OptimizerBase):
             optimizer = create_optimizer({"lr": config.learning_rate, **(optimizer or {})}, self.parameters)
@@ -171,7 +177,7 @@ class SFTTrainer:
                 (loss if share == 1 else loss * share).backward()
                 self._notify("on_after_backward", batch)
                 losses.append((loss, share))
-        sync_gradients(self.parameters)
+        sync_gradients(self.parameters, mpi.DATA_AXES)
         self.world.average_gradients(self.parameters)
         return losses
 

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from ttml.autograd import Tensor
-from ttml.models.llama.config import LlamaConfig, LlamaRopeScalingConfig
+from ttml.models.llama.config import LlamaConfig
 from ttml.models.llama.model import Llama
 from ttml.models.runner import RunnerType
 from ttml.models.transformer import WeightTyingType
+from ttml.models.yaml_sizes import config_from
 
 
 @dataclass(slots=True)
@@ -44,25 +45,7 @@ class CppLlama(Llama):
 
 
 def llama_config(config: CppLlamaConfig | LlamaConfig) -> LlamaConfig:
-    if isinstance(config, LlamaConfig):
-        return config
-    return LlamaConfig(
-        hidden_size=config.embedding_dim,
-        intermediate_size=config.intermediate_dim,
-        num_hidden_layers=config.num_blocks,
-        num_attention_heads=config.num_heads,
-        num_key_value_heads=config.num_groups,
-        vocab_size=config.vocab_size,
-        max_position_embeddings=config.max_sequence_length,
-        rope_theta=config.theta,
-        attention_dropout=config.dropout_prob,
-        mlp_dropout=config.dropout_prob,
-        runner_type=config.runner_type,
-        weight_tying=config.weight_tying,
-        rope_scaling=LlamaRopeScalingConfig(
-            config.scaling_factor, config.high_freq_factor, config.low_freq_factor, config.original_context_length
-        ),
-    )
+    return config if isinstance(config, LlamaConfig) else config_from(LlamaConfig, config)
 
 
 def create_llama_model(config: CppLlamaConfig | LlamaConfig) -> Llama:

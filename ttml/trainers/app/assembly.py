@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ttml import mpi
+import numpy as np
+
+from ttml import checkpointing, mpi
 from ttml.common.config import DeviceConfig, SchedulerConfig, TransformerConfig, from_section
-from ttml.common.config_schema import Config
-from ttml.common.model_factory import create_transformer
+from ttml.common.config_schema import Config, section
+from ttml.common.model_factory import check_tensor_parallel, create_transformer
 from ttml.common.schedulers import SpeedrunScheduler, linear_warmup_lambda
 from ttml.common.utils import build_mesh
 from ttml.core import distributed
@@ -18,17 +20,18 @@ from ttml.datasets import Batch
 from ttml.device import DataType
 from ttml.device.ops import sharding
 from ttml.device.runtime import dry
-from ttml.models.llama import Llama
+from ttml.models.deepseek.moe import MoE
 from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters, create_mlp_model
 from ttml.models.transformer import WeightTyingType
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
 from ttml.pretrained import load_pretrained
+from ttml.pretrained.export import MARK
+from ttml.pretrained.files import read_json
 from ttml.trainers.app import run_folder
 from ttml.trainers.callback import TrainerCallback
 from ttml.trainers.modelling import DTYPES, without_lora
 from ttml.trainers.sft_trainer import Schedule, SFTConfig, SFTTrainer
 
-MLP_DEFAULTS = {"input_features": 784, "hidden_features": [128, 128], "output_features": 10}
 DECAYS: dict[str, Callable[[float], float]] = {
     "warmup_linear": lambda done: 1 - done,
     "warmup_cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
@@ -39,8 +42,6 @@ DECAYS: dict[str, Callable[[float], float]] = {
 def configured_mesh(config: Config) -> Iterator[distributed.Mesh]:
     """Open the config's mesh for the block, if it has more than one chip, and check that a batch divides over it."""
     devices = DeviceConfig(config)
-    if devices.enable_fsdp:
-        raise ValueError("device_config.enable_fsdp is not supported: use enable_ddp or enable_tp")
     mesh = build_mesh(devices)
     mpi.world().check_batch_size(config["training_config"]["batch_size"], mesh)
     if mesh.num_devices() == 1:
@@ -54,7 +55,7 @@ def configured_mesh(config: Config) -> Iterator[distributed.Mesh]:
 
 
 def mlp_sizes(config: Config) -> MultiLayerPerceptronParameters:
-    return from_section(MultiLayerPerceptronParameters, MLP_DEFAULTS | config["mlp_config"])
+    return from_section(MultiLayerPerceptronParameters, section(config, "mlp_config"))
 
 
 def new_model(config: Config, classes: int = 0) -> AbstractModuleBase:
@@ -63,7 +64,7 @@ def new_model(config: Config, classes: int = 0) -> AbstractModuleBase:
     if "mlp_config" in config:
         sizes = mlp_sizes(config)
         if _is_tensor_parallel():
-            raise ValueError("enable_tp needs model_type llama; the MLP has no tensor-parallel form, so use enable_ddp")
+            check_tensor_parallel(type(sizes))
         if classes > sizes.output_features:
             raise ValueError(f"mlp_config.output_features is {sizes.output_features}, but there are {classes} classes")
         model = create_mlp_model(sizes)
@@ -72,7 +73,7 @@ def new_model(config: Config, classes: int = 0) -> AbstractModuleBase:
         if classes:
             transformer.vocab_size = max(classes, config["transformer_config"].get("vocab_size", 0))
         model = create_transformer(transformer, _is_tensor_parallel())
-    return model.to(DTYPES[config["training_config"]["dtype"]])
+    return model.to(DTYPES[config["training_config"].setdefault("dtype", "bfloat16")])
 
 
 def starting_model(config: Config, resumed: Path | None = None) -> tuple[AbstractModuleBase, Any, int | None]:
@@ -80,7 +81,9 @@ def starting_model(config: Config, resumed: Path | None = None) -> tuple[Abstrac
 
     A `resumed` run has all three in its own folder, so the model that it started from may be gone.
     """
-    source, dtype = config["training_config"]["from_model"], DTYPES[config["training_config"]["dtype"]]
+    training = config["training_config"]
+    source = training["from_model"]
+    dtype = DTYPES[training.setdefault("dtype", _own_dtype(source, resumed))]
     model: Any
     if resumed:
         model, tokenizer = run_folder.empty_model(resumed, lora=None), run_folder.open_tokenizer(resumed)
@@ -94,17 +97,30 @@ def starting_model(config: Config, resumed: Path | None = None) -> tuple[Abstrac
         raise ValueError(f"{resumed or source} is {kind}, but the config is not for one: use one such as {fitting}")
     if isinstance(model, LoraModel):
         model = model.to(DataType.FLOAT32).merge()
-        if not is_mlp and model.tok_emb.weight.tensor is not model.fc.weight.tensor:  # an adapter on the head unties it
+        # An adapter on the head unties it.
+        if hasattr(model.config, "weight_tying") and model.tok_emb.weight.tensor is not model.fc.weight.tensor:
             model.config = dataclasses.replace(model.config, weight_tying=WeightTyingType.Disabled)
     model = _split_over_chips(model) if _is_tensor_parallel() else model
     context = None if is_mlp else min(TransformerConfig(config).max_sequence_length, model.context_length)
     return model.to(dtype), tokenizer, context
 
 
+def _own_dtype(source: str, resumed: Path | None) -> str:
+    """A run's or an export's. bfloat16 would round away much of what float32 or merged adapters have learned."""
+    if resumed:
+        return str(checkpointing.read_header(resumed / run_folder.CHECKPOINT)["config"]["training_config"]["dtype"])
+    if run_folder.is_run(source):
+        record = run_folder.model_record(source)
+        return "float32" if record["lora"] else str(record["dtype"]).lower()
+    exported = Path(source, "config.json").expanduser()
+    settings = read_json(exported) if exported.is_file() else {}
+    return "float32" if settings.get(MARK) and settings.get("dtype") == "float32" else "bfloat16"
+
+
 def build_trainer(
     config: Config, model: AbstractModuleBase, train: Iterable[Batch], validation: Iterable[Batch] | None, steps: int
 ) -> SFTTrainer:
-    training = config["training_config"]
+    training, devices, mesh = config["training_config"], DeviceConfig(config), distributed.maybe_mesh()
     if "lora_config" in config:
         model = LoraModel(model, from_section(LoraConfig, config["lora_config"]))
     optimizer = {
@@ -122,8 +138,12 @@ def build_trainer(
         log_interval=training["logging_interval"],
         max_grad_norm=training["clip_grad_norm_max_norm"] if training["use_clip_grad_norm"] else 0.0,
         gradient_checkpointing=config.get("transformer_config", {}).get("runner_type") == "memory_efficient",
+        enable_fsdp=mesh is not None and mesh.has_axis("fsdp"),
+        fsdp_replicate_params=devices.fsdp_replicate_params,
     )
     trainer = SFTTrainer(model, train, validation, settings, optimizer, precision=training.get("precision"))
+    if layers := [module for module in model.modules() if isinstance(module, MoE)]:
+        trainer.callbacks.append(_ExpertBalancing(layers))
     if "scheduler_config" in config:
         speedrun = SpeedrunScheduler(SchedulerConfig(config))
         trainer.lr_schedule = speedrun.lr_at
@@ -154,6 +174,28 @@ class _Beta1Schedule(TrainerCallback):
             trainer.optimizer.set_group_options("beta1", [beta1] * len(trainer.optimizer.get_group_lrs()))
 
 
+@dataclasses.dataclass
+class _ExpertBalancing(TrainerCallback):
+    """Moves each router's bias by the tokens of one step, on all ranks, and by none of validation's."""
+
+    layers: list[MoE]
+
+    def on_before_optimizer_step(self, trainer: Any) -> None:
+        for layer in self.layers:
+            if trainer.world.size > 1:
+                mesh, counts = distributed.maybe_mesh(), layer.token_counts
+                own = sharding.compose(counts.value, mesh.axis_mapper(None, 0) if mesh else None)
+                total = np.concatenate(trainer.world.gather(own)).sum(0, keepdims=True)
+                counts.set_value(sharding.distribute(total, None, counts.dtype))
+            layer.update_expert_bias()
+
+    def on_step_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        for layer in self.layers:
+            layer.reset_token_counts()
+
+    on_train_begin = on_save = on_step_end
+
+
 def _without_decay(model: AbstractModuleBase, words: list[str]) -> list[str]:
     return [name for name in model.parameters() if any(word in name for word in words)]
 
@@ -163,9 +205,8 @@ def _is_tensor_parallel() -> bool:
     return mesh is not None and mesh.has_axis("tp") and mesh.axis_size("tp") > 1
 
 
-def _split_over_chips(model: AbstractModuleBase) -> AbstractModuleBase:
-    if not isinstance(model, Llama):
-        raise ValueError(f"enable_tp needs a Llama; {model.get_name()} has no tensor-parallel form, so use enable_ddp")
+def _split_over_chips(model: Any) -> AbstractModuleBase:
+    check_tensor_parallel(type(model.config))
     split, whole = run_folder.rebuild(run_folder.describe(model), use_tp=True), model.parameters()
     for name, tensor in () if dry.active() else split.parameters().items():
         tensor.set_value(sharding.from_whole(whole[name].to_numpy(), tensor.value))

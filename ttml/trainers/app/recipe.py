@@ -1,49 +1,16 @@
 """A run's whole config: its file, its model file and its overrides, over the defaults."""
 
-import copy
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ttml.common import config as files
-from ttml.common.config_schema import SECTIONS, Config, checked, nearest, paths_of, read_config
+from ttml.common.config_schema import Config, all_keys, checked, nearest, paths_of, read_config, section
 from ttml.datasets.text import TEXT_SUFFIXES
+from ttml.models import MODEL_TYPES
+from ttml.models.yaml_sizes import keys_of
 
-DEFAULTS: Config = {
-    "training_config": {
-        "seed": 5489,
-        "batch_size": 64,
-        "gradient_accumulation_steps": 1,
-        "max_steps": 5000,
-        "num_epochs": 0,
-        "eval_every": 200,
-        "model_save_interval": 500,
-        "save_seconds": 60.0,
-        "logging_interval": 50,
-        "data_path": "",
-        "encoding": "utf-8",
-        "tokenizer_type": "char",
-        "validation_fraction": 0.1,
-        "validation_tokens": 8192,
-        "dtype": "bfloat16",
-        "scheduler_type": "identity",
-        "warmup_ratio": 0.1,
-        "min_lr_ratio": 0.01,
-        "lr_schedule_steps": 0,
-        "use_clip_grad_norm": False,
-        "clip_grad_norm_max_norm": 1.0,
-        "no_weight_decay": [],
-        "optimizer": {},
-    },
-    "eval_config": {"temperature": 0.8, "sample_tokens": 300},
-}
-FREE_ON_RESUME = (
-    *("device_config.", "eval_config.", "multihost_config.", "transformer_config.runner_type"),
-    *(f"training_config.{key}" for key in ("max_steps", "num_epochs", "eval_every", "model_save_interval")),
-    *(f"training_config.{key}" for key in ("logging_interval", "validation_batch_size", "validation_tokens")),
-    *(f"training_config.{key}" for key in ("final_validation_tokens", "data_path", "encoding", "save_seconds")),
-)
 SCHEDULE_KEYS = ("warmup_steps", "warmup_ratio", "min_lr_ratio", "lr_schedule_steps")
 
 
@@ -67,16 +34,18 @@ def resolve(config: files.ConfigOrPath | None, overrides: Mapping[str, Any] | No
 
     changed: Config = {}
     for key in (key for key, value in changes.items() if value is not None):
-        _section(changed, key)[key.rpartition(".")[2]] = changes[key]
-    changed = _normalised(checked(changed, "--set"), [Path()])
+        _parent(changed, key)[key.rpartition(".")[2]] = changes[key]
+    changed = _normalised(checked(changed, "--set", _warn), [Path()])
     if "training_config.model_config" in changes:
         given.get("training_config", {}).pop("model_config", None)
         given.pop("transformer_config", None)
     merged = files.yaml_deep_update(_normalised(given, near), changed)
     for key in (key for key, value in changes.items() if value is None):
-        _section(merged, key).pop(key.rpartition(".")[2], None)
-    resolved = files.yaml_deep_update(copy.deepcopy(DEFAULTS), merged)
+        _parent(merged, key).pop(key.rpartition(".")[2], None)
+    resolved = merged | {name: section(merged, name) for name in ("training_config", "eval_config")}
     _check_supported(resolved, config)
+    if any(resolved.get(name, {}).get("model_path") for name in ("training_config", "transformer_config")):
+        _warn("model_path; start from a model with --from, and choose where to save with --out")
     for key, value in changes.items():
         if value is not None and (reason := _why_unused(key, resolved)):
             _warn(f"--set {key}, because {reason}")
@@ -86,7 +55,8 @@ def resolve(config: files.ConfigOrPath | None, overrides: Mapping[str, Any] | No
 def differences(before: Config, after: Config) -> list[str]:
     """The changes that would make a resumed run a different run."""
     old, new = dict(_leaves(before)), dict(_leaves(after))
-    changed = (key for key in old | new if old.get(key) != new.get(key) and not key.startswith(FREE_ON_RESUME))
+    free = tuple(f"{path}." for path, key in all_keys() if key.free)
+    changed = (key for key in old | new if old.get(key) != new.get(key) and not f"{key}.".startswith(free))
     return [f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed]
 
 
@@ -102,6 +72,9 @@ def _why_unused(key: str, config: Config) -> str | None:
     )
     if training.get("from_model") and (is_size or name.startswith("tokenizer_")):
         return "a model given with --from keeps its own sizes, dropout and tokenizer"
+    kind = files.TransformerConfig(config).model_type if key.startswith("transformer_config.") else None
+    if kind in MODEL_TYPES and key.split(".")[1] not in ("model_type", *keys_of(MODEL_TYPES[kind][1])):
+        return f"a {kind} model has no such size"
     if name == "clip_grad_norm_max_norm" and not training["use_clip_grad_norm"]:
         return "use_clip_grad_norm is false"
     if name == "tokenizer_path" and training["tokenizer_type"] != "bpe":
@@ -167,6 +140,8 @@ def _check_supported(config: Config, source: object) -> None:
         raise ValueError(f"param_groups is {groups!r}: give a list such as [{{params: [NAME], lr: 1e-4}}]")
     if "lora_config" in config and not config["training_config"].get("from_model"):
         raise ValueError(f"{source} has a lora_config, which adapts a trained model: name one with --from")
+    if config.get("device_config", {}).get("enable_sp"):
+        raise ValueError(f"{source}: sequence parallelism is not supported; remove enable_sp")
     if config.get("multihost_config", {}).get("pipeline_parallel_config"):
         raise ValueError(f"{source}: pipeline parallelism is not supported; remove pipeline_parallel_config")
 
@@ -175,19 +150,19 @@ def _full_key(key: str) -> str:
     name = key.rpartition(".")[2]
     matches = [path for path in paths_of(name) if f".{path}".endswith(f".{key}")]
     if not matches:
-        names = dict.fromkeys(path.rpartition(".")[2] for path, _ in _leaves(SECTIONS))
+        names = dict.fromkeys(path.rpartition(".")[2] for path, key in all_keys() if not isinstance(key.rule, dict))
         meant = [each for each in names if f"_{name}_" in f"_{each}_"] or [str(nearest(name, names, 0))]
         raise ValueError(f"--set: unknown key {key!r}; did you mean {' or '.join(map(_full_key, meant))}?")
     preferred = (path for path in matches if path.startswith(("training_config.optimizer.", "transformer_config.")))
     return next(preferred, matches[0])
 
 
-def _section(config: Config, key: str) -> Config:
+def _parent(config: Config, key: str) -> Config:
     for name in key.split(".")[:-1]:
         config = config.setdefault(name, {})
     return config
 
 
-def _leaves(section: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in section.items():
+def _leaves(config: Config, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
         yield from _leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]

@@ -19,20 +19,15 @@ from ttml.common.data import CharTokenizer, load_bpe
 from ttml.core.files import is_empty, replacing
 from ttml.datasets.text import RUN_MARK
 from ttml.device import DataType
-from ttml.models.llama import Llama, LlamaConfig
+from ttml.models import MODEL_TYPES
 from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters
-from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
 from ttml.trainers.app.metrics import METRICS, read_metrics
 from ttml.trainers.modelling import without_lora
 
 RUNS = Path("runs")
 CHECKPOINT, CONFIG, TOKENIZER = "model.safetensors", "config.yaml", "tokenizer"
-KINDS: dict[str, tuple[Any, type]] = {
-    "gpt2": (NanoGPT, NanoGPTConfig),
-    "llama": (Llama, LlamaConfig),
-    "mlp": (MultiLayerPerceptron, MultiLayerPerceptronParameters),
-}
+KINDS: dict[str, tuple[Any, type]] = {**MODEL_TYPES, "mlp": (MultiLayerPerceptron, MultiLayerPerceptronParameters)}
 
 
 def is_run(path: str | Path) -> bool:
@@ -41,15 +36,22 @@ def is_run(path: str | Path) -> bool:
     return is_copy or (folder / RUN_MARK).is_file()
 
 
-def empty_model(path: str | Path, **changes: Any) -> AbstractModuleBase:
-    """A run's architecture, with zeros for weights. `changes` are to its record."""
+def model_record(path: str | Path) -> dict[str, Any]:
+    """What `describe` said of a run's model."""
     checkpoint = Path(path).expanduser() / CHECKPOINT
     if not checkpoint.is_file():
         raise FileNotFoundError(f"{path} has no {CHECKPOINT}: it is not a run's folder, or the run has not saved yet")
+    if "model" not in (header := checkpointing.read_header(checkpoint)):
+        raise ValueError(f"{checkpoint} describes no model: it was not saved by `ttml train`")
+    return dict(header["model"])
+
+
+def empty_model(path: str | Path, **changes: Any) -> AbstractModuleBase:
+    """A run's architecture, with zeros for weights. `changes` are to its record."""
     try:
-        return rebuild(checkpointing.read_header(checkpoint)["model"] | changes)
+        return rebuild(model_record(path) | changes)
     except (KeyError, TypeError) as error:
-        raise ValueError(f"{checkpoint} describes no model that this ttml can build ({error!r})") from None
+        raise ValueError(f"{path} describes no model that this ttml can build ({error!r})") from None
 
 
 def open_model(path: str | Path) -> AbstractModuleBase:

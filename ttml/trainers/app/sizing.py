@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ttml import device
+from ttml import device, mpi
 from ttml.autograd import Tensor
 from ttml.checkpointing.state import tables
 from ttml.common.config import ConfigOrPath, TransformerConfig
@@ -51,7 +51,7 @@ def estimate(
     ):
         model, context = _model(resolved)
         trainer = assembly.build_trainer(resolved, model, (), None, training["max_steps"])
-        accumulated, replicas = training["gradient_accumulation_steps"], mesh.axis_size("dp")
+        accumulated, replicas = training["gradient_accumulation_steps"], mpi.data_parallel_chips(mesh)
 
         def step(rows: int, batches: int) -> Profile:
             trainer.optimizer.zero_grad()
