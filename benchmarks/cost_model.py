@@ -18,10 +18,11 @@ import ttml
 from ttml import device
 from ttml.core import distributed
 from ttml.device.card import cards, cost
+from ttml.device.card.program import Program
 from ttml.device.ops.matmul import matmul
 from ttml.device.profiler import Profile
-from ttml.device.runtime.launch import allocate, observers
-from ttml.device.runtime.program import Program
+from ttml.device.runtime.context import current_device
+from ttml.device.runtime.launch import allocate
 from ttml.device.tensor.spec import make_spec
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
 from ttml.optimizers import create_optimizer
@@ -47,11 +48,8 @@ def _matmul_program(row: dict[str, str]) -> Program:
     )
     config = device.ComputeKernelConfig(device.MathFidelity[row["fidelity"]], fp32_dest_acc_en=False)
     launched: list[Program] = []
-    observers.append(note := lambda program, operands, outputs: launched.append(program))
-    try:
+    with current_device.watching(lambda program, operands, outputs: launched.append(program)):
         matmul(a, b, out=out, compute_kernel_config=config)
-    finally:
-        observers.remove(note)
     return launched[-1]
 
 

@@ -13,10 +13,10 @@ from typing import Any, Protocol, TypeVar, cast
 import numpy as np
 
 from ttml.autograd import Tensor
-from ttml.device.card import ledger
 from ttml.device.numerics.dtypes import BFLOAT16, NUMPY_BFLOAT16, Array
 from ttml.device.ops import sharding
 from ttml.device.runtime import dry
+from ttml.device.runtime.context import current_device
 from ttml.device.tensor.spec import make_spec
 
 _LINEAR_LIKE = ("linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)))
@@ -112,7 +112,7 @@ class Initializer:
             raise ValueError(f"init: shape {shape} has a negative size")
         if _lazy.get():
             return cast(Tensor, TensorMetadata(shape, self, mapper))  # which a Parameter takes in a Tensor's place
-        ledger.require_room(make_spec(mapper.shard_shape(shape) if mapper else shape, BFLOAT16))
+        current_device.ledger.require_room(make_spec(mapper.shard_shape(shape) if mapper else shape, BFLOAT16))
         return Tensor(sharding.distribute(self._values(shape), mapper, BFLOAT16))
 
     def refill(self, target: Target) -> Target:

@@ -1,3 +1,4 @@
+import functools
 import gc
 
 import numpy as np
@@ -12,9 +13,10 @@ from ttml.device import BufferType, DataType, Layout
 from ttml.device.card import ledger
 from ttml.device.card.allocator import Allocator
 from ttml.device.card.cards import CARDS
+from ttml.device.mesh import handle
 from ttml.device.ops import creation, views
-from ttml.device.runtime import handle
-from ttml.device.runtime.in_place import Update
+from ttml.device.runtime.context import current_device
+from ttml.device.tensor.buffer import Allocation
 from ttml.device.tensor.pool import pool
 from ttml.device.tensor.spec import make_spec
 
@@ -22,7 +24,7 @@ DRAM, L1 = BufferType.DRAM, BufferType.L1
 
 
 def in_use(place=DRAM):
-    return ledger.allocator().arenas[place].allocated
+    return current_device.ledger.allocator().arenas[place].allocated
 
 
 @pytest.fixture(autouse=True)
@@ -44,22 +46,23 @@ def no_garbage():
     ],
 )
 def test_bytes_follow_pages_and_banks(card, shape, dtype, layout, place, expected):
-    memory = Allocator(CARDS[card], {0: make_spec(shape, dtype, layout, place)})
+    memory = Allocator(CARDS[card])
+    memory.allocate(0, Allocation(make_spec(shape, dtype, layout, place)), enforce=False)
     assert memory.arenas[place].allocated == expected
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 6)), max_size=80))
 def test_allocation_is_first_fit(actions):
-    memory, cells = Allocator(CARDS["n150"], {}), [None] * 200
+    memory, cells = Allocator(CARDS["n150"]), [None] * 200
     for key, size in actions:
         if key in cells:
             memory.free(key)
             cells = [None if cell == key else cell for cell in cells]
         else:
-            memory.allocate(key, make_spec((12 * size, 32, 32), DataType.BFLOAT16), enforce=True)
+            memory.allocate(key, Allocation(make_spec((12 * size, 32, 32), DataType.BFLOAT16)), enforce=True)
             start = next(at for at in range(200) if cells[at : at + size] == [None] * size)
             cells[start : start + size] = [key] * size
-            assert memory.allocations[key].offset == start * 2048
+            assert memory.regions[key].offset == start * 2048
         assert memory.arenas[DRAM].allocated == 12 * 2048 * (200 - cells.count(None))
 
 
@@ -90,16 +93,16 @@ def test_the_limit_is_met_before_the_host_allocates(settings):
 
 def test_room_can_be_asked_for_without_being_taken():
     small, large = (make_spec((side, side), DataType.BFLOAT16) for side in (1000, 100_000))
-    ledger.require_room(large)
+    current_device.ledger.require_room(large)
     with device.configure(card="n150"):
         before = in_use()
-        ledger.require_room(small)
+        current_device.ledger.require_room(small)
         with pytest.raises(device.OutOfMemoryError, match=r"18\.63 GiB"):
-            ledger.require_room(large)
+            current_device.ledger.require_room(large)
         assert in_use() == before
 
 
-@Update
+@functools.partial(device.Kernel, in_place=True)
 def descend(weight, grad, rate, velocity):
     return weight - rate * velocity, velocity + grad
 

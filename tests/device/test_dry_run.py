@@ -6,9 +6,13 @@ import pytest
 import ttml
 from tests.device import training
 from ttml import device
-from ttml.device.card import ledger
 from ttml.device.runtime import dry
+from ttml.device.runtime.context import current_device
 from ttml.device.tensor.pool import pool
+
+
+def in_use():
+    return current_device.ledger.allocator().arenas[device.BufferType.DRAM].allocated
 
 
 def profile_of_two_steps(build):
@@ -65,10 +69,10 @@ def test_a_real_model_is_counted_once_in_a_dry_run():
     with device.profile():
         training.step(model, optimizer)
     gc.collect()
-    before = dict(ledger.live)
+    before = in_use()
     with device.dry_run(), device.profile() as sized:
         training.step(model, optimizer)
-    assert ledger.live == before
+    assert in_use() == before
     with device.profile() as real:
         training.step(model, optimizer)
     assert sized.peak_dram_bytes == real.peak_dram_bytes

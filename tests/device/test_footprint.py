@@ -4,7 +4,7 @@ import pytest
 
 from ttml.device.ops import creation
 from ttml.device.profiler.footprint import MemoryUsageTracker, track_dram_footprint
-from ttml.device.runtime.launch import observers
+from ttml.device.runtime.context import current_device
 
 SHAPE, BYTES = (384, 320), 384 * 320 * 2
 
@@ -37,7 +37,7 @@ def test_the_tracker_reports_each_stretch(capsys):
         assert "480.00 KiB" in capsys.readouterr().out
     finally:
         MemoryUsageTracker.clear()
-    assert not observers
+    assert not current_device.observers
     with pytest.raises(ValueError, match="no snapshot 'built'"):
         MemoryUsageTracker.get_dram_usage("built")
     with pytest.raises(RuntimeError, match="begin_capture"):

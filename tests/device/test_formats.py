@@ -16,7 +16,7 @@ from ttml.device.ops.transfer import from_bytes
 from ttml.device.runtime import dry
 from ttml.device.tensor.layout import padded_shape, tilize, untilize
 
-DTYPES = [dtype for dtype in DataType if dtype is not DataType.INVALID]
+DTYPES = [dtype for dtype in DataType if dtype not in (DataType.INVALID, DataType.FP8_E4M3)]
 shapes = arrays.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=40)
 
 

@@ -7,7 +7,7 @@ from tests.device import training
 from ttml import device
 from ttml.device.card import scopes
 from ttml.device.ops import creation, views
-from ttml.device.runtime.launch import observers
+from ttml.device.runtime.context import current_device
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_programs_carry_their_module_in_both_directions(step):
     assert [each.is_backward for each in layer] == [False, True, True]
     assert {each.module for each in step.programs if "adamw" in each.name} == {"optimizer"}
     assert (scopes.current.path, scopes.current.is_backward) == ("", False)
-    assert not observers
+    assert not current_device.observers
 
 
 def test_checks_on_the_host_are_not_programs(step):

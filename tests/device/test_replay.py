@@ -3,7 +3,7 @@ import pytest
 
 from ttml import device
 from ttml.device.ops.views import slice_dim
-from ttml.device.runtime import replay
+from ttml.device.runtime.capture import Replay, capture, repeats
 
 TABLE = np.arange(20, dtype=np.float32).reshape(5, 4)
 
@@ -11,8 +11,7 @@ TABLE = np.arange(20, dtype=np.float32).reshape(5, 4)
 def captured(step, places):
     runs = []
     for place in places:
-        with replay.capture() as launches:
-            result = step(place)
+        result, launches = capture(step, place)
         runs.append(launches)
     return runs, result
 
@@ -21,8 +20,8 @@ def captured(step, places):
 def test_views_keep_moving_until_their_tensor_ends(engine, places):
     table = device.from_numpy(TABLE)
     runs, result = captured(lambda row: slice_dim(table, 0, row, row + 1) * 2 + 1, places[:2])
-    assert replay.repeats(*runs)
-    again = replay.Replay(*runs)
+    assert repeats(*runs)
+    again = Replay(*runs)
     for row in places[2:]:
         again.step()
         assert result.to_numpy().tolist() == [(TABLE[row] * 2 + 1).tolist()]
@@ -42,4 +41,4 @@ def test_views_keep_moving_until_their_tensor_ends(engine, places):
 def test_steps_that_differ_otherwise_do_not_repeat(step):
     table = device.from_numpy(TABLE)
     runs, _ = captured(lambda n: step(table, n), [2, 3])
-    assert not replay.repeats(*runs)
+    assert not repeats(*runs)

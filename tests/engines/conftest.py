@@ -1,7 +1,7 @@
 import pytest
 
 from ttml import device
-from ttml.device.runtime import settings
+from ttml.device import settings
 
 
 @pytest.fixture(params=["numpy", "llvm", "llvm-avx2", "llvm-baseline"])

@@ -19,7 +19,7 @@ from tests.engines.test_kernels import MIXED
 from tests.engines.test_matmul import check_product
 from ttml import device
 from ttml.device import DataType
-from ttml.device.engines.finishing import finishing_graph
+from ttml.device.engines.epilogue import epilogue_graph
 from ttml.device.engines.llvm import kernels, matmul, packing, target, tile, vectors
 from ttml.device.engines.llvm.code import I32
 from ttml.device.engines.llvm.target import Target
@@ -45,7 +45,7 @@ def assembly(module, cpu):
 @pytest.mark.parametrize(("cpu", "paired", "instruction"), [(ZEN4, True, "vdpbf16ps"), (ARM, False, "fmla")])
 def test_other_cpus_get_their_own_multiply(cpu, paired, instruction):
     real, shape = np.dtype(np.float32), tile.Tile(cpu, paired, a_by_rows=True)
-    finishing = packing.Finishing(finishing_graph(rounding.unrounded, 1, real), real, None, False)
+    finishing = packing.Finishing(epilogue_graph(rounding.unrounded, 1, real), real, None, False)
     assert assembly(tile.write_tile(shape, finishing), cpu).count(instruction) >= 2 * shape.rows
     assert "entry:" in assembly(packing.write_pack("distant pairs"), cpu)
 
@@ -132,7 +132,7 @@ assert os.wait()[1] == 0 and correct()
 
 
 GUARDED = """
-import ctypes, mmap, numpy as np, ttml
+import ctypes, mmap, types, numpy as np, ttml
 from ttml import device
 from ttml.device.tensor import pool
 from ttml.device.tensor import spec
@@ -140,16 +140,18 @@ from ttml.device.ops.accumulation import add_at
 from tests.engines.test_kernels import MIXED
 from tests.engines.test_matmul import check_product
 
-def take(size, PAGE=mmap.PAGESIZE):
+def take(size, PAGE=mmap.PAGESIZE, mapped=[]):
     '''Exactly `size` bytes, touching a page that cannot be read.'''
     inside = -(-size // PAGE) * PAGE
     memory = np.frombuffer(mmap.mmap(-1, inside + 2 * PAGE), np.uint8)
     for page in 0, PAGE + inside:
         assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + page), PAGE, 0)
+    mapped.append(memory)  # queued launches may outlive their tensors
     start = PAGE + (inside - size) * at_end
-    return memory[start : start + size], memory.ctypes.data + start
+    exact = memory[start : start + size]
+    return types.SimpleNamespace(memory=exact, address=exact.ctypes.data, give_back=int)
 
-pool.pool.take, pool.pool.poison, spec.size_class = take, True, lambda size: size  # poison reuses no block
+pool.pool.take, spec.size_class = take, lambda size: size
 for at_end in True, False:
     for dtype in device.DataType.BFLOAT16, device.DataType.FLOAT32:
         for width in 1, 3, 7, 9, 17, 31, 77, 257:

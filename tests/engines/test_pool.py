@@ -4,9 +4,9 @@ from ttml.device.tensor.pool import IDLE_FLOOR, IDLE_SHARE, Pool, size_class
 def test_a_freed_block_is_reused():
     pool = Pool()
     block = pool.take(4096)
-    pool.idle[4096].append(block)
+    block.give_back()
     assert pool.take(4096) is block
-    assert block[1] % 64 == 0 and block[1] == block[0].ctypes.data
+    assert block.address % 64 == 0 and block.address == block.memory.ctypes.data
 
 
 def test_ever_changing_sizes_do_not_pile_up():
@@ -14,5 +14,5 @@ def test_ever_changing_sizes_do_not_pile_up():
     for wanted in range(1 << 20, largest + 1, 1 << 20):
         size = size_class(wanted)
         assert wanted <= size <= wanted * 1.125
-        pool.idle[size].append(pool.take(size))
+        pool.take(size).give_back()
     assert pool.held <= largest * (1 + IDLE_SHARE) + IDLE_FLOOR

@@ -17,9 +17,7 @@ from ttml.models import nanogpt
 
 
 @pytest.fixture(autouse=True)
-def deep_queue(monkeypatch):
-    """Poisoning a block waits for the queue, so the other tests never let it grow."""
-    monkeypatch.setattr(pool, "poison", False)
+def on_llvm():
     with device.configure(engine="llvm"):
         yield
 
@@ -36,9 +34,9 @@ def trained():
     return {name: each.to_numpy() for name, each in model.named_parameters()}
 
 
-def test_training_gives_the_bits_of_waiting_at_each_launch():
-    queued = trained()
-    pool.poison = True
+def test_training_gives_the_bits_of_waiting_at_each_launch(monkeypatch):
+    queued, take = trained(), pool.take
+    monkeypatch.setattr(pool, "take", lambda size: pool.settle() or take(size))
     np.testing.assert_equal(queued, trained())
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ttml
-from tests.layers.support import launched, leaf
+from tests.layers.support import jobs, leaf
 from tests.ops.table.attention import attention
 from ttml import device
 from ttml.ops import rope
@@ -77,7 +77,7 @@ def test_only_the_needed_gradients_are_made(rng, trained, products):
     every, one = [leaf(each) for each in values], [ttml.tensor(each) for each in values]
     one[trained].requires_grad = True
     tt_attention(*every).backward()
-    assert launched(tt_attention(*one).backward).count("matmul") == products
+    assert jobs(tt_attention(*one).backward).count("matmul") == products
     np.testing.assert_array_equal(one[trained].grad.to_numpy(), every[trained].grad.to_numpy())
 
 

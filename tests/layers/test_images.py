@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ttml
-from tests.layers.support import launched, leaf
+from tests.layers.support import jobs, launched, leaf
 from tests.ops.table import images
 from ttml import device
 from ttml.device.ops import conv
@@ -80,7 +80,7 @@ def test_a_convolution_in_parts_has_the_right_gradients(monkeypatch, rng, channe
     monkeypatch.setattr(conv, "PATCH_ELEMENTS", 1000 * channels)
     with device.configure(engine="numpy", numerics="float64"):
         x, weight, bias = (leaf(rng.normal(size=shape)) for shape in [(7, channels, 4, 8), (3, channels, 3, 3), 3])
-        assert launched(lambda: ttml.conv2d(x, weight, bias, padding=1)).count("matmul") == 3
+        assert jobs(lambda: ttml.conv2d(x, weight, bias, padding=1)).count("matmul") == 3
         expected = images.conv2d(x.to_numpy(), weight.to_numpy(), bias.to_numpy(), padding=1)
         np.testing.assert_allclose(ttml.conv2d(x, weight, bias, padding=1).to_numpy(), expected, atol=1e-12)
         assert ttml.autograd.gradcheck(lambda *operands: ttml.conv2d(*operands, padding=1), [x, weight, bias])
@@ -88,7 +88,7 @@ def test_a_convolution_in_parts_has_the_right_gradients(monkeypatch, rng, channe
 
 def test_a_convolution_of_data_makes_no_gradient_for_it(rng):
     y = ttml.conv2d(ttml.tensor(rng.normal(size=(2, 3, 5, 5))), leaf(rng.normal(size=(4, 3, 3, 3)), ttml.bfloat16))
-    names = launched(y.backward)
+    names = jobs(y.backward)
     assert y.dtype is ttml.bfloat16
     assert names.count("matmul") == 1
     assert "fold" not in names

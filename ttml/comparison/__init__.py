@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from ttml.comparison.recording import record
 from ttml.comparison.report import Comparison, Errors, measure
-from ttml.device.runtime import modes
+from ttml.device.runtime.context import current_device
 
 __all__ = ["Comparison", "Errors", "compare"]
 
@@ -16,7 +16,7 @@ def compare(fn: Callable[[], object], numerics: Sequence[str] = ("default", "har
     """
     if not callable(fn):
         raise TypeError(f"compare: got a {type(fn).__name__}; give a function that runs one step")
-    if not modes.plain:
+    if current_device.dry or current_device.chips:
         raise RuntimeError("compare: it reads every value on one chip, so call it outside a dry run or a mesh")
     runs = {mode: record(fn, mode) for mode in ([numerics] if isinstance(numerics, str) else numerics)}
     reference = record(fn, "float64")

@@ -1,6 +1,5 @@
-"""Watches one run of a step, launch by launch."""
+"""Watches one run of a step, program by program."""
 
-import gc
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -12,9 +11,10 @@ import numpy as np
 from ttml import device, seeding
 from ttml.autograd import Tensor
 from ttml.device.card import ledger, scopes
+from ttml.device.card.program import Program
 from ttml.device.numerics.dtypes import Array
 from ttml.device.runtime import dry
-from ttml.device.runtime.program import Program
+from ttml.device.runtime.context import current_device
 from ttml.modules.module_base import ModuleBase
 
 
@@ -45,13 +45,6 @@ class Run:
     non_finite: NonFinite | None = None
 
 
-def _alive() -> tuple[list[Tensor], list[ModuleBase]]:
-    """Every leaf that takes a gradient, and every module. A step is any function, so nothing else knows them."""
-    found = [each for each in gc.get_objects() if issubclass(type(each), (Tensor, ModuleBase))]
-    leaves = [each for each in found if isinstance(each, Tensor) and each.requires_grad and each.is_leaf]
-    return leaves, [each for each in found if isinstance(each, ModuleBase)]
-
-
 def _holds(test: np.ufunc, operand: Any) -> bool:
     if isinstance(operand, device.Tensor):
         return operand.dtype.is_floating_point and bool(test(operand.to_numpy()).any())
@@ -78,10 +71,11 @@ def _result_values(result: object) -> Array | None:
 
 
 class _Recorder:
-    def __init__(self) -> None:
+    def __init__(self, rollback: dry.Rollback) -> None:
         self.run = Run()
-        self._leaves, self._modules = _alive()
-        self._earlier_gradients = {each: each.raw_grad for each in self._leaves}
+        self._rollback = rollback
+        self._leaves: list[Tensor] = []
+        self._modules: list[ModuleBase] = []
         self._trained: dict[Tensor, tuple[device.Tensor, device.Tensor]] = {}
         self._in_backward = False
         self._has_culprit = False
@@ -89,7 +83,7 @@ class _Recorder:
     def __call__(self, program: Program, operands: Sequence[Any], outputs: Sequence[device.Tensor]) -> None:
         scope = scopes.current
         if scope.is_backward and not self._in_backward:
-            self._leaves, self._modules = _alive()  # held, in case the step made them and drops them
+            self._find_leaves()
         if self._in_backward and not scope.is_backward:
             self._note_gradients()
         self._in_backward = scope.is_backward
@@ -109,11 +103,18 @@ class _Recorder:
                 scope, value = scopes.current, "NaN" if has_nan else "infinity"
                 self.run.non_finite = NonFinite(program.name, scope.path, scope.is_backward, value)
 
+    def _find_leaves(self) -> None:
+        """Hold the leaves and modules that the step has used, in case it made them and drops them."""
+        used = self._rollback.used()
+        self._leaves = [each for each in used if isinstance(each, Tensor) and each.requires_grad and each.is_leaf]
+        self._modules = [each for each in used if isinstance(each, ModuleBase)]
+
     def _note_gradients(self) -> None:
         """Straight after a backward pass, no gradient has been clipped or cleared, and no weight updated."""
+        self._find_leaves()
         for tensor in self._leaves:
-            gradient = tensor.raw_grad
-            if gradient is not None and gradient is not self._earlier_gradients.get(tensor):
+            gradient, (_, earlier) = tensor.raw_grad, self._rollback.originals.get(id(tensor), (None, {}))
+            if gradient is not None and gradient is not earlier.get("raw_grad"):
                 before, _ = self._trained.get(tensor, (tensor.value, None))
                 self._trained[tensor] = before, gradient
 
@@ -130,11 +131,10 @@ class _Recorder:
 def record(fn: Callable[[], object], numerics: str) -> Run:
     """Run `fn` under `numerics`, and undo what it did to tensors, optimizers and seeding."""
     states = seeding.get_states()
-    with device.configure(numerics=numerics), ledger.unlimited(), dry.rolled_back():
-        recorder = _Recorder()
-        ledger.observers.append(recorder)
+    with device.configure(numerics=numerics), ledger.unlimited(), dry.rolled_back() as rollback:
+        recorder = _Recorder(rollback)
         try:
-            return recorder.finish(fn())
+            with current_device.watching(recorder):
+                return recorder.finish(fn())
         finally:
-            ledger.observers.remove(recorder)
             seeding.set_states(states)

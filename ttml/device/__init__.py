@@ -1,8 +1,8 @@
 """The simulated card, shaped like ttnn: `import ttml.device as ttnn` works. It knows nothing of gradients."""
 
+import sys
 from typing import TYPE_CHECKING
 
-from ttml.device import tensor  # noqa: F401
 from ttml.device.card import ledger as ledger
 from ttml.device.card import scopes as scopes
 from ttml.device.card.allocator import OutOfMemoryError
@@ -14,26 +14,20 @@ from ttml.device.mesh import MeshMapperConfig
 from ttml.device.mesh import Replicate as PlacementReplicate
 from ttml.device.mesh import Shard as PlacementShard
 from ttml.device.mesh import Sharding as CppTensorToMesh
+from ttml.device.mesh.handle import MeshDevice, get_arch_name, get_memory_view, get_num_devices
 from ttml.device.numerics.compute import ComputeKernelConfig, MathFidelity
 from ttml.device.numerics.dtypes import DataType
 from ttml.device.ops.unary import GeluVariant
 from ttml.device.ops.views import squeeze_to_rank, unsqueeze_to_rank
 from ttml.device.profiler import profile
 from ttml.device.runtime.dry import dry_run
-from ttml.device.runtime.handle import MeshDevice, get_arch_name, get_num_devices
 from ttml.device.runtime.kernel import COLUMN, ELEMENT, ROW, Kernel
 from ttml.device.runtime.launch import synchronize_device
-from ttml.device.runtime.settings import configure
+from ttml.device.settings import configure
 from ttml.device.tensor import StorageType, Tensor
 from ttml.device.tensor.layout import BufferType, Layout, Shape
-from ttml.device.tensor.memory_config import (
-    DRAM_MEMORY_CONFIG,
-    L1_MEMORY_CONFIG,
-    MemoryConfig,
-    TensorMemoryLayout,
-    to_memory_config,
-)
 from ttml.device.ttnn import device, distributed, experimental
+from ttml.device.ttnn import methods as _methods  # noqa: F401
 from ttml.device.ttnn.arithmetic import (
     abs,
     add,
@@ -87,11 +81,19 @@ from ttml.device.ttnn.distributed import (
     concat_mesh_to_tensor_composer,
     create_mesh_composer,
     create_mesh_mapper,
+    distributed_context_barrier,
     get_device_tensors,
     replicate_tensor_to_mesh_mapper,
     shard_tensor_to_mesh_mapper,
 )
 from ttml.device.ttnn.host import event_synchronize, from_device, from_torch, record_event, to_device, to_torch
+from ttml.device.ttnn.memory_config import (
+    DRAM_MEMORY_CONFIG,
+    L1_MEMORY_CONFIG,
+    MemoryConfig,
+    TensorMemoryLayout,
+    to_memory_config,
+)
 from ttml.device.ttnn.movement import (
     clone,
     concat,
@@ -189,6 +191,7 @@ __all__ = [
     "deallocate",
     "device",
     "distributed",
+    "distributed_context_barrier",
     "div",
     "divide",
     "dry_run",
@@ -210,6 +213,7 @@ __all__ = [
     "gelu",
     "get_arch_name",
     "get_device_tensors",
+    "get_memory_view",
     "get_num_devices",
     "gt",
     "int32",
@@ -276,6 +280,9 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+# The docs name these three without their folders. As with `os.path`, they can be imported so too.
+sys.modules.update({f"{__name__}.{each.__name__.rpartition('.')[2]}": each for each in (ledger, scopes, special)})
 
 if not TYPE_CHECKING:
 

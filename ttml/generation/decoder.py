@@ -10,13 +10,13 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd import Tensor
-from ttml.device.kernels.jobs import Step
+from ttml.device.kernels.jobs import Launch
 from ttml.device.numerics.dtypes import FLOAT32, UINT32
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.views import slice_dim
-from ttml.device.runtime import replay
+from ttml.device.runtime.capture import Replay, capture, repeats
 from ttml.device.tensor.layout import ROW_MAJOR
 from ttml.models.kv_cache import KvCache
 from ttml.models.transformer import BaseTransformer, round_up
@@ -31,8 +31,8 @@ class _Window:
 
     def __init__(self, end: int) -> None:
         self.end = end
-        self.last_launches: list[Step] = []
-        self.replay: replay.Replay | None = None
+        self.last_launches: list[Launch] = []
+        self.replay: Replay | None = None
         self._ids = empty((1, 1, 1, WINDOW), UINT32, ROW_MAJOR)
         self._ones_then_zeros = device.from_numpy(np.arange(end + WINDOW).reshape(1, 1, 1, -1) < end, FLOAT32)
 
@@ -70,10 +70,9 @@ class Decoder:
         if not self.model.is_static:
             self.logits = self._forward(ids)
             return
-        with replay.capture() as launches:
-            self.logits = self._forward(ids)
-        if replay.repeats(window.last_launches, launches):
-            window.replay = replay.Replay(window.last_launches, launches)
+        self.logits, launches = capture(self._forward, ids)
+        if repeats(window.last_launches, launches):
+            window.replay = Replay(window.last_launches, launches)
         window.last_launches = launches
 
     def _forward(self, ids: device.Tensor) -> device.Tensor:

@@ -13,7 +13,8 @@ from ttml.core.state import check_tensors, check_trainable
 from ttml.device import DataType
 from ttml.device.card import scopes
 from ttml.device.ops.copies import typecast
-from ttml.device.runtime.launch import observers
+from ttml.device.runtime import dry
+from ttml.device.runtime.context import current_device
 from ttml.modules.parameter import Buffer, Holder, Parameter, Statistic, TensorMetadata
 
 
@@ -22,6 +23,7 @@ class RunMode(Enum):
     EVAL = 1
 
 
+@dry.restored
 class ModuleBase:
     """A named tree of tensors and modules, which are registered by hand."""
 
@@ -209,7 +211,7 @@ class AbstractModuleBase(ModuleBase):
         self._modules.pop(name, None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not observers:
+        if not current_device.is_watched():
             return self.forward(*args, **kwargs)
         with scopes.within(self, self.named_modules):
             return self.forward(*args, **kwargs)

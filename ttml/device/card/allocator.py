@@ -3,12 +3,14 @@
 import bisect
 import heapq
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from typing import NamedTuple
+from weakref import ref
 
-from ttml.device.card import pages, scopes
+from ttml.device.card import pages
 from ttml.device.card.cards import CARDS, Card
 from ttml.device.card.pages import in_units
+from ttml.device.tensor.buffer import Allocation
 from ttml.device.tensor.layout import DRAM, BufferType
 from ttml.device.tensor.spec import Spec
 
@@ -61,59 +63,48 @@ class Arena:
         self.allocated -= size * self.banks
 
 
-@dataclass(slots=True)
-class Allocation:
-    spec: Spec
+class Region(NamedTuple):
+    place: BufferType
     offset: int
     size: int  # in each bank
-    module: str
-    program: str = ""  # the last that wrote it
-
-    def __str__(self) -> str:
-        origin = f" from {self.program}" * bool(self.program) + f" in {self.module}" * bool(self.module)
-        return f"{self.spec.dtype.name} {self.spec.shape}{origin}"
 
 
 class Allocator:
     """One chip's DRAM and L1. The chips of a mesh allocate in step, so it stands for each of them."""
 
-    def __init__(self, card: Card, live: Mapping[int, Spec]) -> None:
+    def __init__(self, card: Card, held: Iterable[ref[Allocation]] = ()) -> None:
         self.card = card
         self.arenas = {place: Arena(place, card) for place in BufferType}
-        self.allocations: dict[int, Allocation] = {}
-        for key, spec in list(live.items()):
-            self.allocate(key, spec, enforce=False)
+        self.regions: dict[ref[Allocation], Region] = {}
+        for key in held:
+            if allocation := key():
+                self.allocate(key, allocation, enforce=False)
 
-    def find_room(self, spec: Spec, enforce: bool) -> Allocation:
-        arena, size = self.arenas[spec.place], pages.bank_bytes(spec, self.card)
-        allocation = Allocation(spec, arena.first_fit(size), size, scopes.current.path)
-        if enforce and size and allocation.offset + size > arena.bank_capacity:
-            raise OutOfMemoryError(self._refusal(allocation))
-        return allocation
+    def find_room(self, allocation: Allocation, enforce: bool) -> Region:
+        place, size = allocation.spec.place, pages.bank_bytes(allocation.spec, self.card)
+        region = Region(place, self.arenas[place].first_fit(size), size)
+        if enforce and size and region.offset + size > self.arenas[place].bank_capacity:
+            raise OutOfMemoryError(self._refusal(allocation, size))
+        return region
 
-    def allocate(self, key: int, spec: Spec, enforce: bool) -> None:
-        allocation = self.find_room(spec, enforce)
-        if allocation.size:
-            self.arenas[spec.place].take(allocation.offset, allocation.size)
-            self.allocations[key] = allocation
+    def allocate(self, key: ref[Allocation], allocation: Allocation, enforce: bool) -> None:
+        region = self.find_room(allocation, enforce)
+        if region.size:
+            self.arenas[region.place].take(region.offset, region.size)
+            self.regions[key] = region
 
-    def hand_over(self, old: int, new: int, spec: Spec) -> bool:
-        """Give buffer `new` the room of `old`, if that is the room that it needs."""
-        room = self.allocations.get(old)
-        if not room or (room.spec.place, room.size) != (spec.place, pages.bank_bytes(spec, self.card)):
-            return False
-        self.allocations[new] = replace(self.allocations.pop(old), spec=spec)
-        return True
+    def same_room(self, a: Spec, b: Spec) -> bool:
+        return a is b or (a.place is b.place and pages.bank_bytes(a, self.card) == pages.bank_bytes(b, self.card))
 
-    def free(self, key: int) -> None:
-        if allocation := self.allocations.pop(key, None):
-            self.arenas[allocation.spec.place].give_back(allocation.offset, allocation.size)
+    def free(self, key: ref[Allocation]) -> None:
+        if region := self.regions.pop(key, None):
+            self.arenas[region.place].give_back(region.offset, region.size)
 
-    def _refusal(self, request: Allocation) -> str:
+    def _refusal(self, request: Allocation, size: int) -> str:
         place = request.spec.place
         arena = self.arenas[place]
-        neighbours = (each for each in self.allocations.values() if each.spec.place is place)
-        largest = heapq.nlargest(LARGEST_SHOWN, neighbours, key=lambda each: each.size)
+        neighbours = ((each.size, key()) for key, each in self.regions.items() if each.place is place)
+        largest = heapq.nlargest(LARGEST_SHOWN, neighbours, key=lambda each: each[0])
         larger = [f"{c.name} ({in_units(c.dram_bytes)})" for c in CARDS.values() if c.dram_bytes > self.card.dram_bytes]
         ways_out = [
             "use a smaller batch with gradient accumulation",
@@ -123,11 +114,11 @@ class Allocator:
             *([f"name a larger card: {' or '.join(larger)}"] if larger else []),
         ]
         lines = [
-            f"out of {place.name} on the {self.card.name}: {request} needs {in_units(request.size * arena.banks)}, "
+            f"out of {place.name} on the {self.card.name}: {request} needs {in_units(size * arena.banks)}, "
             f"padded to {request.spec.padded_shape}, but {in_units(max(arena.capacity - arena.allocated, 0))} of "
             f"{in_units(arena.capacity)} is free and the largest free block is {in_units(arena.largest_free)}.",
             *(["The largest live tensors:"] if largest else []),
-            *(f"  {in_units(each.size * arena.banks):>10}  {each}" for each in largest),
+            *(f"  {in_units(size * arena.banks):>10}  {each}" for size, each in largest),
             f"Ways out: {'; '.join(ways_out) if place is DRAM else 'keep it in DRAM, with DRAM_MEMORY_CONFIG'}.",
         ]
         return "\n".join(lines)

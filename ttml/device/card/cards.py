@@ -1,23 +1,14 @@
 """Tenstorrent's cards, as data. Figures are for one chip; docs/card.md gives their sources."""
 
 from dataclasses import dataclass, replace
-from enum import Enum
-from typing import NamedTuple
 
-from ttml.device.runtime import settings
+from ttml.device import settings
+from ttml.device.numerics.hardware import CHIPS
+from ttml.device.numerics.hardware import Arch as Arch
+from ttml.device.numerics.hardware import Grid as Grid
 
 GIB = 1 << 30
 FLOP_PER_CYCLE = 4096  # an (8x16) @ (16x16) product
-
-
-class Arch(Enum):
-    WORMHOLE_B0 = "wormhole_b0"
-    BLACKHOLE = "blackhole"
-
-
-class Grid(NamedTuple):
-    x: int
-    y: int
 
 
 @dataclass(frozen=True)
@@ -25,8 +16,8 @@ class Card:
     name: str
     arch: Arch
     grid: Grid  # the cores that ops may use
-    clock: float  # cycles a second
     l1_allocatable_bytes: int  # on each core
+    clock: float  # cycles a second
     dram_banks: int
     dram_bank_bytes: int
     word_bytes: int  # of the network on the chip; pages in DRAM are aligned to it
@@ -51,10 +42,8 @@ class Card:
 
 _N150 = Card(
     "n150",
-    Arch.WORMHOLE_B0,
-    Grid(8, 8),
+    *CHIPS["n150"],
     clock=1e9,
-    l1_allocatable_bytes=1_393_312,
     dram_banks=12,
     dram_bank_bytes=GIB,
     word_bytes=32,
@@ -65,10 +54,8 @@ _N150 = Card(
 )
 _P150 = Card(
     "p150",
-    Arch.BLACKHOLE,
-    Grid(11, 10),
+    *CHIPS["p150"],
     clock=1.35e9,
-    l1_allocatable_bytes=1_461_120,
     dram_banks=8,
     dram_bank_bytes=4 * GIB,
     word_bytes=64,
@@ -77,7 +64,7 @@ _P150 = Card(
     hop_seconds=515e-9,
     dispatch_seconds=21e-6,
 )
-_N300 = replace(_N150, name="n300", grid=Grid(8, 7), chips=2)
+_N300 = replace(_N150, name="n300", grid=CHIPS["n300"].grid, chips=2)
 _P100A = replace(_P150, name="p100a", dram_banks=7, dram_bandwidth=448e9, link_bandwidth=None)
 
 CARDS = {card.name: card for card in (_N150, _N300, _P100A, _P150)}
@@ -88,7 +75,5 @@ def current() -> Card:
     return CARDS[settings.current().card or "n150"]
 
 
-def is_enforced() -> bool:
-    """Whether running out of the card's memory is an error, or is only reported."""
-    chosen = settings.current()
-    return chosen.card is not None or chosen.numerics == "hardware"
+def is_enforced() -> bool:  # SHIM
+    return settings.active.limited

@@ -6,12 +6,10 @@ from typing import NamedTuple
 
 from ttml.device.card import pages
 from ttml.device.card.cards import CARDS, Card
-from ttml.device.card.schedule import plan_tiles
-from ttml.device.kernels.jobs import KernelJob, MatmulJob
-from ttml.device.kernels.tracing import Graph
-from ttml.device.ops.collectives import CollectiveJob
-from ttml.device.runtime.program import Program
-from ttml.device.tensor.layout import DRAM, TILE_SIDE, ceil_div
+from ttml.device.card.program import Collective, Compute, Matmul, Program
+from ttml.device.kernels.schedule import tile_grid
+from ttml.device.numerics.compute import MathFidelity
+from ttml.device.tensor.layout import DRAM, ceil_div
 from ttml.device.tensor.spec import Spec
 
 
@@ -28,9 +26,6 @@ FITTED = Constants()
 
 PHASE_CYCLES = 16  # for one fidelity phase of a product of two tiles
 VECTOR_CYCLES = 32  # for one instruction over a tile, on 32 lanes
-SERIES_INSTRUCTIONS = 8  # our guess for the functions below, which the vector unit must approximate
-SERIES = {"divide", "sqrt", "exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "power"}
-FREE = {"input", "constant", "width", "cast", "view"}
 
 # Tenstorrent's fit for an all-reduce along a line of Wormhole chips. Other cards scale it by their links' figures.
 COLLECTIVE_START_SECONDS = 9.07e-6
@@ -59,52 +54,65 @@ class Cost:
         return max(parts, key=parts.__getitem__)
 
 
-def _dram_seconds(specs: tuple[Spec, ...], card: Card, constants: Constants) -> float:
-    count = sum(pages.stored_bytes(spec.compact(), card) for spec in specs if spec.place is DRAM)
+def _dram_bytes(specs: tuple[Spec, ...], card: Card) -> int:
+    return sum(pages.stored_bytes(spec.compact(), card) for spec in specs if spec.place is DRAM)
+
+
+def _dram_seconds(count: int, card: Card, constants: Constants) -> float:
     return count / (card.dram_bandwidth * constants.dram_efficiency)
 
 
-def _matmul_cycles(program: Program, job: MatmulJob, card: Card, constants: Constants) -> float:
+def reread_bytes(program: Program) -> int | None:
+    """What a program reads, if that is not each input once."""
+    return program.tiles_read and program.tiles_read * pages.TILE_BYTES[program.inputs[0].dtype]
+
+
+def _product_cycles(program: Program, fidelity: MathFidelity, card: Card, constants: Constants) -> float:
+    """For one product of two tiles."""
+    multiplying = PHASE_CYCLES * fidelity.value + constants.product_stall_cycles
+    feeding = max(pages.TILE_BYTES[spec.dtype] for spec in program.inputs[:2]) / card.word_bytes
+    return float(max(multiplying, feeding / constants.feed_words))
+
+
+def _matmul_cycles(program: Program, work: Matmul, card: Card, constants: Constants) -> float:
     """For the busiest core, with the output cut into a block for each core, or into strips if that is more even."""
-    plan = plan_tiles(job.out.shape, program.float32_dst)
-    rows, columns = plan.tile_rows, plan.tile_columns
+    rows, columns = tile_grid(work.shape)
     cuts = ((card.grid.y, card.grid.x), (card.cores, 1), (1, card.cores))
     tiles = min(ceil_div(rows, down) * ceil_div(columns, across) for down, across in cuts)
-    # A weight's gradient sums over batches that the host has merged, and that the card pads one by one.
-    left_tiles = plan_tiles(program.inputs[0].shape, False).tiles
-    depth = max(ceil_div(job.a.shape[-1], TILE_SIDE), left_tiles // max(rows, 1))
-    multiplying = PHASE_CYCLES * job.config.math_fidelity.value + constants.product_stall_cycles
-    feeding = max(pages.TILE_BYTES[job.a.dtype], pages.TILE_BYTES[job.b.dtype]) / card.word_bytes
-    return tiles * depth * max(multiplying, feeding / constants.feed_words)
+    return tiles * work.depth * _product_cycles(program, work.fidelity, card, constants)
 
 
-def _instructions(graph: Graph) -> int:
-    working = (node for node in graph.nodes if node.op not in FREE and any(arg.wide for arg in node.args))
-    return sum(SERIES_INSTRUCTIONS if node.op in SERIES else 1 for node in working)
+def _compute_cycles(program: Program, work: Compute, card: Card, constants: Constants) -> float:
+    """For the busiest core."""
+    tiles = math.prod(tile_grid(program.extent))
+    units = tiles if program.units is None else program.units
+    each_tile = work.vector_passes * VECTOR_CYCLES
+    if work.tile_products:
+        each_tile += work.tile_products * _product_cycles(program, MathFidelity.HiFi4, card, constants)
+    return ceil_div(units, card.cores) * tiles / max(units, 1) * each_tile
 
 
-def _collective(program: Program, job: CollectiveJob, card: Card, constants: Constants) -> Cost:
-    if not job.laps:
-        moving = _dram_seconds(program.outputs, card, constants)
+def _collective(program: Program, work: Collective, card: Card, constants: Constants) -> Cost:
+    if not work.laps:
+        moving = _dram_seconds(_dram_bytes(program.outputs, card), card, constants)
         return Cost(constants.launch_seconds, reading=moving, writing=moving)
     if card.link_bandwidth is None:
         raise ValueError(f"the {card.name} has no Ethernet links, so {program.name} has no time on it; use the p150")
     fitted_on = CARDS["n150"]
     faster = card.link_bandwidth / (fitted_on.link_bandwidth or math.nan)
-    bandwidth = (PAIR_BANDWIDTH if job.chips == 2 else LINE_BANDWIDTH) * faster
+    bandwidth = (PAIR_BANDWIDTH if work.chips == 2 else LINE_BANDWIDTH) * faster
     whole = max(pages.stored_bytes(spec, card) for spec in (*program.inputs, *program.outputs))
-    step = COLLECTIVE_STEP_SECONDS / 2 * card.hop_seconds / fitted_on.hop_seconds + whole / job.chips / bandwidth
-    return Cost(COLLECTIVE_START_SECONDS, link=job.laps * (job.chips - 1) * step)
+    step = COLLECTIVE_STEP_SECONDS / 2 * card.hop_seconds / fitted_on.hop_seconds + whole / work.chips / bandwidth
+    return Cost(COLLECTIVE_START_SECONDS, link=work.laps * (work.chips - 1) * step)
 
 
 def estimate(program: Program, card: Card, constants: Constants = FITTED) -> Cost:
-    job = program.job
-    if isinstance(job, CollectiveJob):
-        return _collective(program, job, card, constants)
-    if isinstance(job, MatmulJob):
-        cycles = _matmul_cycles(program, job, card, constants)
+    work = program.work
+    if isinstance(work, Collective):
+        return _collective(program, work, card, constants)
+    if isinstance(work, Matmul):
+        cycles = _matmul_cycles(program, work, card, constants)
     else:
-        instructions = _instructions(job.graph) if isinstance(job, KernelJob) else 1
-        cycles = program.plan.tiles_per_core * instructions * VECTOR_CYCLES
-    reading, writing = (_dram_seconds(specs, card, constants) for specs in (program.inputs, program.outputs))
-    return Cost(constants.launch_seconds, cycles / card.clock, reading, writing)
+        cycles = _compute_cycles(program, work, card, constants)
+    traffic = reread_bytes(program) or _dram_bytes(program.inputs, card), _dram_bytes(program.outputs, card)
+    return Cost(constants.launch_seconds, cycles / card.clock, *(_dram_seconds(n, card, constants) for n in traffic))

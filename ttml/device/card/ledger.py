@@ -1,148 +1,154 @@
-"""Which buffers the card holds. The allocator runs only while a limit is enforced or someone is watching."""
+"""The record of which tensors the card holds. The allocator runs only when someone asks for it."""
 
+import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from weakref import ref
 
-from ttml.device.card import cards
+from ttml.device.card import cards, scopes
 from ttml.device.card.allocator import Allocator
-from ttml.device.runtime import settings
+from ttml.device.settings import active, lock
+from ttml.device.tensor.buffer import Allocation, Buffer
 from ttml.device.tensor.spec import Spec
 
-Watcher = Callable[[Allocator], None]
-
-live: dict[int, Spec] = {}
-"""Every buffer on the card, by id, so that an allocator can start at any moment."""
-
-observers: list[Callable[[Any, Sequence[Any], Sequence[Any]], None]] = []
-"""Each is told of every launch, with its program, operands and outputs, once it has run."""
-
-freed: deque[int] = deque(maxlen=0)
-"""Buffers that the allocator has yet to hear of. A finaliser can interrupt the allocator, so it never calls it."""
-
-_watchers: list[Watcher] = []
-_allocator: Allocator | None = None
-_exemptions = 0
-_on_host = 0
-_offered: list[int] | None = None  # inside `overwriting`: the buffers whose room is yet to be taken
-_displaced: list[int] = []  # those that gave up their room, and need more if they outlive the program
+MemoryObserver = Callable[[Allocator], None]
 
 
-@settings.planner
-def is_kept() -> bool:
-    """Whether the allocator runs. This starts, restarts or stops it whenever settings or watchers have changed."""
-    global _allocator, freed
-    card = cards.current() if _watchers or cards.is_enforced() else None
-    if card is not (_allocator and _allocator.card):
-        freed = deque(maxlen=None if card else 0)
-        _allocator = Allocator(card, live) if card else None
-        observers[:] = [each for each in observers if each is not _label] + [_label] * bool(card)
-    return card is not None
+class _Thread(threading.local):
+    unlimited = False
 
 
-def allocator() -> Allocator:
-    """The card's memory as it stands."""
-    if not is_kept() or _allocator is None:
-        return Allocator(cards.current(), live)
-    if freed:
-        while freed:
-            _allocator.free(freed.popleft())
-        _tell(_allocator)
-    while _displaced and _offered is None:
-        key = _displaced.pop()
-        if key not in _allocator.allocations and (spec := live.get(key)):
-            _allocator.allocate(key, spec, enforce=False)
-            _tell(_allocator)
-    return _allocator
-
-
-def admit(key: int, spec: Spec, enforce: bool = True) -> None:
-    """Find room for a new buffer, or raise `OutOfMemoryError`."""
-    if _on_host:
-        return
-    memory = allocator()
-    if _offered and memory.hand_over(old := _offered.pop(0), key, spec):
-        _displaced.append(old)
-        return
-    memory.allocate(key, spec, enforce and not _exemptions and cards.is_enforced())
-    _tell(memory)
-
-
-def require_room(spec: Spec) -> None:
-    """Raise now what a buffer would raise, for a caller that must first make its values on the host."""
-    if not _exemptions and cards.is_enforced():
-        allocator().find_room(spec, enforce=True)
-
-
-def enter(key: int, spec: Spec, enforce: bool = True) -> None:
-    if is_kept():
-        admit(key, spec, enforce)
-    live[key] = spec
-
-
-def strike(key: int) -> bool:
-    """Take a buffer off the card, and say whether it was there."""
-    freed.append(key)
-    return live.pop(key, None) is not None
-
-
-def _tell(memory: Allocator) -> None:
-    for watcher in _watchers:
-        watcher(memory)
-
-
-def _label(program: Any, operands: Sequence[Any], outputs: Sequence[Any]) -> None:
-    allocations = allocator().allocations
-    for output in outputs:
-        if allocation := allocations.get(output.buffer.key):
-            allocation.program = program.name
-
-
-@contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
-    """Call `watcher` now, and after every change to the card's memory."""
-    _watchers.append(watcher)
-    is_kept.cache_clear()  # type: ignore[attr-defined]
-    try:
-        watcher(allocator())
-        yield
-    finally:
-        allocator()
-        _watchers.remove(watcher)
-        is_kept.cache_clear()  # type: ignore[attr-defined]
-        is_kept()
-
-
-@contextmanager
-def overwriting(keys: Iterable[int]) -> Iterator[None]:
-    """The first buffers made inside a `with` block take the room of these, in order."""
-    global _offered
-    allocator()
-    _offered = list(keys)
-    try:
-        yield
-    finally:
-        _offered = None
-
-
-@contextmanager
-def on_host() -> Iterator[None]:
-    """Find no room for the buffers made inside a `with` block. `strike` those that outlive it."""
-    global _on_host
-    _on_host += 1
-    try:
-        yield
-    finally:
-        _on_host -= 1
+_thread = _Thread()
 
 
 @contextmanager
 def unlimited() -> Iterator[None]:
     """Let even a named card overflow inside a `with` block, to learn by how much."""
-    global _exemptions
-    _exemptions += 1
+    before, _thread.unlimited = _thread.unlimited, True
     try:
         yield
     finally:
-        _exemptions -= 1
+        _thread.unlimited = before
+
+
+def _is_enforced() -> bool:
+    return active.limited and not _thread.unlimited
+
+
+class Ledger:
+    """Weak references tell it what has gone. Their callbacks are built-ins, as Python's would swallow a Ctrl-C."""
+
+    def __init__(self) -> None:
+        self.unplaced: dict[ref[Buffer], Spec] = {}  # buffers on the card that have no `Allocation` yet
+        self._placed: dict[ref[Allocation], Spec] = {}
+        self._freed: deque[ref[Allocation]] = deque()
+        self._allocator: Allocator | None = None
+        self._observers: list[MemoryObserver] = []
+
+    def register(self, buffer: Buffer, spec: Spec | None = None) -> None:
+        """Note that the card holds `buffer`, without finding it a place."""
+        self.unplaced[ref(buffer, self.unplaced.pop)] = spec or buffer.spec
+
+    def free(self, buffer: Buffer) -> Spec | None:
+        """Take `buffer` off the card, and give the spec that it had there, if any."""
+        allocation, buffer.allocation = buffer.allocation, None
+        return self.unplaced.pop(ref(buffer), allocation.spec if allocation else None)
+
+    def move(self, source: Buffer, target: Buffer) -> Spec | None:
+        """Let `target` take the place of `source`, which is freed."""
+        target.allocation = source.allocation
+        spec = self.free(source)
+        if spec and not target.allocation:
+            self.register(target, spec)
+        return spec
+
+    def restart(self) -> None:
+        """Forget where the tensors lie, and so the gaps between them."""
+        self._allocator = None
+
+    def allocator(self) -> Allocator:
+        """The card's memory, brought up to date."""
+        with lock:
+            memory, card, changed = self._allocator, cards.current(), bool(self._freed)
+            while self._freed:
+                key = self._freed.popleft()
+                if self._placed.pop(key, None) and memory:
+                    memory.free(key)
+            if memory is None or memory.card is not card:
+                memory = self._allocator = Allocator(card, self._placed)
+                changed = True
+            if changed:
+                self._tell(memory)
+            if self.unplaced:
+                for waiting in list(self.unplaced):
+                    if (buffer := waiting()) and (spec := self.unplaced.pop(waiting, None)):
+                        buffer.allocation = self._place(memory, Allocation(spec), enforce=False)
+                self._tell(memory)
+            return memory
+
+    def allocate(self, specs: Sequence[Spec], overwritten: Sequence[Buffer] = ()) -> list[Allocation]:
+        """Find memory for new tensors, or raise `OutOfMemoryError`.
+
+        The first take over the memory of the `overwritten`. Any of those that outlives the update is then a copy.
+        """
+        with lock:
+            memory, allocations = self.allocator(), []
+            for number, spec in enumerate(specs):
+                old = overwritten[number] if number < len(overwritten) else None
+                if old and (held := old.allocation) and memory.same_room(held.spec, spec):
+                    self.register(old, self.free(old))
+                    allocations.append(held)
+                else:
+                    allocations.append(self._place(memory, Allocation(spec, scopes.current.path), _is_enforced()))
+            self._tell(memory)
+            return allocations
+
+    def require_room(self, spec: Spec) -> None:
+        """Raise now what `allocate` would, for a caller that must first make the values on the host."""
+        if _is_enforced():
+            self.allocator().find_room(Allocation(spec, scopes.current.path), enforce=True)
+
+    def require_capacity(self, spec: Spec) -> None:
+        """Likewise, but only for a tensor that is larger than the whole card."""
+        if spec.host_bytes > 2 * cards.current().dram_bytes:  # the host may hold bfloat16 in 32 bits
+            self.require_room(spec)
+
+    @contextmanager
+    def watching(self, observer: MemoryObserver | None) -> Iterator[None]:
+        """Call `observer` now, and after every change to the card's memory inside a `with` block."""
+        added = [observer] if observer else []
+        for each in added:
+            each(self.allocator())
+            self._observers.append(each)
+        try:
+            yield
+        finally:
+            for each in added:
+                self.allocator()
+                self._observers.remove(each)
+
+    def _place(self, memory: Allocator, allocation: Allocation, enforce: bool) -> Allocation:
+        key = ref(allocation, self._freed.append)
+        hash(key)  # while it is alive, as it reaches `_freed` even if it is refused
+        memory.allocate(key, allocation, enforce)
+        self._placed[key] = allocation.spec
+        return allocation
+
+    def _tell(self, memory: Allocator) -> None:
+        for observer in self._observers:
+            observer(memory)
+
+
+@contextmanager
+def on_host() -> Iterator[None]:  # SHIM
+    from ttml.device.runtime.context import current_device
+
+    before = current_device.thread.mode
+    current_device.special.append(None)
+    current_device.thread.mode = before._replace(hidden=True)
+    try:
+        yield
+    finally:
+        current_device.thread.mode = before
+        current_device.special.pop()

@@ -3,23 +3,12 @@
 import math
 
 from ttml.device.card.cards import Card
-from ttml.device.numerics.dtypes import DataType
-from ttml.device.tensor.layout import DRAM, TILE, TILE_SIDE, BufferType, ceil_div, round_up
+from ttml.device.numerics.dtypes import TILE_BYTES as TILE_BYTES
+from ttml.device.numerics.dtypes import TILE_VALUES as TILE_VALUES
+from ttml.device.tensor.layout import DRAM, TILE, BufferType, ceil_div, round_up
 from ttml.device.tensor.spec import Spec
 
-TILE_VALUES = TILE_SIDE * TILE_SIDE
 L1_ALIGNMENT = 16
-TILE_BYTES = {
-    DataType.FLOAT32: 4096,
-    DataType.INT32: 4096,
-    DataType.UINT32: 4096,
-    DataType.BFLOAT16: 2048,
-    DataType.UINT16: 2048,
-    DataType.BFLOAT8_B: 1088,
-    DataType.UINT8: 1024,
-    DataType.BOOL: 1024,
-    DataType.BFLOAT4_B: 576,
-}
 
 
 def banks(place: BufferType, card: Card) -> int:

@@ -1,15 +1,18 @@
 """How jobs run on the host. An engine is a module with the functions of `jobs.Engine`; it knows no op by name."""
 
 import importlib
-import threading
 from typing import cast
 
-from ttml.device.kernels.jobs import Engine
-from ttml.device.runtime import settings
-
-compiling = threading.RLock()
-"""Held while a job is compiled, so that an engine sets up its workers and shared memory only once."""
+from ttml.device import settings
+from ttml.device.kernels.jobs import Engine, Plan, Runner
 
 
 def current() -> Engine:
     return cast(Engine, importlib.import_module(f"{__name__}.{settings.current().engine}"))
+
+
+def compile_plan(plan: Plan) -> Runner:
+    """Under the lock, so that an engine sets up its workers and shared memory only once."""
+    with settings.lock:
+        plan.run = run = plan.run or plan.job.compile(current())
+        return run

@@ -1,11 +1,11 @@
-"""The work in a program, as the host sees it. A job carries its own specs and takes only memory from tensors."""
+"""Jobs: the work that the host does. A job carries its own specs and takes only memory from tensors."""
 
 from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,15 +19,12 @@ from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
 
-if TYPE_CHECKING:
-    from ttml.device.runtime.program import Program
-
 Runner = Callable[[Sequence[Any], Sequence[Tensor]], None]
 """Takes a launch's operands and fills its outputs."""
 
 
 class Engine(Protocol):
-    """One may also have `compile_sweep(job: SweepJob) -> Runner | None`."""
+    """One may also have `compile_batch(job: BatchJob) -> Runner | None`."""
 
     def compile_kernel(self, job: KernelJob) -> Runner: ...
 
@@ -102,22 +99,42 @@ class ScatterJob:
         return engine.compile_scatter(self)
 
 
-class Step(NamedTuple):
-    """One launch."""
+@dataclass(eq=False, slots=True)
+class Plan:
+    """A job, checked and laid out for one set of specs.
 
-    program: Program
+    Unless its op declares otherwise, it is also one program on the card, which `inputs` to `float32_dst` describe.
+    """
+
+    name: str
+    job: Job
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Spec, ...]
+    extent: Sizes  # the shape whose tiles are split over the cores
+    float32_dst: bool = False
+    results: tuple[Spec, ...] | None = None  # how the caller sees the outputs, if as broadcast views
+    overwrites: tuple[int, ...] = ()  # for each output, the operand whose memory it takes on the card
+    run: Runner | None = field(default=None, init=False)  # the compiled job, from its first launch on
+
+
+class Launch(NamedTuple):
+    plan: Plan
     operands: Sequence[Any]
     outputs: Sequence[Tensor]
 
 
 @dataclass(frozen=True)
-class SweepJob:
-    """Run `steps` for each index in `counts`. Their buffers are temporaries, unless they are among `operands`."""
+class BatchJob:
+    """Make `launches` for each index in `counts`. Their buffers are temporaries, unless they are among `buffers`."""
 
-    steps: Sequence[Step]
-    operands: Sequence[Buffer]
+    launches: Sequence[Launch]
+    buffers: Sequence[Buffer]  # of the job's operands, and then of its outputs
+    operands: int
     counts: Sizes
-    strides: Sequence[Sequence[int]]  # the bytes that each operand moves along each axis of `counts`
+    strides: Sequence[Sequence[int]]  # the bytes that each buffer moves along each axis of `counts`
+
+    def compile(self, engine: Engine) -> Runner:
+        raise TypeError("a batch job is compiled when it is planned, since an engine may decline it")
 
 
 @dataclass(frozen=True)
@@ -136,7 +153,7 @@ class HostJob:
 
 def scratch(spec: Spec) -> Tensor:
     """Host memory for the inside of a job. The card does not see it."""
-    return Tensor(spec, Buffer(spec, counted=False))
+    return Tensor(spec, Buffer(spec))
 
 
 def _sharing_exponents(run: Runner, specs: Sequence[Spec], computed: Sequence[bool]) -> Runner:

@@ -1,4 +1,4 @@
-"""Works out a kernel's program from its operands: the graph, the shape it runs over, and its outputs."""
+"""Works out a kernel's plan from its operands: the graph, the shape it runs over, and its outputs."""
 
 import functools
 import numbers
@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttml.device.kernels.jobs import KernelJob, Source
+from ttml.device import settings
+from ttml.device.kernels.jobs import KernelJob, Plan, Source
 from ttml.device.kernels.tracing import Block, Graph, Input, KernelError, Node, trace
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import (
@@ -24,8 +25,6 @@ from ttml.device.numerics.dtypes import (
     promote,
 )
 from ttml.device.numerics.hardware import elementwise
-from ttml.device.runtime import settings
-from ttml.device.runtime.program import Program
 from ttml.device.tensor.layout import DRAM, L1, ROW_MAJOR, TILE, matrix_shape
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, dense_strides, memory_order
@@ -36,6 +35,7 @@ class Definition:
     function: Callable[..., Block]
     name: str
     flush_denormals: bool = False
+    in_place: bool = False
 
 
 class Index(NamedTuple):
@@ -62,7 +62,7 @@ def plan_kernel(
     groups: int = 0,
     _spelling: str = "",
     **options: Any,
-) -> Program:
+) -> Plan:
     """`kinds` has each tensor's spec, each `Index`, and the type of anything else. `Kernel` explains the keywords.
 
     `_spelling` keeps apart, in the cache, options that are equal but not the same: (4,) and (4.0,), or 0.0 and -0.0.
@@ -110,7 +110,8 @@ def plan_kernel(
         float32_dst,
     )
     results = tuple(spec.expanded(shape) for spec in outputs) if extent != shape and not out else None
-    return Program(kernel.name, job, tuple(tensors), outputs, extent, float32_dst, results)
+    overwrites = (0, *range(len(kinds) - len(outputs) + 1, len(kinds))) if kernel.in_place else ()
+    return Plan(kernel.name, job, tuple(tensors), outputs, extent, float32_dst, results, overwrites)
 
 
 @functools.lru_cache(settings.PLANS_KEPT)
@@ -150,7 +151,21 @@ def _packer(output: Node, dtype: DataType, kinds: Sequence[Kind], narrow: bool) 
     if dtype in NUMPY_INTEGERS:
         return dtype
     copied = output.op == "input" and getattr(kinds[output.detail], "dtype", None) is dtype
-    return rounding.unrounded if copied else rounding.packer(dtype, narrow, rounding.is_rounded(output))
+    return (
+        rounding.unrounded
+        if copied
+        else rounding.packer(settings.current().numerics, dtype, narrow, _is_rounded(output))
+    )
+
+
+def _is_rounded(node: Node) -> bool:
+    """Whether a traced value is sure to be a bfloat16 already, as the results of `rounding`'s functions are."""
+    if node.op == "where":
+        return all(map(_is_rounded, node.args[1:]))
+    if node.op == "constant":
+        return bool(node.dtype == np.float32 and not node.detail.view(np.uint32) & 0xFFFF)
+    bits = node.args[0] if node.op == "view" else node
+    return bits.op == "bitwise_and" and bits.args[1].op == "constant" and bits.args[1].detail == rounding.BFLOAT16_BITS
 
 
 def _as_the_card_runs(kernel: Definition, graph: Graph, kinds: Sequence[Kind]) -> Definition:
@@ -158,7 +173,10 @@ def _as_the_card_runs(kernel: Definition, graph: Graph, kinds: Sequence[Kind]) -
     chosen = settings.current()
     if chosen.numerics != "hardware" or [getattr(kind, "dtype", None) for kind in kinds] != [BFLOAT16] * 2:
         return kernel
-    form = elementwise.form_of(graph, chosen.compute)
+    result, *others = graph.outputs
+    if others or [(arg.op, arg.detail) for arg in result.args] != [("input", 0), ("input", 1)]:
+        return kernel
+    form = elementwise.form_of(result.op, chosen.chip.arch, chosen.compute)
     return _definition(form, kernel.name) if form else kernel
 
 

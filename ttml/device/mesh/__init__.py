@@ -7,19 +7,15 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 
 from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, Array, DataType
+from ttml.device.runtime.context import current_device
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.buffer import Buffer, MetaBuffer
 from ttml.device.tensor.layout import TILE, Layout
-
-if TYPE_CHECKING:
-    import ttml.device.ops.sharding  # noqa: F401
-    from ttml.device import ops
-else:
-    from ttml.device.tensor import ops  # found on first use, because the ops import this module
 
 MAX_CHIPS = 4096
 
@@ -153,7 +149,7 @@ class Sharding:
     @staticmethod
     def from_tensor(tensor: Any) -> Sharding:
         """How a raw or an autograd tensor lies on its mesh."""
-        return ops.sharding.describe(getattr(tensor, "value", tensor))
+        return sharding_of(getattr(tensor, "value", tensor)) or Sharding.differing(current_device.mesh or Mesh((1, 1)))
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -186,10 +182,31 @@ class Sharding:
         return whole.astype(NUMPY_BFLOAT16) if raw.dtype is DataType.BFLOAT16 else whole
 
     def distribute(self, whole: Array, dtype: DataType | None = None, layout: Layout = TILE) -> Tensor:
-        return ops.sharding.distribute(whole, self, dtype, layout)
+        """A tensor whose shards are cut from `whole`."""
+        whole, device = np.asarray(whole), current_device
+        if not self.axes:
+            return Tensor._from_numpy(whole, dtype, layout)
+        if self.mesh != device.mesh:
+            raise RuntimeError(f"this mapper is for {self.mesh}, but {device.mesh or 'no mesh'} is open")
+        arrays = [whole[tuple(map(slice, self.shard_shape(whole.shape)))]] if device.dry else self.split(whole)
+        return self.assemble(arrays, dtype, layout)
+
+    def assemble(self, shards: Sequence[Array], dtype: DataType | None = None, layout: Layout = TILE) -> Tensor:
+        """A tensor from an array for each of `mesh.chips(axes)`. The card counts the memory of one."""
+        first = Tensor._from_numpy(shards[0], dtype, layout)
+        if self.axes:
+            others = [current_device.on_host(Tensor._from_numpy, each, dtype, layout) for each in shards[1:]]
+            buffer = cast(MeshBuffer, first.buffer)
+            buffer.shards += [cast(MeshBuffer, each.buffer).shards[0] for each in others]
+            buffer.sharding = self
+        return first
 
     def compose(self, tensor: Tensor) -> Array:
-        return ops.sharding.compose(tensor, self)
+        """The array that is joined from the shards. Along an axis that is replicated, the first chip is read."""
+        actual = sharding_of(tensor)
+        if actual and actual.mesh.shape != self.mesh.shape:
+            raise ValueError(f"a composer for {self.mesh} cannot read a tensor that is sharded over {actual.mesh}")
+        return self.join([on_chip(tensor, self.mesh, chip).to_numpy() for chip in self.mesh.chips(self.axes)])
 
     def _cuts(self, shape: Sequence[int]) -> list[tuple[int, int, int]]:
         """For each of `axes`: the tensor dimension, its sections, and the chips that share it."""
@@ -252,3 +269,67 @@ class PerChip(int):
         number = super().__new__(cls, value(0))
         number.axes, number.value = tuple(axes), value
         return number
+
+
+class MeshBuffer(Buffer):
+    """The same allocation on every chip. `shards` has a buffer for each chip along the axes where they differ."""
+
+    __slots__ = ("sharding", "shards")
+
+    def __init__(self, shards: list[Buffer], sharding: Sharding) -> None:
+        self._without_memory(shards[0].spec)
+        self.block = shards[0].block
+        self.shards = shards
+        self.sharding = sharding
+
+    def alias(self) -> Buffer:
+        alias = MeshBuffer(self.shards, self.sharding)
+        alias.unrounded = getattr(self, "unrounded", None)
+        return alias
+
+    def without_values(self) -> Buffer:
+        return MeshBuffer([MetaBuffer(self.spec)], self.sharding)
+
+    def on(self, chip: Chip) -> Buffer:
+        if len(self.shards) == 1:
+            return self.shards[0]
+        return self.shards[self.sharding.mesh.position(chip, self.sharding.axes)]
+
+    def spread(self, sharding: Sharding) -> None:
+        """Let the chips differ as `sharding` says, each keeping what has been written to it."""
+        if sharding.axes != self.sharding.axes and not current_device.dry:
+            sources = [self.on(chip) for chip in sharding.mesh.chips(sharding.axes)]
+            self.shards = [sources[0], *map(_duplicate, sources[1:])]
+        self.sharding = sharding
+
+    def _only(self) -> Buffer:
+        if len(self.shards) > 1:
+            names = [self.sharding.mesh.axis_names[axis] for axis in self.sharding.axes]
+            raise RuntimeError(
+                f"this tensor of shape {self.spec.shape} differs between the chips along mesh axes {names}. Compute "
+                "with it while that mesh is open, and read it with a composer, as in "
+                "to_numpy(composer=ttml.mesh().axis_mapper(None, 0))"
+            )
+        return self.shards[0]
+
+    memory: Any = property(lambda self: self._only().memory)
+    address: Any = property(lambda self: self._only().address)
+
+
+def _duplicate(source: Buffer) -> Buffer:
+    copy = Buffer(source.spec)
+    copy.memory[:] = source.memory
+    return copy
+
+
+def sharding_of(tensor: Tensor) -> Sharding | None:
+    """How the chips' shards make up a whole, or None if they are all alike."""
+    buffer = tensor.buffer
+    return buffer.sharding if isinstance(buffer, MeshBuffer) and buffer.sharding.axes else None
+
+
+def on_chip(operand: Any, mesh: Mesh, chip: Chip) -> Any:
+    """What one chip sees of an operand."""
+    if type(operand) is Tensor and isinstance(operand.buffer, MeshBuffer):
+        return Tensor(operand.spec, operand.buffer.on(chip), operand.offset)
+    return operand.value(mesh.position(chip, operand.axes)) if type(operand) is PerChip else operand

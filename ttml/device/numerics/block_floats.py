@@ -7,12 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttml.device.card.pages import TILE_BYTES, TILE_VALUES
-from ttml.device.numerics.dtypes import BFLOAT4_B, BFLOAT8_B, Array, DataType, as_float32
-from ttml.device.tensor.layout import FACE_SIDE, matrix_shape, round_up
+from ttml.device.numerics.dtypes import BFLOAT4_B, BFLOAT8_B, TILE_BYTES, TILE_VALUES, Array, DataType, as_float32
 
 MAGNITUDE_BITS = {BFLOAT8_B: 7, BFLOAT4_B: 3}
-GROUP = FACE_SIDE
+GROUP = 16  # one row of a face
 GROUPS_PER_TILE = TILE_VALUES // GROUP
 
 
@@ -55,8 +53,8 @@ def _values(groups: Groups, bits: int) -> Array:
 
 
 def _in_whole_groups(values: Array) -> Array:
-    *rows, width = matrix_shape(values.shape)
-    padded = np.zeros((*rows, round_up(width, GROUP)), np.float32)
+    *rows, width = np.atleast_2d(values).shape
+    padded = np.zeros((*rows, width + -width % GROUP), np.float32)
     padded[..., :width] = as_float32(values)
     return padded
 
@@ -69,7 +67,7 @@ def rounded(values: Array, dtype: DataType, on_host: bool) -> Array:
         groups = _nearest_even(groups, bits)
     else:  # the packer makes bfloat4_b by cutting a bfloat8_b short
         groups = _narrowed(groups, np.minimum((groups.magnitudes + (1 << 16)) >> 17, 127) >> 7 - bits, bits)
-    return _values(groups, bits).reshape(padded.shape)[..., : matrix_shape(values.shape)[-1]].reshape(values.shape)
+    return _values(groups, bits).reshape(padded.shape)[..., : np.atleast_1d(values).shape[-1]].reshape(values.shape)
 
 
 def encode(tilized: Array, dtype: DataType) -> bytes:

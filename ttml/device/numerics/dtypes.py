@@ -1,13 +1,15 @@
 """The card's number formats, and how they combine."""
 
 from enum import Enum
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Block: TypeAlias = Any
+"""A kernel's operand or result: rows by columns, one value for each row or column, or a number."""
 
 
 class DataType(Enum):
@@ -22,6 +24,7 @@ class DataType(Enum):
     UINT16 = 6
     INT32 = 7
     INVALID = 8
+    FP8_E4M3 = 10  # only a name: nothing computes in it
     BOOL = 9  # a mask, which the card holds as UINT8 zeros and ones
 
     __hash__ = object.__hash__  # Enum's own hash is Python code, and dtypes key every plan
@@ -53,6 +56,19 @@ NUMPY_INTEGERS: dict[DataType, np.dtype[Any]] = {
     UINT16: np.dtype(np.uint16),
     UINT8: np.dtype(np.uint8),
     BOOL: np.dtype(np.uint8),
+}
+
+TILE_VALUES = 32 * 32
+TILE_BYTES = {
+    DataType.FLOAT32: 4096,
+    DataType.INT32: 4096,
+    DataType.UINT32: 4096,
+    DataType.BFLOAT16: 2048,
+    DataType.UINT16: 2048,
+    DataType.BFLOAT8_B: 1088,
+    DataType.UINT8: 1024,
+    DataType.BOOL: 1024,
+    DataType.BFLOAT4_B: 576,
 }
 
 

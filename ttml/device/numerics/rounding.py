@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ttml.device.kernels.tracing import Block, Node
-from ttml.device.numerics.dtypes import BLOCK_FLOATS, FLOAT32, FLOATS, DataType
-from ttml.device.runtime import settings
+from ttml.device.numerics.dtypes import BLOCK_FLOATS, FLOAT32, FLOATS, Block, DataType
 
 Packer = Callable[[Block], Block]
 
@@ -77,19 +75,8 @@ def before_sharing(x: Block) -> Block:
     return _keep_nan(x, ((x.view(np.uint32) + 2 * HALF_STEP) & 0xFFFE0000).view(np.float32))
 
 
-def is_rounded(node: Node) -> bool:
-    """Whether a traced value is sure to be a bfloat16 already, as the results of the functions above are."""
-    if node.op == "where":
-        return all(map(is_rounded, node.args[1:]))
-    if node.op == "constant":
-        return bool(node.dtype == np.float32 and not node.detail.view(np.uint32) & 0xFFFF)
-    bits = node.args[0] if node.op == "view" else node
-    return bits.op == "bitwise_and" and bits.args[1].op == "constant" and bits.args[1].detail == BFLOAT16_BITS
-
-
-def packer(dtype: DataType, narrow_operands: bool = False, rounded: bool = False) -> Packer:
-    """What the current numerics do to a result on its way out as `dtype`, given whether it is a bfloat16 already."""
-    numerics = settings.current().numerics
+def packer(numerics: str, dtype: DataType, narrow_operands: bool = False, rounded: bool = False) -> Packer:
+    """What `numerics` do to a result on its way out as `dtype`, given whether it is a bfloat16 already."""
     if numerics == "float64" or dtype not in FLOATS:
         return unrounded
     if dtype is FLOAT32:

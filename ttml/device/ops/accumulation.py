@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ttml.device.kernels.jobs import Engine, Runner, ScatterJob, scratch
+from ttml.device.kernels.jobs import Engine, Plan, Runner, ScatterJob, scratch
 from ttml.device.numerics.dtypes import FLOAT32, FLOATS, INT32, DataType
 from ttml.device.ops.copies import plan_typecast
 from ttml.device.ops.creation import plan_fill
 from ttml.device.runtime.launch import launch
-from ttml.device.runtime.program import Program
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
@@ -43,10 +42,10 @@ class _SumsJob:
 
 
 @planner
-def _plan(name: str, values: Spec, index: Spec, axis: int, shape: Sizes, dtype: DataType) -> Program:
+def _plan(name: str, values: Spec, index: Spec, axis: int, shape: Sizes, dtype: DataType) -> Plan:
     sums = functools.partial(make_spec, shape, layout=values.layout)
     adding = ScatterJob(values, index.expanded(values.shape), sums(FLOAT32 if dtype in FLOATS else INT32), axis)
-    return Program(name, _SumsJob(adding, dtype), (values, index), (sums(dtype),), shape, True)
+    return Plan(name, _SumsJob(adding, dtype), (values, index), (sums(dtype),), shape, True)
 
 
 def add_at(name: str, values: Tensor, index: Tensor, axis: int, shape: Sizes, dtype: DataType) -> Tensor:

@@ -5,10 +5,12 @@ Queries are [B, H, S, D]; keys and values are [B, G, T, D], and head h uses grou
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device.card.program import SERIES_PASSES, Compute, whole_tiles
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, DataType
 from ttml.device.ops import reductions
@@ -19,15 +21,18 @@ from ttml.device.ops.layer_checks import require_floats, spec_of
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.softmax import softmax_backward
 from ttml.device.ops.views import broadcast_to, regroup, slice_dim
+from ttml.device.runtime import on_card
+from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
 from ttml.device.runtime.launch import allocate
-from ttml.device.runtime.settings import planner
-from ttml.device.runtime.sweep import sweep
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import TILE_SIDE, ceil_div
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import broadcast_shapes
 
 SHORT_CONTEXT = 128  # up to this many keys, the weights are kept for the backward pass instead of being made again
+SOFTMAX_PASSES = SERIES_PASSES + 4  # the exponential, and a scaling, maximum, difference and sum
 
 Span = tuple[int, int, int]
 """A block's first and last query, and the number of keys that it can see."""
@@ -39,6 +44,15 @@ class Scoring(NamedTuple):
     mask: Tensor | None = None  # broadcasts to [B, H, S, T]; zero blocks a key
     additive: bool = False  # the mask is added to the scores instead
     dropout: Dropout | None = None  # of the weights
+    composite: bool = False  # tt-train's composite form, which lacks the fused one's limits
+
+
+@dataclass
+class Saved:
+    """What the forward pass leaves for the backward pass."""
+
+    weights: list[Tensor]  # on the host, for each block of a short context
+    on_card: Sequence[Tensor] = ()  # the result and each row's log-sum-exp
 
 
 @Kernel
@@ -136,7 +150,7 @@ def _by_group(function: Callable[..., None], scoring: Scoring, tensors: Sequence
     if scoring.dropout:  # its masks are numbered across the whole batch
         function(scoring, *grouped, *kept)
     else:
-        sweep(function, (scoring._replace(mask=None),), (1, 1), (*grouped, *kept))
+        map_over_batch(function, (scoring._replace(mask=None),), (1, 1), (*grouped, *kept))
 
 
 def _attend(scoring: Scoring, mask: Tensor | None, q: Tensor, k: Tensor, v: Tensor, out: Tensor, *kept: Tensor) -> None:
@@ -146,15 +160,53 @@ def _attend(scoring: Scoring, mask: Tensor | None, q: Tensor, k: Tensor, v: Tens
         matmul(_dropped(weights, scoring, start, keys), _rows(v, 0, seen), out=_rows(out, start, stop))
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, scoring: Scoring, keep: bool) -> tuple[Tensor, list[Tensor]]:
-    """The attended values and, if asked to `keep` it, what `attention_backward` takes as `kept`."""
+def _row_statistics(query: Tensor) -> Tensor:
+    return on_card.temporary((*query.shape[:3], TILE_SIDE), FLOAT32)
+
+
+def _over_scores(query: Tensor, key: Tensor, scoring: Scoring, rows: Tensor, products: int, statistics: int = 0) -> Any:
+    """The work of a program that deals the rows of tiles of `rows` over the cores, and makes every tile of scores.
+
+    Scores never reach DRAM. For each tile of them a core reads two operands' rows again, with any mask and
+    `statistics`, and multiplies `products` pairs of blocks.
+    """
+    down, across, width = (ceil_div(size, TILE_SIDE) for size in (query.shape[2], key.shape[2], query.shape[3]))
+    ahead = across if scoring.lookahead is None or scoring.mask else ceil_div(scoring.lookahead, TILE_SIDE)
+    scores = math.prod(query.shape[:2]) * sum(min(max(row + 1 + ahead, 0), across) for row in range(down))
+    units = math.prod(rows.shape[:2]) * ceil_div(rows.shape[2], TILE_SIDE)
+    per_tile = scores / max(units * width, 1)
+    return {
+        "extent": rows.shape,
+        "float32_dst": True,
+        "units": units,
+        "work": Compute(per_tile * SOFTMAX_PASSES, per_tile * products * width),
+        "tiles_read": scores * (2 * width + bool(scoring.mask) + statistics),
+    }
+
+
+def _attention_on_card(result: Any, query: Tensor, key: Tensor, value: Tensor, scoring: Scoring, keep: bool) -> None:
+    (out, saved), mask = result, scoring.mask
+    log_sum_exp = _row_statistics(query) if keep else None
+    limits = whole_tiles("head size", query.shape[3])
+    if mask and math.prod(mask.shape[:-2]) != 1:
+        limits += (
+            f"the mask must be [1, 1, S, S], not {list(mask.shape)}; the composite form takes one for each example",
+        )
+    details = _over_scores(query, key, scoring, query, products=2) | {"limits": () if scoring.composite else limits}
+    on_card.run("attention", [query, key, value, mask], [out, log_sum_exp], **details)
+    saved.on_card = (on_card.keep(out), log_sum_exp) if log_sum_exp else ()
+
+
+@on_card.declared_by(_attention_on_card)
+def attention(query: Tensor, key: Tensor, value: Tensor, scoring: Scoring, keep: bool) -> tuple[Tensor, Saved]:
+    """The attended values, and what `attention_backward` needs if it is to `keep` that."""
     (batch, heads, queries, _), (_, groups, keys, _) = query.shape, key.shape
     out = _by_position(query, value.shape[-1], query.dtype)
     blocks = _blocks(queries, keys, scoring.lookahead) if keep and keys <= SHORT_CONTEXT else []
     by_head = batch, groups, _group_size(heads, groups)
     kept = [empty((*by_head, stop - start, seen), query.dtype) for start, stop, seen in blocks]
     _by_group(_attend, scoring, (query, key, value, out), kept)
-    return out, kept
+    return out, Saved(kept)
 
 
 class _KeyGradient:
@@ -206,18 +258,39 @@ def _attend_backward(
         total.finish()
 
 
+def _backward_on_card(
+    grads: Sequence[Tensor | None],
+    grad: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    scoring: Scoring,
+    saved: Saved,
+    wanted: Sequence[bool],
+) -> None:
+    """One program over the queries and one over the keys. They make all three gradients, wanted or not."""
+    dq, dk, dv = (
+        made or on_card.temporary(x.shape, x.dtype) for made, x in zip(grads, (query, key, value), strict=False)
+    )
+    reads, row_sums = [grad, query, key, value, scoring.mask, *saved.on_card], _row_statistics(query)
+    by_query, by_key = _over_scores(query, key, scoring, query, 3), _over_scores(query, key, scoring, key, 4, 2)
+    on_card.run("attention_backward_q", reads, [dq, row_sums, grads[3]], **by_query)
+    on_card.run("attention_backward_kv", [*reads, row_sums], [dk, dv], **by_key)
+
+
+@on_card.declared_by(_backward_on_card)
 def attention_backward(
     grad: Tensor,
     query: Tensor,
     key: Tensor,
     value: Tensor,
     scoring: Scoring,
-    kept: Sequence[Tensor],
+    saved: Saved,
     wanted: Sequence[bool],
 ) -> list[Tensor | None]:
     """The gradients of the queries, keys, values and additive mask, with None for those not `wanted`."""
     inputs = zip((query, key, value), wanted, strict=False)
     grads = [_by_position(each, each.shape[-1], each.dtype) if needed else None for each, needed in inputs]
     grads.append(full((*query.shape[:3], key.shape[2]), 0, FLOAT32) if wanted[3] else None)
-    _by_group(_attend_backward, scoring, (query, key, value, grad, *grads), kept)
+    _by_group(_attend_backward, scoring, (query, key, value, grad, *grads), saved.weights)
     return grads

@@ -12,7 +12,7 @@ from ttml.device.ops.layer_checks import require_floats, require_vectors
 from ttml.device.ops.norms import scale_and_shift
 from ttml.device.ops.views import permute, regroup
 from ttml.device.runtime.kernel import Kernel
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, memory_order

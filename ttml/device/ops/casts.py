@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ttml.device import settings
 from ttml.device.numerics.dtypes import BOOL, FLOATS, INT32, NUMPY_INTEGERS, UINT32, Array, DataType, promote
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
-from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import make_spec
 

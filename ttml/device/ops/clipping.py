@@ -12,7 +12,7 @@ from ttml.device.ops.collectives import total_over_shards
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty, full
 from ttml.device.ops.views import regroup, slice_dim
-from ttml.device.runtime import modes
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
 
@@ -50,7 +50,7 @@ def norm_parts(pairs: Sequence[tuple[Tensor, Tensor]], order: float) -> Tensor:
     parts = empty((len(pairs),), FLOAT32)
     for number, (grad, weight) in enumerate(pairs):
         cell = regroup(slice_dim(parts, 0, number, number + 1), (1,) * len(grad.spec.shape))
-        if modes.mesh and sharding_of(weight):
+        if current_device.mesh and sharding_of(weight):
             partial = _norm_part(grad, order=order, dtype=FLOAT32)
             copy_into(cell, total_over_shards(partial, weight, "max" if order == math.inf else "sum"))
         else:

@@ -6,14 +6,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ttml.device.kernels.jobs import Engine
+from ttml.device.card.program import Collective
+from ttml.device.kernels.jobs import Engine, Plan
 from ttml.device.mesh import REPLICATE, Axis, Mesh, Shard, Sharding, shards
-from ttml.device.numerics.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, NUMPY_BFLOAT16, Array
+from ttml.device.numerics.dtypes import BFLOAT16, BLOCK_FLOATS, NUMPY_BFLOAT16, Array
 from ttml.device.ops.copies import typecast
-from ttml.device.runtime import modes
+from ttml.device.runtime import on_card
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.launch import launch
-from ttml.device.runtime.program import Program
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import normalize_dim
@@ -52,7 +53,7 @@ class CollectiveJob:
         placements = tuple(placement if axis in self.axes else each for axis, each in enumerate(before.placements))
         after = replace(before, placements=placements)
         shards.spread(out, after)
-        for chip in [] if modes.dry else mesh.chips(after.axes):
+        for chip in [] if current_device.dry else mesh.chips(after.axes):
             group = [shards.on_chip(source, mesh, peer).stored() for peer in mesh.chips(self.axes, chip)]
             values = self._received(group, mesh.position(chip, self.axes))
             rounded = out.dtype is BFLOAT16 and out.spec.storage != np.float64
@@ -71,7 +72,7 @@ class CollectiveJob:
 
 
 @planner
-def _plan(name: str, x: Spec, job: CollectiveJob) -> Program:
+def _plan(name: str, x: Spec, job: CollectiveJob) -> Plan:
     shape = list(x.shape)
     if job.cut is not None:
         if shape[job.cut] % job.chips:
@@ -83,23 +84,35 @@ def _plan(name: str, x: Spec, job: CollectiveJob) -> Program:
     if job.join is not None:
         shape[job.join] *= job.chips
     out = make_spec(tuple(shape), x.dtype, x.layout, x.place)
-    return Program(name, job, (x,), (out,), out.shape, x.dtype is FLOAT32)
+    return Plan(name, job, (x,), (out,), out.shape)
+
+
+def _exchange_on_card(out: Tensor, name: str, x: Tensor, job: CollectiveJob) -> None:
+    on_card.run(name, [x], [out], work=Collective(job.chips, job.laps))
+
+
+@on_card.declared_by(_exchange_on_card)
+def _exchange(name: str, x: Tensor, job: CollectiveJob) -> Tensor:
+    return launch(_plan(name, x.spec, job), (x,))[0]
 
 
 def axes_of(cluster_axis: Axes) -> tuple[int, ...]:
     """The axes of the open mesh that `cluster_axis` means, less any with a single chip."""
     several = cluster_axis if isinstance(cluster_axis, list | tuple) else [cluster_axis]
-    return tuple(sorted({axis for each in several for axis in modes.mesh.axes(each)})) if modes.mesh else ()
+    return (
+        tuple(sorted({axis for each in several for axis in current_device.mesh.axes(each)}))
+        if current_device.mesh
+        else ()
+    )
 
 
 def _collective(name: str, tensor: Tensor, cluster_axis: Axes, method: str | None, **dims: int) -> Tensor:
     dims = {role: normalize_dim(name, dim, len(tensor.shape)) for role, dim in dims.items()}
     axes = axes_of(cluster_axis)
-    if modes.mesh is None or not axes:
+    if current_device.mesh is None or not axes:
         return tensor
     x = typecast(tensor, BFLOAT16) if tensor.dtype in BLOCK_FLOATS else tensor
-    (out,) = launch(_plan(name, x.spec, CollectiveJob(modes.mesh, axes, method, **dims)), (x,))
-    return typecast(out, tensor.dtype)
+    return typecast(_exchange(name, x, CollectiveJob(current_device.mesh, axes, method, **dims)), tensor.dtype)
 
 
 def all_reduce(tensor: Tensor, cluster_axis: Axes = None, method: str = "sum") -> Tensor:

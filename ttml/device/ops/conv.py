@@ -4,6 +4,8 @@ import numbers
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ttml.device import settings
+from ttml.device.card.program import Matmul
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, DataType
 from ttml.device.ops.copies import copy_into, dense
@@ -12,12 +14,13 @@ from ttml.device.ops.layer_checks import require_floats, require_vectors
 from ttml.device.ops.matmul import as_weight, matmul
 from ttml.device.ops.views import permute, regroup, slice_dim, transpose
 from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, framed, overlap_add, slide, windows
+from ttml.device.runtime import on_card
+from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import allocate
-from ttml.device.runtime.settings import planner
-from ttml.device.runtime.sweep import sweep
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tensor.layout import ceil_div
+from ttml.device.tensor.layout import TILE_SIDE, ceil_div
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
 
@@ -33,7 +36,7 @@ class Convolution(NamedTuple):
     channels: int  # of the input, in each group
     planar: bool
     step: int  # images at a time
-    part: int  # images in each part of a sweep
+    part: int  # images in each part of `map_over_batch`
 
 
 @planner
@@ -105,20 +108,45 @@ def _convolve(conv: Convolution, x: Tensor, out: Tensor, filters: Tensor, bias: 
         matmul(_patches(images, conv), filters, transpose_b=True, bias=bias, out=_by_group(result, conv.groups))
 
 
+def _product_on_card(name: str, reads: list[Tensor | None], out: Tensor, groups: int, sizes: Sizes) -> None:
+    """One product for each group, of `sizes` rows, depth and columns. Patches are gathered in L1, and take no DRAM."""
+    (rows, depth, columns), config = sizes, settings.current().compute
+    work = Matmul((groups, rows, columns), ceil_div(depth, TILE_SIDE), config.math_fidelity)
+    on_card.run(name, reads, [out], extent=work.shape, float32_dst=config.fp32_dest_acc_en, work=work)
+
+
+def _sizes(conv: Convolution, batch: int, filters: int) -> tuple[int, int, int]:
+    """In one group: the output's pixels, a patch's values, and the filters."""
+    down, across = conv.slides
+    return batch * down.places * across.places, down.taps * across.taps * conv.channels, filters // conv.groups
+
+
+def _conv2d_on_card(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, conv: Convolution) -> None:
+    _product_on_card("conv2d", [x, weight, bias], out, conv.groups, _sizes(conv, x.shape[0], weight.shape[0]))
+
+
+@on_card.declared_by(_conv2d_on_card)
 def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Convolution) -> Tensor:
     """`x` and `weight` have one dtype."""
     (down, across), filters = conv.slides, _filters(weight, conv.groups)
     out = empty((x.shape[0], down.places, across.places, weight.shape[0]), x.dtype)
     bias = bias and regroup(bias, (conv.groups, 1, filters.shape[1]))
-    sweep(_convolve, (conv,), (conv.part,), (permute(x, CHANNELS_LAST), out), (filters, bias))
+    map_over_batch(_convolve, (conv,), (conv.part,), (permute(x, CHANNELS_LAST), out), (filters, bias))
     return permute(out, CHANNELS_FIRST)
 
 
+@on_card.declared_by(on_card.share)
 def channels_last(grad: Tensor) -> Tensor:
     """The upstream gradient as both backward functions take it."""
     return dense(permute(grad, CHANNELS_LAST))
 
 
+def _weight_backward_on_card(out: Tensor, grad: Tensor, x: Tensor, conv: Convolution) -> None:
+    pixels, patch, filters = _sizes(conv, grad.shape[0], grad.shape[3])
+    _product_on_card("conv2d_backward_weight", [grad, x], out, conv.groups, (filters, pixels, patch))
+
+
+@on_card.declared_by(_weight_backward_on_card)
 def weight_backward(grad: Tensor, x: Tensor, conv: Convolution) -> Tensor:
     (down, across), filters = conv.slides, grad.shape[3]
     total = empty((conv.groups, filters // conv.groups, down.taps * across.taps * conv.channels), FLOAT32)
@@ -141,9 +169,15 @@ def _send_back(conv: Convolution, grad: Tensor, out: Tensor, filters: Tensor) ->
         copy_into(images, overlap_add(_fold, sent, (), images.shape, conv.slides, conv.planar), "unpad")
 
 
+def _input_backward_on_card(out: Tensor, grad: Tensor, weight: Tensor, conv: Convolution) -> None:
+    pixels, patch, filters = _sizes(conv, grad.shape[0], grad.shape[3])
+    _product_on_card("conv2d_backward_input", [grad, weight], out, conv.groups, (pixels, filters, patch))
+
+
+@on_card.declared_by(_input_backward_on_card)
 def input_backward(grad: Tensor, weight: Tensor, conv: Convolution) -> Tensor:
     (down, across), channels = conv.slides, conv.groups * conv.channels
     shape = (grad.shape[0], down.size, across.size, channels)
     out = allocate(make_spec(shape, grad.dtype, order=CHANNELS_FIRST if conv.planar else None))
-    sweep(_send_back, (conv,), (conv.part,), (grad, out), (_filters(weight, conv.groups),))
+    map_over_batch(_send_back, (conv,), (conv.part,), (grad, out), (_filters(weight, conv.groups),))
     return permute(out, CHANNELS_FIRST)

@@ -4,14 +4,14 @@ import functools
 
 import numpy as np
 
+from ttml.device import settings
+from ttml.device.kernels.jobs import Plan
 from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import BFLOAT8_B, BFLOAT16, DataType
-from ttml.device.runtime import settings
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import allocate, launch
-from ttml.device.runtime.program import Program
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import Layout
 from ttml.device.tensor.spec import Spec, make_spec
@@ -55,7 +55,7 @@ def _typecast(x: Block, *, to: DataType, numerics: str) -> Block:
 
 
 @settings.planner
-def plan_typecast(spec: Spec, dtype: DataType) -> Program:
+def plan_typecast(spec: Spec, dtype: DataType) -> Plan:
     return plan_kernel(_typecast.definition, spec, dtype=dtype, to=dtype, numerics=settings.current().numerics)
 
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ttml.device.kernels.jobs import Plan
 from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.special import random_bits
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, INT32, NUMPY_BFLOAT16, DataType
 from ttml.device.runtime.kernel import COLUMN, ELEMENT, ROW, Kernel
 from ttml.device.runtime.launch import allocate, launch
-from ttml.device.runtime.program import Program
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE, Layout
 from ttml.device.tensor.spec import make_spec
@@ -30,7 +30,7 @@ def empty(shape: Sequence[int], dtype: DataType = BFLOAT16, layout: Layout = TIL
 
 
 @planner
-def plan_fill(shape: Sizes, kind: type, dtype: DataType, layout: Layout) -> Program:
+def plan_fill(shape: Sizes, kind: type, dtype: DataType, layout: Layout) -> Plan:
     return plan_kernel(_fill.definition, kind, out=(make_spec(shape, dtype, layout),))
 
 

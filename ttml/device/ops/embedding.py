@@ -9,7 +9,7 @@ from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, trailing
 from ttml.device.ops.views import regroup
 from ttml.device.runtime.kernel import ROW, Kernel
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from ttml.device.card.program import COPY, whole_tiles
 from ttml.device.numerics.dtypes import promote
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty
-from ttml.device.ops.views import moved, regroup, slice_dim, transpose
+from ttml.device.ops.views import regroup, slice_dim, transpose
+from ttml.device.runtime import on_card
 from ttml.device.tensor import Tensor
 
 
@@ -18,11 +20,22 @@ def _head_views(tensor: Tensor, counts: Sequence[int]) -> list[Tensor]:
     return [slice_dim(heads, 1, start, start + count) for start, count in zip(starts, counts, strict=True)]
 
 
+def _split_on_card(parts: Sequence[Tensor], tensor: Tensor, counts: Sequence[int]) -> None:
+    limits = whole_tiles("head size", parts[0].shape[3])
+    on_card.run("split_heads", [tensor], parts, extent=tensor.shape, work=COPY, limits=limits)
+
+
+@on_card.declared_by(_split_on_card)
 def split_heads(tensor: Tensor, counts: Sequence[int]) -> list[Tensor]:
     """Consecutive runs of `counts` heads, such as the queries, keys and values of one projection."""
-    return [moved(view, "split_heads") for view in _head_views(tensor, counts)]
+    return _head_views(tensor, counts)
 
 
+def _join_on_card(out: Tensor, parts: Sequence[Tensor]) -> None:
+    on_card.run("join_heads", parts, [out], work=COPY, limits=whole_tiles("head size", parts[0].shape[3]))
+
+
+@on_card.declared_by(_join_on_card)
 def join_heads(parts: Sequence[Tensor]) -> Tensor:
     """The inverse of `split_heads`."""
     if len(parts[0].shape) != 4:
@@ -31,7 +44,7 @@ def join_heads(parts: Sequence[Tensor]) -> Tensor:
     counts = [part.shape[1] for part in parts]
     shape = (batch, 1, positions, sum(counts) * width)
     if len(parts) == 1:
-        return moved(regroup(transpose(parts[0], 1, 2), shape), "join_heads")
+        return regroup(transpose(parts[0], 1, 2), shape)
     out = empty(shape, promote(*(part.dtype for part in parts)))
     for view, part in zip(_head_views(out, counts), parts, strict=True):
         copy_into(view, part, "join_heads")

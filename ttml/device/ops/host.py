@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.kernels.jobs import HostJob
+from ttml.device.kernels.jobs import HostJob, Plan
 from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.runtime.launch import launch
-from ttml.device.runtime.program import Program
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec
 
 
 @planner
-def _plan(function: Callable[..., None], inputs: tuple[Spec, ...], outputs: tuple[Spec, ...]) -> Program:
+def _plan(function: Callable[..., None], inputs: tuple[Spec, ...], outputs: tuple[Spec, ...]) -> Plan:
     widest = max((*outputs, *inputs), key=lambda spec: spec.size) if not outputs else outputs[0]
     name = function.__name__.strip("_")
-    return Program(name, HostJob(function), inputs, outputs, widest.shape, widest.dtype is FLOAT32)
+    return Plan(name, HostJob(function), inputs, outputs, widest.shape, widest.dtype is FLOAT32)
 
 
 def run_on_host(function: Callable[..., None], operands: Sequence[Any], *outputs: Spec) -> Sequence[Tensor]:

@@ -16,7 +16,7 @@ from ttml.device.ops.host import check_range, in_range, run_on_host, run_on_host
 from ttml.device.ops.transfer import check_fits, from_numpy
 from ttml.device.ops.views import permute, regroup
 from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, cell_numbers, normalize_dim

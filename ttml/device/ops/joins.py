@@ -10,7 +10,7 @@ from ttml.device.ops.creation import full
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.views import WHOLE, Picks, moved, pick, slice_dim
 from ttml.device.runtime.launch import allocate
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, normalize_dim

@@ -2,7 +2,7 @@
 
 from ttml.device.ops.layer_checks import require_floats, require_vectors, trailing
 from ttml.device.ops.matmul import as_weight, autocast
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec
 

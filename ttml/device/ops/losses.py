@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ttml.device import settings
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, Array, DataType
 from ttml.device.ops import reductions
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors, spec_of
 from ttml.device.ops.softmax import log_softmax, log_softmax_backward
-from ttml.device.runtime import settings
 from ttml.device.runtime.kernel import COLUMN, Kernel
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec

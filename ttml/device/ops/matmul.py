@@ -3,18 +3,17 @@
 import math
 from dataclasses import replace
 
-from ttml.device.kernels.jobs import MatmulJob
+from ttml.device import settings
+from ttml.device.kernels.exact_matmul import ExactMatmulJob
+from ttml.device.kernels.fidelity import MaskedMatmulJob
+from ttml.device.kernels.jobs import MatmulJob, Plan
 from ttml.device.kernels.lower import working_float
 from ttml.device.numerics import rounding
 from ttml.device.numerics.compute import TTNN_MATMUL, ComputeKernelConfig, MathFidelity
 from ttml.device.numerics.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, DataType, promote
-from ttml.device.numerics.hardware.fidelity import MaskedMatmulJob
-from ttml.device.numerics.hardware.matmul import ExactMatmulJob
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.views import regroup, reshaped_spec
-from ttml.device.runtime import settings
 from ttml.device.runtime.launch import launch
-from ttml.device.runtime.program import Program
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE
 from ttml.device.tensor.spec import Spec, make_spec
@@ -64,7 +63,7 @@ def _plan(
     dtype: DataType | None,
     out: Spec | None,
     config: ComputeKernelConfig | None,
-) -> Program:
+) -> Plan:
     if min(len(a.shape), len(b.shape)) < 2:
         raise ValueError(f"matmul: shapes {a.shape} and {b.shape} must both have rank 2 or more")
     if not (a.dtype.is_floating_point and b.dtype.is_floating_point):
@@ -88,11 +87,11 @@ def _plan(
         right.expanded((*batch, depth, columns)),
         bias and bias.expanded(shape),
         out,
-        rounding.packer(out.dtype, all(spec.dtype is not FLOAT32 for spec in inputs)),
+        rounding.packer(settings.current().numerics, out.dtype, all(spec.dtype is not FLOAT32 for spec in inputs)),
         working_float(),
         config,
     )
-    return Program("matmul", job, inputs, (out,), shape, config.fp32_dest_acc_en)
+    return Plan("matmul", job, inputs, (out,), shape, config.fp32_dest_acc_en)
 
 
 def matmul(
@@ -115,7 +114,7 @@ def matmul(
 
 
 @settings.planner
-def _plan_outer(a: Spec, b: Spec, dtype: DataType | None) -> Program | None:
+def _plan_outer(a: Spec, b: Spec, dtype: DataType | None) -> Plan | None:
     """None if the leading axes of either cannot be walked as one."""
     rows_of_a, rows_of_b = (reshaped_spec(each, (math.prod(each.shape[:-1]), each.shape[-1])) for each in (a, b))
     if not (rows_of_a and rows_of_b):

@@ -9,7 +9,7 @@ from ttml.device.kernels.tracing import Block
 from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
 from ttml.device.ops.views import regroup
 from ttml.device.runtime.kernel import Kernel
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec
 

@@ -12,7 +12,6 @@ from ttml.device.numerics import rounding
 from ttml.device.ops.clipping import square_sum
 from ttml.device.ops.matmul import matmul
 from ttml.device.ops.views import regroup, transpose
-from ttml.device.runtime.in_place import Update
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
 
@@ -38,7 +37,7 @@ def _fused(rule: Callable[..., Sequence[Block]]) -> Kernel:
         for_weight, for_state = rounding_noise(element, seed)
         return rounding.stochastic(weight, for_weight), *(rounding.stochastic(each, for_state) for each in state)
 
-    return Update(update, rule.__name__.strip("_"), flush_denormals=True)
+    return Kernel(update, rule.__name__.strip("_"), flush_denormals=True, in_place=True)
 
 
 def _sgd(

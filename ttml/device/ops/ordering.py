@@ -9,7 +9,7 @@ from ttml.device.ops.host import run_on_host
 from ttml.device.ops.indexing import gather
 from ttml.device.ops.views import regroup, transpose
 from ttml.device.runtime.kernel import COLUMN, Kernel
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import make_spec
 from ttml.device.tensor.strides import Sizes, normalize_dim

@@ -13,7 +13,7 @@ from ttml.device.ops.layer_checks import require_floats
 from ttml.device.ops.views import broadcast_to, permute
 from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, framed, overlap_add, part, slide, windows
 from ttml.device.runtime.kernel import ELEMENT, Index, Kernel
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from ttml.device.runtime import settings
+from ttml.device import settings
 
 # How launchers give the number of processes: Open MPI, MPICH's family, MVAPICH, and last Slurm, since an `mpiexec`
 # inside a Slurm job inherits its variables.
@@ -95,10 +95,7 @@ def _launched_ranks() -> int | None:
 
 @functools.cache
 def communicator() -> Any:
-    """Join the job that a launcher started, or refuse. Call it before the first op, which fixes the thread count.
-
-    Without a launcher it gives None.
-    """
+    """Join the job that a launcher started, or refuse. Without a launcher it gives None."""
     launched = _launched_ranks()
     if launched == 1:
         return None
@@ -153,5 +150,4 @@ def _share_cores(host: Any) -> None:
     """Divide the cores among the ranks that may run on them, unless `TTML_NUM_THREADS` has chosen."""
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
     sharers = sum(bool(cores & others) for others in host.allgather(cores))
-    os.environ.setdefault("TTML_NUM_THREADS", str(max(len(cores) // sharers, 1)))
-    settings.thread_count.cache_clear()
+    settings.limit_threads(max(len(cores) // sharers, 1))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device.kernels.jobs import Plan
 from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, UINT8, Array, DataType
@@ -16,8 +17,7 @@ from ttml.device.ops.unary import as_float
 from ttml.device.ops.views import slice_dim
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import launch
-from ttml.device.runtime.program import Program
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Dims, Sizes, memory_order, merge_axes, normalize_dims
@@ -58,7 +58,7 @@ def hashable(dim: Dims) -> Dims:
 
 
 @planner
-def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: DataType, divided: bool) -> Program | None:
+def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: DataType, divided: bool) -> Plan | None:
     """None for a float sum along a very long row that no width divides."""
     axes, _, count = describe(name, x.shape, dims)
     if not count and method in ("max", "min"):

@@ -13,7 +13,7 @@ from ttml.device.ops.transfer import from_numpy
 from ttml.device.ops.views import regroup, slice_dim
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import allocate
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import memory_order

@@ -11,10 +11,10 @@ from ttml.device.mesh import PerChip, shards
 from ttml.device.numerics.dtypes import UINT32, Array
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, spec_of
-from ttml.device.runtime import modes
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import COLUMN, ELEMENT, Kernel
 from ttml.device.runtime.launch import allocate
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ROW_MAJOR
 from ttml.device.tensor.spec import Spec, make_spec
@@ -48,9 +48,11 @@ def _seed(logits: Tensor, seed: int, seed_axes: Sequence[int]) -> int:
         """Callers count their seeds 0, 1, 2, ...; a generator makes unrelated streams of them."""
         return random.Random(int(seed) % 2**64 + (position << 64)).getrandbits(63)
 
-    if modes.mesh is None:
+    if current_device.mesh is None:
         return on_chip(0)
-    axes = {each for axis in seed_axes for each in modes.mesh.axes(axis)} | set(shards.differing_axes([logits]))
+    axes = {each for axis in seed_axes for each in current_device.mesh.axes(axis)} | set(
+        shards.differing_axes([logits])
+    )
     return PerChip(sorted(axes), on_chip) if axes else on_chip(0)
 
 

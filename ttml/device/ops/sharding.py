@@ -1,39 +1,24 @@
 """Moving whole arrays onto a mesh and off it."""
 
-import numpy as np
-
-from ttml.device.mesh import Mesh, Sharding, shards
+from ttml.device.mesh import Sharding, shards
 from ttml.device.numerics.dtypes import Array, DataType
 from ttml.device.ops.transfer import from_numpy
-from ttml.device.runtime import modes
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE, Layout
 
 
 def distribute(whole: Array, mapper: Sharding | None, dtype: DataType | None = None, layout: Layout = TILE) -> Tensor:
     """A tensor whose shards `mapper` cuts from `whole`. With None every chip gets all of it."""
-    whole = np.asarray(whole)
-    if mapper is None or not mapper.axes:
-        return from_numpy(whole, dtype, layout)
-    if mapper.mesh != modes.mesh:
-        raise RuntimeError(f"this mapper is for {mapper.mesh}, but {modes.mesh or 'no mesh'} is open")
-    parts = [whole[tuple(map(slice, mapper.shard_shape(whole.shape)))]] if modes.dry else mapper.split(whole)
-    return shards.assembled((from_numpy(part, dtype, layout) for part in parts), mapper)
+    return from_numpy(whole, dtype, layout) if mapper is None else mapper.distribute(whole, dtype, layout)
 
 
 def compose(tensor: Tensor, composer: Sharding | None) -> Array:
-    """The array that `composer` joins from the shards. Along an axis that it replicates, the first chip is read."""
-    if composer is None:
-        return tensor.to_numpy()
-    actual = shards.sharding_of(tensor)
-    if actual and actual.mesh.shape != composer.mesh.shape:
-        raise ValueError(f"a composer for {composer.mesh} cannot read a tensor that is sharded over {actual.mesh}")
-    chips = composer.mesh.chips(composer.axes)
-    return composer.join([shards.on_chip(tensor, composer.mesh, chip).to_numpy() for chip in chips])
+    """The array that `composer` joins from the shards. With None they must be alike."""
+    return tensor.to_numpy() if composer is None else composer.compose(tensor)
 
 
 def describe(tensor: Tensor) -> Sharding:
-    return shards.sharding_of(tensor) or Sharding.differing(modes.mesh or Mesh((1, 1)))
+    return Sharding.from_tensor(tensor)
 
 
 def _sharding_for(shape: tuple[int, ...], like: Tensor) -> Sharding | None:

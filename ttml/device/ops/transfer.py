@@ -22,7 +22,7 @@ from ttml.device.numerics.dtypes import (
     as_float32,
     store_exactly,
 )
-from ttml.device.runtime import modes
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.launch import allocate
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import DRAM, TILE, BufferType, Layout, tilize, untilize
@@ -88,14 +88,14 @@ def from_numpy(array: Any, dtype: DataType | None = None, layout: Layout = TILE,
     source = dtype_of(array)
     dtype = dtype or source
     tensor = _new("from_numpy", array.shape, dtype, layout, place)
-    if modes.dry:
+    if current_device.dry:
         return tensor
     stored = tensor.stored()
     if array.dtype == stored.dtype and dtype is source:
         stored[...] = array
     else:
         _convert(array, dtype, stored)
-    tensor.buffer.uploaded = modes.plain
+    tensor.buffer.uploaded = True
     return tensor
 
 
@@ -137,7 +137,7 @@ def from_bytes(
             f"from_bytes: got {given} bytes, but shape {spec.shape} of {dtype.name} in {layout.name} takes {needed}"
         )
     tensor = _new("from_bytes", shape, dtype, layout, place)
-    if modes.dry:
+    if current_device.dry:
         return tensor
     flat = block_floats.decode(data, dtype) if dtype in BLOCK_FLOATS else np.frombuffer(data, _element(dtype))
     if dtype is BFLOAT16:

@@ -5,14 +5,15 @@ Only the next update reads them. They take no room on the card, and only `defaul
 
 import numpy as np
 
-from ttml.device.card import ledger
+from ttml.device import settings
 from ttml.device.kernels.special import random_bits
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
 from ttml.device.ops import binary
 from ttml.device.ops.copies import copy_into
-from ttml.device.runtime import modes, settings
+from ttml.device.runtime import on_card
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import ELEMENT, Kernel
 from ttml.device.runtime.launch import allocate
 from ttml.device.tensor import Tensor
@@ -20,7 +21,7 @@ from ttml.device.tensor.spec import make_spec
 
 
 def applies_to(tensor: Tensor) -> bool:
-    return tensor.spec.dtype is BFLOAT16 and not modes.dry and settings.current().numerics == "default"
+    return tensor.spec.dtype is BFLOAT16 and not current_device.dry and settings.current().numerics == "default"
 
 
 def behind(tensor: Tensor) -> Tensor | None:
@@ -31,7 +32,7 @@ def behind(tensor: Tensor) -> Tensor | None:
 
 def keep(tensor: Tensor, wide: Tensor) -> Tensor:
     """Keep `wide` for as long as `tensor`, which is new and is its rounding, lives."""
-    ledger.strike(wide.buffer.key)
+    current_device.ledger.free(wide.buffer)
     tensor.buffer.unrounded = wide
     return tensor
 
@@ -41,16 +42,13 @@ def rounded(name: str, wide: Tensor) -> Tensor:
     return keep(copy_into(allocate(make_spec(wide.shape, BFLOAT16, wide.layout)), wide, name), wide)
 
 
-def _on_host(like: Tensor) -> Tensor:
-    with ledger.on_host():
-        wide = allocate(make_spec(like.shape, FLOAT32, like.layout))
-    ledger.strike(wide.buffer.key)
-    return wide
+def _new_wide(like: Tensor) -> Tensor:
+    return allocate(make_spec(like.shape, FLOAT32, like.layout))
 
 
 def widened(tensor: Tensor) -> Tensor:
     """`tensor` in float32, with whatever was kept of its lower bits."""
-    return behind(tensor) or copy_into(_on_host(tensor), tensor, "typecast")
+    return behind(tensor) or current_device.on_host(lambda: copy_into(_new_wide(tensor), tensor))
 
 
 @Kernel
@@ -62,7 +60,12 @@ def accumulate(total: Tensor, term: Tensor) -> Tensor:
     """`total + term`, which have one shape and dtype. A chain of these is rounded once."""
     if not applies_to(total):
         return binary.add(total, term)
-    out = allocate(make_spec(total.shape, BFLOAT16, total.layout)), _on_host(total)
+    return _accumulate(total, term)
+
+
+@on_card.declared_by(lambda result, total, term: on_card.run("add", [total, term], [result]))
+def _accumulate(total: Tensor, term: Tensor) -> Tensor:
+    out = allocate(make_spec(total.shape, BFLOAT16, total.layout)), _new_wide(total)
     return keep(*_add.several(behind(total) or total, behind(term) or term, out=out))
 
 

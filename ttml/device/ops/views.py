@@ -1,12 +1,14 @@
-"""Ops that only change how memory is walked. They compose, and launch nothing unless the card would."""
+"""Ops that only change how memory is walked. Where the card would need a program, they declare one."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+from ttml.device.card.program import COPY
 from ttml.device.ops.copies import copy
-from ttml.device.runtime.launch import observers
-from ttml.device.runtime.settings import planner
+from ttml.device.runtime import on_card
+from ttml.device.runtime.context import current_device
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import MAX_RANK, ROW_MAJOR, TILE, TILE_SIDE, Layout, matrix_shape
 from ttml.device.tensor.spec import Spec
@@ -18,8 +20,12 @@ def _view(tensor: Tensor, spec: Spec, skip: int = 0) -> Tensor:
 
 
 def moved(view: Tensor, name: str) -> Tensor:
-    """Mark a view as one that the card needs a program for. The host makes that copy only while it is observed."""
-    return copy(view, name=name) if observers else view
+    """Mark a view as one that the card makes by copying, in a program called `name`. The host copies nothing."""
+    if not current_device.is_watched():
+        return view
+    result = _view(view, view.spec)
+    on_card.run(name, [view], [result], work=COPY)
+    return result
 
 
 @planner
@@ -93,7 +99,19 @@ def reshapes_without_copy(spec: Spec, shape: Sizes) -> bool:
 def regroup(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """`reshape` for the insides of an op, whose program on the card would read the tiles where they lie."""
     spec = reshaped_spec(tensor.spec, tuple(shape))
-    return Tensor(spec, tensor.buffer, tensor.offset) if spec else regroup(copy(tensor), shape)
+    return Tensor(spec, tensor.buffer, tensor.offset) if spec else regroup(_contiguous(tensor), shape)
+
+
+def _contiguous_on_card(result: Tensor, tensor: Tensor) -> None:
+    if on_card.is_contiguous(tensor):
+        on_card.share(result, tensor)
+    else:
+        on_card.run("copy", [tensor], [result], work=COPY)
+
+
+@on_card.declared_by(_contiguous_on_card)
+def _contiguous(tensor: Tensor) -> Tensor:
+    return copy(tensor)
 
 
 def _same_tiles(before: Sizes, after: Sizes) -> bool:
@@ -103,11 +121,12 @@ def _same_tiles(before: Sizes, after: Sizes) -> bool:
 
 def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """The same elements in row-major order; one size may be -1. If tiles change, the card untilizes and tilizes."""
-    if observers and tensor.layout is TILE:
-        target = reshaped_spec(tensor.spec.view((tensor.spec.size,), (1,)), tuple(shape))
-        if target and not _same_tiles(tensor.shape, target.shape):
-            return to_layout(regroup(to_layout(tensor, ROW_MAJOR), shape), TILE)
-    return regroup(tensor, shape)
+    if not current_device.is_watched() or tensor.layout is not TILE:
+        return regroup(tensor, shape)
+    target = reshaped_spec(tensor.spec.view((tensor.spec.size,), (1,)), tuple(shape))
+    if not target or _same_tiles(tensor.shape, target.shape):
+        return regroup(tensor, shape)
+    return to_layout(regroup(to_layout(tensor, ROW_MAJOR), shape), TILE)
 
 
 def unsqueeze_to_rank(tensor: Tensor, rank: int) -> Tensor:
@@ -205,6 +224,8 @@ def pick(tensor: Tensor, picks: Picks) -> Tensor:
 def to_layout(tensor: Tensor, layout: Layout) -> Tensor:
     if tensor.layout is layout:
         return tensor
-    if observers:
-        return copy(tensor, layout, "tilize" if layout is TILE else "untilize")
-    return _view(tensor, tensor.spec.view(tensor.shape, tensor.spec.strides, layout))
+    result = _view(tensor, tensor.spec.view(tensor.shape, tensor.spec.strides, layout))
+    if current_device.is_watched():
+        name = "tilize" if layout is TILE else "untilize"
+        on_card.run(name, [tensor], [result], work=COPY)
+    return result

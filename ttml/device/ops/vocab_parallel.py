@@ -7,7 +7,7 @@ from ttml.device.mesh import Axis, PerChip
 from ttml.device.numerics.dtypes import FLOAT32, INT32, Array, DataType
 from ttml.device.ops import collectives, reductions
 from ttml.device.ops.host import check_range, run_on_host
-from ttml.device.runtime import modes
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import COLUMN, Kernel
 from ttml.device.tensor import Tensor
 
@@ -21,7 +21,7 @@ def _first_id(op: str, what: str, ids: Tensor, run: int, cluster_axis: Axis) -> 
     if ids.dtype.is_floating_point:
         raise TypeError(f"{op}: a {what} is {ids.dtype.name}; give integers")
     axes = collectives.axes_of(cluster_axis)
-    run_on_host(_check_ids, (ids, op, what, run * (modes.mesh.count(axes) if modes.mesh else 1)))
+    run_on_host(_check_ids, (ids, op, what, run * (current_device.mesh.count(axes) if current_device.mesh else 1)))
     return PerChip(axes, lambda position: position * run)
 
 

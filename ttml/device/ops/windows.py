@@ -17,7 +17,7 @@ from ttml.device.ops.creation import full
 from ttml.device.ops.views import permute
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import allocate
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.spec import Spec, make_spec

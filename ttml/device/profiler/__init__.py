@@ -7,20 +7,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from ttml.device.card import cards, cost, ledger, pages, scopes
+from ttml.device.card import cards, cost, pages, scopes
 from ttml.device.card.allocator import Allocator
 from ttml.device.card.cards import Card
+from ttml.device.card.program import Program
+from ttml.device.kernels.schedule import schedule_tiles
 from ttml.device.profiler import pictures, reports
-from ttml.device.runtime import modes
-from ttml.device.runtime.program import Program
-from ttml.device.runtime.settings import planner
+from ttml.device.runtime.context import current_device
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import DRAM, L1
 
 
 @dataclass(frozen=True)
 class Launched:
-    """One launch, on one chip."""
+    """One card program, on one chip."""
 
     name: str
     tiles: int
@@ -38,13 +39,15 @@ class Launched:
 
 @planner
 def _figures(program: Program) -> tuple[str, int, int, int, int, int, float, float, str]:
-    card, plan = cards.current(), program.plan
+    card, tiles = cards.current(), schedule_tiles(program.extent, program.float32_dst, program.units)
     specs = [spec.compact() for spec in (*program.inputs, *program.outputs)]
-    moved = sum(pages.stored_bytes(spec, card) for spec in specs)
+    sizes = [pages.stored_bytes(spec, card) for spec in specs]
     data = sum(spec.size * pages.TILE_BYTES[spec.dtype] for spec in specs) / pages.TILE_VALUES
+    read, written = sum(sizes[: len(program.inputs)]), sum(sizes[len(program.inputs) :])
+    traffic = (cost.reread_bytes(program) or read) + written, 1 - data / sum(sizes) if any(sizes) else 0.0
     estimate = cost.estimate(program, card)
-    schedule = (plan.tiles, plan.blocks, plan.cores, plan.passes)
-    return (program.name, *schedule, moved, 1 - data / moved if moved else 0.0, estimate.seconds, estimate.bound)
+    schedule = (tiles.tiles, tiles.blocks, tiles.cores, tiles.passes)
+    return (program.name, *schedule, *traffic, estimate.seconds, estimate.bound)
 
 
 @dataclass(eq=False)
@@ -57,6 +60,7 @@ class Profile:
     peak_dram_bytes: int = 0
     peak_l1_bytes: int = 0  # over all cores
     fits: bool = True
+    _dram_bytes: int = field(default=0, repr=False)
 
     @property
     def seconds(self) -> float:
@@ -84,26 +88,21 @@ class Profile:
         return f"{self.table()}\n\n{reports.summary(self)}"
 
     def record(self, program: Program, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        if outputs:  # anything else is a check, which the card would not run
-            scope, memory = scopes.current, ledger.allocator()
-            self.card, in_use = memory.card, memory.arenas[DRAM].allocated
-            self.programs.append(Launched(*_figures(program), scope.path, scope.is_backward, in_use))
+        scope = scopes.current
+        self.programs.append(Launched(*_figures(program), scope.path, scope.is_backward, self._dram_bytes))
 
     def watch(self, memory: Allocator) -> None:
         dram, l1 = memory.arenas[DRAM], memory.arenas[L1]
+        self.card, self._dram_bytes = memory.card, dram.allocated
         self.peak_dram_bytes = max(self.peak_dram_bytes, dram.allocated)
         self.peak_l1_bytes = max(self.peak_l1_bytes, l1.allocated)
         self.fits &= not (dram.overflows or l1.overflows)
-        self.chips = max(self.chips, modes.mesh.num_devices() if modes.mesh else 1)
+        self.chips = max(self.chips, current_device.mesh.num_devices() if current_device.mesh else 1)
 
 
 @contextmanager
 def profile() -> Iterator[Profile]:
     """Record the programs launched inside a `with` block."""
     result = Profile(cards.current())
-    with ledger.watching(result.watch):
-        ledger.observers.append(result.record)
-        try:
-            yield result
-        finally:
-            ledger.observers.remove(result.record)
+    with current_device.watching(result.record, result.watch):
+        yield result

@@ -5,9 +5,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from ttml.device.card import ledger
 from ttml.device.card.allocator import Allocator
 from ttml.device.card.pages import in_units
+from ttml.device.runtime.context import current_device
 from ttml.device.tensor.layout import DRAM
 
 
@@ -28,9 +28,9 @@ class DramFootprint:
 
 @contextmanager
 def track_dram_footprint() -> Iterator[DramFootprint]:
-    capacity = ledger.allocator().arenas[DRAM].capacity
+    capacity = current_device.ledger.allocator().arenas[DRAM].capacity
     footprint = DramFootprint(capacity, capacity)
-    with ledger.watching(footprint.update):
+    with current_device.watching(memory=footprint.update):
         yield footprint
 
 
@@ -52,10 +52,10 @@ class Capture:
 
     def __init__(self) -> None:
         self.usage = DramUsage()
-        self._level = ledger.allocator().arenas[DRAM].allocated
+        self._level = current_device.ledger.allocator().arenas[DRAM].allocated
         self._released = False
         self.watching = ExitStack()
-        self.watching.enter_context(ledger.watching(self._update))
+        self.watching.enter_context(current_device.watching(memory=self._update))
 
     def _update(self, memory: Allocator) -> None:
         level = memory.arenas[DRAM].allocated
@@ -95,7 +95,7 @@ class MemoryUsageTracker:
         """Close the stretch since the last snapshot under `name`, and start another."""
         if cls.capture is None:
             raise RuntimeError(f"snapshot {name!r}: no capture is running; call begin_capture() first")
-        ledger.allocator()
+        current_device.ledger.allocator()
         cls._stretches[name], cls.capture.usage = cls.capture.usage, DramUsage()
 
     @classmethod

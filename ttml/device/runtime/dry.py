@@ -1,25 +1,30 @@
-"""Dry runs: programs are planned and their outputs allocated on the card, but nothing is computed."""
+"""Dry runs, in which ops are planned and given memory on the card but compute nothing, and their rollback."""
 
 import copy
-import gc
+import functools
 import random
+import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from ttml.device.card import ledger
-from ttml.device.mesh.shards import MeshBuffer
-from ttml.device.runtime import modes
+from ttml.device.runtime.context import current_device
+from ttml.device.settings import lock
 from ttml.device.tensor import Tensor
-from ttml.device.tensor.buffer import Buffer, Valueless
+from ttml.device.tensor.buffer import Buffer
+from ttml.device.tensor.spec import Spec
 
 Class = TypeVar("Class", bound=type)
+ACCESSORS = ("__getattribute__", "__setattr__", "__delattr__")
 
 _restored: list[type] = []
+_rollbacks: list["Rollback"] = []  # those in progress, outermost first
+_replaced: list[tuple[type, str, Any]] = []  # what the classes' own accessors were, meanwhile
 
 
 def active() -> bool:
-    return modes.dry
+    return current_device.dry
 
 
 def restored(kind: Class) -> Class:
@@ -39,50 +44,86 @@ def _copied(value: Any, stand_in: Callable[[Tensor], Tensor]) -> Any:
     return value
 
 
+class Rollback:
+    """The `restored` objects that one thread has used. At its first use, each gets a copy of its attributes."""
+
+    def __init__(self, stand_in: Callable[[Tensor], Tensor]) -> None:
+        self.originals: dict[int, tuple[object, dict[str, Any]]] = {}  # of those that existed before, by id
+        self._used: dict[int, weakref.ref[Any]] = {}
+        self._stand_in, self._thread = stand_in, threading.get_ident()
+
+    def used(self) -> list[Any]:
+        """Those that are still alive, old or new."""
+        return [each for reference in list(self._used.values()) if (each := reference()) is not None]
+
+    def note(self, instance: object) -> None:
+        key = id(instance)
+        if key not in self._used and threading.get_ident() == self._thread:
+            self._used[key] = weakref.ref(instance, functools.partial(self._used.pop, key))
+            if attributes := object.__getattribute__(instance, "__dict__"):  # with none, it is only now being made
+                self.originals[key] = instance, attributes
+                object.__setattr__(instance, "__dict__", _copied(attributes, self._stand_in))
+
+
+def _noting(accessor: Callable[..., Any]) -> Callable[..., Any]:
+    def access(instance: object, *arguments: Any) -> Any:
+        for rollback in _rollbacks:
+            rollback.note(instance)
+        return accessor(instance, *arguments)
+
+    return access
+
+
 @contextmanager
-def rolled_back(stand_in: Callable[[Tensor], Tensor] = lambda tensor: tensor) -> Iterator[None]:
-    """Inside a `with` block, `restored` objects work on copies of their attributes, with stand-ins for tensors."""
-    kinds = tuple(_restored)
-    saved = [(each, vars(each)) for each in gc.get_objects() if issubclass(type(each), kinds)]
+def rolled_back(stand_in: Callable[[Tensor], Tensor] = lambda tensor: tensor) -> Iterator[Rollback]:
+    """Undo what a `with` block does to `restored` objects, whose raw tensors it sees through `stand_in`.
+
+    Their classes report each use, and only meanwhile, so that being restorable costs a tensor nothing.
+    """
+    rollback = Rollback(stand_in)
     try:
-        for each, attributes in saved:
-            each.__dict__ = _copied(attributes, stand_in)
-        yield
+        with lock:
+            for kind, name in [] if _rollbacks else [(kind, name) for kind in _restored for name in ACCESSORS]:
+                _replaced.append((kind, name, vars(kind).get(name)))
+                setattr(kind, name, _noting(getattr(kind, name)))
+            _rollbacks.append(rollback)
+        yield rollback
     finally:
-        for each, attributes in saved:
-            each.__dict__ = attributes
-
-
-class _Understudies:
-    """Valueless tensors that take the place of real ones, on the card too, while the real ones are set aside."""
-
-    def __init__(self) -> None:
-        self.set_aside: list[Buffer] = []
-        self.buffers: dict[int, Buffer] = {}
-
-    def __call__(self, tensor: Tensor) -> Tensor:
-        real = tensor.buffer
-        if real.key not in self.buffers:
-            if ledger.strike(real.key):
-                self.set_aside.append(real)
-            buffer = Valueless(real.spec, enforce=False)
-            self.buffers[real.key] = MeshBuffer([buffer], real.sharding) if isinstance(real, MeshBuffer) else buffer
-        return Tensor(tensor.spec, self.buffers[real.key], tensor.offset)
+        with lock:
+            _rollbacks[:] = [each for each in _rollbacks if each is not rollback]
+            while _replaced and not _rollbacks:
+                kind, name, own = _replaced.pop()
+                setattr(kind, name, own) if own else delattr(kind, name)
+        for instance, attributes in rollback.originals.values():
+            object.__setattr__(instance, "__dict__", attributes)
 
 
 @contextmanager
 def dry_run() -> Iterator[None]:
-    """Build and step a model with no values. Tensors and optimizers made earlier are left as they were."""
-    if modes.dry:
+    """Build and step a model with no values. Tensors, modules and optimizers made earlier are left as they were."""
+    device, before = current_device, current_device.thread.mode
+    if before.dry:
         yield
         return
-    understudies = _Understudies()
-    modes.switch(True, modes.mesh)
+    stand_ins: dict[Buffer, weakref.ref[Buffer]] = {}  # weak, so that each goes when the real one would
+    set_aside: dict[Buffer, Spec | None] = {}
+
+    def without_values(tensor: Tensor) -> Tensor:
+        """A stand-in, which takes over the real tensor's memory on the card."""
+        real = tensor.buffer
+        if not (buffer := stand_ins[real]() if real in stand_ins else None):
+            stand_ins[real] = weakref.ref(buffer := real.without_values())
+            set_aside[real] = device.ledger.move(real, buffer) or set_aside.get(real)
+        return Tensor(tensor.spec, buffer, tensor.offset)
+
+    device.special.append(None)
     try:
-        with rolled_back(understudies):
-            understudies.buffers.clear()  # so that each goes when its tensor is replaced, as the real one would
+        device.thread.mode = before._replace(dry=True)
+        with rolled_back(without_values):
             yield
     finally:
-        modes.switch(False, modes.mesh)
-        for real in understudies.set_aside:
-            ledger.enter(real.key, real.spec, enforce=False)
+        device.thread.mode = before
+        device.special.pop()
+        for real, spec in set_aside.items():
+            if spec:
+                device.ledger.register(real, spec)

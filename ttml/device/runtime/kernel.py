@@ -25,11 +25,20 @@ class Kernel:
     out     a new tensor, or a view of one, to write into; or a tuple of them.
     shape   to run over, where the operands do not span it.
     groups  how many leading axes a reduction across rows keeps apart.
+
+    With `in_place`, the card writes the results over the first operand and the last ones: a weight, and then the
+    optimizer's state. The host still makes new tensors, so no value changes under a reader.
     """
 
-    def __init__(self, function: Callable[..., Block], name: str | None = None, flush_denormals: bool = False) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Block],
+        name: str | None = None,
+        flush_denormals: bool = False,
+        in_place: bool = False,
+    ) -> None:
         self.function = function
-        self.definition = Definition(function, name or function.__name__.strip("_"), flush_denormals)
+        self.definition = Definition(function, name or function.__name__.strip("_"), flush_denormals, in_place)
         functools.update_wrapper(self, function)
 
     def __call__(self, *operands: Any, **keywords: Any) -> Tensor:

@@ -1,55 +1,88 @@
-"""The one door: every device op runs through `launch`."""
+"""`launch`, through which every job runs: allocate its outputs, execute it, and notify whoever is watching."""
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import ref
 
-from ttml.device.card.ledger import observers
-from ttml.device.kernels.jobs import Step
-from ttml.device.mesh.shards import new_buffer, run_on_mesh
-from ttml.device.runtime import modes
-from ttml.device.runtime.program import Program
+from ttml.device import engines
+from ttml.device.card.program import default_program
+from ttml.device.kernels.jobs import Launch, Plan
+from ttml.device.runtime.context import current_device
+from ttml.device.settings import active
 from ttml.device.tensor import Tensor
-from ttml.device.tensor.buffer import Buffer, Placeholder
+from ttml.device.tensor.buffer import Buffer, MetaBuffer
 from ttml.device.tensor.pool import pool
 from ttml.device.tensor.spec import Spec
 
-__all__ = ["allocate", "launch", "observers", "synchronize_device"]
+_special, _unplaced = current_device.special, current_device.ledger.unplaced
+_forget = _unplaced.pop
+
+
+def launch(plan: Plan, operands: Sequence[Any], out: Sequence[Tensor] | None = None) -> Sequence[Tensor]:
+    """Run `plan` into new tensors, or into `out`, which no other code may be reading."""
+    special = _special or active.limited
+    if out:
+        outputs = out
+        for each in out:
+            each.buffer.uploaded = False
+    elif special:
+        outputs = _allocate(plan.outputs, [operands[number] for number in plan.overwrites])
+    else:
+        outputs = []
+        for spec in plan.outputs:  # `allocate`, without the cost of the call
+            outputs.append(Tensor(spec, buffer := Buffer(spec)))
+            _unplaced[ref(buffer, _forget)] = spec
+
+    if special:
+        _execute(plan, operands, outputs)
+        if outputs and current_device.is_watched():  # a job without outputs is a check, which the card would not run
+            current_device.notify(default_program(plan), operands, outputs)
+    else:
+        (plan.run or engines.compile_plan(plan))(operands, outputs)
+
+    if plan.results:
+        return [Tensor(spec, output.buffer) for spec, output in zip(plan.results, outputs, strict=True)]
+    return outputs
 
 
 def allocate(spec: Spec) -> Tensor:
     """A tensor with no values yet."""
-    if modes.plain:
-        return Tensor(spec, Buffer(spec))
-    return Tensor(spec, new_buffer(spec) if modes.sketch() is None else Placeholder(spec))
+    if _special or active.limited:
+        return _allocate([spec])[0]
+    buffer = Buffer(spec)
+    _unplaced[ref(buffer, _forget)] = spec
+    return Tensor(spec, buffer)
+
+
+def _allocate(specs: Sequence[Spec], overwritten: Sequence[Tensor] = ()) -> list[Tensor]:
+    """New tensors in any mode. The card's memory is found first, so that its refusal costs the host nothing."""
+    device, (dry, hidden, _) = current_device, current_device.thread.mode
+    ledger, tensors = device.ledger, []
+    allocations = ledger.allocate(specs, [each.buffer for each in overwritten]) if device.is_watched() else None
+    for number, spec in enumerate(specs):
+        if hidden and active.limited and not dry:
+            ledger.require_capacity(spec)
+        buffer = MetaBuffer(spec) if dry else Buffer(spec)
+        if device.chips:
+            buffer = device.chips.replicate(buffer)
+        if allocations:
+            buffer.allocation = allocations[number]
+        elif not hidden:
+            ledger.register(buffer)
+        tensors.append(Tensor(spec, buffer))
+    return tensors
+
+
+def _execute(plan: Plan, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+    dry, _, captured = current_device.thread.mode
+    if current_device.chips:
+        current_device.chips.run(plan, operands, outputs)
+    elif not dry:
+        (plan.run or engines.compile_plan(plan))(operands, outputs)
+    if captured is not None:
+        captured.append(Launch(plan, tuple(operands), tuple(outputs)))
 
 
 def synchronize_device(device: object = None) -> None:
     """Wait until every launch has run. Reading a value waits by itself, so only a timer needs this."""
     pool.settle()
-
-
-def launch(program: Program, operands: Sequence[Any], out: Sequence[Tensor] | None = None) -> Sequence[Tensor]:
-    """Run `program` into new tensors, or into `out`, which no other code may have seen yet."""
-    if out:
-        for each in out:
-            each.buffer.uploaded = False
-    if modes.plain:
-        outputs: list[Tensor] = out  # type: ignore[assignment]
-        if not out:
-            outputs = []
-            for spec in program.outputs:  # a comprehension would cost a call of its own
-                outputs.append(Tensor(spec, Buffer(spec)))
-        program.run(operands, outputs)
-    else:
-        outputs = list(out or map(allocate, program.outputs))
-        if (sketch := modes.sketch()) is not None:
-            sketch.append(Step(program, operands, outputs))
-        elif modes.mesh:
-            run_on_mesh(program, operands, outputs, modes.mesh)
-        elif not modes.dry:  # another thread is sketching
-            program.run(operands, outputs)
-    for observer in observers:
-        observer(program, operands, outputs)
-    if program.results:
-        return [Tensor(spec, output.buffer) for spec, output in zip(program.results, outputs, strict=True)]
-    return outputs

@@ -1,68 +1,92 @@
-"""An allocation on the card, and the host memory that stands in for it."""
+"""Where a tensor is stored: a buffer of host memory, and an allocation on the card."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from ttml.device.card import ledger
-from ttml.device.card.ledger import is_kept, live
 from ttml.device.numerics.dtypes import Array
 from ttml.device.tensor.pool import pool
 from ttml.device.tensor.spec import Spec
 
+NO_FINALIZER: Callable[[], object] = tuple  # a built-in that does nothing
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Allocation:
+    """A tensor's memory on the card, which is freed when the last reference to this goes."""
+
+    spec: Spec
+    module: str = ""  # that made it
+    program: str = ""  # the last that wrote it
+    view: Spec | None = None  # how the host sees it, if an op declared it
+
+    def __str__(self) -> str:
+        origin = f" from {self.program}" * bool(self.program) + f" in {self.module}" * bool(self.module)
+        return f"{self.spec.dtype.name} {self.spec.shape}{origin}"
+
 
 class Buffer:
-    """Freed when the last tensor that views it goes. Of the shards of a mesh tensor, only the first is `counted`."""
+    """A block of the pool, which goes back when the last tensor that views it goes.
 
-    __slots__ = ("_block", "_shelf", "address", "spec", "unrounded", "uploaded")
+    `__del__` is a slot that holds a built-in. A finalizer written in Python would swallow any Ctrl-C that fell in it.
+    """
+
+    __slots__ = ("__del__", "__weakref__", "address", "allocation", "block", "owner", "spec", "unrounded", "uploaded")
     unrounded: Any  # set only by `ops.unrounded`
 
-    def __init__(self, spec: Spec, counted: bool = True) -> None:
-        if counted:
-            if is_kept():
-                ledger.admit(id(self), spec)
-            live[id(self)] = spec
+    def __init__(self, spec: Spec) -> None:
+        self.block: Any = pool.take(spec.block_bytes)
+        self.__del__: Callable[[], object] = self.block.give_back
+        self.address: int = self.block.address
         self.spec = spec
         self.uploaded = False  # the host wrote all of it, so reading it need not wait for queued launches
-        self._shelf = shelf = pool.idle[spec.block_bytes]
-        self._block = block = shelf.pop() if shelf and not pool.poison else pool.take(spec.block_bytes)
-        self.address = block[1]
+        self.allocation: Allocation | None = None  # set once the card's allocator has placed it
+        self.owner: Buffer | None = None  # of the block, once aliases share it
+
+    def _without_memory(self, spec: Spec) -> None:
+        self.__del__, self.block = NO_FINALIZER, object()
+        self.spec, self.uploaded, self.allocation, self.owner = spec, False, None, None
 
     @property
     def memory(self) -> Array:
         if not self.uploaded:
             pool.settle()
-        return self._block[0]
+        memory: Array = self.block.memory
+        return memory
 
-    @property
-    def key(self) -> int:
-        """What the ledger knows it by."""
-        return id(self)
+    def alias(self) -> Buffer:
+        """Another buffer over the same host memory, for a tensor that only the card copies."""
+        if self.owner is None:
+            self.uploaded = False
+            self.owner = owner = Buffer.__new__(Buffer)
+            owner.__del__, self.__del__ = self.__del__, NO_FINALIZER
+        alias = Buffer.__new__(Buffer)
+        alias._without_memory(self.spec)
+        alias.block, alias.address, alias.owner = self.block, self.address, self.owner
+        alias.unrounded = getattr(self, "unrounded", None)
+        return alias
 
-    def __del__(self) -> None:
-        try:
-            if live.pop(id(self), None):
-                ledger.freed.append(id(self))
-            self._shelf.append(self._block)
-        except AttributeError:  # it has no host memory, or the interpreter is shutting down
-            pass
-
-
-class Placeholder(Buffer):
-    """A buffer of a sketch, which has only a size."""
-
-    __slots__ = ()
-
-    def __init__(self, spec: Spec) -> None:
-        self.spec = spec
+    def without_values(self) -> Buffer:
+        """A buffer that can stand for this one in a dry run."""
+        return MetaBuffer(self.spec)
 
 
-class Valueless(Buffer):
-    """A buffer of a dry run: it takes room on the card and none on the host."""
+class MetaBuffer(Buffer):
+    """A buffer with a size and no values: in a dry run, or for a `temporary` that only the card has."""
 
-    __slots__ = ()
+    __slots__ = ("temporary",)
 
-    def __init__(self, spec: Spec, enforce: bool = True) -> None:
-        self.spec = spec
-        ledger.enter(id(self), spec, enforce)
+    def __init__(self, spec: Spec, temporary: bool = False) -> None:
+        self._without_memory(spec)
+        self.temporary = temporary
+
+    def alias(self) -> Buffer:
+        alias = MetaBuffer(self.spec, self.temporary)
+        alias.block = self.block
+        alias.owner = self.owner = self.owner or MetaBuffer(self.spec)
+        return alias
 
     def _refuse(self) -> NoReturn:
         raise RuntimeError(

@@ -6,15 +6,26 @@ import operator
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from ttml.device import settings
 from ttml.device.numerics.dtypes import FLOAT32, NUMPY_BFLOAT16, NUMPY_INTEGERS, DataType
-from ttml.device.runtime import settings
 from ttml.device.tensor.layout import DRAM, MAX_RANK, TILE, BufferType, Layout, Shape, padded_shape
 from ttml.device.tensor.pool import size_class
 from ttml.device.tensor.strides import Sizes, dense_strides
+
+Value = TypeVar("Value")
+
+
+class _Lazy(functools.cached_property[Value]):
+    """Without the lock that Python 3.11 takes, which a forked child could inherit in a held state."""
+
+    if not TYPE_CHECKING:
+
+        def __get__(self, instance, owner=None):
+            return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,28 +42,28 @@ class Spec:
     strides: Sizes
     storage: np.dtype[Any]
 
-    @functools.cached_property
+    @_Lazy
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @functools.cached_property
+    @_Lazy
     def padded_shape(self) -> Shape:
         return padded_shape(self.shape, self.layout)
 
-    @functools.cached_property
+    @_Lazy
     def is_dense(self) -> bool:
         return self.strides == dense_strides(self.shape)
 
-    @functools.cached_property
+    @_Lazy
     def host_bytes(self) -> int:
         return self.size * self.storage.itemsize
 
-    @functools.cached_property
+    @_Lazy
     def block_bytes(self) -> int:
         """The size of the pool's block that holds it."""
         return size_class(self.host_bytes)
 
-    @functools.cached_property
+    @_Lazy
     def byte_strides(self) -> Sizes:
         return tuple(stride * self.storage.itemsize for stride in self.strides)
 
@@ -87,7 +98,7 @@ class Spec:
         return _intern, (tuple(self.shape), self.dtype, self.layout, self.place, self.strides, self.storage)
 
 
-_specs: weakref.WeakValueDictionary[tuple[Any, ...], Spec] = weakref.WeakValueDictionary()
+_specs: dict[tuple[Any, ...], weakref.ref[Spec]] = {}  # a WeakValueDictionary's callback would swallow a Ctrl-C
 
 
 def _intern(
@@ -100,12 +111,16 @@ def _intern(
         raise ValueError(f"shape {shape} has a negative size")
     strides = tuple(int(step) if size != 1 else 0 for size, step in zip(shape, steps, strict=True))
     fields = (shape, dtype, layout, place, strides, storage)
-    return _specs.get(fields) or _specs.setdefault(fields, Spec(*fields))
+    with settings.lock:
+        if not (spec := (known := _specs.get(fields)) and known()):
+            spec = Spec(*fields)
+            _specs[fields] = weakref.ref(spec, functools.partial(_specs.pop, fields))
+        return spec
 
 
 def storage_for(dtype: DataType) -> np.dtype[Any]:
     """How new values of `dtype` are held. NumPy casts 16-bit floats slowly, so only `llvm` stores them as such."""
-    if not isinstance(dtype, DataType) or dtype is DataType.INVALID:
+    if not isinstance(dtype, DataType) or dtype in (DataType.INVALID, DataType.FP8_E4M3):
         raise TypeError(f"{dtype!r} is not a dtype; use one such as ttml.float32 or DataType.BFLOAT16")
     if dtype in NUMPY_INTEGERS:
         return NUMPY_INTEGERS[dtype]

@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+from ttml.device import settings
 from ttml.device.card.cards import Grid
 from ttml.device.numerics.compute import ComputeKernelConfig
 from ttml.device.numerics.dtypes import UINT32, DataType
 from ttml.device.ops import binary, copies, ordering, reductions, unary, views
 from ttml.device.ops import matmul as products
 from ttml.device.ops import softmax as softmaxes
-from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ROW_MAJOR
 from ttml.device.tensor.strides import Dims

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from ttml.device.tensor.memory_config import MemoryConfig, to_memory_config
+from ttml.device.ttnn.memory_config import MemoryConfig, to_memory_config
 
 Result = TypeVar("Result")
 

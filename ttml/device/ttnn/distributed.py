@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NoReturn, Self
 
 from ttml.device.mesh import REPLICATE, Chip, Mesh, MeshMapperConfig, Placement, Shard, Sharding, shards
+from ttml.device.mesh.handle import MeshDevice
+from ttml.device.mesh.handle import get_num_devices as get_num_devices
 from ttml.device.ops import ranks, sharding
-from ttml.device.runtime import modes
-from ttml.device.runtime.handle import MeshDevice
-from ttml.device.runtime.handle import get_num_devices as get_num_devices
+from ttml.device.runtime.context import current_device
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import Shape
 from ttml.device.ttnn.calling import lacking
@@ -32,7 +32,9 @@ class MeshComposerConfig:
 
 def mesh_of(device: MeshDevice) -> Mesh:
     """The device's mesh, under the names that its axes have been given since."""
-    return modes.mesh if modes.mesh and modes.mesh.shape == device.mesh.shape else device.mesh
+    return (
+        current_device.mesh if current_device.mesh and current_device.mesh.shape == device.mesh.shape else device.mesh
+    )
 
 
 def _sharding(op: str, mesh: Mesh, placements: Sequence[Placement], shape: Sequence[int] | None) -> Sharding:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.card import ledger
 from ttml.device.numerics.dtypes import BFLOAT16, DataType
 from ttml.device.ops import copies, creation, indexing, joins, transfer, views
+from ttml.device.runtime.context import current_device
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ROW_MAJOR, TILE, Layout
 from ttml.device.tensor.strides import normalize_dim
@@ -151,5 +151,4 @@ def slice(tensor: Tensor, starts: Sequence[int], ends: Sequence[int], steps: Seq
 def deallocate(tensor: Tensor, force: bool = True) -> None:
     """Give the tensor's room on the card back now. The host keeps the values for any view that shares them."""
     check_raw("deallocate", [tensor])
-    if tensor.buffer.key in ledger.live:
-        ledger.strike(tensor.buffer.key)
+    current_device.ledger.free(tensor.buffer)

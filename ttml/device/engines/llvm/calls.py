@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
+from ttml.device import settings
 from ttml.device.engines.llvm import commands, target, threads
 from ttml.device.engines.llvm.code import I64, WORD, Code, Int
 from ttml.device.kernels.jobs import Runner, Source
-from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.pool import pool, size_class
 from ttml.device.tensor.spec import Spec
@@ -76,6 +76,7 @@ class Call(NamedTuple):
     scratch_bytes: int
 
     def runner(self) -> Runner:
+        commands.retire_spare_workers()
         command = struct.Struct(f"={struct.calcsize(commands.HEADER)}s{self.formats}{(1 + len(self.fixed)) * WORD}s")
         head = struct.pack(commands.HEADER, self.entry, self.work, command.size)
         fixed, size = struct.pack(f"{len(self.fixed)}q", *self.fixed), size_class(self.scratch_bytes)
@@ -88,9 +89,9 @@ class Call(NamedTuple):
         def run_with_own_scratch(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
             block = pool.take(size)
             try:
-                with_scratch(block[1])(operands, outputs)
+                with_scratch(block.address)(operands, outputs)
             finally:
-                pool.idle[size].append(block)
+                block.give_back()
 
         address, room = _shared_scratch()
         return with_scratch(address) if self.scratch_bytes <= room else run_with_own_scratch

@@ -9,15 +9,16 @@ import atexit
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Callable
 from typing import Any, cast
 
 from llvmlite import ir
 
+from ttml.device import settings
 from ttml.device.engines.llvm import target, threads
 from ttml.device.engines.llvm.code import I1, POINTER, VOID, WORD, Counter, Int, Pointer
-from ttml.device.engines.llvm.threads import GENERATION, LINE, LOCK, THREAD_STRIDE, Team, python_api
-from ttml.device.runtime import settings
+from ttml.device.engines.llvm.threads import GENERATION, LINE, LOCK, THREAD_STRIDE, THREADS, Team, python_api
 from ttml.device.tensor.pool import pool
 
 # Work is counted in elements times steps, or in multiply-adds: either way, about a hundred to the nanosecond.
@@ -53,13 +54,14 @@ class _Queue(Team):
     def take_turn(self, thread: Int, seen: Counter, spins: Counter) -> None:
         """Help with a job that is newer than `seen`, or else lead if commands wait for a leader."""
         generation, lead, then = self.read(self.field(GENERATION)), self.memory + LEAD, self.builder.if_then
-        with then(generation.differs(seen.get())):
+        employed = thread < self.read(self.field(THREADS))
+        with then(self.both(employed, generation.differs(seen.get()))):
             seen.set(generation)
             self.help(thread, generation)
             spins.set(0)
-        unled = self.both(self.read(lead).equals(0), self.backlog() > 0)
+        unled = self.both(self.read(lead).equals(0), self.backlog() > 0, employed)
         with then(unled), then(self.update("xchg", lead, 1).equals(0)):
-            with self.repeat(lambda: self.backlog() > 0):
+            with self.repeat(lambda: self.both(self.backlog() > 0, thread < self.read(self.field(THREADS)))):
                 self.run(self.slot(DONE), thread)
                 self.update("add", self.memory + DONE, 1)
             self.update("xchg", lead, 0)
@@ -89,14 +91,14 @@ def _write_send(code: _Queue, finish: ir.Function) -> None:
     command = Pointer(code, code.call_c(ctypes.pythonapi.PyBytes_AsString, code.parameters[1], returns=POINTER))
     work, size, backlog = command.word(1), command.word(2), code.backlog()
     waiting = code.choose(backlog > 0, (code.memory + WAITING).word(0), 0) + work
-    worth_it = code.builder.or_(backlog > 0, work >= SMALLEST_TASK)
+    worth_it = code.both(code.builder.or_(backlog > 0, work >= SMALLEST_TASK), code.read(code.field(THREADS)) > 1)
     fits = code.both(backlog < SLOTS, size < SLOT_BYTES, waiting < (code.memory + LIMIT).word(0))
     with code.builder.if_else(code.both(worth_it, fits)) as (later, now):
         with later:
             code.call("llvm.memcpy.p0.p0.i64", code.slot(SENT), command, size, I1(0))
             (code.memory + WAITING).store(waiting.value)
             code.update("add", code.memory + SENT, 1)
-            code.wake(min(settings.thread_count() - 1, 1))
+            code.wake((code.read(code.field(THREADS)) - 1).at_most(1))
         with now:
             code.call(finish)
             code.run(command, 0)
@@ -113,12 +115,31 @@ def _as_builtin(address: int) -> Any:
     return python_api("PyCFunction_NewEx", ctypes.py_object, pointer, pointer, pointer)(definition, None, None)
 
 
+def _one_at_a_time(function: Callable[..., None]) -> Callable[..., None]:
+    def locked(*arguments: Any) -> None:
+        with settings.lock:
+            function(*arguments)
+
+    return function if getattr(sys, "_is_gil_enabled", lambda: True)() else locked
+
+
+def _threads() -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(threads.control() + THREADS)
+
+
+def retire_spare_workers() -> None:
+    """Follow a fall in the thread count, before any job that was planned for fewer threads is sent."""
+    if _threads().value > settings.thread_count():
+        pool.settle()
+        _threads().value = settings.thread_count()
+
+
 @functools.cache
 def sender() -> Callable[[bytes], None]:
     """Start the workers, and give the function that takes a command.
 
     The GIL stays held in it. Releasing it would let any busy Python thread stall a step for milliseconds at a time,
-    and holding it is what makes the queue safe to use from several threads.
+    and holding it is what makes the queue safe to use from several threads. Without a GIL, a lock does that.
     """
     memory, module, pointer = threads.lasting_memory(FIRST_SLOT + SLOTS * SLOT_BYTES), ir.Module(), ctypes.c_void_p
     _write_serve(_Queue(module, "serve", "i", memory))
@@ -129,6 +150,7 @@ def sender() -> Callable[[bytes], None]:
     def start_workers() -> None:
         ctypes.memset(threads.control(), 0, threads.control_bytes())
         ctypes.memset(memory, 0, FIRST_SLOT)
+        _threads().value = settings.thread_count()
         for thread in range(1, settings.thread_count()):
             limit.value = MOST_WAITING
             lock = python_api("PyThread_allocate_lock", pointer)()
@@ -142,8 +164,8 @@ def sender() -> Callable[[bytes], None]:
         pool.settle()
 
     start_workers()
-    pool.settle = ctypes.PYFUNCTYPE(None)(finish)
+    pool.settle = _one_at_a_time(ctypes.PYFUNCTYPE(None)(finish))
     atexit.register(close)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=pool.settle, after_in_child=start_workers)
-    return cast(Callable[[bytes], None], _as_builtin(send))
+    return cast(Callable[[bytes], None], _one_at_a_time(_as_builtin(send)))

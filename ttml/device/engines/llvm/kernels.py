@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from ttml.device import settings
 from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.llvm import calls, elementary, target
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
@@ -13,7 +14,6 @@ from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, write_kerne
 from ttml.device.engines.loops import merged_kernel
 from ttml.device.kernels.jobs import KernelJob, Runner, Source
 from ttml.device.kernels.tracing import Graph
-from ttml.device.runtime import settings
 from ttml.device.tensor.layout import ceil_div, round_up
 from ttml.device.tensor.spec import Spec
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from ttml.device import settings
 from ttml.device.engines import numpy as numpy_engine
-from ttml.device.engines.finishing import finishing_graph, finishing_job
+from ttml.device.engines.epilogue import epilogue_graph, epilogue_job
 from ttml.device.engines.llvm import calls, target
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel, kernel_call
@@ -22,7 +23,6 @@ from ttml.device.kernels.jobs import KernelJob, MatmulJob, Runner, Source, scrat
 from ttml.device.kernels.tracing import Block, Graph, Input, trace
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import FLOAT32, NUMPY_BFLOAT16
-from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import MAX_RANK, ceil_div, round_up
 from ttml.device.tensor.spec import Spec, make_spec
@@ -71,7 +71,7 @@ def _split_by_depth(job: MatmulJob, parts: int) -> Runner:
     b = job.b.view((parts, depth, columns), (depth * job.b.strides[0], *job.b.strides))
     partial, one = make_spec((parts, rows, columns), FLOAT32), make_spec((rows, columns), FLOAT32)
     multiply = compile_matmul(replace(job, a=a, b=b, bias=None, out=partial, pack=rounding.unrounded))
-    finish = compile_kernel(finishing_job(job, [one] * parts))
+    finish = compile_kernel(epilogue_job(job, [one] * parts))
 
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         sums = scratch(partial)
@@ -159,7 +159,7 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
     thread_bytes = calls.thread_stride(sums_start + sums_step * (height if slab < depth else tile.rows), threads)
     strides = [calls.byte_strides(spec, len(job.out.shape)) for spec in (job.a, job.b, job.bias, job.out)]
     a, b, bias, out = strides
-    graph = finishing_graph(job.pack, 1 + bool(job.bias), job.working_float)
+    graph = epilogue_graph(job.pack, 1 + bool(job.bias), job.working_float)
     finishing = Finishing(graph, job.out.storage, job.bias.storage if job.bias else None, bool(bias[-1]))
     split = Split(
         rows=rows,

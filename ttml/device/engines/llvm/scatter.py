@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from ttml.device import settings
 from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.llvm import calls, target, vectors
 from ttml.device.engines.llvm.arithmetic import apply
@@ -14,7 +15,6 @@ from ttml.device.engines.llvm.code import I32, WORD, Code, Counter, Int
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.vectors import DType
 from ttml.device.kernels.jobs import Runner, ScatterJob, Source
-from ttml.device.runtime import settings
 from ttml.device.tensor.strides import merge_axes
 
 OPERANDS = 3  # the values, the index and the output

@@ -10,8 +10,8 @@ from typing import Any
 import llvmlite
 from llvmlite import binding, ir
 
+from ttml.device import settings
 from ttml.device.engines.llvm import cache
-from ttml.device.runtime import settings
 
 _AVX2_FEATURES = frozenset({"sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "avx", "avx2", "fma", "bmi", "bmi2"})
 

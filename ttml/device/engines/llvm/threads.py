@@ -11,15 +11,16 @@ from typing import Any
 
 from llvmlite import ir
 
+from ttml.device import settings
 from ttml.device.engines.llvm import target
 from ttml.device.engines.llvm.code import I32, I64, VOID, WORD, Code, Counter, Int, Pointer, Value
-from ttml.device.runtime import settings
 
 LINE = 128  # fields that different threads write lie on cache lines of their own
 SPINS_PER_YIELD = 64
 
 # The control block: the job, a count of the helpers inside it, then two lines for each thread.
 GENERATION, OPEN, FUNCTION, ARGUMENTS, TASKS, TEAM = range(0, 6 * WORD, WORD)
+THREADS = 6 * WORD  # how many may work. Those beyond it sleep for good, since no job has scratch memory for them
 ACTIVE = LINE
 NEXT_TASK, SLEEPING, LOCK = 2 * LINE, 3 * LINE, 3 * LINE + WORD
 THREAD_STRIDE = 2 * LINE
@@ -36,6 +37,7 @@ def lasting_memory(size: int) -> int:
     return address + -address % LINE
 
 
+@functools.cache
 def control_bytes() -> int:
     return (settings.thread_count() + 1) * THREAD_STRIDE
 
@@ -104,7 +106,7 @@ class Team(Code):
 
 def _write_parallel(code: Team) -> None:
     function, arguments, tasks, leader = code.parameters
-    team = tasks.at_most(settings.thread_count())
+    team = tasks.at_most(code.read(code.field(THREADS)))
     with code.builder.if_else(team < 2) as (alone, together):
         with alone, code.count(0, tasks) as task:
             code.call(function, arguments, task, leader)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device import settings
 from ttml.device.engines.loops import merged_kernel
 from ttml.device.engines.numpy.registers import BLOCK_ELEMENTS
 from ttml.device.engines.numpy.steps import Steps
@@ -18,7 +19,6 @@ from ttml.device.kernels.jobs import KernelJob, Runner, Source
 from ttml.device.kernels.tracing import Graph, Node
 from ttml.device.kernels.tracing.graph import identity
 from ttml.device.numerics.dtypes import BFLOAT16, Array
-from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div, round_up
 from ttml.device.tensor.strides import Sizes

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.engines.finishing import finishing_job
+from ttml.device import settings
+from ttml.device.engines.epilogue import epilogue_job
 from ttml.device.engines.loops import merged_kernel, merged_matmul
 from ttml.device.engines.numpy import blas
 from ttml.device.engines.numpy.kernels import BlockedKernel
@@ -14,7 +15,6 @@ from ttml.device.engines.numpy.workers import spread
 from ttml.device.kernels.jobs import MatmulJob, Runner, scratch
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import FLOAT32
-from ttml.device.runtime import settings
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.spec import Spec, make_spec
@@ -64,7 +64,7 @@ class _Share:
         )
         if bias or not in_place or job.pack is not rounding.unrounded:
             if sums.spec not in self.finishers:
-                finishing = merged_kernel(finishing_job(job, [sums.spec]))
+                finishing = merged_kernel(epilogue_job(job, [sums.spec]))
                 self.finishers[sums.spec] = BlockedKernel(finishing, most_threads=1).run
             bias = bias and Tensor(bias.spec, bias.buffer, bias.offset + self.bias_skip)
             self.finishers[sums.spec]((sums, bias), (out,))
@@ -79,16 +79,13 @@ def compile_matmul(job: MatmulJob) -> Runner:
     axis = even[0] if even else len(batch) + (2 * rows < columns)
     step = ceil_div(shape[axis], threads) or 1
     shares = [_Share(job, axis, start, min(step, shape[axis] - start)) for start in range(0, shape[axis], step)]
-    blas_would_thread = rows * columns * job.a.shape[-1] > SERIAL_IN_BLAS
+    call = blas.serially if rows * columns * job.a.shape[-1] > SERIAL_IN_BLAS else blas.in_turn
 
     @np.errstate(all="ignore")
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         def compute(share: _Share) -> None:
             share.run(*operands, *outputs)
 
-        if blas_would_thread:
-            blas.serially(spread, compute, shares, threads)
-        else:
-            spread(compute, shares, threads)
+        call(spread, compute, shares, threads)
 
     return run

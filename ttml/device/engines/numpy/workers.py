@@ -5,11 +5,11 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from ttml.device.runtime import settings
+from ttml.device import settings
 
 Part = TypeVar("Part")
 
@@ -62,12 +62,13 @@ def spread(work: Callable[[Part], object], parts: Sequence[Part], threads: int) 
     """Call `work` on each part, in up to `threads` threads including this one."""
     if threads < 2 or len(parts) < 2:
         return _drain(work, iter(parts))
-    remaining = iter(parts)
-    shifts = [_Shift(work, remaining) for _ in range(min(threads, len(parts)) - 1)]
+    # An iterator may give one part to two threads where there is no GIL, which `pop` never does.
+    stack: list[Any] = [*[None] * threads, *reversed(parts)]
+    shifts = [_Shift(work, iter(stack.pop, None)) for _ in range(min(threads, len(parts)) - 1)]
     try:
         for shift in shifts:
-            _shifts().put(shift)  # type: ignore[arg-type]
-        _drain(work, remaining)
+            _shifts().put(shift)
+        _drain(work, iter(stack.pop, None))
     finally:
         for shift in shifts:
             shift.end()

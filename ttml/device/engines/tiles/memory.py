@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.card import cards
-from ttml.device.card.pages import TILE_BYTES
-from ttml.device.card.schedule import DstBlock, dst_tiles, plan_tiles
-from ttml.device.numerics.dtypes import Array
+from ttml.device import settings
+from ttml.device.kernels.schedule import DstBlock, dst_tiles, schedule_tiles
+from ttml.device.numerics.dtypes import TILE_BYTES, Array
 from ttml.device.tensor.layout import TILE_SIDE, ceil_div, tilize, untilize
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
@@ -54,12 +53,15 @@ def masked(values: Array, mask: Array, neutral: Any) -> Array:
 
 
 def schedule(shape: Sizes, float32_dst: bool, operands: Sequence[Spec], whole_rows: bool = False) -> list[DstBlock]:
-    """The plan's blocks, in order. Each must fit DST, and its tiles of every operand must fit L1 together."""
-    blocks = list(plan_tiles((*shape[:-1], max(shape[-1], 1)), float32_dst).schedule(whole_rows))
+    """The schedule's blocks, in order. Each must fit DST, and its tiles of every operand must fit L1 together."""
+    blocks = list(schedule_tiles((*shape[:-1], max(shape[-1], 1)), float32_dst).dst_blocks(whole_rows))
     tiles = max((len(block.columns) for block in blocks), default=0)
     if tiles > dst_tiles(float32_dst):
         raise MemoryError(f"a block of {tiles} tiles overflows DST, which holds {dst_tiles(float32_dst)}")
-    needed, room = tiles * sum(TILE_BYTES[spec.dtype] for spec in operands), cards.current().l1_allocatable_bytes
+    needed, room = (
+        tiles * sum(TILE_BYTES[spec.dtype] for spec in operands),
+        settings.current().chip.l1_allocatable_bytes,
+    )
     if needed > room:
         raise MemoryError(
             f"a block of {tiles} tiles from each of {len(operands)} tensors takes {needed} bytes and overflows L1, "

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ttml.device.kernels.tracing.graph import Node
 from ttml.device.kernels.tracing.vocabulary import COMPOSED, METHODS, PRIMITIVES
+from ttml.device.numerics.dtypes import Block as Block
 
 if TYPE_CHECKING:
     from ttml.device.kernels.tracing.tracer import Tracer
-
-Block: TypeAlias = Any
-"""A kernel's operand or result: rows by columns, one value for each row or column, or a number."""
 
 
 class KernelError(TypeError):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import Block
 
 LANES = 16
 BIAS = 127

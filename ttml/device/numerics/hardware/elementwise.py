@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ttml.device.card import cards
-from ttml.device.kernels.tracing import Block, Graph
 from ttml.device.numerics.compute import ComputeKernelConfig
-from ttml.device.numerics.hardware import accumulator
+from ttml.device.numerics.dtypes import Block
+from ttml.device.numerics.hardware import Arch, accumulator
 from ttml.device.numerics.hardware.accumulator import aligned_value, exponent, lane_exponent, normalized
 from ttml.device.numerics.rounding import EXPONENT_BITS, SIGN_BIT, flushed, nearest_even
 
@@ -64,13 +63,10 @@ def fast_multiply(a: Block, b: Block) -> Block:
 _FORMS: dict[str, Form] = {form.__name__: form for form in (add, subtract, divide)}
 
 
-def form_of(graph: Graph, config: ComputeKernelConfig) -> Form | None:
-    """The card's form of a kernel that is nothing but one of these on its two operands."""
-    result, *others = graph.outputs
-    if others or [(arg.op, arg.detail) for arg in result.args] != [("input", 0), ("input", 1)]:
-        return None
-    if result.op != "multiply":
-        return _FORMS.get(result.op)
+def form_of(op: str, arch: Arch, config: ComputeKernelConfig) -> Form | None:
+    """The card's form of the NumPy ufunc named `op`, if it is one of these."""
+    if op != "multiply":
+        return _FORMS.get(op)
     if config.math_approx_mode:
         return fast_multiply
-    return wormhole_multiply if cards.current().arch is cards.Arch.WORMHOLE_B0 else blackhole_multiply
+    return wormhole_multiply if arch is Arch.WORMHOLE_B0 else blackhole_multiply

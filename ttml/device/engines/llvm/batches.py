@@ -1,4 +1,4 @@
-"""A sweep: each task runs a list of single-threaded calls on one part, with the values between them in its scratch."""
+"""A batch job: each task runs single-threaded calls on one part, with the values between them in its scratch."""
 
 import functools
 import math
@@ -13,9 +13,9 @@ from ttml.device.engines.llvm.calls import Call
 from ttml.device.engines.llvm.code import WORD, Code, Counter
 from ttml.device.engines.llvm.kernels import kernel_call
 from ttml.device.engines.llvm.matmul import matmul_call
-from ttml.device.kernels.jobs import KernelJob, MatmulJob, Runner, Source, Step, SweepJob
+from ttml.device.kernels.jobs import BatchJob, KernelJob, Launch, MatmulJob, Runner, Source
 from ttml.device.numerics.dtypes import BLOCK_FLOATS
-from ttml.device.runtime.settings import thread_count
+from ttml.device.settings import thread_count
 from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.layout import round_up
 from ttml.device.tensor.pool import ALIGNMENT
@@ -60,7 +60,7 @@ def _compiled(cpu: target.Target, operands: int) -> int:
     return calls.load_tasks(code.finish(), operands + 1, cpu)
 
 
-def _placed(steps: Sequence[Step], given: Sequence[Buffer], start: int) -> tuple[dict[Buffer, int], int]:
+def _placed(steps: Sequence[Launch], given: Sequence[Buffer], start: int) -> tuple[dict[Buffer, int], int]:
     """An offset for each temporary, in the first gap from `start` that is free for its life; and where they end."""
     used = [[each.buffer for each in (*step.operands, *step.outputs) if hasattr(each, "buffer")] for step in steps]
     last_use = {buffer: number for number, buffers in enumerate(used) for buffer in buffers}
@@ -79,33 +79,33 @@ def _placed(steps: Sequence[Step], given: Sequence[Buffer], start: int) -> tuple
     return offsets, end
 
 
-def compile_sweep(job: SweepJob) -> Runner | None:
+def compile_batch(job: BatchJob) -> Runner | None:
     """None if a step is more than one call of generated code."""
-    jobs = [step.program.job for step in job.steps]
-    if any(output.dtype in BLOCK_FLOATS for step in job.steps for output in step.outputs):
+    jobs = [step.plan.job for step in job.launches]
+    if any(output.dtype in BLOCK_FLOATS for step in job.launches for output in step.outputs):
         return None
     found: list[Call] = [call for each in jobs if type(each) in _CALLS and (call := _CALLS[type(each)](each, 1))]
     if len(found) < len(jobs):
         return None
     call_scratch = round_up(max(len(call.formats) + 1 + len(call.fixed) for call in found) * WORD, ALIGNMENT)
     first_temporary = call_scratch + round_up(max(call.scratch_bytes for call in found), ALIGNMENT)
-    offsets, end = _placed(job.steps, job.operands, first_temporary)
-    count = len(job.operands)
+    offsets, end = _placed(job.launches, job.buffers, first_temporary)
+    count = len(job.buffers)
 
     def word(value: Any, source: Source, code: str) -> tuple[int, int]:
         if source is not Source.MEMORY:
             return struct.unpack("q", struct.pack(code, value))[0] if source is Source.SCALAR else 0, count + 1
         if value.buffer in offsets:
             return offsets[value.buffer] + value.offset, count
-        return value.offset, job.operands.index(value.buffer)
+        return value.offset, job.buffers.index(value.buffer)
 
     table = calls.axes_table(job.counts, job.strides)
-    for step, call in zip(job.steps, found, strict=True):
+    for step, call in zip(job.launches, found, strict=True):
         values = [*(step.operands[number] for number in call.order), *step.outputs]
         sources = [*call.sources, *[Source.MEMORY] * len(step.outputs)]
         words, bases = zip(*map(word, values, sources, call.formats), (call_scratch, count), strict=True)
         table += [call.entry, len(words) + len(call.fixed), len(words), *words, *call.fixed, *bases]
     split = Split(math.prod(job.counts), calls.thread_stride(end, thread_count()), len(job.counts), len(found))
     work, scratch_bytes = split.tasks * sum(call.work for call in found), split.thread_bytes * thread_count()
-    entry, sources = _compiled(target.current(), count), [Source.MEMORY] * count
-    return Call(entry, work, range(count), sources, "q" * count, [*split, *table], scratch_bytes).runner()
+    entry, sources = _compiled(target.current(), count), [Source.MEMORY] * job.operands
+    return Call(entry, work, range(job.operands), sources, "q" * count, [*split, *table], scratch_bytes).runner()

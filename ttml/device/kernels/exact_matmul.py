@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.card import cards
+from ttml.device import settings
 from ttml.device.kernels.jobs import Engine, KernelJob, MatmulJob, Runner, Source, scratch
 from ttml.device.kernels.tracing import Block, Graph, Input, trace
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import FLOAT32, INT32, Array, DataType, as_float32
-from ttml.device.numerics.hardware import accumulator
+from ttml.device.numerics.hardware import Arch, accumulator
 from ttml.device.numerics.hardware.accumulator import LANES
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE_SIDE, round_up
@@ -77,7 +77,7 @@ class ExactMatmulJob(MatmulJob):
         right = _Lanes(self.b, -2, accumulator.right_slice, wide_dst)
         sums = make_spec(shape, FLOAT32)
         lane = [spec.expanded(shape) for spec in (left.slice, left.exponent, right.slice, right.exponent)]
-        graph = _step_graph(wide_dst, cards.current().arch is cards.Arch.WORMHOLE_B0)
+        graph = _step_graph(wide_dst, settings.current().chip.arch is Arch.WORMHOLE_B0)
         sources = (Source.MEMORY, Source.SCALAR, *[Source.MEMORY] * (4 * LANES))
         step = engine.compile_kernel(KernelJob(graph, shape, sources, (sums, None, *lane * LANES), (sums,)))
         add_in_l1 = _compile_sum(engine, rounding.flushed if wide_dst else _add_in_narrow_l1, sums, sums, sums)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ttml.device.card import cards
+from ttml.device import settings
 from ttml.device.tensor.layout import TILE, TILE_SIDE, ceil_div, padded_shape
 from ttml.device.tensor.strides import Sizes
 
@@ -21,7 +21,7 @@ class DstBlock(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class Schedule:
     tile_rows: int  # over all batches
     tile_columns: int
     block_tiles: int  # the most that DST holds at once
@@ -52,7 +52,7 @@ class Plan:
         each, spare = divmod(self.tiles // unit, self.cores)
         return range(*((number * each + min(number, spare)) * unit for number in (core, core + 1)))
 
-    def schedule(self, whole_rows: bool = False) -> Iterator[DstBlock]:
+    def dst_blocks(self, whole_rows: bool = False) -> Iterator[DstBlock]:
         """Every tile once, core by core. With `whole_rows`, no row of tiles is shared between cores."""
         for core in range(self.cores):
             tiles = self.share(core, whole_rows)
@@ -67,7 +67,14 @@ def dst_tiles(float32_dst: bool) -> int:
     return DST_TILES // 2 if float32_dst else DST_TILES
 
 
-def plan_tiles(extent: Sizes, float32_dst: bool) -> Plan:
-    *rows, width = padded_shape(extent, TILE)
-    tile_rows, tile_columns = math.prod(rows) // TILE_SIDE, width // TILE_SIDE
-    return Plan(tile_rows, tile_columns, dst_tiles(float32_dst), min(cards.current().cores, tile_rows * tile_columns))
+def tile_grid(shape: Sizes) -> tuple[int, int]:
+    """The rows of tiles, over all batches, and the columns."""
+    *rows, width = padded_shape(shape, TILE)
+    return math.prod(rows) // TILE_SIDE, width // TILE_SIDE
+
+
+def schedule_tiles(extent: Sizes, float32_dst: bool, units: int | None = None) -> Schedule:
+    """`units` is the number of pieces that the work comes in, if those are not single tiles."""
+    (rows, columns), grid = tile_grid(extent), settings.current().chip.grid
+    cores = min(grid.x * grid.y, rows * columns if units is None else units)
+    return Schedule(rows, columns, dst_tiles(float32_dst), cores)

@@ -14,12 +14,12 @@ from ttml.device.tensor.spec import Spec
 
 
 @functools.cache
-def finishing_graph(pack: Packer, addends: int, real: np.dtype[Any]) -> Graph:
+def epilogue_graph(pack: Packer, addends: int, real: np.dtype[Any]) -> Graph:
     return trace(lambda *each: pack(functools.reduce(operator.add, each)), [Input(real)] * addends, real)
 
 
-def finishing_job(job: MatmulJob, sums: Sequence[Spec]) -> KernelJob:
+def epilogue_job(job: MatmulJob, sums: Sequence[Spec]) -> KernelJob:
     """Its operands are the `sums`, and then the bias if there is one."""
     addends = (*sums, job.bias) if job.bias else tuple(sums)
-    graph = finishing_graph(job.pack, len(addends), job.working_float)
+    graph = epilogue_graph(job.pack, len(addends), job.working_float)
     return KernelJob(graph, job.out.shape, (Source.MEMORY,) * len(addends), addends, (job.out,))

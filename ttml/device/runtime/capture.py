@@ -1,0 +1,140 @@
+"""Capturing the launches that a function makes, and two uses of the list: replay, and `map_over_batch`."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from ttml.device import engines, settings
+from ttml.device.kernels.jobs import BatchJob, Launch, Plan
+from ttml.device.runtime.context import Mode, current_device
+from ttml.device.runtime.launch import launch
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.buffer import MetaBuffer
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes
+
+PARTS_PER_THREAD = 4  # with this many, it matters little if the parts do not divide among the threads
+
+Result = TypeVar("Result")
+Tensors = Sequence[Tensor | None]
+
+
+def capture(function: Callable[..., Result], *arguments: Any, run: bool = True) -> tuple[Result, list[Launch]]:
+    """The result of `function(*arguments)`, and the launches that it made in this thread, which hold their tensors.
+
+    Without `run` they are only listed, and its new tensors take no memory on the host or the card.
+    """
+    launches: list[Launch] = []
+    dry, hidden, outer = current_device.thread.mode
+    result = current_device.run_in(Mode(dry or not run, hidden or not run, launches), function, *arguments)
+    if run and outer is not None:
+        outer.extend(launches)
+    return result, launches
+
+
+def repeats(earlier: Sequence[Launch], later: Sequence[Launch]) -> bool:
+    """Whether two steps ran the same plans, on the same numbers, and on memory that is shared or that they wrote."""
+    if [each.plan for each in earlier] != [each.plan for each in later]:
+        return False
+    written: set[int] = set()
+    for before, after in zip(earlier, later, strict=True):
+        for old, new in zip(before.operands, after.operands, strict=True):
+            if type(new) is Tensor:
+                if old.buffer.block is not new.buffer.block and id(new.buffer.block) not in written:
+                    return False
+            elif old is not new and not (isinstance(new, int | float) and old == new):
+                return False
+        written.update(id(output.buffer.block) for output in after.outputs)
+    return True
+
+
+def _room(view: Tensor, stride: int) -> int:
+    """How many times `view` can move by `stride` bytes and stay inside its buffer."""
+    spec = view.spec
+    last = sum((size - 1) * step for size, step in zip(spec.shape, spec.byte_strides, strict=True))
+    end = view.offset + last + spec.storage.itemsize
+    return (view.buffer.spec.host_bytes - end) // stride if stride > 0 else view.offset // -stride
+
+
+class Replay:
+    """Runs the steps that follow two for which `repeats` holds, without their Python, as the card's trace does.
+
+    It suits a loop whose steps differ only in where their views begin, such as the row of a table or a cache. Each
+    step overwrites the tensors that the later of the two made.
+    """
+
+    def __init__(self, earlier: Sequence[Launch], later: Sequence[Launch]) -> None:
+        self._moving: list[tuple[Tensor, int]] = []
+        self._launches = [
+            Launch(new.plan, self._follow(old.operands, new.operands), self._follow(old.outputs, new.outputs))
+            for old, new in zip(earlier, later, strict=True)
+        ]
+        self._steps_left = min(itertools.starmap(_room, self._moving), default=float("inf"))
+
+    def _follow(self, earlier: Sequence[Any], later: Sequence[Any]) -> list[Any]:
+        """`later`, with a view of our own wherever one has moved."""
+        followed = list(later)
+        for number, (old, new) in enumerate(zip(earlier, later, strict=True)):
+            if type(new) is Tensor and new.offset != old.offset:
+                followed[number] = Tensor(new.spec, new.buffer, new.offset)
+                self._moving.append((followed[number], new.offset - old.offset))
+        return followed
+
+    def step(self) -> None:
+        if self._steps_left < 1:
+            raise IndexError("replay: a view has reached the end of its tensor; capture the step again")
+        self._steps_left -= 1
+        for view, stride in self._moving:
+            view.offset += stride
+        for plan, operands, outputs in self._launches:
+            launch(plan, operands, outputs)
+
+
+def map_over_batch(
+    function: Callable[..., None], constants: tuple[Any, ...], part: Sizes, split: Tensors, shared: Tensors = ()
+) -> None:
+    """Do what `function(*constants, *split, *shared)` does, which is to fill some of the `split` tensors.
+
+    It must treat each index of their leading axes by itself. An engine may then run all its jobs on one part of sizes
+    `part` at a time, so that what they pass each other stays in cache. The op must declare its card programs.
+    """
+    tensors = (*split, *shared)
+    if not (current_device.special and (current_device.dry or current_device.chips)):
+        specs = tuple([None if each is None else each.spec for each in tensors])
+        if planned := _plan_batch(function, constants, part, len(split), specs):
+            plan, read, written = planned
+            launch(plan, [tensors[number] for number in read], [cast(Tensor, tensors[number]) for number in written])
+            return
+    function(*constants, *tensors)
+
+
+@settings.planner
+def _plan_batch(
+    function: Callable[..., None], constants: Any, part: Sizes, split: int, specs: tuple[Spec | None, ...]
+) -> tuple[Plan, list[int], list[int]] | None:
+    """The plan, and the numbers of the tensors that it reads and writes. None where the engine would gain nothing."""
+    engine, threads = engines.current(), settings.thread_count()
+    present = tuple(spec for spec in specs if spec)
+    if not hasattr(engine, "compile_batch") or not all(spec.size for spec in present):
+        return None
+    counts = tuple(size // each for size, each in zip(present[0].shape, part, strict=False))
+    if math.prod(counts) % threads and math.prod(counts) < PARTS_PER_THREAD * threads:
+        return None
+    given: dict[int, Tensor] = {}
+    strides = {}
+    for number, spec in enumerate(specs):
+        if spec:
+            shape = (*part, *spec.shape[len(part) :]) if number < split else spec.shape
+            given[number] = Tensor(spec.view(shape, spec.strides), MetaBuffer(spec))
+            steps = spec.byte_strides if number < split else [0] * len(part)
+            strides[number] = [size * step for size, step in zip(part, steps, strict=False)]
+    _, launches = capture(function, *constants, *map(given.get, range(len(specs))), run=False)
+    targets = {output.buffer for each in launches for output in each.outputs}
+    read, written = ([n for n, each in given.items() if (each.buffer in targets) is wanted] for wanted in (False, True))
+    order = read + written
+    job = BatchJob(launches, [given[n].buffer for n in order], len(read), counts, [strides[n] for n in order])
+    inputs, outputs = (tuple(given[n].buffer.spec for n in side) for side in (read, written))
+    plan = Plan(function.__name__.strip("_"), job, inputs, outputs, present[0].shape)
+    plan.run = engine.compile_batch(job)
+    return (plan, read, written) if plan.run else None

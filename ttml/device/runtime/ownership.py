@@ -1,0 +1,40 @@
+"""Finds out whether storage may be written in place, from Python's own reference counts."""
+
+import sys
+from typing import Any
+
+from ttml.device.runtime.context import current_device
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import make_spec
+
+
+def _references(objects: list[Any]) -> int:
+    return sum(map(sys.getrefcount, objects))
+
+
+_OWN_REFERENCES = _references([object()])  # those of the list and of the counting, which vary with Python's version
+
+
+def is_exclusive(held: list[Tensor]) -> bool:
+    """Whether a buffer can be read only through `held`: a dense tensor, and then any views of it.
+
+    Each entry stands for one attribute that holds the tensor. Any other reference, be it a saved activation, a clone
+    or a local variable of the caller, makes the answer False. The list is used up.
+    """
+    spec, block = held[0].spec, held[0].buffer.block
+    if current_device.chips or spec is not make_spec(spec.shape, spec.dtype, spec.layout, spec.place):
+        return False
+    holders, buffers = len(held), [held[0].buffer]
+    if spec is not buffers[0].spec and getattr(buffers[0], "unrounded", None):  # the caller could not keep that in step
+        return False
+    if holders > 1:
+        if any(each.buffer.block is not block for each in held):
+            return False
+        held[:] = {id(each): each for each in held}.values()
+        buffers = list({each.buffer for each in held})
+    if buffers[0].owner and _references([buffers[0].owner]) != len(buffers) + _OWN_REFERENCES:  # it has other aliases
+        return False
+    return (
+        _references(held) == holders + len(held) * _OWN_REFERENCES
+        and _references(buffers) == len(held) + len(buffers) * _OWN_REFERENCES
+    )
