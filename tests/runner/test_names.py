@@ -84,4 +84,10 @@ def test_every_name_has_a_row_in_the_op_table_or_is_used_through_its_own_module(
         is_member = home[0].isupper()  # which class an object has cannot be read from the source
         return any(name in used and (is_member or home in used | imported) for used, imported in files)
 
-    assert [path for path in NAMES if not (path.endswith("__") or path in rows or is_used(path))] == []
+    def identity(path):
+        """A re-export is the same object under the same name."""
+        return path.rpartition(".")[2], id(found[path])
+
+    found = {path: resolve(path) for path in NAMES}
+    covered = {identity(path) for path in NAMES if path.endswith("__") or path in rows or is_used(path)}
+    assert [path for path in NAMES if identity(path) not in covered] == []

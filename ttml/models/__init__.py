@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ttml.models import deepseek, gpt2, linear_regression, llama, mlp, nanogpt, qwen3
+from ttml.models import deepseek, distributed, gpt2, linear_regression, llama, mlp, nanogpt, qwen3
 from ttml.models.deepseek import DeepSeek, DeepSeekConfig
 from ttml.models.kv_cache import KvCache, KvCacheConfig
 from ttml.models.linear_regression import LinearRegression, create_linear_regression_model
@@ -41,6 +41,7 @@ __all__ = [
     "create_linear_regression_model",
     "create_nanogpt",
     "deepseek",
+    "distributed",
     "gpt2",
     "linear_regression",
     "llama",

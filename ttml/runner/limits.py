@@ -70,7 +70,8 @@ ON_ANY_CALL: dict[str, Rule] = {
     ),
     "ttml.ops.multi_head_utils.split_heads": lambda x, n, *_: _whole_tiles("head size", x.shape[-1] // n),
     "ttml.ops.rope.build_rope_params": lambda length, size, *_: _whole_tiles("head size", size),
-    "ttml.ops.embedding.embedding": _embedding,
+    # Ids of rank 1 are how a mixture of experts picks rows here, where tt-train has another way.
+    "ttml.ops.embedding.embedding": lambda ids, *rest: _embedding(ids, *rest) if ids.get_rank() != 1 else None,
     "ttml.ops.attention.scaled_dot_product_attention": _one_mask,
     "ttml.models.llama.Llama": _llama,
     "ttml.models.nanogpt.NanoGPT.forward": _whole_context,
@@ -78,6 +79,7 @@ ON_ANY_CALL: dict[str, Rule] = {
 """Limits of the card's programs, which hold inside ttml's own modules and models too."""
 
 ON_DIRECT_CALL: dict[str, Rule] = {
+    "ttml.ops.embedding.embedding": _embedding,
     "ttml.ops.loss.cross_entropy_loss": _no_sum,
     "ttml.ops.reshape.reshape": lambda tensor, shape, *_: "a size cannot be -1" if -1 in shape else None,
     "ttml.ops.binary.add": _operands(device.Tensor),
@@ -118,5 +120,5 @@ def problem(path: str, named: dict[str, Any], positional: tuple[Any, ...], direc
     for name, value in named.items():
         if isinstance(value, np.ndarray) or (name in TENSOR_ARGUMENTS and not isinstance(value, Tensor)):
             return f"{name} must be an autograd Tensor, not a {type(value).__module__}.{type(value).__name__}"
-    rule = ON_ANY_CALL.get(path) or (ON_DIRECT_CALL.get(path) if direct else None)
+    rule = (ON_DIRECT_CALL.get(path) if direct else None) or ON_ANY_CALL.get(path)
     return rule(*positional) if rule else None

@@ -7,6 +7,7 @@ from typing import Any
 
 from ttml import init
 from ttml.autograd import AutoContext, Tensor, function
+from ttml.core import distributed
 from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import unrounded
 from ttml.modules import AbstractModuleBase
@@ -64,6 +65,13 @@ def _mode_in_a_thread(*_: Any) -> str | None:
     return None if is_main else "in tt-train the gradient mode is shared by all threads"
 
 
+def _no_parallelism_context(_: None, parameters: Any, cluster_axes: Any = None, *__: Any) -> str | None:
+    mesh, context = distributed.maybe_mesh(), AutoContext.get_instance()
+    if cluster_axes is not None or not (mesh and mesh.axes(None)) or context.is_parallelism_context_initialized():
+        return None
+    return "tt-train's synchronize_gradients does nothing here; call initialize_parallelism_context first"
+
+
 def _long_sums() -> Check:
     terms: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
@@ -86,5 +94,6 @@ def checks() -> list[tuple[Any, str, Check]]:
         (init, "_fans", _fans),
         (draws, "_seed", _unseeded),
         (AutoContext, "set_gradient_mode", _mode_in_a_thread),
+        (distributed, "synchronize_gradients", _no_parallelism_context),
         (unrounded, "accumulate", _long_sums()),
     ]

@@ -13,6 +13,18 @@ ttml:
   - mesh()
   - maybe_mesh()
   - sync_gradients(parameters, axis_names=("dp",))
+  - _ttml
+  - lazy_init()
+  - is_lazy_init_enabled()
+  - materialize_module(root, mesh_device=None, layout_plan=None, on_device_init=False)
+ttml.lazy:
+  - lazy_init
+  - is_lazy_init_enabled
+  - materialize_module
+ttml.fsdp:
+  - fully_shard(module, shard_dim="auto", mesh_axis="fsdp", reshard_after_forward=True, replicate=...)
+  - is_fsdp_managed(tensor, /)
+  - fsdp_axis_of(tensor, /)
 
 ttml.autograd:
   - GradMode
@@ -69,6 +81,10 @@ ttml.autograd.AutoContext:
   - initialize_parallelism_context(self, config)
   - get_parallelism_context(self)
   - is_parallelism_context_initialized(self)
+  - initialize_distributed_context
+  - get_distributed_context(self)
+  - initialize_socket_manager(self, socket_type)
+  - get_socket_manager(self)
 ttml.autograd.Function:
   - forward
   - backward
@@ -150,6 +166,7 @@ ttml.modules:
   - AbstractModuleBase
   - Parameter(tensor)
   - Buffer(tensor)
+  - TensorMetadata
   - ModuleList(modules=None)
   - ModuleDict(modules=None)
   - LinearLayer(in_features, out_features, has_bias=True, weight_init=None, bias_init=None)
@@ -169,6 +186,8 @@ ttml.modules:
 ttml.modules.module_base:
   - AbstractModuleBase
 ttml.modules.parameter:
+  - LAZY_PARAMETER_ACCESS_MSG
+  - TensorMetadata
   - Parameter(tensor)
   - Buffer(tensor)
 ttml.modules.ModuleBase:
@@ -241,8 +260,13 @@ ttml.optimizers:
   - AdamWFullPrecision
   - MuonComposite
   - NoOp(parameters)
+  - RemoteOptimizer(parameters, aggregator_rank)
   - create_optimizer(config, params)
   - register_optimizer(type, creator)
+ttml.optimizers.RemoteOptimizer:
+  - send_gradients(self)
+  - receive_weights(self)
+  - get_sorted_parameters(self)
 ttml.optimizers.SGDConfig:
   - make(lr, momentum, dampening, weight_decay, nesterov)
 ttml.optimizers.AdamWConfig:
@@ -290,7 +314,8 @@ ttml.core.distributed:
   - shard_tensor_to_mesh_mapper(device, dim, cluster_axis=None)
   - synchronize_gradients(parameters, cluster_axes=None)
   - create_mesh_composer(mesh_device, config)
-  - create_mesh_composer_config(dims, mesh_shape_override)
+  - create_mesh_composer_config
+  - SocketType
   - replicate_tensor_to_mesh_mapper(device, /)
   - disable_fabric()
   - all_reduce(tensor, cluster_axis=None)
@@ -412,11 +437,17 @@ ttml.models.deepseek:
       qk_rope_head_dim=32, v_head_dim=64, max_seq_len=512, rope_theta=10000.0, runner_type=Default)
   - DeepSeek(config)
   - calculate_flops_per_token(config, seq_len)
+ttml.models.deepseek.DeepSeek:
+  - get_moe_layers(self)
 ttml.models.deepseek.mla:
   - MultiHeadLatentAttention(config, rope_params)
 ttml.models.deepseek.moe:
   - MoE(config)
   - update_expert_biases(layers, /)
+ttml.models.deepseek.moe.MoE:
+  - compute_routing(self, x, /)
+  - update_expert_bias(self, coeff=0.001)
+  - read_activation_probabilities(self)
 ttml.models.deepseek.moe_sparse_ep:
   - SparseMoEEP(config, *, axis_name=None)
 ttml.models.deepseek.transformer:
@@ -431,6 +462,11 @@ ttml.models.deepseek.autograd_ops:
   - split_heads(tensor, num_heads, /)
 ttml.models.deepseek.flops:
   - calculate_flops_per_token(config, seq_len)
+ttml.models.distributed.llama:
+  - create_llama_model(config)
+ttml.models.distributed.pipeline_parallel.llama:
+  - PipelineParallelConfig
+  - create_llama_model(config, pipeline_parallel_config, is_tensor_parallel=False)
 ttml.models.gpt2:
   - GPT2TransformerConfig()
   - create_gpt2_model(config)
@@ -452,6 +488,8 @@ ttml.common.utils:
   - summary(model)
   - build_mesh(device_config)
   - get_tt_metal_runtime_root()
+  - get_available_device_memory_in_bytes()
+  - PerformanceMeter(cfg, window_size=10)
 ttml.common.config:
   - load_config(path, configs_root=None)
   - TrainingConfig(yaml_config, /)
@@ -463,10 +501,12 @@ ttml.common.config:
   - get_training_config
   - get_model_config
   - get_device_config
+  - get_multihost_config
   - yaml_deep_update
 ttml.common.data:
   - CharTokenizer(text, add_padding_token=True, add_begin_end_tokens=True)
   - get_batch(split_ids, seq_len, batch_size)
+  - build_causal_mask(T, device=False)
   - load_shakespeare_text()
   - prepare_data(yaml_config)
 ttml.common.data.CharTokenizer:
@@ -475,6 +515,23 @@ ttml.common.data.CharTokenizer:
   - decode(self, ids, /)
 ttml.common.model_factory:
   - TransformerModelFactory(yaml_config)
+ttml.common.muon_optimizer:
+  - DEFAULT_ADAMW_MODULES
+  - MuonWithAdamW(config, params)
+  - register()
+ttml.common.muon_optimizer.MuonWithAdamW:
+  - muon_optimizer(self)
+  - adamw_optimizer(self)
+  - get_adamw_lr(self)
+  - set_adamw_lr(self, lr)
+  - print_param_groups(self)
+ttml.common.profiler_utils:
+  - profiler_marker(x, name, dump_results=False)
+  - profiler_marker_start
+  - profiler_marker_end
+ttml.common.trainer:
+  - get_batch_ttml(ids, seq_len, batch_size, use_ddp=False)
+  - train(cfg, model, optim, train_ids, use_ddp=False, use_tp=False)
 ttml.common.performance:
   - get_device_peak_tflops_bf16()
   - get_available_device_memory_in_bytes()
@@ -486,25 +543,48 @@ ttml.common.schedulers:
   - LambdaScheduler(optimizer, lr_lambda)
   - SequentialScheduler(optimizer, schedulers, milestones)
   - SpeedrunScheduler(cfg)
+  - OptimParamSetter(optim)
   - linear_warmup_lambda
 ttml.checkpointing:
-  - save_checkpoint(path, *, header=..., model_params=..., optimizer=...)
-  - load_checkpoint(path, *, model_params=..., optimizer=...)
+  - save_checkpoint(path, *, header=..., model_params=..., optimizer=..., display_progress=False)
+  - load_checkpoint(path, *, model_params=..., optimizer=..., display_progress=False)
   - read_header(path)
 ttml.datasets:
   - Batch(input_ids, labels, loss_mask)
-  - InMemoryDataloader(dataset, collate_fn, batch_size, shuffle=..., drop_last=...)
+  - InMemoryDataloader(dataset, collate_fn, batch_size, shuffle=False, drop_last=True, *, seed=...)
   - TTMLDataloader
   - sft_collate_fn(examples, max_seq_len, pad_token_id)
   - causal_lm_collate_fn
+ttml.datasets.dataloader:
+  - Batch
+  - TTMLDataloader
+ttml.datasets.hf_dataloader:
+  - InMemoryDataloader
+  - sft_collate_fn
 ttml.trainers:
   - SFTConfig(*, max_steps=1000, gradient_accumulation_steps=1, eval_interval=200, save_interval=500,
       checkpoint_dir="checkpoints", seed=None, max_seq_len=1024, learning_rate=2e-5, warmup_steps=0, max_grad_norm=0.0,
-      log_interval=1, gradient_checkpointing=False)
+      log_interval=1, gradient_checkpointing=False, checkpoint_prefix="", disable_progress_bar=False, enable_fsdp=False,
+      fsdp_reshard_after_forward=True)
   - SFTTrainer(model, train_dataloader, eval_dataloader, config, optimizer=None, peft_config=None, lr_schedule=None,
-      callbacks=None, compute_loss_func=None, loss_composer=None, attention_mask=None, *, lr_lambda=None,
-      precision=None)
+      callbacks=None, compute_loss_func=None, loss_composer=None, attention_mask=None, checkpoint_saver=None,
+      checkpoint_loader=None, *, lr_lambda=None, precision=None)
   - TrainerCallback
+  - LoraConfig
+  - GRPOCompleter
+  - GRPOConfig
+  - GRPOTrainer(completer, dataset, config, reward_func, optimizer_dict, callbacks=None, model_source=None)
+  - get_grpo_config(yaml_config, output_dir="")
+ttml.trainers.callback:
+  - TrainerCallback
+ttml.trainers.sft_trainer:
+  - SFTConfig
+  - SFTTrainer
+ttml.trainers.grpo_trainer:
+  - GRPOCompleter
+  - GRPOConfig
+  - GRPOTrainer
+  - get_grpo_config
 
 # ttml.device stands in for ttnn.
 ttnn:

@@ -45,8 +45,11 @@ def test_muon_takes_the_hidden_matrices_and_resumes_with_adamw(capsys):
     names = optimizer.muon_optimizer().get_param_groups()[0]["params"]
     assert {name.split("/")[-2] for name in names} == {"q_linear", "out_linear", "w1", "w2", "w3"}
     assert "kv_linear" in muon_optimizer.DEFAULT_ADAMW_MODULES
+    optimizer.print_param_groups()
+    assert "tok_emb" in capsys.readouterr().out.partition("MuonComposite")[2]
+    optimizer.set_adamw_lr(2 * optimizer.adamw_optimizer().get_lr())
     optimizer.set_lr(0.02)
-    assert (optimizer.get_lr(), optimizer.get_adamw_lr()) == pytest.approx((0.02, 0.003))
+    assert (optimizer.get_lr(), optimizer.get_adamw_lr()) == pytest.approx((0.02, 0.006))
     train(model, optimizer, steps=2)
 
     twin = llama()
