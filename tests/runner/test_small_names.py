@@ -7,6 +7,7 @@ import pytest
 
 import ttml
 import ttml.device as ttnn
+from ttml.common import schedulers
 from ttml.common.utils import get_tt_metal_runtime_root
 from ttml.datasets import TTMLDataloader
 from ttml.models.nanogpt import gpt_mlp, multi_head_attention
@@ -54,9 +55,12 @@ def test_a_loader_is_a_subclass_that_iterates():
         def __iter__(self):
             yield self.collate_fn(self.dataset[: self.batch_size])
 
+        def __len__(self):
+            return 1
+
     assert next(iter(FirstBatch([1, 2, 3], sum, 2))) == 3
-    with pytest.raises(NotImplementedError):
-        iter(TTMLDataloader([], sum, 1))
+    with pytest.raises(TypeError, match="abstract"):
+        TTMLDataloader([], sum, 1)
 
 
 def test_modules_are_importable_by_tt_trains_paths():
@@ -116,3 +120,19 @@ def test_the_native_module_holds_the_packages():
     assert ttml._ttml.modules.LoraLinear is ttml.modules.LoraLinear
     assert ttml._ttml.models.nanogpt.NanoGPTExperimentalConfig().use_composite_layernorm is False
     assert isinstance(ttml._ttml.ops.rope.build_rope_params(32, 32), ttml.ops.rope.RotaryEmbeddingParams)
+
+
+def test_a_param_setter_forwards_the_rate():
+    optimizer = ttml.optimizers.NoOp({})
+    schedulers.OptimParamSetter(optimizer).set_lr(0.5)
+    assert optimizer.get_lr() == 0.5
+
+
+def test_the_expert_that_was_chosen_loses_bias():
+    sizes = {"n_routed_experts": 4, "n_activated_experts": 1, "n_expert_groups": 1}
+    layer = ttml.models.deepseek.moe.MoE(ttml.models.DeepSeekConfig(dim=32, moe_inter_dim=32, **sizes))
+    x = ttml.ones(1, 1, 1, 32, dtype=ttml.bfloat16)
+    scores, _, chosen = layer.compute_routing(x)
+    layer(x)
+    layer.update_expert_bias()
+    assert chosen.item() == scores.to_numpy().argmax() == layer._expert_bias.tensor.to_numpy().argmin()

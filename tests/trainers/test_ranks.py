@@ -4,7 +4,7 @@ import pytest
 
 import ttml
 from tests.trainers.test_mpi import needs_mpi, on_two_ranks
-from ttml import device
+from ttml import device, runner
 from ttml.core.distributed import SocketType
 from ttml.models.distributed import llama
 from ttml.models.distributed.pipeline_parallel import llama as pipeline
@@ -101,3 +101,22 @@ def test_the_tensor_parallel_builder_splits_the_head():
     ttml.open_device_mesh(ttml.Mesh((1, 2)))
     model = llama.create_llama_model(CppLlamaConfig(4, 2, 32, num_blocks=1, vocab_size=64))
     assert model.fc.weight.tensor.shape == (1, 1, 32, 32)
+
+
+def test_a_worker_sends_and_receives_in_the_order_of_names():
+    weights = {name: ttml.tensor([1.0], requires_grad=True) for name in "ba"}
+    worker = ttml.optimizers.RemoteOptimizer(weights, 0)  # its own aggregator, so it gets back what it sent
+    (3 * weights["b"]).backward()
+    worker.send_gradients()
+    worker.receive_weights()
+    assert [each.item() for each in worker.get_sorted_parameters().values()] == [0, 3]
+
+
+def test_strict_names_gradients_that_tt_train_would_not_synchronize():
+    ttml.open_device_mesh((1, 2))
+    context = ttml.autograd.AutoContext.get_instance()
+    with runner.strict() as findings:
+        ttml.core.distributed.synchronize_gradients({})
+        context.initialize_parallelism_context(ttml.autograd.DistributedConfig(enable_ddp=True))
+        ttml.core.distributed.synchronize_gradients({})
+    assert ["initialize_parallelism_context first" in each.message for each in findings] == [True]
