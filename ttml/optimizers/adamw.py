@@ -59,6 +59,12 @@ class AdamWFullPrecisionConfig(_AdamOptions):
         return cls(lr, beta1, beta2, epsilon, weight_decay, amsgrad)
 
 
+def adamw_numbers(lr: float, beta1: float, beta2: float, epsilon: float, weight_decay: float, step: int) -> Numbers:
+    """What the kernel takes at `step`, with the bias correction folded in."""
+    correction = math.sqrt(1 - beta2**step)
+    return beta1, beta2, lr * correction / (1 - beta1**step), epsilon * correction, 1 - lr * weight_decay
+
+
 def _is_rounded(weight: Raw) -> bool:
     return weight.spec.dtype is BFLOAT16 and settings.current().numerics != "float64"
 
@@ -73,10 +79,8 @@ class AdamW(FusedOptimizer):
         return (*self.state_keys, "max_exp_avg_sq") if options["amsgrad"] else self.state_keys
 
     def _numbers(self, options: Options, step: int) -> Numbers:
-        lr, beta1, beta2 = options["lr"], options["beta1"], options["beta2"]
-        correction = math.sqrt(1 - beta2**step)
-        step_size = lr * correction / (1 - beta1**step)
-        return beta1, beta2, step_size, options["epsilon"] * correction, 1 - lr * options["weight_decay"]
+        betas = options["beta1"], options["beta2"]
+        return adamw_numbers(options["lr"], *betas, options["epsilon"], options["weight_decay"], step)
 
     def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
         return kernels.adamw.several(weight, grad, *extras, *numbers, *state.values(), dtype=weight.spec.dtype)

@@ -85,12 +85,11 @@ class FusedOptimizer(OptimizerBase):
 
     def _step(self, scale: Raw | None) -> None:
         self._steps += 1
-        # The noise follows from the step and the name alone, so it resumes exactly and agrees between replicas.
-        seed = int.from_bytes(hashlib.blake2s(b"%d" % self._steps, digest_size=4).digest())
+        seed = noise_seed(self._steps)
         own_counts = settings.current().numerics != "hardware"  # tt-train has one count for all parameters
         plain: Extras = (scale, None, None)
         for options, members in zip(self._options, self._members, strict=True):
-            keys, stochastic = self._state_names(options), _is_stochastic(options)
+            keys, stochastic = self._state_names(options), options.get("stochastic_rounding", False)
             numbers: dict[int, Numbers] = {}
             for name, tensor, salt in members:
                 if (grad := tensor.raw_grad) is None:
@@ -103,9 +102,9 @@ class FusedOptimizer(OptimizerBase):
                 step = step if own_counts else self._steps
                 if step not in numbers:
                     numbers[step] = self._numbers(options, step)
-                if (wide := unrounded.behind(weight)) and options.get("stochastic_rounding") is not False:
-                    weight = unrounded.round_stochastically(wide, seed ^ salt)  # with its updates in place
-                extras = (scale, ELEMENT, seed ^ salt) if stochastic and weight.spec.dtype is BFLOAT16 else plain
+                extras = plain
+                if weight.spec.dtype is BFLOAT16 and options.get("stochastic_rounding") is not False:
+                    weight, extras = with_rounding(weight, scale, seed ^ salt, stochastic)
                 weight, *values = self._update(weight, grad, extras, numbers[step], state)
                 tensor.set_value(weight)
                 state.update(zip(keys, values, strict=True))
@@ -173,6 +172,15 @@ class FusedOptimizer(OptimizerBase):
         return state
 
 
-def _is_stochastic(options: Options) -> bool:
-    chosen, numerics = options.get("stochastic_rounding", False), settings.current().numerics
-    return numerics == "default" if chosen is None else chosen and numerics != "float64"
+def noise_seed(step: int) -> int:
+    """The noise follows from the step and the parameter alone, so it resumes exactly and agrees between replicas."""
+    return int.from_bytes(hashlib.blake2s(b"%d" % step, digest_size=4).digest())
+
+
+def with_rounding(weight: Raw, scale: Any, seed: int, asked: bool | None) -> tuple[Raw, Extras]:
+    """A bfloat16 weight and the extras for its update. It rounds stochastically if `asked`, and by default if None."""
+    if wide := unrounded.behind(weight):
+        weight = unrounded.round_stochastically(wide, seed)  # with its updates in place
+    numerics = settings.current().numerics
+    is_stochastic = numerics == "default" if asked is None else asked and numerics != "float64"
+    return weight, (scale, ELEMENT, seed) if is_stochastic else (scale, None, None)

@@ -32,6 +32,11 @@ class SGDConfig:
         return cls(lr, momentum, dampening, weight_decay, nesterov, stochastic_rounding)
 
 
+def sgd_numbers(options: Options, step: int) -> Numbers:
+    inflow = 1 - options["dampening"] if step > 1 else 1.0
+    return options["lr"], options["weight_decay"], options["momentum"], inflow, 1 if options["nesterov"] else None
+
+
 class SGD(FusedOptimizer):
     """PyTorch's rule: decay is added to the gradient, and a parameter's first step is not dampened."""
 
@@ -41,8 +46,7 @@ class SGD(FusedOptimizer):
         return ("momentum_buffer",) if options["momentum"] else ()
 
     def _numbers(self, options: Options, step: int) -> Numbers:
-        inflow = 1 - options["dampening"] if step > 1 else 1.0
-        return options["lr"], options["weight_decay"], options["momentum"], inflow, 1 if options["nesterov"] else None
+        return sgd_numbers(options, step)
 
     def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
         return kernels.sgd.several(weight, grad, *extras, *numbers, *state.values(), dtype=weight.spec.dtype)

@@ -76,11 +76,46 @@ def _adamw_master(weight: Block, grad: Block, *rest: Block) -> Sequence[Block]:
     return rounding.nearest_even(master), *moments, master
 
 
+def _adam(weight: Block, grad: Block, decay: Block, *rest: Block) -> Sequence[Block]:
+    """Adam's decay is added to the gradient, where AdamW's shrinks the weight."""
+    return _adamw(weight, grad + weight * decay, *rest)
+
+
+def _rmsprop(
+    weight: Block, grad: Block, lr: Block, decay: Block, inflow: Block, epsilon: Block, *rest: Block
+) -> Sequence[Block]:
+    """The state is the mean square, then the mean if `centred`, then the velocity. Either switch may be None."""
+    momentum, centred, *state = rest
+    grad = grad + weight * decay
+    square = state[0] + (grad * grad - state[0]) * inflow
+    means = [] if centred is None else [state[1] + (grad - state[1]) * inflow]
+    step = grad / (np.sqrt(square - means[0] * means[0] if means else square) + epsilon)
+    velocities = [] if momentum is None else [state[-1] * momentum + step]
+    return weight - lr * (velocities[0] if velocities else step), square, *means, *velocities
+
+
+def _adagrad(weight: Block, grad: Block, lr: Block, decay: Block, epsilon: Block, total: Block) -> Sequence[Block]:
+    grad = grad + weight * decay
+    total = total + grad * grad
+    return weight - lr * grad / (np.sqrt(total) + epsilon), total
+
+
+def _adadelta(
+    weight: Block, grad: Block, lr: Block, decay: Block, inflow: Block, epsilon: Block, square: Block, moved: Block
+) -> Sequence[Block]:
+    """The state is the mean square of the gradients, and that of the steps."""
+    grad = grad + weight * decay
+    square = square + (grad * grad - square) * inflow
+    step = np.sqrt((moved + epsilon) / (square + epsilon)) * grad
+    return weight - lr * step, square, moved + (step * step - moved) * inflow
+
+
 def _muon_momentum(velocity: Block, grad: Block, momentum: Block) -> Sequence[Block]:
     return [velocity * momentum + grad]
 
 
 sgd, adamw, adamw_kahan, adamw_master = map(_fused, (_sgd, _adamw, _adamw_kahan, _adamw_master))
+adam, rmsprop, adagrad, adadelta = _fused(_adam), _fused(_rmsprop), _fused(_adagrad), _fused(_adadelta)
 muon_momentum = _fused(_muon_momentum)
 
 
