@@ -1,4 +1,4 @@
-"""`ttml run`: a tt-train script on the simulated card."""
+"""`ttml run`: a tt-train or PyTorch script on the simulated card."""
 
 import argparse
 import sys
@@ -9,6 +9,7 @@ from ttml.device.runtime.settings import CHOICES
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]"
+    parser.add_argument("--torch", action="store_true", help="make `import torch` in your own files give ttml.torch")
     parser.add_argument("--card", type=str.lower, choices=CHOICES["card"], help="plan for it, and enforce its memory")
     parser.add_argument("--numerics", type=str.lower, choices=CHOICES["numerics"], help="how results are rounded")
     parser.add_argument("--profile", action="store_true", help="print what the card would run, and for how long")
@@ -21,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise ValueError("name a script, or a module after -m")
-    options = {name: getattr(args, name) for name in ("module", "card", "numerics", "profile", "strict")}
+    options = {name: getattr(args, name) for name in ("module", "torch", "card", "numerics", "profile", "strict")}
     outcome = runner.run(command[0], command[1:], **options)
     if outcome.profile is not None:
         print(outcome.profile, file=sys.stderr)

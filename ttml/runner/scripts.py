@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ttml import device
 from ttml.device.profiler import Profile
-from ttml.runner import portability, stand_in
+from ttml.runner import portability, stand_in, torch_redirect
 
 
 @dataclass
@@ -27,6 +27,7 @@ def run(
     arguments: Sequence[str] = (),
     *,
     module: bool = False,
+    torch: bool = False,
     card: str | None = None,
     numerics: str | None = None,
     profile: bool = False,
@@ -34,8 +35,8 @@ def run(
 ) -> Outcome:
     """Run the script at `program`, or with `module` the module of that name, as `__main__` in this process.
 
-    `import ttnn` gives `ttml.device` meanwhile, in child processes too. An uncaught exception prints its traceback
-    and gives status 1.
+    `import ttnn` gives `ttml.device` meanwhile, in child processes too. With `torch`, `import torch` in the user's
+    own files gives `ttml.torch`. An uncaught exception prints its traceback and gives status 1.
     `profile` records the programs launched, and `strict` what would not work on tt-train.
     """
     program, outcome = os.fspath(program), Outcome()
@@ -45,6 +46,8 @@ def run(
     with ExitStack() as stack:
         stack.enter_context(device.configure(**changes))
         stack.enter_context(stand_in.installed(changes))
+        if torch:
+            stack.enter_context(torch_redirect.installed())
         stack.enter_context(_as_main([program, *arguments], Path.cwd() if module else Path(program).resolve().parent))
         if module and importlib.util.find_spec(program.partition(".")[0]) is None:
             raise ModuleNotFoundError(f"no module named {program}")

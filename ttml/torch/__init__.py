@@ -57,7 +57,7 @@ set_num_threads = set_num_interop_threads = _devices.nothing  # TTML_NUM_THREADS
 
 
 def get_num_threads() -> _Any:
-    return _ttml.device.runtime.settings.thread_count()
+    return _ttml.device.settings.thread_count()
 
 
 def get_default_device() -> device:

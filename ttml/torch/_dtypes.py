@@ -9,8 +9,8 @@ import numpy as np
 
 import ttml
 from ttml import DataType
+from ttml.device import settings
 from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, NUMPY_INTEGERS
-from ttml.device.runtime import settings
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,13 @@ class Generator:
             set_rng_state(new_state)
         return self
 
+    def clone_state(self) -> "Generator":
+        """A generator that will draw what this one would."""
+        twin = Generator().manual_seed(self.initial_seed())
+        with self.drawing():
+            twin._stream.setstate(_context._generator.getstate())
+        return twin
+
     @contextmanager
     def drawing(self) -> Iterator[None]:
         """Inside a `with` block, random ops draw from this generator."""

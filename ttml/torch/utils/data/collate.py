@@ -1,0 +1,47 @@
+"""Makes a batch of items, and ttml's tensors of what libraries give."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+import ttml
+from ttml import Tensor
+from ttml.torch._creation import as_tensor, host_array, is_foreign
+
+
+def _rebuilt(like: Any, parts: list[Any]) -> Any:
+    """A named tuple stays one, and any other sequence becomes a list."""
+    return type(like)(*parts) if hasattr(like, "_fields") else parts
+
+
+def default_collate(batch: Sequence[Any]) -> Any:
+    """Stack the tensors, arrays and numbers at each place in the items. A place costs one upload."""
+    first = batch[0]
+    if isinstance(first, Tensor):
+        return ttml.stack(batch)
+    if is_foreign(first):
+        return ttml.tensor(np.stack([host_array(each) for each in batch]))
+    if isinstance(first, str | bytes):
+        return batch
+    if isinstance(first, np.ndarray):
+        return ttml.tensor(np.stack(batch))
+    if isinstance(first, numbers.Number | np.generic):
+        return ttml.tensor(batch)
+    if isinstance(first, Mapping):
+        return {key: default_collate([item[key] for item in batch]) for key in first}
+    if not isinstance(first, Sequence):
+        raise TypeError(f"default_collate: an item holds a {type(first).__name__}; convert it, or give a collate_fn")
+    if len(lengths := set(map(len, batch))) > 1:
+        raise RuntimeError(f"default_collate: items have lengths {sorted(lengths)}; pad them, or give a collate_fn")
+    return _rebuilt(first, [default_collate(column) for column in zip(*batch, strict=True)])
+
+
+def default_convert(data: Any) -> Any:
+    """Tensors for the arrays in one item."""
+    if is_foreign(data) or (isinstance(data, np.ndarray | np.generic) and data.dtype.kind in "biuf"):
+        return as_tensor(data)
+    if isinstance(data, Mapping):
+        return {key: default_convert(each) for key, each in data.items()}
+    return _rebuilt(data, list(map(default_convert, data))) if isinstance(data, list | tuple) else data
