@@ -8,10 +8,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.outside import tt_train
+from benchmarks.outside import pytorch, tt_train
 from benchmarks.outside.program import TTML_RUN, Result
 
-LISTS = [tt_train.programs]
+LISTS = [tt_train.programs, pytorch.programs]
 """Each gives the programs of one list, from the folder of clones."""
 
 
@@ -22,6 +22,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-k", dest="pattern", default="", help="run only the programs whose names match this regular expression")
     add("--strict", action="store_true", help="list what `ttml run --strict` reports")
     add("--peer", action="store_true", help="also time each PyTorch program on PyTorch")
+    add("--losses", action="store_true", help="compare each PyTorch program's first losses with PyTorch's")
     add("--patience", type=float, default=600, help="seconds after which a command is stopped (%(default)s)")
     add("--logs", type=Path, default=Path("build/outside"), help="where each program's output goes (%(default)s)")
     return parser
@@ -63,6 +64,10 @@ def main(arguments: list[str]) -> int:
             if options.peer and is_torch:
                 peer = program.run(root, [sys.executable], prepared[key], options.patience)
                 seconds += f" (PyTorch: {peer.seconds:.1f})" if peer.verdict == "ran" else " (fails on PyTorch)"
+            if options.losses and is_torch and result.verdict != "FAILED":
+                agrees, closeness = program.agreement(root, prepared[key], options.patience)
+                result.verdict = result.verdict if agrees else "FAILED"
+                result.note = "; ".join(filter(None, [closeness, result.note]))
             counts = _test_counts(result)
             loss = "{:.3g} to {:.3g}".format(*result.first_and_last()) if result.losses else ""
             note = (_listed(counts) or result.note)[:200].replace("|", "\\|")

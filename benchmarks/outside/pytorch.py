@@ -1,0 +1,160 @@
+"""Public PyTorch programs, for `ttml run --torch`. They need torchvision, einops, tensorboard, gymnasium, matplotlib
+and tiktoken."""
+
+import re
+import shlex
+import struct
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.outside import generated
+from benchmarks.outside.program import TTML_RUN, Program
+
+HERE = Path(__file__).parent
+STEPS, TOLERANCE = 20, 1e-3
+NUMBER = r"(-?\d+\.\d+(?:e-?\d+)?)"
+
+NANOGPT = (
+    "train.py config/train_shakespeare_char.py --device=cpu --block_size=64 --batch_size=12 --n_layer=4 --n_head=4 "
+    "--n_embd=128 --eval_iters=2 --eval_interval=10 --log_interval=1 --always_save_checkpoint=True --dropout=0.0"
+)
+CIFAR_MODELS = """LeNet() VGG('VGG11') ResNet18() PreActResNet18() GoogLeNet() densenet_cifar() ResNeXt29_2x64d()
+MobileNet() MobileNetV2() DPN26() ShuffleNetG2() SENet18() ShuffleNetV2(1) EfficientNetB0() RegNetX_200MF() PNASNetA()
+SimpleDLA() DLA()"""
+TWO_LAYER_NETS = """autograd/two_layer_net_autograd autograd/two_layer_net_custom_function nn/two_layer_net_nn
+nn/two_layer_net_module nn/two_layer_net_optim nn/dynamic_net"""
+
+
+@dataclass(frozen=True)
+class TorchProgram(Program):
+    options: tuple[str, ...] = ("--torch",)
+    trains_in: int = 0  # which of its commands trains
+    passes: int = 1  # backward passes in a step
+
+    def agreement(self, root: Path, variables: Mapping[str, str], patience: float) -> tuple[bool, str]:
+        """Whether, from the same weights and batches, the losses of the first steps are PyTorch's, and how closely."""
+        tape = root / "lockstep.tape"
+
+        def losses(launcher: list[str], mode: str) -> np.ndarray:
+            lockstep = shlex.join([str(HERE / "lockstep.py"), mode, str(tape), str(STEPS * self.passes)])
+            training = re.sub(r"\.ipynb$", "_cells.py", self.commands[self.trains_in])
+            commands = [*self.commands[: self.trains_in], f"{lockstep} {training}"]
+            run = replace(self, commands=commands, loss=r"lockstep loss (\S+)").run(root, launcher, variables, patience)
+            return np.array(run.losses)
+
+        def gap(other: np.ndarray) -> float:
+            is_whole = len(other) == len(expected)
+            return float(np.max(abs(other - expected) / np.maximum(abs(expected), 1))) if is_whole else np.inf
+
+        if not len(expected := losses([sys.executable], "record")):
+            return False, "PyTorch gave no losses to compare with"
+        ours = gap(losses([*TTML_RUN, *self.options], "replay"))
+        note = f"{len(expected)} losses within {ours:.0e} of PyTorch's"
+        if ours <= TOLERANCE:
+            return True, note
+        own = gap(losses([sys.executable], "replay-plain"))
+        return ours <= own, f"{note}, and PyTorch's without oneDNN within {own:.0e}"
+
+
+def _write_mnist(folder: Path) -> None:
+    """Generated digits, in the files that torchvision would download."""
+    raw = folder / "MNIST" / "raw"
+    raw.mkdir(parents=True, exist_ok=True)
+    for split, count in ("train", 2560), ("t10k", 256):
+        for kind, array in zip(("images-idx3", "labels-idx1"), generated.digits(count, count), strict=True):
+            header = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)
+            (raw / f"{split}-{kind}-ubyte").write_bytes(header + array.astype(np.uint8).tobytes())
+
+
+def _prepare_nanogpt(root: Path) -> None:
+    generated.write_text(root / "data/shakespeare_char/input.txt")
+    subprocess.run([sys.executable, root / "data/shakespeare_char/prepare.py"], check=True, capture_output=True)
+
+
+def _prepare_examples(root: Path) -> dict[str, str]:
+    _write_mnist(root / "data")
+    for split, lines in ("train", 1700), ("valid", 100), ("test", 100):
+        generated.write_text(root / "words" / f"{split}.txt", lines)
+    return {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"}  # PyTorch itself now refuses the array that one script saves
+
+
+def _prepare_gans(root: Path) -> None:
+    _write_mnist(root / "data" / "mnist")
+
+
+def _prepare_pinn(root: Path) -> None:
+    """The number of steps is a constant in the notebook."""
+    notebook = root / "solve_PDE_NN.ipynb"
+    notebook.write_text(notebook.read_text("utf-8").replace("iterations = 20000", f"iterations = {STEPS}"), "utf-8")
+
+
+def _network(clone: str, folder: str, module: str, expression: str, *shapes: str, **options: object) -> TorchProgram:
+    command = shlex.join([str(HERE / "train_network.py"), module, expression, *shapes])
+    name = f"{Path(folder).name or clone} {expression.partition('(')[0]}"
+    return TorchProgram(name, clone, folder, [command], loss=rf"loss {NUMBER}", **options)
+
+
+def _examples() -> Iterator[TorchProgram]:
+    def example(folder: str, *commands: str, name: str = "", **options: object) -> TorchProgram:
+        return TorchProgram(f"examples {name or folder}", "examples", folder, commands, _prepare_examples, **options)
+
+    yield example("regression", "main.py")
+    for folder in "mnist", "vae":
+        yield example(folder, "main.py --no-accel --epochs 1 --log-interval 1", loss=rf"Loss: {NUMBER}")
+    yield example("dcgan", "main.py --dataset fake --workers 0 --batchSize 16 --ngf 16 --ndf 16 --niter 1", passes=3)
+    for model, lr in ("LSTM", 20), ("GRU", 20), ("Transformer", 1):
+        train = f"main.py --data ../words --epochs 1 --model {model} --lr {lr} --dropout 0 --log-interval 2"
+        commands = train, "generate.py --data ../words --words 50"
+        yield example("word_language_model", *commands, name=f"word {model}", loss=rf"\| loss +{NUMBER}")
+    yield example("reinforcement_learning", "reinforce.py", name="reinforce")
+    yield example(
+        "time_sequence_prediction",
+        "generate_sine_wave.py",
+        "train.py --steps 1",
+        options=("--torch", "--numerics", "float64"),
+        loss=rf"\nloss: {NUMBER}",
+        trains_in=1,
+    )
+
+
+def programs(clones: Path) -> Iterator[TorchProgram]:
+    sample = "sample.py --device=cpu --out_dir=out-shakespeare-char --num_samples=1 --max_new_tokens=50"
+    for name, train in ("nanoGPT", f"{NANOGPT} --compile=False"), ("nanoGPT compiled", NANOGPT):
+        commands = f"{train} --max_iters=20", f"{train} --max_iters=30 --init_from=resume", sample
+        yield TorchProgram(name, "nanoGPT", "", commands, _prepare_nanogpt, loss=rf"iter \d+: loss {NUMBER}")
+    for kind in "bigram", "mlp", "rnn", "gru", "bow", "transformer":
+        command = f"makemore.py --max-steps 50 -n 0 --type {kind}"
+        yield TorchProgram(f"makemore {kind}", "makemore", "", [command], loss=rf"\| loss {NUMBER}")
+    yield from _examples()
+    for script in TWO_LAYER_NETS.split():
+        yield TorchProgram(Path(script).name, "pytorch-examples", "", [f"{script}.py"], loss=rf"(?m)^\d+ {NUMBER}$")
+    for model in CIFAR_MODELS.split():
+        yield _network("pytorch-cifar", "", "models", model, "8,3,32,32")
+    vit = "ViT(image_size=32, patch_size=4, num_classes=10, dim=128, depth=4, heads=4, mlp_dim=256)"
+    yield _network("vit-pytorch", "vit_pytorch", "vit", vit, "16,3,32,32")
+    for gan in "wgan_gp", "dcgan", "cgan":
+        commands = [f"{gan}.py --n_epochs 1"]
+        yield TorchProgram(
+            f"PyTorch-GAN {gan}", "PyTorch-GAN", f"implementations/{gan}", commands, _prepare_gans, passes=2
+        )
+    for gan, expression, *shapes in (
+        ("pix2pix", "GeneratorUNet()", "1,3,256,256"),
+        ("pix2pix", "Discriminator()", "2,3,64,64", "2,3,64,64"),
+        ("cyclegan", "GeneratorResNet((3, 32, 32), 2)", "2,3,32,32"),
+        ("cyclegan", "Discriminator((3, 64, 64))", "2,3,64,64"),
+    ):
+        yield _network("PyTorch-GAN", f"implementations/{gan}", "models", expression, *shapes)
+    yield TorchProgram(
+        "PINN",
+        "PINN",
+        "",
+        ["solve_PDE_NN.ipynb"],
+        _prepare_pinn,
+        loss=rf"Loss: tensor\({NUMBER}",
+        excuses={"'projection'": "it trains, and then calls gca(projection=), which Matplotlib has dropped"},
+    )
