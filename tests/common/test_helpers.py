@@ -76,8 +76,8 @@ def test_data_is_found_under_the_runtime_root_and_split_nine_to_one(tmp_path, mo
         data.load_shakespeare_text()
     (tmp_path / "tt-train/data").mkdir(parents=True)
     (tmp_path / "tt-train/data/shakespeare.txt").write_text("abcdefghijklmnopqrst")
-    train, validation, vocab_size, decode = data.prepare_data({"training_config": {"tokenizer_type": "char"}})
-    assert (len(train), decode(validation), vocab_size) == (18, "st", 23)
+    train, validation, vocab_size, decode = data.prepare_data({})
+    assert (len(train), decode(validation), vocab_size) == (18, "st", 32)
     inputs, targets = data.get_batch(train, 17, 2)
     assert (inputs.dtype, inputs.tolist(), targets.tolist()) == (
         np.uint32,

@@ -150,3 +150,9 @@ def test_an_optimizer_of_ones_own(parameters, monkeypatch):
     optimizers.register_optimizer("Plain", Plain)
     create_optimizer({"type": "Plain", "lr": 0.5}, parameters).clip_and_step(6**0.5 / 2)
     assert firsts(parameters) == pytest.approx([0.75] * 3)
+
+
+def test_sgd_s_state_has_tt_train_s_name_for_the_coefficient():
+    optimizer = create_optimizer({"type": "SGD", "momentum": 0.5}, {"w": ttml.ones(1, requires_grad=True)})
+    optimizer.set_state_dict(optimizer.get_state_dict() | {"momentum_factor": 0.9})
+    assert optimizer.get_group_options("momentum") == [0.9]

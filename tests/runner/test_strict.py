@@ -47,6 +47,7 @@ NOT_PORTABLE = {
     "spare.bias.requires_grad = False": "setting requires_grad on a Parameter does nothing in tt-train",
     "late(x).backward(False); adam.step()": "LinearLayer/weight has missed steps",
     "for _ in range(32): spare(x).backward(False)": "tt-train adds gradients in bfloat16",
+    "ttml.datasets.sft_collate_fn([{'input_ids': [1, 2], 'labels': [1, 2]}], 2, 0)": "learns to copy",
     "ttml.init.kaiming_normal()([1, 64, 3, 3])": "drops the leading ones",
     "ttml.ops.randn([1, 1, 32, 32])": "the same numbers in every run",
     "t = threading.Thread(target=lambda: context.set_gradient_mode(on)); t.start(); t.join()": (

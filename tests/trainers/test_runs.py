@@ -298,3 +298,10 @@ def test_fsdp_matches_one_chip_in_less_memory_and_its_checkpoint_is_whole(corpus
     wide = {"embedding_dim": 256, "intermediate_dim": 256}
     config["transformer_config"] |= wide
     assert estimate(config, overrides=chips).memory["weights"] < 0.6 * estimate(config).memory["weights"]
+
+
+def test_a_run_on_three_tensor_parallel_chips_opens_on_one(corpus):
+    sizes = {"embedding_dim": 96, "intermediate_dim": 96, "num_heads": 3, "num_groups": 3}
+    with device.configure(engine="numpy"):
+        folder = train(tiny(corpus, "llama", max_steps=1), overrides=sizes | mesh(1, 3)).folder
+    assert open_model(folder).config.vocab_size == 96

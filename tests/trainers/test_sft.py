@@ -307,3 +307,14 @@ def test_a_script_may_save_and_load_in_its_own_way(tmp_path):
     assert resumed.load_checkpoint(tmp_path / "new" / "a_step_1.pkl") == 1
     resumed.train()
     assert resumed.model.weight.tensor.item() == -5
+
+
+def test_a_subclass_may_have_batches_of_its_own_kind():
+    class OnPairs(SFTTrainer):
+        def _compute_loss(self, batch):
+            return self.model(batch["chosen"] - batch["rejected"])
+
+    pairs = [{"chosen": ttml.tensor([[3.0]]), "rejected": ttml.tensor([[1.0]])}]
+    trainer = OnPairs(Line(), pairs, pairs, SFTConfig(max_steps=1, save_interval=0), {"type": "SGD", "lr": 1.0})
+    trainer.train()
+    assert trainer.metrics["val_loss"] == -4

@@ -7,6 +7,7 @@ import sys
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
 from ttml.generation import TEMPERATURE, TOKENS, generate
 from ttml.pretrained import load_pretrained
+from ttml.pretrained.export import default_dtype
 from ttml.trainers.app.run_folder import is_run, open_run
 
 DTYPES = {"bfloat16": BFLOAT16, "float32": FLOAT32}
@@ -21,11 +22,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=int, metavar="K", help="draw only among the K likeliest tokens")
     add("--top-p", type=float, metavar="P", help="draw only among the fewest tokens whose probabilities reach P")
     add("--seed", type=int, metavar="N", help="makes the text repeatable")
-    add("--dtype", choices=DTYPES, help="of the weights (a run's own; bfloat16 for a pretrained model)")
+    add("--dtype", choices=DTYPES, help="of the weights (a run's or an export's own; otherwise bfloat16)")
 
 
 def run(args: argparse.Namespace) -> None:
-    dtype = DTYPES[args.dtype or "bfloat16"]
+    dtype = DTYPES[args.dtype] if args.dtype else default_dtype(args.model)
     model, tokenizer = open_run(args.model) if is_run(args.model) else load_pretrained(args.model, dtype)
     if args.dtype:
         model.to(dtype)

@@ -1,6 +1,7 @@
 """tt-train's helpers for character-level language modelling."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,14 +10,13 @@ import numpy as np
 from ttml.common.config import (
     ROOT_VARIABLE,
     ConfigOrPath,
-    TrainingConfig,
     config_folders,
     find_file,
     get_tt_metal_runtime_root,
     whole_config,
 )
 from ttml.common.tokenizer import CharTokenizer
-from ttml.common.utils import build_causal_mask
+from ttml.common.utils import build_causal_mask, round_up_to_tile
 from ttml.datasets.text import read_text
 from ttml.device.numerics.dtypes import Array
 
@@ -65,5 +65,13 @@ def prepare_data(yaml_config: ConfigOrPath) -> tuple[Array, Array, int, Callable
         text = read_text(find_file(get("data_path"), config_folders()), get("encoding", "utf-8"))
     else:
         text = load_shakespeare_text()
-    tokenizer = load_bpe(get("tokenizer_path")) if TrainingConfig(config).use_bpe else CharTokenizer(text)
-    return *hold_out(tokenizer.encode_array(text).astype(np.uint32)), tokenizer.vocab_size, tokenizer.decode
+    if get("tokenizer_type") == "bpe":  # TrainingConfig defaults to it, but tt-train's prepare_data does not
+        name = get("tokenizer_path")
+        with suppress(FileNotFoundError):  # then it is a name on Hugging Face
+            name = name and str(find_file(name, config_folders()))
+        tokenizer = load_bpe(name)
+        size = tokenizer.vocab_size
+    else:
+        tokenizer = CharTokenizer(text)
+        size = round_up_to_tile(tokenizer.vocab_size)
+    return *hold_out(tokenizer.encode_array(text).astype(np.uint32)), size, tokenizer.decode

@@ -1,8 +1,8 @@
 """Stochastic gradient descent."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from ttml.device.ops import optimizers as kernels
 from ttml.optimizers.base import Options
@@ -42,6 +42,13 @@ class SGD(FusedOptimizer):
 
     config_type = SGDConfig
 
+    def get_state_dict(self) -> dict[str, Any]:
+        """The coefficient is `momentum_factor`, as in tt-train."""
+        return _renamed(super().get_state_dict(), "momentum", "momentum_factor")
+
+    def set_state_dict(self, dict: Mapping[str, Any]) -> None:
+        super().set_state_dict(_renamed(dict, "momentum_factor", "momentum"))
+
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return ("momentum_buffer",) if options["momentum"] else ()
 
@@ -50,3 +57,7 @@ class SGD(FusedOptimizer):
 
     def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
         return kernels.sgd.several(weight, grad, *extras, *numbers, *state.values(), dtype=weight.spec.dtype)
+
+
+def _renamed(state: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
+    return {new if key == old else key: value for key, value in state.items()}

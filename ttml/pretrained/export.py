@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from ttml.core.files import is_empty
-from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16, Array
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16, Array, DataType
 from ttml.device.ops.sharding import to_whole
 from ttml.models.hf_weights import HEAD, split
 from ttml.modules import LoraModel, ModuleBase
@@ -21,6 +21,13 @@ from ttml.pretrained.files import CONFIG, WEIGHTS, read_json
 from ttml.pretrained.tokenizer import ROLES, PretrainedTokenizer
 
 MARK = "exported_by_ttml"
+
+
+def default_dtype(source: str | Path) -> DataType:
+    """bfloat16, unless `source` is an export in float32: bfloat16 would round much of its tuning away."""
+    path = Path(source, CONFIG).expanduser()
+    config = read_json(path) if path.is_file() else {}
+    return FLOAT32 if config.get(MARK) and config.get("dtype") == "float32" else BFLOAT16
 
 
 def _check_free(folder: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from ttml import init
 from ttml.autograd import AutoContext, Tensor, function
 from ttml.core import distributed
+from ttml.datasets import hf_dataloader
 from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import unrounded
 from ttml.modules import AbstractModuleBase
@@ -15,6 +16,7 @@ from ttml.modules.parameter import Holder
 from ttml.ops import draws
 from ttml.optimizers import SGD, AdamW
 from ttml.optimizers.fused import FusedOptimizer
+from ttml.trainers import SFTTrainer
 
 LONG_SUM = 32  # terms, after which a bfloat16 sum is about 1% off
 
@@ -72,6 +74,19 @@ def _no_parallelism_context(_: None, parameters: Any, cluster_axes: Any = None, 
     return "tt-train's synchronize_gradients does nothing here; call initialize_parallelism_context first"
 
 
+def _unshifted(pairs: list[tuple[Any, Any]], *_: Any) -> str | None:
+    is_shifted = any(len(labels) < len(inputs) for inputs, labels in pairs)
+    return (
+        "these labels repeat their inputs; tt-train does not shift them, so it learns to copy" if is_shifted else None
+    )
+
+
+def _uneven_batches(shares: list[float], *_: Any) -> str | None:
+    if len(set(shares)) == 1:
+        return None
+    return "tt-train weighs a step's micro-batches alike, though they have different numbers of labels, or none"
+
+
 def _long_sums() -> Check:
     terms: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
@@ -95,5 +110,7 @@ def checks() -> list[tuple[Any, str, Check]]:
         (draws, "_seed", _unseeded),
         (AutoContext, "set_gradient_mode", _mode_in_a_thread),
         (distributed, "synchronize_gradients", _no_parallelism_context),
+        (hf_dataloader, "_shifted", _unshifted),
+        (SFTTrainer, "_shares", _uneven_batches),
         (unrounded, "accumulate", _long_sums()),
     ]

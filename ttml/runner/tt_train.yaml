@@ -555,6 +555,9 @@ ttml.datasets:
   - TTMLDataloader
   - sft_collate_fn(examples, max_seq_len, pad_token_id)
   - causal_lm_collate_fn
+ttml.datasets.InMemoryDataloader:
+  - get_state_dict(self)
+  - set_state_dict(self, state, /)
 ttml.datasets.dataloader:
   - Batch
   - TTMLDataloader

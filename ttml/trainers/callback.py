@@ -9,6 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ttml import mpi
+from ttml.autograd import Tensor
 from ttml.datasets import Batch
 from ttml.device.ops.sharding import whole_shape
 
@@ -58,9 +59,13 @@ class Progress:
 
     def advance(self, metrics: Mapping[str, float], batches: Sequence[Batch], is_due: bool) -> None:
         """Note a step. The bar moves every time, and a line is printed when it is due or has a validation loss."""
-        unit = "samples" if batches[0].input_ids.dtype.is_floating_point else "tokens"
+        unit = "batches"
         for batch in batches:
-            self._done += math.prod(whole_shape(batch.labels.value)) * mpi.world().size // batch.copies
+            if isinstance(batch, Batch) and isinstance(batch.labels, Tensor):
+                unit = "samples" if batch.input_ids.dtype.is_floating_point else "tokens"
+                self._done += math.prod(whole_shape(batch.labels.value)) * mpi.world().size // batch.copies
+            else:
+                self._done += 1
         if not self._is_shown or (self._bar.disable and not is_due and "val_loss" not in metrics):
             return
         if "val_loss" in metrics or self._bar.disable:

@@ -83,8 +83,15 @@ def _is_split_by_tp(tensor: Tensor) -> bool:
     return mesh is not None and mesh.has_axis("tp") and mesh.axis_index("tp") in describe(tensor.value).axes
 
 
+def truncated_count(batch: Batch) -> float:
+    """This rank's share of the batch's examples that lost every label."""
+    return batch.truncated / batch.copies if isinstance(batch, Batch) else 0
+
+
 def label_count(batch: Batch, is_default_loss: bool) -> float:
     """The number of terms that the batch's loss is a mean of, and so its weight among other batches."""
+    if not isinstance(batch, Batch) or not isinstance(batch.labels, Tensor):  # a script's own kind, for its own loss
+        return 1.0
     count: Any = math.prod(whole_shape(batch.labels.value))
     if batch.loss_mask is not None and not dry.active():
         mask = to_whole(batch.loss_mask.value)

@@ -22,7 +22,7 @@ from ttml.modules.evaluation import evaluating
 from ttml.optimizers import OptimizerBase, create_optimizer
 from ttml.trainers.callback import Progress, TrainerCallback
 from ttml.trainers.interrupts import deferred_signals
-from ttml.trainers.modelling import label_count, masked_cross_entropy, prepared, shard, takes_mask
+from ttml.trainers.modelling import label_count, masked_cross_entropy, prepared, shard, takes_mask, truncated_count
 
 Schedule = Callable[[int], float]
 """A function of the number of steps already taken, so the first step uses its value at 0."""
@@ -203,7 +203,7 @@ class SFTTrainer:
         total = labels = truncated = 0.0
         with evaluating(self.model):
             for batch in batches or ():
-                truncated += batch.truncated / batch.copies
+                truncated += truncated_count(batch)
                 if count := self._label_count(batch):
                     total, labels = total + self._read(self._compute_loss(batch)) * count, labels + count
         total, labels, truncated = map(math.fsum, zip(*self.world.gather((total, labels, truncated)), strict=True))
@@ -309,7 +309,7 @@ class SFTTrainer:
             batches, truncated = [], 0.0
             for batch in itertools.islice(source, self.config.gradient_accumulation_steps):
                 batches.append(batch)
-                truncated += batch.truncated / batch.copies * (self._feed.epoch == 0)
+                truncated += truncated_count(batch) * (self._feed.epoch == 0)
             news = self.world.gather((truncated, self._feed.epoch - first_epoch))
             self._truncated += round(sum(count for count, _ in news))
             if shares := self._shares(batches):

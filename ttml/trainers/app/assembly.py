@@ -14,19 +14,19 @@ from ttml.common.config import DeviceConfig, SchedulerConfig, TransformerConfig,
 from ttml.common.config_schema import Config, section
 from ttml.common.model_factory import check_tensor_parallel, create_transformer
 from ttml.common.schedulers import SpeedrunScheduler, linear_warmup_lambda
-from ttml.common.utils import build_mesh
+from ttml.common.utils import build_mesh, round_up_to_tile
 from ttml.core import distributed
 from ttml.datasets import Batch
 from ttml.device import DataType
 from ttml.device.ops import sharding
 from ttml.device.runtime import dry
+from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.deepseek.moe import MoE
 from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters, create_mlp_model
 from ttml.models.transformer import WeightTyingType
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
 from ttml.pretrained import load_pretrained
-from ttml.pretrained.export import MARK
-from ttml.pretrained.files import read_json
+from ttml.pretrained.export import default_dtype
 from ttml.trainers.app import run_folder
 from ttml.trainers.callback import TrainerCallback
 from ttml.trainers.modelling import DTYPES, without_lora
@@ -72,6 +72,9 @@ def new_model(config: Config, classes: int = 0) -> AbstractModuleBase:
         transformer = TransformerConfig(config)
         if classes:
             transformer.vocab_size = max(classes, config["transformer_config"].get("vocab_size", 0))
+        if _is_tensor_parallel():  # the padding joins the vocabulary, so that one chip opens the checkpoint
+            multiple = math.lcm(TILE_SIDE, distributed.mesh().axis_size("tp"))
+            transformer.vocab_size = round_up_to_tile(transformer.vocab_size, multiple)
         model = create_transformer(transformer, _is_tensor_parallel())
     return model.to(DTYPES[config["training_config"].setdefault("dtype", "bfloat16")])
 
@@ -112,9 +115,7 @@ def _own_dtype(source: str, resumed: Path | None) -> str:
     if run_folder.is_run(source):
         record = run_folder.model_record(source)
         return "float32" if record["lora"] else str(record["dtype"]).lower()
-    exported = Path(source, "config.json").expanduser()
-    settings = read_json(exported) if exported.is_file() else {}
-    return "float32" if settings.get(MARK) and settings.get("dtype") == "float32" else "bfloat16"
+    return default_dtype(source).name.lower()
 
 
 def build_trainer(
@@ -208,6 +209,8 @@ def _is_tensor_parallel() -> bool:
 def _split_over_chips(model: Any) -> AbstractModuleBase:
     check_tensor_parallel(type(model.config))
     split, whole = run_folder.rebuild(run_folder.describe(model), use_tp=True), model.parameters()
+    if sharding.whole_shape(split.state_dict()["fc.weight"].value) != tuple(model.fc.weight.tensor.shape):
+        raise ValueError(f"the model's {model.padded_vocab_size} token ids do not divide over the chips of enable_tp")
     for name, tensor in () if dry.active() else split.parameters().items():
         tensor.set_value(sharding.from_whole(whole[name].to_numpy(), tensor.value))
     return split

@@ -140,6 +140,8 @@ def _check_supported(config: Config, source: object) -> None:
         raise ValueError(f"param_groups is {groups!r}: give a list such as [{{params: [NAME], lr: 1e-4}}]")
     if "lora_config" in config and not config["training_config"].get("from_model"):
         raise ValueError(f"{source} has a lora_config, which adapts a trained model: name one with --from")
+    if "lora_config" in config and not config["lora_config"].get("target_modules"):
+        raise ValueError(f"{source} has a lora_config with no target_modules: name the layers to adapt")
     if config.get("device_config", {}).get("enable_sp"):
         raise ValueError(f"{source}: sequence parallelism is not supported; remove enable_sp")
     if config.get("multihost_config", {}).get("pipeline_parallel_config"):
