@@ -33,7 +33,7 @@ def digits(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Noisy 28 x 28 copies of ten patterns, and which each is."""
     patterns, generator = np.random.default_rng(0).random((10, 28, 28)) < 0.2, np.random.default_rng(seed)
     labels = generator.integers(0, 10, count)
-    return (patterns[labels] * 72 + generator.integers(0, 184, (count, 28, 28))).astype(np.uint8), labels
+    return (patterns[labels] * 44 + generator.integers(0, 212, (count, 28, 28))).astype(np.uint8), labels
 
 
 def write_dataset(folder: Path, splits: dict[str, dict[str, Any]], config: str = "default") -> None:

@@ -14,7 +14,7 @@ CLONE = "tt-metal"
 SMALL = {"embedding_dim": 128, "num_heads": 4, "num_blocks": 2, "max_sequence_length": 64}
 SMALLER_IF_PRESENT = {"num_groups": 2, "intermediate_dim": 512, "vocab_size": generated.VOCABULARY, "n_dense_layers": 1}
 HF_SMALL = {"hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads": 2, "num_hidden_layers": 2}
-SHORT = {"max_steps": 24, "batch_size": 4, "gradient_accumulation_steps": 1}
+SHORT = {"max_steps": 24, "batch_size": 4, "gradient_accumulation_steps": 1, "eval_every": 8}
 CONFIGS = "{root}/tt-train/configs"
 TEXT = "{root}/tt-train/data/shakespeare.txt"
 ONE_ELEMENT = {"only 0-dimensional arrays": "it calls float() on an array of rank 4, which NumPy 2.4 refuses"}
@@ -136,7 +136,7 @@ def _examples() -> Iterator[Program]:
 
     yield _example("mnist_mlp/mnist_example.ipynb", loss=r"loss=(\S+)", excuses=ONE_ELEMENT)
     undefined = {"name 'cfg' is not defined": "its last line reads a variable that it never defines"}
-    yield _example("nano_gpt/nano_gpt.ipynb", excuses=ONE_ELEMENT | undefined)
+    yield _example("nano_gpt/nano_gpt.ipynb", loss=r"train_loss (\S+)", excuses=ONE_ELEMENT | undefined)
     yield _example("llm_inference/llm_inference.ipynb")
 
 

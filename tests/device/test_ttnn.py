@@ -199,7 +199,8 @@ def test_the_card_is_named(card, arch):
 
 def test_data_type_has_ttnns_members_and_one_for_masks():
     expected = {"BFLOAT16", "FLOAT32", "UINT32", "BFLOAT8_B", "BFLOAT4_B", "UINT8", "UINT16", "INT32", "FP8_E4M3"}
-    assert set(ttnn.DataType.__members__) == {*expected, "INVALID", "BOOL"}
+    assert set(ttnn.DataType.__members__) == {*expected, "INVALID"}
+    assert set(ttnn.DataType) - set(ttnn.DataType.__members__.values()) == {ttml.bool}
 
 
 @pytest.mark.parametrize("module", [ttnn, ttnn.device, ttnn.distributed, ttnn.experimental])

@@ -86,7 +86,7 @@ def test_without_a_launcher_there_is_one_rank():
     context.initialize_distributed_context("script.py")
     context.initialize_socket_manager(SocketType.FABRIC)
     ranks, sockets = context.get_distributed_context(), context.get_socket_manager()
-    device.distributed.distributed_context_barrier()
+    device.distributed_context_barrier()
     assert (ranks.rank(), ranks.size()) == (0, 1)
     with pytest.raises(ValueError, match=r"no rank 1 among 1.*mpiexec"):
         ttml.optimizers.RemoteOptimizer({}, 1)

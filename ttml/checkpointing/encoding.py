@@ -81,7 +81,12 @@ def _instance(class_name: str, contents: Any) -> Any:
             if field.name in contents:
                 object.__setattr__(instance, field.name, contents[field.name])
         return instance
-    if isinstance(contents, str) and isinstance(kind, type) and issubclass(kind, Enum) and contents in kind.__members__:
+    if (
+        isinstance(contents, str)
+        and isinstance(kind, type)
+        and issubclass(kind, Enum)
+        and contents in kind._member_map_
+    ):
         return kind[contents]
     # The weights beside it must still load.
     warnings.warn(f"a checkpoint holds a {path} of {module}, which is not imported: giving plain values", stacklevel=1)

@@ -1,6 +1,6 @@
 """The card's number formats, and how they combine."""
 
-from enum import Enum
+from enum import Enum, EnumType
 from typing import Any, Self, TypeAlias
 
 import ml_dtypes
@@ -12,7 +12,14 @@ Block: TypeAlias = Any
 """A kernel's operand or result: rows by columns, one value for each row or column, or a number."""
 
 
-class DataType(Enum):
+class _ListsTtnnTypes(EnumType):
+    @property
+    def __members__(cls) -> Any:
+        """Scripts loop over this to try each of ttnn's types, so BOOL is left out."""
+        return {name: each for name, each in cls._member_map_.items() if name != "BOOL"}
+
+
+class DataType(Enum, metaclass=_ListsTtnnTypes):
     """ttnn's data types, and BOOL. Calling one gives itself, so `x.dtype` and tt-train's `x.dtype()` both work."""
 
     BFLOAT16 = 0
