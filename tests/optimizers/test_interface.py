@@ -153,6 +153,6 @@ def test_an_optimizer_of_ones_own(parameters, monkeypatch):
 
 
 def test_sgd_s_state_has_tt_train_s_name_for_the_coefficient():
-    optimizer = create_optimizer({"type": "SGD", "momentum": 0.5}, {"w": ttml.ones(1, requires_grad=True)})
+    optimizer = create_optimizer({"type": "SGD"}, {"w": ttml.ones(1, requires_grad=True)})
     optimizer.set_state_dict(optimizer.get_state_dict() | {"momentum_factor": 0.75})
     assert optimizer.get_group_options("momentum") == [0.75]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from ttml.device.ops import optimizers as kernels
+from ttml.ops.flat import zeros_like
 from ttml.optimizers.base import Options
 from ttml.optimizers.fused import Extras, FusedOptimizer, Numbers, Raw, State
 
@@ -47,7 +48,12 @@ class SGD(FusedOptimizer):
         return _renamed(super().get_state_dict(), "momentum", "momentum_factor")
 
     def set_state_dict(self, dict: Mapping[str, Any]) -> None:
-        super().set_state_dict(_renamed(dict, "momentum_factor", "momentum"))
+        """A state without buffers may turn momentum on; they then start at zero."""
+        state = _renamed(dict, "momentum_factor", "momentum")
+        if "momentum_buffer" not in state and state.get("momentum"):
+            trained = ((name, each) for name, each in self._parameters.items() if each.requires_grad)
+            state["momentum_buffer"] = {name: zeros_like(each) for name, each in trained}
+        super().set_state_dict(state)
 
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return ("momentum_buffer",) if options["momentum"] else ()
