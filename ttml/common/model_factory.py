@@ -12,7 +12,8 @@ from ttml.common.config import (
     whole_config,
 )
 from ttml.common.utils import round_up_to_tile
-from ttml.models import MODEL_TYPES, BaseTransformer
+from ttml.models import MODEL_TYPES, BaseTransformer, NanoGPTConfig
+from ttml.models.distributed import gpt2
 from ttml.models.distributed.pipeline_parallel.llama import PipelineParallelConfig, PipelineParallelLlama
 from ttml.models.yaml_sizes import config_from, keys_of
 
@@ -61,4 +62,7 @@ class TransformerModelFactory:
 
     def create_model(self) -> BaseTransformer:
         use_tp = self.device_config.enable_tp and self.device_config.total_devices() > 1
-        return create_transformer(self.transformer_config, use_tp, self.multihost_config.pipeline_parallel_config)
+        stages = self.multihost_config.pipeline_parallel_config
+        if use_tp and self.model_type == "gpt2" and stages is None:
+            return gpt2.create_gpt2_model(config_from(NanoGPTConfig, vars(self.transformer_config)))
+        return create_transformer(self.transformer_config, use_tp, stages)

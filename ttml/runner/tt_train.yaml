@@ -462,6 +462,8 @@ ttml.models.deepseek.autograd_ops:
   - split_heads(tensor, num_heads, /)
 ttml.models.deepseek.flops:
   - calculate_flops_per_token(config, seq_len)
+ttml.models.distributed.gpt2:
+  - create_gpt2_model(config)
 ttml.models.distributed.llama:
   - create_llama_model(config)
 ttml.models.distributed.pipeline_parallel.llama:

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+import ttml
+from ttml.common.model_factory import TransformerModelFactory
+from ttml.device.ops.sharding import from_whole, to_whole
+from ttml.models.distributed import gpt2
+
+SIZES = {"embedding_dim": 32, "num_heads": 4, "num_blocks": 2, "vocab_size": 64, "dropout_prob": 0.0}
+TOKENS = np.random.default_rng(0).integers(0, 64, (2, 9), dtype=np.uint32)
+
+
+@pytest.mark.parametrize("tying", ["enabled", "disabled"])
+def test_its_gradients_are_one_chips(tying):
+    config = {"transformer_config": {"model_type": "gpt2", "weight_tying": tying, **SIZES}}
+    ids, targets = ttml.Tensor.from_numpy(TOKENS[:, None, None, :-1]), ttml.Tensor.from_numpy(TOKENS[:, 1:])
+    alone = TransformerModelFactory(config).create_model().to(ttml.float32)
+    ttml.ops.loss.cross_entropy_loss(alone(ids), targets).backward()
+
+    config["device_config"] = {"enable_tp": True, "mesh_shape": [1, 2]}
+    ttml.common.utils.initialize_device(config)
+    split = TransformerModelFactory(config).create_model().to(ttml.float32)
+    pairs = [(tensor, split.parameters()[name]) for name, tensor in alone.parameters().items()]
+    for whole, part in pairs:
+        part.set_value(from_whole(whole.to_numpy(), part.value))
+    ttml.ops.distributed.vocab_parallel_cross_entropy_loss(split(ids), targets, 1).backward()
+    for whole, part in pairs:
+        np.testing.assert_allclose(to_whole(part.get_grad(), part.value), whole.grad.to_numpy(), 1e-4, 1e-6)
+
+
+def test_heads_that_do_not_divide_are_named():
+    ttml.open_device_mesh(ttml.Mesh((1, 4)))
+    with pytest.raises(ValueError, match="6 attention heads do not divide"):
+        gpt2.create_gpt2_model(ttml.models.gpt2.GPT2TransformerConfig())
