@@ -9,7 +9,6 @@ from hypothesis import settings as hypothesis_settings
 from tests import poison
 from ttml import device
 from ttml.device import settings
-from ttml.device.tensor.pool import pool
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -17,7 +16,7 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)
 )
 hypothesis_settings.load_profile("seeded")
-pool.take = poison.take
+poison.install()
 os.environ["TTML_CACHE"] = str(Path(__file__).parents[1] / "build")
 
 

@@ -7,7 +7,8 @@ import functools
 import struct
 
 from ttml.device import settings
-from ttml.device.tensor.pool import Pool, pool
+from ttml.device.tensor.buffer import Buffer
+from ttml.device.tensor.pool import pool
 
 least_work = 0
 """What a filling counts as in the queue. From `SMALLEST_TASK` up it is queued, and so are the launches behind it."""
@@ -29,11 +30,21 @@ def _filler():
     return lambda address, size: send(command.pack(entry, max(size, least_work), command.size, address, size))
 
 
-def take(size):
-    block = Pool.take(pool, size)
+def _fill(block):
     if settings.current().engine == "llvm":
-        _filler()(block.address, size)
+        _filler()(block.address, block.memory.size)
     else:
         pool.settle()
         block.memory.fill(0xFF)
     return block
+
+
+def install():
+    """For buffers, and for the scratch memory that an engine takes itself."""
+    make, take = Buffer.__init__, pool.take
+
+    def poisoned(buffer, spec):
+        make(buffer, spec)
+        _fill(buffer.block)
+
+    Buffer.__init__, pool.take = poisoned, lambda size: _fill(take(size))

@@ -93,3 +93,34 @@ def test_a_valueless_tensor_is_refused_afterwards(engine):
         with pytest.raises(RuntimeError, match="made in a dry run"):
             use()
     assert (real + real).to_numpy().min() == 2
+
+
+def test_a_frozen_model_keeps_its_weights():
+    model = training.nanogpt()
+    optimizer = training.adamw(model)
+    before = {name: each.to_numpy() for name, each in model.parameters().items()}
+    gc.freeze()
+    try:
+        with device.dry_run():
+            training.step(model, optimizer)
+        assert ttml.compare(lambda: training.step(model, optimizer), "default")["default"].gradients.keys() == {*before}
+    finally:
+        gc.unfreeze()
+    np.testing.assert_equal({name: each.to_numpy() for name, each in model.parameters().items()}, before)
+
+
+def test_a_table_that_a_module_builds_in_a_dry_run_is_built_again():
+    class Shifted(ttml.modules.AbstractModuleBase):
+        def __init__(self):
+            super().__init__()
+            self.table, self.by_length = None, {}
+
+        def forward(self, x):
+            if self.table is None:
+                self.table = ttml.modules.Buffer(ttml.arange(3.0))
+            return x + self.table.tensor + self.by_length.setdefault(3, ttml.ones(3))
+
+    module, x = Shifted(), ttml.ones(3)
+    with device.dry_run():
+        module(x)
+    assert module(x).tolist() == [2, 3, 4]

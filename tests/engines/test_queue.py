@@ -12,6 +12,7 @@ import ttml
 from tests.engines.scripts import run_script
 from ttml import device
 from ttml.device.ops.copies import copy_into
+from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.pool import pool
 from ttml.models import nanogpt
 
@@ -35,8 +36,8 @@ def trained():
 
 
 def test_training_gives_the_bits_of_waiting_at_each_launch(monkeypatch):
-    queued, take = trained(), pool.take
-    monkeypatch.setattr(pool, "take", lambda size: pool.settle() or take(size))
+    queued, make = trained(), Buffer.__init__
+    monkeypatch.setattr(Buffer, "__init__", lambda *given: pool.settle() or make(*given))
     np.testing.assert_equal(queued, trained())
 
 

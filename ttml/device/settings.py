@@ -95,6 +95,8 @@ class _Resolved:
             _resolved[threading.get_ident()] = values
             limited = chosen.card is not None or chosen.numerics == "hardware"
             values.update(settings=chosen, plans=_plans(chosen), limited=limited)
+            for name, kind in () if _blocks else _planners.items():  # all threads agree, so a planner need not ask
+                kind.__call__ = staticmethod(getattr(values["plans"], name))
             return values[self._name]
 
 
@@ -109,6 +111,7 @@ class _Active(threading.local):
 active = _Active()
 _blocks: list[_Block] = []
 _resolved: dict[int, dict[str, Any]] = {}  # each thread's attributes of `active`
+_planners: dict[str, Any] = {}  # the class of each, by the name of its cache
 _thread_limit: list[int] = []
 
 
@@ -127,6 +130,8 @@ def _plans(settings: Settings) -> _Plans:
 def _changed() -> None:
     while _resolved:
         _resolved.popitem()[1].clear()
+    for kind in _planners.values():
+        kind.__call__ = kind.by_thread
 
 
 def current() -> Settings:
@@ -145,7 +150,7 @@ def configure(**changes: Any) -> Iterator[None]:
     block = _Block(replace(before, **changes), threading.current_thread(), threading.enumerate())
     try:
         with lock:
-            _blocks.append(block)
+            _blocks.extend([block] if changes else [])
             _changed()
         yield
     finally:
@@ -166,13 +171,16 @@ def planner(function: Planner) -> Planner:
         with lock:
             return function(*arguments, **keywords)
 
-    name = f"cache_{len(vars(_Plans))}"
-    cache = functools.cached_property(lambda _: functools.lru_cache(PLANS_KEPT, typed=True)(plan))
-    cache.__set_name__(_Plans, name)
-    setattr(_Plans, name, cache)
-    # Calling the result finds the thread's cache and calls that, with no Python in between: every op pays for this.
-    members = {"active": active, "__call__": property(operator.attrgetter(f"active.plans.{name}"))}
-    return cast(Planner, functools.update_wrapper(type(function.__name__, (), members)(), function))
+    with lock:
+        name = f"cache_{len(_planners)}"
+        cache = functools.cached_property(lambda _: functools.lru_cache(PLANS_KEPT, typed=True)(plan))
+        cache.__set_name__(_Plans, name)
+        setattr(_Plans, name, cache)
+        # Every op pays for calling a planner, so this finds the calling thread's cache with no Python in between.
+        by_thread = property(operator.attrgetter(f"active.plans.{name}"))
+        members = {"active": active, "by_thread": by_thread, "__call__": by_thread}
+        _planners[name] = kind = type(function.__name__, (), members)
+        return cast(Planner, functools.update_wrapper(kind(), function))
 
 
 @functools.cache

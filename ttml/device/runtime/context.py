@@ -54,7 +54,7 @@ class Device:
 
     def is_watched(self) -> bool:
         """Whether this thread's work is accounted for on the card: under an observer, or an enforced memory limit."""
-        return bool(self.observers or active.limited) and not self.thread.mode.hidden
+        return (active.limited or self.observers != []) and not self.thread.mode.hidden
 
     def run_in(self, mode: Mode, function: Callable[..., Result], /, *arguments: Any, **keywords: Any) -> Result:
         """Call `function` in `mode`. This is no context manager, since Ctrl-C can skip the exit of one."""

@@ -37,9 +37,13 @@ class Buffer:
     unrounded: Any  # set only by `ops.unrounded`
 
     def __init__(self, spec: Spec) -> None:
-        self.block: Any = pool.take(spec.block_bytes)
-        self.__del__: Callable[[], object] = self.block.give_back
-        self.address: int = self.block.address
+        try:  # `take`, without the cost of the call
+            block = pool.idle[spec.block_bytes].pop()
+        except IndexError:
+            block = pool.take(spec.block_bytes)
+        self.__del__: Callable[[], object] = block.give_back
+        self.block: Any = block
+        self.address: int = block.address
         self.spec = spec
         self.uploaded = False  # the host wrote all of it, so reading it need not wait for queued launches
         self.allocation: Allocation | None = None  # set once the card's allocator has placed it
