@@ -11,6 +11,7 @@ import numpy as np
 
 from ttml import seeding
 from ttml.autograd import AutoContext, Tensor
+from ttml.core.state import by_name
 from ttml.device.mesh import Mesh
 from ttml.device.ops import ranks, sharding
 from ttml.device.runtime import modes
@@ -71,6 +72,7 @@ class World:
         """Give every rank rank 0's weights. Each keeps its own random generators."""
         if self.size == 1:
             return
+        parameters = by_name(parameters)
         shapes = {name: sharding.whole_shape(tensor.value) for name, tensor in parameters.items()}
         first_shapes, states = self.from_first(shapes), self.gather(seeding.get_states())
         self.own_generators.update(name for each in states for name in each if each[name] != states[0][name])
@@ -90,6 +92,7 @@ class World:
         """Replace each gradient by its mean over the ranks, summed in float32. A missing one counts as zeros."""
         if self.size == 1:
             return
+        parameters = by_name(parameters)
         anywhere = set().union(*self.gather([name for name, each in parameters.items() if each.raw_grad is not None]))
         bucket: list[Tensor] = []
         elements = 0

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from ttml import device, mpi, seeding
 from ttml.autograd import NamedParameters, Tensor
 from ttml.checkpointing import container
+from ttml.core.state import by_name
 from ttml.device import DataType
 from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, NUMPY_INTEGERS, Array
 from ttml.device.ops import sharding, unrounded
@@ -169,6 +170,7 @@ def _restore_generators(record: dict[str, Any]) -> None:
 
 def _weights_and_buffers(parameters: Tensors | None) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """The given tensors, and the buffers of the module that they came from. A tied one keeps only its first name."""
+    parameters = {} if parameters is None else by_name(parameters)
     module, first_names = getattr(parameters, "module", None), dict[int, str]()
 
     def each_once(tensors: Tensors) -> dict[str, Tensor]:
@@ -176,7 +178,7 @@ def _weights_and_buffers(parameters: Tensors | None) -> tuple[dict[str, Tensor],
         return {name: tensor for name, tensor in named if first_names.setdefault(id(tensor), name) is name}
 
     buffers = () if module is None else module.named_buffers(module.get_name())
-    return each_once(parameters or {}), each_once({name.replace(".", "/"): tensor for name, tensor in buffers})
+    return each_once(parameters), each_once({name.replace(".", "/"): tensor for name, tensor in buffers})
 
 
 def _to_host(name: str, tensor: Tensor, weight: Tensor, may_be_infinite: bool = False) -> Array:

@@ -25,6 +25,8 @@ def run(args: argparse.Namespace) -> int:
     options = {name: getattr(args, name) for name in ("module", "torch", "card", "numerics", "profile", "strict")}
     outcome = runner.run(command[0], command[1:], **options)
     if outcome.profile is not None:
+        if any(each.module for each in outcome.profile.programs):
+            print(outcome.profile.table("module"), end="\n\n", file=sys.stderr)
         print(outcome.profile, file=sys.stderr)
     for finding in outcome.findings:
         print(finding, file=sys.stderr)

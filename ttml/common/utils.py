@@ -11,6 +11,7 @@ from ttml.autograd import Tensor, no_grad
 from ttml.common.config import ConfigOrPath, DeviceConfig, get_tt_metal_runtime_root, optimizer_block, whole_config
 from ttml.common.performance import PerformanceMeter, get_available_device_memory_in_bytes
 from ttml.core import distributed
+from ttml.core.state import by_name
 from ttml.device import DataType, Layout
 from ttml.device.ops.sharding import whole_shape
 from ttml.device.runtime import handle
@@ -89,13 +90,13 @@ def get_loss_over_devices(loss: Tensor) -> float:
 
 def count_parameters(model: ModuleBase, trainable_only: bool = False) -> int:
     """On a mesh, those of the whole model."""
-    counted = (each for each in model.parameters().values() if each.requires_grad or not trainable_only)
+    counted = (each for each in by_name(model.parameters()).values() if each.requires_grad or not trainable_only)
     return sum(math.prod(whole_shape(each.value)) for each in counted)
 
 
 def summary(model: ModuleBase) -> None:
     """Print each parameter's name, shape and dtype, and the totals."""
-    parameters = model.parameters()
+    parameters = by_name(model.parameters())
     width = max(map(len, parameters), default=0)
     for name, tensor in sorted(parameters.items()):
         frozen = "" if tensor.requires_grad else "  frozen"

@@ -10,6 +10,7 @@ import numpy as np
 
 from ttml import device, seeding
 from ttml.autograd import Tensor
+from ttml.core.state import by_name
 from ttml.device.card import ledger, scopes
 from ttml.device.card.program import Program
 from ttml.device.numerics.dtypes import Array
@@ -53,7 +54,7 @@ def _holds(test: np.ufunc, operand: Any) -> bool:
 
 def _names(tensors: Sequence[Tensor], modules: Sequence[ModuleBase]) -> list[str]:
     """Each tensor's name in its outermost module. Where names repeat, a number tells them apart."""
-    paths = [each for module in modules for each in module.parameters().items()]
+    paths = [each for module in modules for each in by_name(module.parameters()).items()]
     known = {id(tensor): name for name, tensor in sorted(paths, key=lambda each: (each[0].count("/"), each[0]))}
     names = [known.get(id(tensor), f"tensor {tuple(tensor.shape)}") for tensor in tensors]
     return [f"{name} #{names[:at].count(name) + 1}" if name in names[:at] else name for at, name in enumerate(names)]

@@ -1,9 +1,16 @@
 """Checks on parameters and saved state, made before anything changes."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from ttml.autograd import Tensor
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, DataType
+
+
+def by_name(parameters: Any) -> Mapping[str, Tensor]:
+    """A model's `parameters()` as a map. Those of a `ttml.torch` model are an iterator, which can give the names."""
+    named: Mapping[str, Tensor] = parameters.by_name() if hasattr(parameters, "by_name") else parameters
+    return named
 
 
 def check_trainable(what: str, dtype: DataType) -> None:

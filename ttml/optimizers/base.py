@@ -10,6 +10,7 @@ import numpy as np
 
 from ttml.autograd import NamedParameters, Tensor
 from ttml.core.clipping import clip_grad_norm
+from ttml.core.state import by_name
 from ttml.device.runtime import dry
 
 Options = dict[str, Any]
@@ -51,7 +52,7 @@ class OptimizerBase:
     def __init__(
         self, parameters: Mapping[str, Tensor], defaults: Options | None = None, param_groups: ParamGroups = ()
     ) -> None:
-        if not isinstance(parameters, Mapping):
+        if not isinstance(parameters := by_name(parameters), Mapping):
             raise TypeError(f"optimizer: got a {type(parameters).__name__}; give a map such as model.parameters()")
         first_names: dict[int, str] = {}
         aliases = {name: first_names.setdefault(id(each.tensor), name) for name, each in parameters.items()}

@@ -15,6 +15,7 @@ from ttml.autograd import Tensor
 from ttml.common.schedulers import linear_warmup_lambda
 from ttml.core.distributed import mean_over_chips, sync_buffers, sync_gradients
 from ttml.core.files import link
+from ttml.core.state import by_name
 from ttml.datasets import Batch, InMemoryDataloader
 from ttml.datasets.hf_dataloader import Feed
 from ttml.modules import AbstractModuleBase, LoraConfig
@@ -105,7 +106,7 @@ class SFTTrainer:
         self.model = prepared(model, config.gradient_checkpointing, peft_config, precision or {})
         if config.enable_fsdp:
             shard(self.model, config.fsdp_reshard_after_forward, config.fsdp_replicate_params)
-        self.parameters = self.model.parameters()
+        self.parameters = by_name(self.model.parameters())
         if not isinstance(optimizer, OptimizerBase):
             optimizer = create_optimizer({"lr": config.learning_rate, **(optimizer or {})}, self.parameters)
         self.optimizer, self.config, self.callbacks = optimizer, config, list(callbacks or ())

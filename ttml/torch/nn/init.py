@@ -9,6 +9,7 @@ import numpy as np
 
 import ttml
 from ttml import Tensor
+from ttml.device.runtime import dry
 from ttml.init import calculate_gain as calculate_gain
 from ttml.torch._adapting import adapted
 from ttml.torch._names import lacking
@@ -59,7 +60,7 @@ def trunc_normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float 
         values = np.vectorize(normal.inv_cdf)(shares.clip(1e-300, 1 - 1e-16))
         return tensor.copy_(ttml.tensor(values.clip(a, b)))
     tensor.normal_(mean, std)
-    while not ttml.device.runtime.dry.active() and ttml.any(outside := (tensor < a) | (tensor > b)):
+    while not dry.active() and ttml.any(outside := (tensor < a) | (tensor > b)):
         tensor.copy_(ttml.where(outside, ttml.randn(tensor.shape) * std + mean, tensor))
     return tensor
 

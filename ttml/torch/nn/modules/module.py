@@ -42,6 +42,19 @@ def _every_path(module: ModuleBase, prefix: str) -> Iterator[tuple[str, ModuleBa
         yield from _every_path(child, _dotted(prefix, name))
 
 
+class _Parameters(Iterator[Tensor]):
+    """An iterator, as in PyTorch, from which ttml's checkpoints, optimizers and MPI can also get the names."""
+
+    def __init__(self, module: Module, recurse: bool) -> None:
+        self._module, self._recurse, self._named = module, recurse, module.named_parameters(recurse=recurse)
+
+    def __next__(self) -> Tensor:
+        return next(self._named)[1]
+
+    def by_name(self) -> Mapping[str, Tensor]:
+        return ModuleBase.parameters(self._module) if self._recurse else self._module._parameters
+
+
 class Module(AbstractModuleBase):
     """Derive from this and write `forward`. Modules and Parameters register on assignment, and other tensors do not."""
 
@@ -173,7 +186,7 @@ class Module(AbstractModuleBase):
         return self._named(modules.Buffer, prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Tensor]:  # type: ignore[override]
-        return (tensor for _, tensor in self.named_parameters("", recurse))
+        return _Parameters(self, recurse)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (tensor for _, tensor in self.named_buffers("", recurse))

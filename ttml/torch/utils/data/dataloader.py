@@ -81,10 +81,11 @@ class DataLoader(Generic[Item]):
         return self.sampler if self.batch_sampler is None else self.batch_sampler
 
     def __iter__(self) -> Iterator[Any]:
+        seed = int(numpy_generator(self.generator).integers(2**31))  # always, so that the order ignores num_workers
         keys = None if is_iterated(self.dataset) else iter(self._keys())
         source = _Source(self)
         if self.num_workers:
-            return workers.in_parallel(self, source, keys, int(numpy_generator(self.generator).integers(2**31)))
+            return workers.in_parallel(self, source, keys, seed)
         return iter(source) if keys is None else map(source.__getitem__, keys)
 
 
