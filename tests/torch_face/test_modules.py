@@ -111,7 +111,7 @@ def training_step(net):
 def test_a_profile_names_the_modules():
     with device.profile() as profile:
         training_step(Net())()
-    assert "Net/body/1" in profile.table("module")
+    assert {"Net/body/1", "Net/head", "optimizer"} <= {each.module for each in profile.programs}
 
 
 def test_a_dry_run_and_compare_leave_the_model_as_it_was():
