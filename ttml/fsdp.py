@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from ttml import device
 from ttml.autograd import AutoContext, Tensor
-from ttml.autograd.graph import Node
+from ttml.autograd.graph import Node, Op, Parents
 from ttml.core.distributed import mesh
 from ttml.device.mesh import Shard, Sharding
 from ttml.device.ops import collectives
@@ -116,7 +116,7 @@ class _Gathered:
         self.part, self.whole = tensor.value, self._gather(tensor.value)
         self.node = Node(self.whole.spec) if tensor.requires_grad else None
         if self.node:
-            self.node.owner = weakref.ref(self)
+            self.node.owner = weakref.ref(self)  # type: ignore[assignment]
 
     def _gather(self, part: device.Tensor) -> device.Tensor:
         return part if self.dim is None else collectives.all_gather(part, self.dim, self.axis)
@@ -152,6 +152,20 @@ class _Gathered:
         if self.dim is None:
             return collectives.all_reduce(grad, self.axis, "mean")
         return collectives.reduce_scatter(grad, self.dim, self.axis, "mean")
+
+
+class _Step(Op):
+    """Calls `saved` on its gradient. The gathered weights' nodes lead to it by way of `_Gathered`, unseen."""
+
+    __slots__ = ()
+    has_hidden_inputs = True
+
+    def backward(self, grad: Any, wanted: Parents) -> Sequence[Any]:
+        gradients: Sequence[Any] = self.saved(grad)
+        return gradients
+
+    def recorded(self, grad: Any, wanted: Parents) -> Sequence[Any]:
+        raise RuntimeError("fully_shard has no second derivative, as it frees the weights; leave this module unsharded")
 
 
 class _ShardedForward:
@@ -199,7 +213,7 @@ class _ShardedForward:
                 self._hold(weights)
 
         # The backward pass takes nodes from the latest to the earliest, so this one follows all of the module's own.
-        last = Node(None, after_backward, [each.node for each in tensors]) if recording else None
+        last = _Step(None, "fully_shard", [each.node for each in tensors], after_backward) if recording else None
         weights += [_Gathered(each, self.axis) for each in tensors]
         self._hold(weights)
         try:
@@ -230,5 +244,5 @@ def _entered(result: Any, before_backward: Callable[[], None], last: Node) -> An
         return [grad, {}]
 
     entry = Tensor(result.value)
-    entry.attach(Node(result.value.spec, backward, [result.node, last]))
+    entry.attach(_Step(result.value.spec, "fully_shard", [result.node, last], backward))
     return entry

@@ -1,14 +1,20 @@
-"""The table in docs/ops.md lists every op as it is. `python -m tests.ops.test_docs` rewrites it."""
+"""The table in docs/ops.md, and the stub of Tensor's pointwise methods, list every op as it is.
+
+`python -m tests.ops.test_docs` rewrites both.
+"""
 
 import enum
 import functools
 import inspect
+import re
 from pathlib import Path
 
 import ttml
 from tests.ops.test_table import public_ops
+from ttml.ops import pointwise
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
+STUB = Path(ttml.autograd.__file__).with_name("pointwise_methods.pyi")
 
 
 def entries():
@@ -45,6 +51,24 @@ def test_every_op_has_a_summary():
     assert [name for name in entries() if listed_row(name).endswith("|  |")] == []
 
 
+def stub_line(op, suffix):
+    first, *others = inspect.signature(op).parameters.values()
+    typed = [each.replace(annotation="Any" if each.default is each.empty else "float") for each in others]
+    signature = str(inspect.Signature([first.replace(name="self", annotation=first.empty), *typed])).replace("'", "")
+    return f"    def {op.__name__}{suffix}{re.sub(r'= [^,)]+', '= ...', signature)} -> Tensor: ...\n"
+
+
+def stub():
+    head, rule, _ = STUB.read_text(encoding="utf-8").partition("class PointwiseMethods:\n")
+    ops = sorted(pointwise.DECLARED, key=lambda op: op.__name__)
+    return head + rule + "".join(stub_line(op, suffix) for op in ops for suffix in ("", "_"))
+
+
+def test_the_stub_has_the_type_of_each_pointwise_method():
+    assert STUB.read_text(encoding="utf-8") == stub()
+
+
 if __name__ == "__main__":
+    STUB.write_text(stub(), encoding="utf-8")
     head, rule, _ = PAGE.read_text(encoding="utf-8").rpartition("|---|---|---|---|\n")
     PAGE.write_text(head + rule + "".join(f"{listed_row(name)}\n" for name in entries()), encoding="utf-8")

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from ttml import device
+from ttml.device import settings
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, INT32, NUMPY_BFLOAT16, UINT32, Array
 from ttml.device.ops import copies, transfer
-from ttml.device.runtime import settings
 
 _HOST_TYPES: dict[device.DataType, np.dtype[Any]] = {
     FLOAT32: np.dtype(np.float32),

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from ttml import device
+from ttml.autograd.backward import BackwardPass
 from ttml.autograd.context import context, enable_grad, no_grad
 from ttml.autograd.function import Function
-from ttml.autograd.graph import BackwardPass, Node
+from ttml.autograd.functional import grad
+from ttml.autograd.graph import Node
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import Array
 
@@ -34,26 +36,57 @@ def gradcheck(
     directions, which between them cover it. Values, gradients and the random generator are left as they were.
     """
     arguments = [inputs] if isinstance(inputs, Tensor) else list(inputs)
-    checked = _to_check(fn, arguments)
-    if not checked or probes < 1 or eps <= 0:
-        raise ValueError("gradcheck: needs a float Tensor among the inputs, and positive probes and eps")
-    buffers = [each.tensor for _, each in getattr(fn, "named_buffers", list)()]
-    call = fn.apply if isinstance(fn, type) and issubclass(fn, Function) else fn
-    with device.configure(numerics="float64"), ExitStack() as stack:
-        for tensor in checked.values():
-            stack.enter_context(_as_float64_leaf(tensor))
-        check = _Check(lambda: call(*arguments), [*checked.values(), *buffers], eps, rtol, atol)
-        for (name, tensor), gradient in zip(checked.items(), check.backward(list(checked.values())), strict=True):
-            check.compare(name, tensor, gradient, probes)
-    return True
+    checked, buffers, call = _to_check("gradcheck", fn, arguments, eps, probes)
+    return _Check("gradcheck", call, [*checked.values(), *buffers], eps, rtol, atol).run(checked, probes)
 
 
-def _to_check(fn: Any, arguments: Sequence[Any]) -> dict[str, Tensor]:
+def gradgradcheck(
+    fn: Callable[..., Any] | type[Function],
+    inputs: Tensor | Sequence[Any],
+    *,
+    eps: float = 1e-6,
+    rtol: float = 1e-4,
+    atol: float = 1e-7,
+    probes: int = 64,
+) -> bool:
+    """`gradcheck` of the gradient of `fn`: its derivatives by the inputs, and by a random upstream gradient."""
+    arguments = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    checked, buffers, call = _to_check("gradgradcheck", fn, arguments, eps, probes)
+    sources = list(checked.values())
+    with no_grad():
+        outputs = _Check("gradgradcheck", call, [*sources, *buffers]).outputs()
+    random = np.random.default_rng(1)
+    upstream = [Tensor(device.from_numpy(_near_one(random, each.shape), each.dtype)) for each in outputs]
+
+    @enable_grad()
+    def gradients() -> Sequence[Tensor]:
+        pairs = [pair for pair in zip(_floats("gradgradcheck", call()), upstream, strict=True) if pair[0].requires_grad]
+        if not pairs:
+            raise GradcheckError("gradgradcheck: no result of the function requires a gradient")
+        results, weights = zip(*pairs, strict=True)
+        return grad(results, sources, weights, create_graph=True, materialize_grads=True)
+
+    checked |= {f"the gradient of output {number}": each for number, each in enumerate(upstream)}
+    return _Check("gradgradcheck", gradients, [*checked.values(), *buffers], eps, rtol, atol).run(checked, probes)
+
+
+def _to_check(
+    op: str, fn: Any, arguments: Sequence[Any], eps: float, probes: int
+) -> tuple[dict[str, Tensor], list[Tensor], Callable[[], Any]]:
+    """The tensors to differentiate by, a module's buffers, and the call."""
     named = {f"input {number}": each for number, each in enumerate(arguments)}
     named |= {f"parameter {name}": each.tensor for name, each in getattr(fn, "named_parameters", list)()}
     distinct = {id(each): (name, each) for name, each in reversed(named.items()) if isinstance(each, Tensor)}
     floats = {name: each for name, each in reversed(distinct.values()) if each.dtype.is_floating_point}
-    return {name: each for name, each in floats.items() if each.requires_grad} or floats
+    if not floats or probes < 1 or eps <= 0:
+        raise ValueError(f"{op}: needs a float Tensor among the inputs, and positive probes and eps")
+    call = fn.apply if isinstance(fn, type) and issubclass(fn, Function) else fn
+    buffers = [each.tensor for _, each in getattr(fn, "named_buffers", list)()]
+    return (
+        {name: each for name, each in floats.items() if each.requires_grad} or floats,
+        buffers,
+        lambda: call(*arguments),
+    )
 
 
 @contextmanager
@@ -71,31 +104,36 @@ def _as_float64_leaf(tensor: Tensor) -> Iterator[None]:
 class _Check:
     """Differentiates the sum of `call()`'s float results, each element weighted at random, in both ways."""
 
-    def __init__(self, call: Callable[[], Any], state: list[Tensor], eps: float, rtol: float, atol: float) -> None:
-        self._call, self._state, self._eps, self._rtol, self._atol = call, state, eps, rtol, atol
+    def __init__(
+        self, op: str, call: Callable[[], Any], state: list[Tensor], eps: float = 0, rtol: float = 0, atol: float = 0
+    ) -> None:
+        self._op, self._call, self._state, self._eps, self._rtol, self._atol = op, call, state, eps, rtol, atol
         self._random = np.random.default_rng(0)
         self._weights: list[Array] = []
 
-    def _outputs(self) -> list[Tensor]:
+    def run(self, checked: dict[str, Tensor], probes: int) -> bool:
+        with device.configure(numerics="float64"), ExitStack() as stack:
+            for tensor in checked.values():
+                stack.enter_context(_as_float64_leaf(tensor))
+            for (name, tensor), gradient in zip(checked.items(), self.backward(list(checked.values())), strict=True):
+                self.compare(name, tensor, gradient, probes)
+        return True
+
+    def outputs(self) -> list[Tensor]:
         """Every call starts from the same values and draws the same random numbers."""
         generator, values = context.get_generator_state(), [each.value for each in self._state]
         try:
-            returned = self._call()
-            results = returned if isinstance(returned, tuple | list) else [returned]
-            floats = [each for each in results if isinstance(each, Tensor) and each.dtype.is_floating_point]
+            return _floats(self._op, self._call())
         finally:
             context.set_generator_state(generator)
             for tensor, value in zip(self._state, values, strict=True):
                 tensor.value = value
-        if not floats:
-            raise TypeError(f"gradcheck: the function returned a {type(returned).__name__} with no float Tensor")
-        return floats
 
     def backward(self, tensors: Sequence[Tensor]) -> list[Array]:
         backward_pass = BackwardPass(reversible=True)
         with enable_grad():
-            for output in self._outputs():
-                self._weights.append(self._near_one(output.shape))
+            for output in self.outputs():
+                self._weights.append(_near_one(self._random, output.shape))
                 if output.node is not None:
                     backward_pass.send(output.node, device.from_numpy(self._weights[-1], output.dtype))
             backward_pass.run(retain_graph=True)
@@ -106,7 +144,7 @@ class _Check:
     def compare(self, name: str, tensor: Tensor, gradient: Array, probes: int) -> None:
         """Probe groups of elements, then parts of the worst group, down to one element."""
         suspects, limit = self._random.permutation(gradient.size), 1.0
-        steps = np.asarray(self._near_one(gradient.shape) * self._eps)
+        steps = np.asarray(_near_one(self._random, gradient.shape) * self._eps)
         while suspects.size:
             groups = np.array_split(suspects, min(max(probes, 2), suspects.size))
             computed = np.array([gradient.flat[group] @ steps.flat[group] for group in groups]) / self._eps
@@ -120,7 +158,7 @@ class _Check:
             if suspects.size == 1:
                 element = tuple(map(int, np.unravel_index(suspects[0], gradient.shape)))
                 raise GradcheckError(
-                    f"gradcheck: {name}, element {element}: backward gives {gradient[element]:.9g} and finite "
+                    f"{self._op}: {name}, element {element}: backward gives {gradient[element]:.9g} and finite "
                     f"differences give {measured[worst] * self._eps / steps[element]:.9g}"
                 )
 
@@ -132,12 +170,20 @@ class _Check:
             moved.flat[elements] += sign * steps.flat[elements]
             tensor.value = device.from_numpy(moved, value.dtype, value.layout)
             with no_grad():
-                sides.append([each.to_numpy() for each in self._outputs()])
+                sides.append([each.to_numpy() for each in self.outputs()])
         tensor.value = value
         with np.errstate(invalid="ignore"):  # an output that stays infinite has not moved
             changes = [np.where(above == below, 0, above - below) for above, below in zip(*sides, strict=True)]
         return sum(float(np.sum(change * weight)) for change, weight in zip(changes, self._weights, strict=True)) / 2
 
-    def _near_one(self, shape: Sequence[int]) -> Array:
-        """Random numbers of either sign, none so small that it would hide its element."""
-        return np.asarray(self._random.choice([-1.0, 1.0], tuple(shape)) * self._random.uniform(0.5, 1.5, tuple(shape)))
+
+def _floats(op: str, returned: Any) -> list[Tensor]:
+    results = returned if isinstance(returned, tuple | list) else [returned]
+    if floats := [each for each in results if isinstance(each, Tensor) and each.dtype.is_floating_point]:
+        return floats
+    raise TypeError(f"{op}: the function returned a {type(returned).__name__} with no float Tensor")
+
+
+def _near_one(random: np.random.Generator, shape: Sequence[int]) -> Array:
+    """Random numbers of either sign, none so small that it would hide its element."""
+    return np.asarray(random.choice([-1.0, 1.0], tuple(shape)) * random.uniform(0.5, 1.5, tuple(shape)))

@@ -14,7 +14,8 @@ from typing import Any, Self, TypeVar, cast, overload
 from ttml.autograd import graph
 from ttml.autograd.graph import thread
 from ttml.autograd.parallelism import ParallelismMethods
-from ttml.device.runtime import dry, handle
+from ttml.device.mesh import handle
+from ttml.device.runtime import dry
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -61,12 +62,7 @@ class AutoContext(ParallelismMethods):
 
         Nodes run in the reverse of the order in which they were made, so `links` adds nothing here.
         """
-
-        def backward(_: object) -> list[None]:
-            grad_function()
-            return []
-
-        return graph.Node(None, backward) if self.recording else None
+        return graph.Manual(None, "add_backward_node", (), grad_function) if self.recording else None
 
     def reset_graph(self) -> None:
         """Drop every recorded op, leaving values and gradients. Optional: a graph goes when its tensors do."""

@@ -3,25 +3,44 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ttml import device
-from ttml.autograd.graph import thread
-from ttml.autograd.recording import needs_grad, share_node
+from ttml.autograd.context import no_grad
+from ttml.autograd.graph import Node, Parents, Refusal, Result, no_owner, thread
+from ttml.autograd.recording import Several, needs_grad, record, record_several, restored
 from ttml.autograd.tensor import Tensor
 
 
 class _Saved:
-    """A Tensor as it was when saved, whatever is done to it in place afterwards."""
+    """A Tensor as it was when saved, whatever is done to it in place afterwards.
+
+    Its node is held weakly, since that of a result holds the context that holds this.
+    """
 
     def __init__(self, tensor: Tensor) -> None:
-        self.original, self.value, self.requires_grad = weakref.ref(tensor), tensor.value, tensor.requires_grad
+        self.original, self.value = weakref.ref(tensor), tensor.value
+        self.node: Callable[[], Node | None] = weakref.ref(tensor.node) if tensor.node else no_owner
+        self.node_again: Callable[[], Node | None] = no_owner
+
+    def find_among(self, outputs: Sequence[Any], results: Sequence[Tensor]) -> None:
+        """If `forward` returned this tensor, take the place in the graph of the result that stands for it."""
+        for output, result in zip(outputs, results, strict=True):
+            if output is self.original() and (node := result.node):
+                self.original, self.node = weakref.ref(result), weakref.ref(node)
+                if isinstance(node, Result):  # it goes if nothing uses that result
+                    shared, spec, name, number = weakref.ref(node.parents[0]), node.spec, node.name, node.saved
+                    self.node_again = lambda: Result(spec, name, [shared()], number)  # noqa: B023
+                return
 
     def tensor(self) -> Tensor:
-        original = self.original()
-        unchanged = original is not None and original.value is self.value
-        return original if original is not None and unchanged else Tensor(self.value, self.requires_grad)
+        original, node = self.original(), self.node() or self.node_again()
+        if original is not None and original.value is self.value and original.node is node:
+            return original
+        self.node = weakref.ref(node) if node else no_owner
+        tensor: Tensor = restored(self.value, node)
+        return tensor
 
 
 class FunctionContext:
@@ -43,7 +62,12 @@ class Function:
 
     `forward` takes Tensors and returns raw tensors or Tensors. `backward` takes raw gradients and returns one, or
     None, for each tensor input. Only without it do the gradients of the ops in `forward` stand.
+
+    A subclass that sets `differentiable` gets its gradients as Tensors instead, and has higher derivatives if its
+    `backward` is made of ops on those and on `ctx.saved_tensors`.
     """
+
+    differentiable = False
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Any:
@@ -59,11 +83,7 @@ class Function:
         parents, shapes = [each.node for each in tensors], [each.shape for each in tensors]
         ctx = FunctionContext()
         ctx.needs_input_grad = tuple(map(needs_grad, tensors))
-        thread.forwarding += 1
-        try:
-            returned = cls.forward(ctx, *inputs)
-        finally:
-            thread.forwarding -= 1
+        returned = cls.forward(ctx, *inputs)
         several = isinstance(returned, tuple | list)
         outputs = list(returned) if several else [returned]
         values = [_raw(f"{cls.__name__}.forward", each) for each in outputs]
@@ -73,8 +93,10 @@ class Function:
         elif made_by_ops(cls, outputs, tensors) and not has_backward(cls):
             results = [each if isinstance(each, Tensor) else Tensor(each) for each in outputs]
         else:
-            name = f"{cls.__name__}.backward"
-            results = share_node(values, parents, lambda grads: as_gradients(name, cls.backward(ctx, *grads), shapes))
+            results = record_several(_FunctionNode, cls.__name__, values, parents, (cls, ctx, shapes))
+            for saved in ctx._saved:
+                if isinstance(saved, _Saved) and not any(saved.original() is each for each in tensors):
+                    saved.find_among(outputs, results)
         return tuple(results) if several else results[0]
 
 
@@ -105,7 +127,29 @@ def has_backward(function: type[Function]) -> bool:
     return function.backward is not Function.backward
 
 
-def as_gradients(source: str, returned: Any, shapes: Sequence[device.Shape]) -> list[device.Tensor | None]:
+class _FunctionNode(Several):
+    __slots__ = ()
+
+    def _call(self, grads: Sequence[Any], as_tensors: bool) -> list[Any]:
+        function, ctx, shapes = self.saved
+        return as_gradients(f"{self.name}.backward", function.backward(ctx, *grads), shapes, as_tensors)
+
+    def backward(self, grad: Any, wanted: Parents) -> Sequence[device.Tensor | None]:
+        if not self.saved[0].differentiable:
+            return self._call(self.filled(grad), False)
+        with no_grad():
+            return self._call(list(map(Tensor, self.filled(grad))), False)
+
+    def recorded(self, grad: Any, wanted: Parents) -> Sequence[Tensor | None]:
+        grads = self.filled(grad, Tensor)
+        if self.saved[0].differentiable:
+            return self._call(grads, True)
+        sources = [*self.parents, *(each.node for each in grads)]
+        gradients = self._call([each.value for each in grads], False)
+        return [each and record(Refusal, self.name, each, sources) for each in gradients]
+
+
+def as_gradients(source: str, returned: Any, shapes: Sequence[device.Shape], as_tensors: bool) -> list[Any]:
     """Check what a user's backward function returned: a gradient for each of `shapes`, perhaps still broadcast."""
     listed = returned if isinstance(returned, tuple | list) else [returned] if shapes or returned is not None else []
     if len(listed) != len(shapes):
@@ -117,7 +161,9 @@ def as_gradients(source: str, returned: Any, shapes: Sequence[device.Shape]) -> 
     for number, (gradient, shape) in enumerate(zip(gradients, shapes, strict=True)):
         if gradient is not None and not _broadcasts(shape, gradient.shape):
             raise RuntimeError(f"{source} returned shape {gradient.shape} for tensor input {number}, of shape {shape}")
-    return gradients
+    if as_tensors and any(isinstance(each, device.Tensor) for each in listed):
+        raise TypeError(f"{source} returned a raw tensor, which has no second derivative; compute it with ops")
+    return list(listed) if as_tensors else gradients
 
 
 def _broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:

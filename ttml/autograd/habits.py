@@ -5,7 +5,7 @@ from typing import Any, overload
 import numpy as np
 
 from ttml import device
-from ttml.device.numerics.dtypes import FLOAT32, INT32, Array
+from ttml.device.numerics.dtypes import BOOL, FLOAT32, INT32, Array
 from ttml.device.tensor.strides import normalize_dim
 
 
@@ -51,7 +51,7 @@ class PythonHabits:
         return self.value.spec.shape[0]
 
     def __bool__(self) -> bool:
-        if self.value.spec.size > 1 and self.is_floating_point():  # tt-train's scripts write `if bias:`
+        if self.value.spec.size > 1 and self.value.dtype is not BOOL:  # tt-train's scripts write `if bias:`
             return True
         if self.value.spec.size != 1:
             raise ValueError(

@@ -1,23 +1,167 @@
-"""Users' own kernels, launched on Tensors."""
+"""Kernels on Tensors. Each has a derivative from its traced graph, unless it is given a gradient by hand."""
 
 import functools
+import inspect
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ttml import device
-from ttml.autograd import function
-from ttml.autograd.graph import thread
-from ttml.autograd.recording import record_several
+from ttml.autograd.function import as_gradients
+from ttml.autograd.graph import Op, Parents
+from ttml.autograd.recording import Several, parents_of, record, record_several, restored
 from ttml.autograd.tensor import Tensor
+from ttml.device.kernels.derivatives import derivative
+from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.runtime.kernel import LAUNCH_KEYWORDS
 
-LAUNCH_KEYWORDS = ("dtype", "shape", "groups")
+Keywords = dict[str, Any]
+
+
+def _raw(operands: Sequence[Any]) -> list[Any]:
+    return [each.value if isinstance(each, Tensor) else each for each in operands]
+
+
+def launch(
+    kernel: device.Kernel, operands: Sequence[Any], keywords: Keywords | None = None, values: Sequence[Any] = ()
+) -> list[Tensor]:
+    """Run a device kernel on Tensors, or on these raw `values` of theirs, and record it with its derived gradient."""
+    values, keywords = values or _raw(operands), keywords or {}
+    results, saved = kernel.launch(values, dict(keywords)), (kernel, values, keywords)
+    return record_several(_Derived, kernel.definition.name, results, parents_of(operands), saved)
+
+
+@functools.lru_cache(4096)
+def _derivative(kernel: device.Kernel, results: int, wanted: tuple[bool, ...]) -> device.Kernel:
+    return device.Kernel(derivative(kernel.function, results, wanted), f"{kernel.definition.name}_backward")
+
+
+class _Derived(Several):
+    __slots__ = ()
+
+    def backward(self, grad: Any, wanted: Parents) -> Sequence[Any]:
+        return self._gradients(grad, self.saved[1], wanted, device.Kernel.launch)
+
+    def recorded(self, grad: Any, wanted: Parents) -> Sequence[Any]:
+        return self._gradients(grad, list(map(restored, self.saved[1], self.parents)), wanted, launch)
+
+    def _gradients(self, grad: Any, operands: list[Any], wanted: Parents, run: Callable[..., Any]) -> Sequence[Any]:
+        kernel, _, given = self.saved
+        backward = _derivative(kernel, len(self.results), tuple(map(bool, wanted)))
+        keywords = {name: value for name, value in given.items() if name != "dtype"}
+        operands = [*self.listed(grad), *operands]
+        while len(results := run(backward, operands, keywords)) > len(wanted) - wanted.count(None):
+            operands.append(run(backward, operands, keywords | {"dtype": FLOAT32})[0])  # a total, unrounded
+        gradients = iter(results)
+        return [parent and next(gradients) for parent in wanted]
+
+
+class _Rule(NamedTuple):
+    kernel: device.Kernel | None  # None hands the gradient on as it is
+    reads: Callable[[Sequence[Any]], Sequence[Any]]  # picks from the operands and the result
+
+
+class _Ruled(Op):
+    __slots__ = ()
+
+    def backward(self, grad: device.Tensor, wanted: Parents) -> Sequence[device.Tensor | None]:
+        rules, kept, keywords = self.saved
+        gradients: list[device.Tensor | None] = []
+        for parent, (kernel, _), values in zip(wanted, rules, kept, strict=True):
+            if parent is None or kernel is None:
+                gradients.append(grad)
+            else:
+                gradients.append(kernel.launch((grad, *values), keywords and _for_rule(keywords, parent))[0])
+        return gradients
+
+    def recorded(self, grad: Tensor, wanted: Parents) -> Sequence[Tensor | None]:
+        rules, kept, keywords = self.saved
+        nodes, gradients = (*self.parents, self), []
+        for parent, (kernel, reads), values in zip(wanted, rules, kept, strict=True):
+            if parent is None or kernel is None:
+                gradients.append(grad)
+            else:
+                operands = grad, *map(restored, values, reads(nodes))
+                gradients.append(launch(kernel, operands, _for_rule(keywords, parent))[0])
+        return gradients
+
+
+def _for_rule(keywords: Keywords, parent: Any) -> Keywords:
+    """An op that chose its result's dtype has each gradient in its operand's, which saves a cast."""
+    return keywords | {"dtype": parent.spec.dtype} if "dtype" in keywords else keywords
+
+
+class Differentiable:
+    """A kernel of one result, with a gradient kernel for each operand.
+
+    `rules` are by operand name: the kernel's own, or `names`. Each takes `grad`, then whichever operands it names, or
+    `result`, then the kernel's constants. Only what a needed rule names is kept for backward. A rule of None passes
+    the gradient on, and an operand with no rule gets one from the kernel's graph.
+    """
+
+    def __init__(self, kernel: device.Kernel, names: Sequence[str] = (), /, **rules: Callable[..., Any] | None) -> None:
+        self.kernel, self.name = kernel, kernel.definition.name
+        self.names = names or _positional(kernel.function)
+        if unknown := rules.keys() - self.names:
+            raise TypeError(f"{self.name}: there is a gradient for {min(unknown)}, which is not among {self.names}")
+        self.rules = [self._given(rules[name]) if name in rules else self._derived(name) for name in self.names]
+
+    def _given(self, rule: Any) -> _Rule:
+        if rule is None:
+            return _Rule(None, _picker([]))
+        kernel = rule if isinstance(rule, device.Kernel) else device.Kernel(rule, f"{self.name}_backward")
+        return _Rule(kernel, _picker([[*self.names, "result"].index(n) for n in _positional(kernel.function)[1:]]))
+
+    def _derived(self, name: str) -> _Rule:
+        wanted = tuple(each == name for each in self.names)
+        return _Rule(_derivative(self.kernel, 1, wanted), _picker(range(len(wanted))))
+
+    def __call__(self, operands: Sequence[Any], values: Sequence[Any], **keywords: Any) -> Tensor:
+        """Launch on `values`, which are the raw `operands`, and record that."""
+        (value,) = self.kernel.launch(values, keywords)
+        if (parents := parents_of(operands)) is None:
+            return Tensor(value)
+        everything, kept = (*values, value), []
+        for parent, rule in zip(parents, self.rules, strict=True):
+            kept.append(parent and rule[1](everything))
+        return record(_Ruled, self.name, value, parents, (self.rules, kept, keywords))
+
+
+def _positional(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
+
+
+def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+    """`operator.itemgetter`, but always for a tuple."""
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+class _HandWritten(Several):
+    __slots__ = ()
+
+    def backward(self, grad: Any, wanted: Parents) -> Sequence[Any]:
+        kernel, values, constants, shapes = self.saved
+        return self._placed(kernel.launch([*self.filled(grad), *values], dict(constants)), shapes, False)
+
+    def recorded(self, grad: Any, wanted: Parents) -> Sequence[Any]:
+        kernel, values, constants, shapes = self.saved
+        operands = [*self.filled(grad, Tensor), *map(restored, values, self.parents)]
+        return self._placed(launch(kernel, operands, constants), shapes, True)
+
+    def _placed(self, returned: Sequence[Any], shapes: Sequence[device.Shape | None], as_tensors: bool) -> list[Any]:
+        tensors = [shape for shape in shapes if shape is not None]
+        gradients = iter(as_gradients(f"{self.name}'s gradient", returned, tensors, as_tensors))
+        return [None if shape is None else next(gradients) for shape in shapes]
 
 
 class kernel:
     """Decorates a NumPy function over a block of rows, making it one device program that takes and returns Tensors.
 
     Operands and keywords are those of `device.Kernel`. Raw tensors give raw results, and several results a tuple.
-    `gradient` makes it differentiable.
+    It is differentiable to any order, by one fused program each time.
     """
 
     def __init__(self, forward: Callable[..., Any]) -> None:
@@ -26,30 +170,25 @@ class kernel:
         functools.update_wrapper(self, forward)
 
     def gradient(self, backward: Callable[..., Any]) -> Callable[..., Any]:
-        """Decorates the kernel `backward(*grads, *operands, **constants)`, with a result for each Tensor operand."""
+        """Decorates the kernel `backward(*grads, *operands, **constants)`, with a result for each Tensor operand.
+
+        It takes the place of the derived gradient.
+        """
         self._backward = device.Kernel(backward)
         return backward
 
     def __call__(self, *operands: Any, **keywords: Any) -> Any:
-        if "out" in keywords:
-            raise TypeError(f"kernel {self._forward.definition.name}: takes no out=, as values never change")
-        constants = {name: value for name, value in keywords.items() if name not in LAUNCH_KEYWORDS}
-        raw = [each.value if isinstance(each, Tensor) else each for each in operands]
-        tensors = [each for each in operands if isinstance(each, Tensor)]
-        results: Sequence[Any] = self._forward.launch(raw, keywords)
-        if tensors or not any(isinstance(each, device.Tensor) for each in raw):
-            shapes = [each.shape for each in tensors]
-            # Inside a Function, a kernel with no gradient leaves that to the Function's backward.
-            tracked = tensors if self._backward or not thread.forwarding else []
-            results = record_several(results, tracked, lambda grads: self._gradients([*grads, *raw], constants, shapes))
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def _gradients(
-        self, operands: Sequence[Any], constants: dict[str, Any], shapes: Sequence[device.Shape]
-    ) -> Sequence[device.Tensor | None]:
         name = self._forward.definition.name
-        if self._backward is None:
-            raise RuntimeError(
-                f"backward: kernel {name} has no gradient; give it one with @{name}.gradient, or detach()"
-            )
-        return function.as_gradients(f"{name}'s gradient", self._backward.launch(operands, dict(constants)), shapes)
+        if "out" in keywords:
+            raise TypeError(f"kernel {name}: takes no out=, as values never change")
+        shapes = [each.shape if isinstance(each, Tensor) else None for each in operands]
+        results: Sequence[Any]
+        if shapes.count(None) == len(shapes) and any(isinstance(each, device.Tensor) for each in operands):
+            results = self._forward.launch(operands, keywords)
+        elif self._backward is None:
+            results = launch(self._forward, operands, keywords)
+        else:
+            values, constants = _raw(operands), {k: v for k, v in keywords.items() if k not in LAUNCH_KEYWORDS}
+            raw, saved = self._forward.launch(values, keywords), (self._backward, values, constants, shapes)
+            results = record_several(_HandWritten, name, raw, parents_of(operands), saved)
+        return results[0] if len(results) == 1 else tuple(results)

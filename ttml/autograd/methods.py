@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 import builtins
+import importlib
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ttml.autograd.habits import PythonHabits
 from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, INT32, DataType
-from ttml.device.tensor.late import LatePackage
+
+
+class _LateOps:
+    """Stands for `ttml.ops`, which imports Tensor. It imports each family on first use."""
+
+    def __getattr__(self, family: str) -> ModuleType:
+        setattr(self, family, module := importlib.import_module(f"ttml.ops.{family}"))
+        return module
+
 
 if TYPE_CHECKING:
     from ttml import ops
+    from ttml.autograd.pointwise_methods import PointwiseMethods
     from ttml.autograd.tensor import Tensor
 else:
-    ops = LatePackage("ttml.ops")
+    PointwiseMethods = object  # a pointwise op's declaration adds its own methods
+    ops = _LateOps()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -46,7 +58,7 @@ def _in_place(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return ops.in_place.form_of(op)
 
 
-class TensorMethods(PythonHabits):
+class TensorMethods(PythonHabits, PointwiseMethods):
     __array_ufunc__ = None  # so that `np.float64(2) * tensor` comes to `__rmul__`
     __hash__ = object.__hash__
 
@@ -56,29 +68,29 @@ class TensorMethods(PythonHabits):
     def __ne__(self: Any, other: Any) -> Any:
         return ops.logic.ne(self, other) if ops.operands.is_operand(other) else NotImplemented
 
-    __add__ = _late(lambda: ops.binary.add)
-    __radd__ = _late(lambda: _reflected(ops.binary.add))
-    __iadd__ = _late(lambda: _in_place(ops.binary.add))
-    __sub__ = _late(lambda: ops.binary.sub)
-    __rsub__ = _late(lambda: _reflected(ops.binary.sub))
-    __isub__ = _late(lambda: _in_place(ops.binary.sub))
-    __mul__ = _late(lambda: ops.binary.mul)
-    __rmul__ = _late(lambda: _reflected(ops.binary.mul))
-    __imul__ = _late(lambda: _in_place(ops.binary.mul))
-    __truediv__ = _late(lambda: ops.binary.div)
-    __rtruediv__ = _late(lambda: _reflected(ops.binary.div))
-    __itruediv__ = _late(lambda: _in_place(ops.binary.div))
-    __floordiv__ = _late(lambda: ops.arithmetic.floor_divide)
-    __rfloordiv__ = _late(lambda: _reflected(ops.arithmetic.floor_divide))
-    __ifloordiv__ = _late(lambda: _in_place(ops.arithmetic.floor_divide))
-    __mod__ = _late(lambda: ops.arithmetic.remainder)
-    __rmod__ = _late(lambda: _reflected(ops.arithmetic.remainder))
-    __imod__ = _late(lambda: _in_place(ops.arithmetic.remainder))
-    __pow__ = _late(lambda: ops.arithmetic.pow)
-    __rpow__ = _late(lambda: _reflected(ops.arithmetic.pow))
-    __ipow__ = _late(lambda: _in_place(ops.arithmetic.pow))
-    __matmul__ = _late(lambda: ops.products.matmul)
-    __rmatmul__ = _late(lambda: _reflected(ops.products.matmul))
+    __add__ = _late(lambda: ops.elementwise.add)
+    __radd__ = _late(lambda: _reflected(ops.elementwise.add))
+    __iadd__ = _late(lambda: _in_place(ops.elementwise.add))
+    __sub__ = _late(lambda: ops.elementwise.sub)
+    __rsub__ = _late(lambda: _reflected(ops.elementwise.sub))
+    __isub__ = _late(lambda: _in_place(ops.elementwise.sub))
+    __mul__ = _late(lambda: ops.elementwise.mul)
+    __rmul__ = _late(lambda: _reflected(ops.elementwise.mul))
+    __imul__ = _late(lambda: _in_place(ops.elementwise.mul))
+    __truediv__ = _late(lambda: ops.elementwise.div)
+    __rtruediv__ = _late(lambda: _reflected(ops.elementwise.div))
+    __itruediv__ = _late(lambda: _in_place(ops.elementwise.div))
+    __floordiv__ = _late(lambda: ops.elementwise.floor_divide)
+    __rfloordiv__ = _late(lambda: _reflected(ops.elementwise.floor_divide))
+    __ifloordiv__ = _late(lambda: _in_place(ops.elementwise.floor_divide))
+    __mod__ = _late(lambda: ops.elementwise.remainder)
+    __rmod__ = _late(lambda: _reflected(ops.elementwise.remainder))
+    __imod__ = _late(lambda: _in_place(ops.elementwise.remainder))
+    __pow__ = _late(lambda: ops.elementwise.pow)
+    __rpow__ = _late(lambda: _reflected(ops.elementwise.pow))
+    __ipow__ = _late(lambda: _in_place(ops.elementwise.pow))
+    __matmul__ = _late(lambda: ops.linalg.matmul)
+    __rmatmul__ = _late(lambda: _reflected(ops.linalg.matmul))
     __and__ = _late(lambda: ops.logic.bitwise_and)
     __rand__ = _late(lambda: _reflected(ops.logic.bitwise_and))
     __iand__ = _late(lambda: _in_place(ops.logic.bitwise_and))
@@ -88,85 +100,50 @@ class TensorMethods(PythonHabits):
     __xor__ = _late(lambda: ops.logic.bitwise_xor)
     __rxor__ = _late(lambda: _reflected(ops.logic.bitwise_xor))
     __ixor__ = _late(lambda: _in_place(ops.logic.bitwise_xor))
-    __div__ = _late(lambda: ops.binary.div)
+    __div__ = _late(lambda: ops.elementwise.div)
     __lt__ = _late(lambda: ops.logic.lt)
     __le__ = _late(lambda: ops.logic.le)
     __gt__ = _late(lambda: ops.logic.gt)
     __ge__ = _late(lambda: ops.logic.ge)
-    __neg__ = _late(lambda: ops.elementwise.neg)
-    __pos__ = _late(lambda: ops.casts.clone)
-    __abs__ = _late(lambda: ops.elementwise.abs)
+    __pos__ = _late(lambda: ops.views.clone)
     __invert__ = _late(lambda: ops.logic.bitwise_not)
     __getitem__ = _late(lambda: ops.indexing.getitem)
     __setitem__ = _late(lambda: ops.in_place.setitem)
 
-    gelu = _late(lambda: ops.activations.gelu)
-    leaky_relu = _late(lambda: ops.activations.leaky_relu)
-    log_softmax = _late(lambda: ops.activations.log_softmax)
-    relu = _late(lambda: ops.activations.relu)
-    silu = _late(lambda: ops.activations.silu)
-    softmax = _late(lambda: ops.activations.softmax)
-    softplus = _late(lambda: ops.activations.softplus)
+    chunk = _late(lambda: ops.concat.chunk)
+    repeat = _late(lambda: ops.concat.repeat)
+    repeat_interleave = _late(lambda: ops.concat.repeat_interleave)
+    roll = _late(lambda: ops.concat.roll)
+    split = _late(lambda: ops.concat.split)
+    unbind = _late(lambda: ops.concat.unbind)
 
-    add = _late(lambda: ops.arithmetic.add)
-    div = _late(lambda: ops.arithmetic.div)
-    floor_divide = _late(lambda: ops.arithmetic.floor_divide)
-    maximum = _late(lambda: ops.arithmetic.maximum)
-    minimum = _late(lambda: ops.arithmetic.minimum)
-    mul = _late(lambda: ops.arithmetic.mul)
-    pow = _late(lambda: ops.arithmetic.pow)
-    remainder = _late(lambda: ops.arithmetic.remainder)
-    square = _late(lambda: ops.arithmetic.square)
-    sub = _late(lambda: ops.arithmetic.sub)
-
-    addcdiv = _late(lambda: ops.blends.addcdiv)
-    addcmul = _late(lambda: ops.blends.addcmul)
-    lerp = _late(lambda: ops.blends.lerp)
-
-    multinomial = _late(lambda: ops.creation.multinomial)
-
-    clone = _late(lambda: ops.casts.clone)
-    detach = _late(lambda: ops.casts.detach)
-    to = _late(lambda: ops.casts.to)
-
-    abs = _late(lambda: ops.elementwise.abs)
-    ceil = _late(lambda: ops.elementwise.ceil)
+    add = _late(lambda: ops.elementwise.add)
     clamp = _late(lambda: ops.elementwise.clamp)
-    cos = _late(lambda: ops.elementwise.cos)
-    erf = _late(lambda: ops.elementwise.erf)
-    exp = _late(lambda: ops.elementwise.exp)
-    expm1 = _late(lambda: ops.elementwise.expm1)
-    floor = _late(lambda: ops.elementwise.floor)
-    log = _late(lambda: ops.elementwise.log)
-    log1p = _late(lambda: ops.elementwise.log1p)
-    log2 = _late(lambda: ops.elementwise.log2)
-    log10 = _late(lambda: ops.elementwise.log10)
+    div = _late(lambda: ops.elementwise.div)
+    floor_divide = _late(lambda: ops.elementwise.floor_divide)
+    gelu = _late(lambda: ops.elementwise.gelu)
+    maximum = _late(lambda: ops.elementwise.maximum)
+    minimum = _late(lambda: ops.elementwise.minimum)
+    mul = _late(lambda: ops.elementwise.mul)
     nan_to_num = _late(lambda: ops.elementwise.nan_to_num)
-    neg = _late(lambda: ops.elementwise.neg)
-    reciprocal = _late(lambda: ops.elementwise.reciprocal)
-    round = _late(lambda: ops.elementwise.round)
-    rsqrt = _late(lambda: ops.elementwise.rsqrt)
-    sigmoid = _late(lambda: ops.elementwise.sigmoid)
-    sign = _late(lambda: ops.elementwise.sign)
-    sin = _late(lambda: ops.elementwise.sin)
-    sqrt = _late(lambda: ops.elementwise.sqrt)
-    tanh = _late(lambda: ops.elementwise.tanh)
+    pow = _late(lambda: ops.elementwise.pow)
+    remainder = _late(lambda: ops.elementwise.remainder)
+    square = _late(lambda: ops.elementwise.square)
+    sub = _late(lambda: ops.elementwise.sub)
 
-    flip = _late(lambda: ops.gathering.flip)
-    gather = _late(lambda: ops.gathering.gather)
-    index_select = _late(lambda: ops.gathering.index_select)
-    nonzero = _late(lambda: ops.gathering.nonzero)
-    scatter = _late(lambda: ops.gathering.scatter)
-    scatter_add = _late(lambda: ops.gathering.scatter_add)
-    tril = _late(lambda: ops.gathering.tril)
-    triu = _late(lambda: ops.gathering.triu)
+    flip = _late(lambda: ops.indexing.flip)
+    gather = _late(lambda: ops.indexing.gather)
+    index_select = _late(lambda: ops.indexing.index_select)
+    nonzero = _late(lambda: ops.indexing.nonzero)
+    scatter = _late(lambda: ops.indexing.scatter)
+    scatter_add = _late(lambda: ops.indexing.scatter_add)
+    tril = _late(lambda: ops.indexing.tril)
+    triu = _late(lambda: ops.indexing.triu)
 
-    chunk = _late(lambda: ops.joins.chunk)
-    repeat = _late(lambda: ops.joins.repeat)
-    repeat_interleave = _late(lambda: ops.joins.repeat_interleave)
-    roll = _late(lambda: ops.joins.roll)
-    split = _late(lambda: ops.joins.split)
-    unbind = _late(lambda: ops.joins.unbind)
+    bmm = _late(lambda: ops.linalg.bmm)
+    matmul = _late(lambda: ops.linalg.matmul)
+    mm = _late(lambda: ops.linalg.mm)
+    outer = _late(lambda: ops.linalg.outer)
 
     bitwise_and = _late(lambda: ops.logic.bitwise_and)
     bitwise_not = _late(lambda: ops.logic.bitwise_not)
@@ -190,36 +167,38 @@ class TensorMethods(PythonHabits):
     argmax = _late(lambda: ops.ordering.argmax)
     argmin = _late(lambda: ops.ordering.argmin)
     argsort = _late(lambda: ops.ordering.argsort)
-    cumsum = _late(lambda: ops.ordering.cumsum)
     max = _late(lambda: ops.ordering.max)
     min = _late(lambda: ops.ordering.min)
     sort = _late(lambda: ops.ordering.sort)
     topk = _late(lambda: ops.ordering.topk)
 
-    bmm = _late(lambda: ops.products.bmm)
-    matmul = _late(lambda: ops.products.matmul)
-    mm = _late(lambda: ops.products.mm)
-    outer = _late(lambda: ops.products.outer)
+    multinomial = _late(lambda: ops.random.multinomial)
 
     all = _late(lambda: ops.reductions.all)
     amax = _late(lambda: ops.reductions.amax)
     amin = _late(lambda: ops.reductions.amin)
     any = _late(lambda: ops.reductions.any)
+    cumsum = _late(lambda: ops.reductions.cumsum)
+    log_softmax = _late(lambda: ops.reductions.log_softmax)
     logsumexp = _late(lambda: ops.reductions.logsumexp)
     mean = _late(lambda: ops.reductions.mean)
     norm = _late(lambda: ops.reductions.norm)
     prod = _late(lambda: ops.reductions.prod)
+    softmax = _late(lambda: ops.reductions.softmax)
     std = _late(lambda: ops.reductions.std)
     sum = _late(lambda: ops.reductions.sum)
     var = _late(lambda: ops.reductions.var)
 
     broadcast_to = _late(lambda: ops.views.broadcast_to)
+    clone = _late(lambda: ops.views.clone)
+    detach = _late(lambda: ops.views.detach)
     diagonal = _late(lambda: ops.views.diagonal)
     flatten = _late(lambda: ops.views.flatten)
     movedim = _late(lambda: ops.views.movedim)
     permute = _late(lambda: ops.views.permute)
     reshape = _late(lambda: ops.views.reshape)
     squeeze = _late(lambda: ops.views.squeeze)
+    to = _late(lambda: ops.views.to)
     transpose = _late(lambda: ops.views.transpose)
     unsqueeze = _late(lambda: ops.views.unsqueeze)
 
@@ -227,41 +206,35 @@ class TensorMethods(PythonHabits):
     contiguous = _late(lambda: ops.views.contiguous)
     expand = _late(lambda: ops.views.broadcast_to)
     clip = _late(lambda: ops.elementwise.clamp)
-    type_as = _late(lambda: ops.casts.to)
+    type_as = _late(lambda: ops.views.to)
 
-    add_ = _late(lambda: _in_place(ops.arithmetic.add))
-    sub_ = _late(lambda: _in_place(ops.arithmetic.sub))
-    mul_ = _late(lambda: _in_place(ops.arithmetic.mul))
-    div_ = _late(lambda: _in_place(ops.arithmetic.div))
-    pow_ = _late(lambda: _in_place(ops.arithmetic.pow))
-    addcdiv_ = _late(lambda: _in_place(ops.blends.addcdiv))
-    addcmul_ = _late(lambda: _in_place(ops.blends.addcmul))
-    lerp_ = _late(lambda: _in_place(ops.blends.lerp))
-    neg_ = _late(lambda: _in_place(ops.elementwise.neg))
-    abs_ = _late(lambda: _in_place(ops.elementwise.abs))
-    exp_ = _late(lambda: _in_place(ops.elementwise.exp))
-    log_ = _late(lambda: _in_place(ops.elementwise.log))
-    sqrt_ = _late(lambda: _in_place(ops.elementwise.sqrt))
-    sigmoid_ = _late(lambda: _in_place(ops.elementwise.sigmoid))
-    tanh_ = _late(lambda: _in_place(ops.elementwise.tanh))
-    sign_ = _late(lambda: _in_place(ops.elementwise.sign))
+    add_ = _late(lambda: _in_place(ops.elementwise.add))
+    sub_ = _late(lambda: _in_place(ops.elementwise.sub))
+    mul_ = _late(lambda: _in_place(ops.elementwise.mul))
+    div_ = _late(lambda: _in_place(ops.elementwise.div))
+    pow_ = _late(lambda: _in_place(ops.elementwise.pow))
     clamp_ = _late(lambda: _in_place(ops.elementwise.clamp))
-    relu_ = _late(lambda: _in_place(ops.activations.relu))
     masked_fill_ = _late(lambda: _in_place(ops.logic.masked_fill))
     scatter_ = _late(lambda: ops.in_place.scatter_)
-    scatter_add_ = _late(lambda: _in_place(ops.gathering.scatter_add))
-    tril_ = _late(lambda: _in_place(ops.gathering.tril))
-    triu_ = _late(lambda: _in_place(ops.gathering.triu))
+    scatter_add_ = _late(lambda: _in_place(ops.indexing.scatter_add))
+    tril_ = _late(lambda: _in_place(ops.indexing.tril))
+    triu_ = _late(lambda: _in_place(ops.indexing.triu))
     copy_ = _late(lambda: ops.in_place.copy_)
     fill_ = _late(lambda: ops.in_place.fill_)
     zero_ = _late(lambda: ops.in_place.zero_)
     uniform_ = _late(lambda: ops.in_place.uniform_)
     normal_ = _late(lambda: ops.in_place.normal_)
 
+    def __neg__(self) -> Tensor:
+        return self.neg()
+
+    def __abs__(self) -> Tensor:
+        return self.abs()
+
     def __iter__(self: Any) -> Iterator[Tensor]:
         if self.node is None and self.ndim:  # one row at a time, as a write must visit every view that is held
             return map(self.__getitem__, range(len(self)))
-        return iter(ops.joins.unbind(self))
+        return iter(ops.concat.unbind(self))
 
     def __contains__(self: Any, value: Any) -> builtins.bool:
         return bool(ops.reductions.any(ops.logic.eq(self, value)))
@@ -295,16 +268,16 @@ class TensorMethods(PythonHabits):
         return ops.creation.ones(*size, dtype=dtype or self.dtype)
 
     def float(self: Any) -> Tensor:
-        return ops.casts.to(self, FLOAT32)
+        return ops.views.to(self, FLOAT32)
 
     def bfloat16(self: Any) -> Tensor:
-        return ops.casts.to(self, BFLOAT16)
+        return ops.views.to(self, BFLOAT16)
 
     def int(self: Any) -> Tensor:
-        return ops.casts.to(self, INT32)
+        return ops.views.to(self, INT32)
 
     def bool(self: Any) -> Tensor:
-        return ops.casts.to(self, BOOL)
+        return ops.views.to(self, BOOL)
 
     reshape_as = view_as
     long = int  # the device's widest integer

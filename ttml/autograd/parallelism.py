@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from ttml.device.mesh import Mesh
+from ttml.device.mesh import Mesh, handle
 from ttml.device.ops import ranks, sockets
-from ttml.device.runtime import handle, modes
+from ttml.device.runtime.context import current_device
 
 if TYPE_CHECKING:
     from ttml.autograd.tensor import Tensor
@@ -100,7 +100,7 @@ class ParallelismMethods:
         self._parallelism = ParallelismContext(handle.open_mesh(mesh).mesh)
 
     def is_parallelism_context_initialized(self) -> bool:
-        return self._parallelism is not None and self._parallelism.mesh is modes.mesh
+        return self._parallelism is not None and self._parallelism.mesh is current_device.mesh
 
     def get_parallelism_context(self) -> ParallelismContext:
         if self._parallelism is None or not self.is_parallelism_context_initialized():

@@ -1,20 +1,28 @@
-"""How an op joins the graph. Its gradient rules work on raw tensors, and may ignore broadcasting and dtype."""
+"""How an op joins the graph. Each way is a kind of gradient rule that serves every order of derivative.
+
+A rule runs on raw tensors in a plain backward pass, and may ignore broadcasting and dtype. Kernels have their own way,
+in `kernels.py`.
+"""
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ttml import device
-from ttml.autograd.graph import Backward, Node, thread
+from ttml.autograd.backward import RecordedPass
+from ttml.autograd.context import enable_grad, no_grad
+from ttml.autograd.graph import Identity, Linear, Node, Op, Parents, RawFunction, Result, thread
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOATS
 from ttml.device.ops import creation
+from ttml.device.tensor.spec import Spec
 
-Rule = Callable[[device.Tensor], device.Tensor]
+RawPairFunction = Callable[[device.Tensor, device.Tensor], device.Tensor]
+RawListFunction = Callable[[Sequence[device.Tensor]], Sequence[device.Tensor]]
 
 
 def needs_grad(operand: Any) -> bool:
-    """Whether an op that is recorded now will be asked for this operand's gradient."""
+    """Whether an op that is recorded now may be asked for this operand's gradient."""
     return thread.recording and isinstance(operand, Tensor) and operand.node is not None
 
 
@@ -23,59 +31,231 @@ def get_links(tensors: Iterable[Tensor | None]) -> list[Node]:
     return [node for tensor in tensors if tensor is not None and (node := tensor.get_node()) is not None]
 
 
-def _recorded(value: device.Tensor, backward: Backward, parents: Sequence[Node | None]) -> Tensor:
+def parents_of(operands: Iterable[Any]) -> Parents | None:
+    """The operands' nodes, or None if there is nothing to record."""
+    if not thread.recording:
+        return None
+    parents: list[Node | None] = []
+    tracked = False
+    for each in operands:  # a comprehension and `any` would cost two calls more
+        if isinstance(each, Tensor) and each.node is not None:
+            parents.append(each.node)
+            tracked = True
+        else:
+            parents.append(None)
+    return parents if tracked else None
+
+
+def record(kind: type[Op], op: str, value: device.Tensor, parents: Parents | None, saved: Any = ()) -> Tensor:
+    """Wrap `value` as the result of a new node, unless `parents` is None."""
     result = Tensor(value)
-    if value.spec.dtype in FLOATS:
-        result.node = node = Node(value.spec, backward, parents)
+    if parents is not None and value.spec.dtype in FLOATS:
+        result.node = node = kind(value.spec, op, parents, saved)
         node.owner = weakref.ref(result)
     return result
 
 
-def record(value: device.Tensor, *rules: tuple[Any, Rule]) -> Tensor:
-    """Wrap an op's result, given each operand with the rule for its gradient. Unneeded rules are dropped at once."""
+def restored(value: Any, node: Node | None) -> Any:
+    """A saved raw value as a Tensor again, at the place in the graph that it had. Anything else is left as it is."""
+    if type(value) is not device.Tensor:
+        return value
+    tensor = Tensor(value)
+    tensor.node = node
+    return tensor
+
+
+def record_identity(op: str, value: device.Tensor, *operands: Any) -> Tensor:
+    """Record the sum of `operands`, or a broadcast or cast of one."""
+    return record(Identity, op, value, parents_of(operands))
+
+
+def record_linear(op: str, value: device.Tensor, *terms: tuple[Any, RawFunction, RawFunction]) -> Tensor:
+    """Record an op that is linear in its operands, given each with its map to the result and that map's transpose."""
+    parents, pairs = [], []
     if thread.recording:
-        parents, needed = [], []
-        for operand, rule in rules:
-            if isinstance(operand, Tensor) and operand.node is not None:
+        for term in terms:
+            if isinstance(operand := term[0], Tensor) and operand.node is not None:
                 parents.append(operand.node)
-                needed.append(rule)
-        if len(needed) == 1:
-            return _recorded(value, lambda grad: (needed[0](grad),), parents)
-        if needed:
-            return _recorded(value, lambda grad: [rule(grad) for rule in needed], parents)
-    return Tensor(value)
+                pairs.append(term[1:])
+    return record(Linear, op, value, parents or None, pairs)
 
 
-def record_fused(value: device.Tensor, operands: Sequence[Any], backward: Backward) -> Tensor:
-    """`record` for an op whose one `backward` returns a gradient, or None, for each operand."""
-    parents = [each.node if isinstance(each, Tensor) else None for each in operands]
-    return _recorded(value, backward, parents) if thread.recording and any(parents) else Tensor(value)
+class _Bilinear(Op):
+    __slots__ = ()
+
+    def backward(self, grad: device.Tensor, wanted: Parents) -> Sequence[device.Tensor | None]:
+        x, y, (_, of_x, of_y) = self.saved
+        return wanted[0] and of_x(grad, y), wanted[1] and of_y(grad, x), grad
+
+    def recorded(self, grad: Tensor, wanted: Parents) -> Sequence[Tensor | None]:
+        (x, y, (product, of_x, of_y)), g = self.saved, grad.value
+        for_x = for_y = None
+        if wanted[0]:
+            operands = grad, restored(y, self.parents[1]), None
+            for_x = record_bilinear(self.name, of_x(g, y), operands, g, y, (of_x, product, lambda h, g: of_y(g, h)))
+        if wanted[1]:
+            operands = grad, restored(x, self.parents[0]), None
+            rules: Any = of_y, lambda h, x: product(x, h), lambda h, g: of_x(g, h)
+            for_y = record_bilinear(self.name, of_y(g, x), operands, g, x, rules)
+        return for_x, for_y, grad
 
 
-def record_several(values: Sequence[device.Tensor], operands: Sequence[Any], backward: Backward) -> list[Tensor]:
-    """`record_fused` for several results. `backward` takes a list of their gradients, with zeros for unused ones."""
-    parents = [each.node if isinstance(each, Tensor) else None for each in operands]
-    if thread.recording and any(parents):
-        return share_node(values, parents, backward)
-    return [Tensor(value) for value in values]
+def record_bilinear(
+    op: str,
+    value: device.Tensor,
+    operands: tuple[Any, Any, Any],
+    x: device.Tensor,
+    y: device.Tensor,
+    functions: tuple[RawPairFunction, RawPairFunction, RawPairFunction],
+) -> Tensor:
+    """Record `product(x, y) + bias`, for `operands` (x, y, bias) and a product that is linear in each factor.
+
+    `functions` are `product(x, y)`, `of_x(grad, y)` and `of_y(grad, x)`. The gradients of any one are the other two.
+    """
+    parents = parents_of(operands)
+    return record(_Bilinear, op, value, parents, parents and (parents[1] and x, parents[0] and y, functions))
 
 
-def share_node(values: Sequence[device.Tensor], parents: Sequence[Node | None], backward: Backward) -> list[Tensor]:
-    """Wrap `values` as the results of one node."""
+class _Fused(Op):
+    __slots__ = ()
+
+    def backward(self, grad: device.Tensor, wanted: Parents) -> Sequence[device.Tensor | None]:
+        gradients: Sequence[device.Tensor | None] = self.saved[0](grad, tuple(map(bool, wanted)))
+        return gradients
+
+    def recorded(self, grad: Tensor, wanted: Parents) -> Sequence[Tensor | None]:
+        _, composition, values = self.saved
+        # Each operand gets a node of its own, so that one tensor given twice has two gradients.
+        inputs = [
+            value and record(Identity, self.name, value, parent and [parent])
+            for value, parent in zip(values, self.parents, strict=True)
+        ]
+        nodes = [parent and each.node for each, parent in zip(inputs, wanted, strict=True)]
+        inner, result = RecordedPass(set(filter(None, nodes))), composition(*inputs)
+        if result.node is not None:
+            inner.start(result.node, grad)
+            inner.run(retain_graph=True)
+        return [node and inner.found.get(node) for node in nodes]
+
+
+def record_fused(
+    op: str,
+    value: device.Tensor,
+    operands: Sequence[Any],
+    values: Sequence[device.Tensor | None],
+    backward: Callable[[device.Tensor, tuple[bool, ...]], Sequence[device.Tensor | None]],
+    composition: Callable[..., Tensor],
+) -> Tensor:
+    """Record an op with a fused `backward(grad, wanted)`, which gives a raw gradient for each wanted operand.
+
+    Under `create_graph`, `composition` is differentiated instead: the same op made of others, on Tensors that hold
+    the operands' raw `values`.
+    """
+    return record(_Fused, op, value, parents_of(operands), (backward, composition, values))
+
+
+class Several(Op):
+    """An op whose rule takes a list of gradients, one for each of its results."""
+
+    __slots__ = ("results",)
+    results: Sequence[Spec]
+
+    def listed(self, grad: Any) -> list[Any]:
+        """With None for a result that nothing used."""
+        return [grad] if self.spec else [grad.get(number) for number in range(len(self.results))]
+
+    def filled(self, grad: Any, wrap: Callable[[device.Tensor], Any] = lambda raw: raw) -> list[Any]:
+        """With zeros for a result that nothing used."""
+        return [
+            wrap(creation.full(spec.shape, 0, spec.dtype, spec.layout)) if each is None else each
+            for each, spec in zip(self.listed(grad), self.results, strict=True)
+        ]
+
+
+def record_several(
+    kind: type[Several], op: str, values: Sequence[device.Tensor], parents: Parents | None, saved: Any
+) -> list[Tensor]:
+    """`record` for any number of results."""
+    if parents is None:
+        return [Tensor(value) for value in values]
     specs = [value.spec for value in values]
-
-    def gathered(grads: dict[int, device.Tensor]) -> Sequence[device.Tensor | None]:
-        return backward(
-            [grads[n] if n in grads else creation.full(s.shape, 0, s.dtype, s.layout) for n, s in enumerate(specs)]
-        )
-
-    def numbering(number: int) -> Any:
-        return lambda grad: [{number: grad}]
-
-    shared = [Node(None, gathered, parents)]
-    return [_recorded(value, numbering(number), shared) for number, value in enumerate(values)]
+    alone = len(specs) == 1 and specs[0].dtype in FLOATS
+    node = kind(specs[0] if alone else None, op, parents, saved)
+    node.results = specs
+    if alone:
+        return [Tensor.made_by(values[0], node)]
+    return [record(Result, op, value, [node], number) for number, value in enumerate(values)]
 
 
-def unchanged(grad: device.Tensor) -> device.Tensor:
-    """The rule for an operand that is only added or broadcast."""
-    return grad
+class _Rearrangement(Several):
+    __slots__ = ()
+
+    def backward(self, grad: Any, wanted: Parents) -> Sequence[device.Tensor]:
+        gradients: Sequence[device.Tensor] = self.saved[1](self.filled(grad))
+        return gradients
+
+    def recorded(self, grad: Any, wanted: Parents) -> Sequence[Tensor]:
+        (forward, inverse), grads = self.saved, self.filled(grad, Tensor)
+        return record_rearrangement(self.name, inverse([each.value for each in grads]), grads, inverse, forward)
+
+
+def record_rearrangement(
+    op: str,
+    values: Sequence[device.Tensor],
+    operands: Sequence[Any],
+    forward: RawListFunction,
+    inverse: RawListFunction,
+) -> list[Tensor]:
+    """Record an op that joins or splits tensors, moving each element once. Both functions take and give lists."""
+    return record_several(_Rearrangement, op, values, parents_of(operands), (forward, inverse))
+
+
+class _Intercept(Several):
+    __slots__ = ()
+
+    def backward(self, grad: Any, wanted: Parents) -> Sequence[device.Tensor | None]:
+        gradients = self.saved([each and Tensor(each) for each in self.listed(grad)])
+        return [None if each is None else each.value for each in gradients]
+
+    def recorded(self, grad: Any, wanted: Parents) -> Sequence[Tensor | None]:
+        gradients: Sequence[Tensor | None] = self.saved(self.listed(grad))
+        return gradients
+
+
+def intercept(
+    op: str, tensors: Sequence[Tensor], function: Callable[[list[Tensor | None]], Sequence[Tensor | None]]
+) -> list[Tensor]:
+    """The same tensors, whose gradients pass through `function` together. One that nothing used is None."""
+    return record_several(_Intercept, op, [each.value for each in tensors], parents_of(tensors), function)
+
+
+def callback(tensor: Tensor, fn: Callable[[], object]) -> Tensor:
+    """The same values. Backward calls `fn()` when it reaches them, before the gradient goes on."""
+
+    def calling(grads: list[Tensor | None]) -> list[Tensor | None]:
+        fn()
+        return grads
+
+    parents = [tensor.node] if thread.recording else None
+    return record_several(_Intercept, "callback", [tensor.value], parents, calling)[0]
+
+
+class _Recomputed(Op):
+    __slots__ = ()
+    has_hidden_inputs = True
+
+    def backward(self, grad: Any, wanted: Parents) -> Sequence[None]:
+        function, value = self.saved
+        with enable_grad():
+            result = function(record(Identity, self.name, value, self.parents if self.parents[0] else None))
+        if result.node is not None:  # the new nodes are the latest, so the pass visits them next
+            thread.passes[-1].send(result.node, grad)
+        return (None,)
+
+
+def recomputed(input: Tensor, function: Callable[[Tensor], Tensor], again: Callable[[Tensor], Tensor]) -> Tensor:
+    """`function(input)`, of which only `input` is kept. Backward calls `again` in its place, to build its graph."""
+    parents, saved = [input.node] if thread.recording else None, (again, input.value)
+    with no_grad():
+        value = function(input).value
+    return record(_Recomputed, "recompute", value, parents, saved)

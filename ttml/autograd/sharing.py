@@ -13,12 +13,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ttml import device
-from ttml.autograd.graph import Node, passing_on
-from ttml.device.card import ledger
+from ttml.autograd.graph import Identity, Linear, Node
 from ttml.device.ops import unrounded
 from ttml.device.ops.copies import copy, copy_into, standalone, typecast
 from ttml.device.ops.creation import empty, full
-from ttml.device.tensor.ownership import is_exclusive
+from ttml.device.runtime.context import current_device
+from ttml.device.runtime.ownership import is_exclusive
 from ttml.device.tensor.spec import Spec, make_spec
 
 if TYPE_CHECKING:
@@ -153,33 +153,33 @@ def write_unrounded(op: str, tensor: Tensor, wide: device.Tensor) -> None:
     steps, top = _lineage(tensor)
     check_writable(op, tensor, False)
     if steps and (kept := overwritable_unrounded(tensor)):
-        with ledger.on_host():
-            copy_into(kept, wide)
+        current_device.on_host(copy_into, kept, wide)
         copy_into(tensor.value, wide, op)
         return
-    with ledger.on_host():
-        for _, base, look in steps:
-            wide = _replaced(widened(base), look, wide)
+    for _, base, look in steps:
+        wide = current_device.on_host(_replaced, current_device.on_host(widened, base), look, wide)
     write(op, top, unrounded.rounded(op, wide))
 
 
+def _placed(spec: Spec, look: Look, part: device.Tensor) -> device.Tensor:
+    return _replaced(full(spec.shape, 0.0, part.dtype, spec.layout), look, part)
+
+
 def _replacing_node(base: Tensor, look: Look, part: Node | None) -> Node | None:
-    needs_base = base.node is not None
+    spec = base.value.spec
 
-    def backward(grad: device.Tensor) -> list[device.Tensor | None]:
-        inside = look(grad)
-        return [_replaced(grad, look, full(inside.shape, 0.0, grad.dtype)) if needs_base else None, standalone(inside)]
+    def cleared(whole: device.Tensor) -> device.Tensor:
+        return _replaced(whole, look, full(look(whole).shape, 0.0, whole.dtype))
 
-    return Node(base.value.spec, backward, [base.node, part]) if needs_base or part else None
+    maps = (cleared, cleared), (lambda part: _placed(spec, look, part), lambda whole: standalone(look(whole)))
+    return Linear(spec, "index_put", [base.node, part], maps) if base.node or part else None
 
 
 def _looking_node(view: Tensor, base: Tensor, look: Look) -> Node | None:
     spec = base.value.spec
-
-    def backward(grad: device.Tensor) -> list[device.Tensor]:
-        return [_replaced(full(spec.shape, 0.0, grad.dtype, spec.layout), look, grad)]
-
-    return base.node and Node(view.value.spec, passing_on if view.numel() > spec.size else backward, [base.node])
+    if view.numel() > spec.size:
+        return base.node and Identity(view.value.spec, "broadcast_to", [base.node])
+    return base.node and Linear(view.value.spec, "view", [base.node], [(look, lambda grad: _placed(spec, look, grad))])
 
 
 def check_writable(op: str, tensor: Tensor, recorded: bool) -> None:
@@ -214,7 +214,7 @@ def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False,
         value = base.value if in_place else _replaced(base.value, look, value)
         node = _replacing_node(base, look, node) if recorded else None
     if not steps:
-        node = node and Node(value.spec, passing_on, [node])
+        node = node and Identity(value.spec, op, [node])
     for twin in _alive(top._twins) or [top]:
         if twin._write_back is not None:
             twin._write_back(twin.value, value)

@@ -9,11 +9,13 @@ from typing import Any, Self
 from ttml import device
 from ttml.autograd import arrays, graph, sharing
 from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
-from ttml.autograd.graph import BackwardPass, Node, thread
+from ttml.autograd.backward import gradient_nodes, new_pass
+from ttml.autograd.graph import Identity, ManualResult, Node, thread
 from ttml.autograd.methods import TensorMethods
+from ttml.device import settings
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, Array
 from ttml.device.ops import casts, copies, creation, unrounded
-from ttml.device.runtime import dry, settings
+from ttml.device.runtime import dry
 
 
 @settings.planner
@@ -112,7 +114,10 @@ class Tensor(TensorMethods, sharing.Shared):
         self.value = value
         if not keeps_gradient:
             self.raw_grad = None
-            self.attach(Node(spec) if self.node is not None and spec.dtype.is_floating_point else None)
+            node = self.node
+            self.attach(Node(spec) if node is not None and spec.dtype.is_floating_point else None)
+            if node and self.node:
+                self.node.hooks = node.hooks
         elif spec.dtype is not before.spec.dtype:
             if self.raw_grad is not None:
                 self.raw_grad = copies.typecast(self.raw_grad, spec.dtype)
@@ -184,7 +189,8 @@ class Tensor(TensorMethods, sharing.Shared):
             return None
         alias = None if self._grad_alias is None else self._grad_alias()
         if alias is None or alias.value is not self.raw_grad:
-            alias = Tensor(self.raw_grad)
+            made = gradient_nodes.get(self.raw_grad) if gradient_nodes else None
+            alias = Tensor.made_by(self.raw_grad, made and Identity(made.spec, "grad", [made]))
             alias._write_back, self._grad_alias = self._follow_gradient, weakref.ref(alias)
         return alias
 
@@ -232,17 +238,20 @@ class Tensor(TensorMethods, sharing.Shared):
             self.set_grad(grad if self.raw_grad is None else unrounded.accumulate(self.raw_grad, grad))
 
     def _as_gradient(self, op: str, grad: device.Tensor) -> device.Tensor:
+        self._check_gradient(op, grad)
+        return copies.typecast(grad, self.dtype)
+
+    def _check_gradient(self, op: str, grad: device.Tensor) -> None:
         if not isinstance(grad, device.Tensor):
             raise TypeError(f"{op}: takes a raw device tensor, not a {type(grad).__name__}; see get_value()")
         if grad.shape != self.shape:
             raise ValueError(f"{op}: a gradient of shape {grad.shape} does not match shape {self.shape}")
-        return copies.typecast(grad, self.dtype)
 
     # The graph
 
     @property
     def is_leaf(self) -> bool:
-        return self.node is None or self.node.backward is None
+        return self.node is None or self.node.is_leaf
 
     def attach(self, node: Node | None) -> None:
         """Become the tensor whose gradient `node` carries."""
@@ -251,6 +260,13 @@ class Tensor(TensorMethods, sharing.Shared):
         self.node = node
         if node is not None:
             node.owner = weakref.ref(self)
+
+    @staticmethod
+    def made_by(value: device.Tensor, node: Node | None) -> Tensor:
+        """A new Tensor, whose gradient the new `node` carries."""
+        tensor = Tensor(value)
+        tensor.attach(node)
+        return tensor
 
     def get_node(self) -> Node | None:
         """The node of the op that made this tensor."""
@@ -261,36 +277,59 @@ class Tensor(TensorMethods, sharing.Shared):
         if not self.is_leaf:
             raise RuntimeError("set_node: this tensor already has a node; call clean_node() first")
         if node is not None:
-            waking: Any = lambda _: [{}]  # noqa: E731 (such a node reads its results' gradients for itself)
-            self.attach(Node(self.value.spec, waking if node.spec is None else graph.passing_on, [node]))
+            self.attach((ManualResult if node.spec is None else Identity)(self.value.spec, "set_node", [node]))
 
     def clean_node(self) -> None:
         """Forget what made this tensor. It still requires a gradient if it did."""
         if not self.is_leaf:
             self.attach(Node(self.value.spec))
 
-    def backward(self, retain_graph: bool = False, *, gradient: Tensor | None = None) -> None:
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+        """Call `hook(grad)` whenever backward has this tensor's gradient. A Tensor that it returns takes its place."""
+        if self.node is None:
+            raise RuntimeError("register_hook: this tensor gets no gradient; set requires_grad, outside no_grad")
+
+        def on_gradient(gradient: Any) -> Any:
+            recorded = isinstance(gradient, Tensor)
+            given = gradient.clone() if recorded else Tensor(gradient)
+            result = check_hooked("a tensor's hook", given, hook(given))
+            return result if recorded else result.value
+
+        if self.node.hooks is None:
+            self.node.hooks = {}
+        return HookHandle(self.node.hooks, on_gradient)
+
+    def backward(
+        self, *given: Any, gradient: Tensor | None = None, retain_graph: bool | None = None, create_graph: bool = False
+    ) -> None:
         """Add this tensor's gradient to that of everything it came from.
 
-        It starts from `gradient`, or else from one given to `set_grad`, or else from ones, for any shape.
+        It starts from `gradient`, or else from one given to `set_grad`, or else from ones, for any shape. With
+        `create_graph` the gradients can be differentiated in their turn, and the graph is retained by default.
+
+        By position it takes tt-train's `retain_graph`, or PyTorch's three arguments in this order.
         """
+        if given and isinstance(given[0], bool | int):
+            (retain_graph,) = given
+        elif given:
+            gradient, retain_graph, create_graph = given + (gradient, retain_graph, create_graph)[len(given) :]
         node, held = self.node, self.raw_grad
-        if node is None or (node.backward is None and gradient is None):
+        if node is None or (node.is_leaf and gradient is None):
             raise RuntimeError(
                 "backward: no recorded op made this tensor; set requires_grad on an input, outside no_grad"
             )
-        if isinstance(retain_graph, Tensor):
-            raise TypeError("backward: the first argument is retain_graph; pass a tensor as gradient=")
         if not isinstance(gradient, Tensor | None):
             raise TypeError(f"backward: gradient is a {type(gradient).__name__}; give ttml.tensor(gradient)")
-        backward_pass = BackwardPass()
+        backward_pass = new_pass(create_graph)
         if gradient is not None:
-            backward_pass.send(node, self._as_gradient("backward", gradient.value))
+            self._check_gradient("backward", gradient.value)
         elif held is not None and self._given_grad is not None and self._given_grad() is held:
-            backward_pass.start_from(self, node, held)
+            gradient = Tensor(held)
+            backward_pass.forget(self, node)
         else:
-            backward_pass.send(node, creation.ones_like(self.value))
-        backward_pass.run(retain_graph)
+            gradient = Tensor(creation.ones_like(self.value))
+        backward_pass.start(node, gradient)
+        backward_pass.run(create_graph if retain_graph is None else retain_graph)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, deep or pickled, has the value, the gradient and any attached attributes, and is a leaf."""
@@ -299,6 +338,35 @@ class Tensor(TensorMethods, sharing.Shared):
 
 
 TensorPtr = Tensor
+
+
+class HookHandle:
+    """Adds a hook to a table of them. `remove()`, or the end of a `with` block, takes it out again."""
+
+    def __init__(self, hooks: dict[object, Any], hook: Any, prepend: bool = False) -> None:
+        self._hooks, self._key = hooks, object()
+        later = {key: hooks.pop(key) for key in list(hooks)} if prepend else {}
+        hooks.update({self._key: hook} | later)
+
+    def remove(self) -> None:
+        self._hooks.pop(self._key, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+def check_hooked(source: str, given: Tensor, returned: Any) -> Tensor:
+    """The gradient after a hook that was `given` one: what it returned, which must be alike, or else the same."""
+    if returned is None:
+        return given
+    if not isinstance(returned, Tensor):
+        raise TypeError(f"{source} returned a {type(returned).__name__}; return a Tensor, or None to keep the gradient")
+    if returned.shape != given.shape:
+        raise ValueError(f"{source} returned shape {returned.shape} for a gradient of shape {given.shape}")
+    return returned.to(given.dtype)
 
 
 def create_tensor(value: device.Tensor | None = None, requires_grad: bool = True) -> Tensor:

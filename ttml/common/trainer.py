@@ -4,14 +4,14 @@ from typing import Any
 
 from tqdm import trange
 
+from ttml import ops
 from ttml.autograd import Tensor
 from ttml.common.data import get_batch
 from ttml.common.utils import build_causal_mask
 from ttml.core import distributed
 from ttml.device import DataType, Layout
 from ttml.device.numerics.dtypes import Array
-from ttml.ops.distributed import vocab_parallel_cross_entropy_loss
-from ttml.ops.loss import cross_entropy_loss
+from ttml.ops.collectives import vocab_parallel_cross_entropy_loss
 from ttml.optimizers import OptimizerBase
 
 
@@ -40,7 +40,7 @@ def train(
         logits = model(x, mask)
         is_split = use_tp and distributed.mesh().axis_index("tp") in distributed.Sharding.from_tensor(logits).axes
         loss = (
-            vocab_parallel_cross_entropy_loss(logits, y, "tp") if is_split else cross_entropy_loss(logits, y)
+            vocab_parallel_cross_entropy_loss(logits, y, "tp") if is_split else ops.loss.cross_entropy_loss(logits, y)
         ) / count
         loss.backward()
         return distributed.mean_over_chips(loss)

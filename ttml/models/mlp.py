@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from ttml import ops
 from ttml.autograd import Tensor
 from ttml.modules import AbstractModuleBase, LinearLayer
-from ttml.ops.unary import relu
 
 
 @dataclass
@@ -35,7 +35,7 @@ class MultiLayerPerceptron(AbstractModuleBase):
         first, *later = self.children()
         y: Tensor = first(x)
         for layer in later:
-            y = layer(relu(y))
+            y = layer(ops.unary.relu(y))
         return y
 
 

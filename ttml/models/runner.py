@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from enum import Enum
 from typing import Any, Self
 
-from ttml import device
-from ttml.autograd import AutoContext, Function, Tensor, enable_grad, no_grad
+from ttml.autograd import AutoContext, Tensor
+from ttml.autograd.recording import recomputed
 from ttml.modules import ModuleBase
 
 
@@ -53,23 +53,6 @@ class _Conditions:
             present._apply()
 
 
-class _Recompute(Function):
-    @staticmethod
-    def forward(ctx: Any, fn: Callable[[Tensor], Tensor], conditions: _Conditions, x: Tensor) -> device.Tensor:
-        ctx.fn, ctx.conditions, ctx.value = fn, conditions, x.value
-        with no_grad():
-            return fn(x).value
-
-    @staticmethod
-    def backward(ctx: Any, grad: device.Tensor) -> device.Tensor | None:
-        x = Tensor(ctx.value, requires_grad=ctx.needs_input_grad[0])
-        with ctx.conditions.again(), enable_grad():
-            y = ctx.fn(x)
-        if y.requires_grad:
-            y.backward(gradient=Tensor(grad))
-        return x.raw_grad
-
-
 def memory_efficient_runner(
     forward_impl: Callable[..., Tensor], input: Tensor, mask: Any = None, *args: Any, **kwargs: Any
 ) -> Tensor:
@@ -82,5 +65,9 @@ def memory_efficient_runner(
         return forward(input)
     module = forward_impl if isinstance(forward_impl, ModuleBase) else ModuleBase()
     conditions = _Conditions(list(module.state_dict().values()), list(module.modules()))
-    result: Tensor = _Recompute.apply(forward, conditions, input)
-    return result
+
+    def again(x: Tensor) -> Tensor:
+        with conditions.again():
+            return forward(x)
+
+    return recomputed(input, forward, again)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from ttml import device
+from ttml import device, ops
 from ttml.autograd import Tensor, no_grad
 from ttml.device.ops.views import slice_dim
 from ttml.device.tensor.layout import TILE_SIDE
@@ -12,8 +12,6 @@ from ttml.models.kv_cache import KvCache
 from ttml.models.runner import ConfigEnum, RunnerType, memory_efficient_runner
 from ttml.modules import AbstractModuleBase
 from ttml.ops import flat
-from ttml.ops.attention import scaled_dot_product_attention
-from ttml.ops.multi_head_utils import heads_fusion
 
 Mask = Tensor | device.Tensor | None
 
@@ -69,7 +67,7 @@ def attend(
         seen = kv_cache.length + key.shape[2] if mask is None else mask.shape[-1]
         kv_cache.update(layer_idx, key.value, value.value, key.shape[2] if new_tokens is None else new_tokens)
         key, value = kv_cache.first(layer_idx, seen)
-    return heads_fusion(scaled_dot_product_attention(query, key, value, mask))
+    return ops.multi_head_utils.heads_fusion(ops.attention.scaled_dot_product_attention(query, key, value, mask))
 
 
 class BaseTransformer(AbstractModuleBase):

@@ -1,10 +1,9 @@
 """The token embedding layer."""
 
-from ttml import init
+from ttml import init, ops
 from ttml.autograd import Tensor
 from ttml.modules.module_base import AbstractModuleBase
 from ttml.modules.parameter import Parameter
-from ttml.ops.embedding import embedding
 
 
 class Embedding(AbstractModuleBase):
@@ -14,4 +13,4 @@ class Embedding(AbstractModuleBase):
         self.weight = Parameter((weight_init or init.normal(0, 0.02))((1, 1, num_embeddings, embedding_dim)))
 
     def forward(self, x: Tensor) -> Tensor:
-        return embedding(x, self.weight.tensor)
+        return ops.embedding.embedding(x, self.weight.tensor)

@@ -8,8 +8,8 @@ from ttml.autograd import Tensor
 from ttml.modules.containers import ModuleList
 from ttml.modules.module_base import AbstractModuleBase, ModuleBase
 from ttml.modules.parameter import Holder, Parameter
-from ttml.ops import flat_layers, unary
-from ttml.ops.dropout import check_probability
+from ttml.ops import flat, unary
+from ttml.ops.random import check_probability
 
 
 class Sequential(ModuleList):
@@ -47,7 +47,7 @@ class LayerNorm(AbstractModuleBase):
         self.bias = Parameter(init.zeros()(self.normalized_shape)) if elementwise_affine and bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return flat_layers.layer_norm(x, self.normalized_shape, held(self.weight), held(self.bias), self.eps)
+        return flat.layer_norm(x, self.normalized_shape, held(self.weight), held(self.bias), self.eps)
 
 
 class RMSNorm(AbstractModuleBase):
@@ -60,7 +60,7 @@ class RMSNorm(AbstractModuleBase):
         self.weight = Parameter(init.ones()(self.normalized_shape)) if elementwise_affine else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return flat_layers.rms_norm(x, self.normalized_shape, held(self.weight), self.eps)
+        return flat.rms_norm(x, self.normalized_shape, held(self.weight), self.eps)
 
 
 class Dropout(AbstractModuleBase):
@@ -70,7 +70,7 @@ class Dropout(AbstractModuleBase):
         self.p = check_probability("Dropout", p)
 
     def forward(self, x: Tensor) -> Tensor:
-        return flat_layers.dropout(x, self.p, self.training)
+        return flat.dropout(x, self.p, self.training)
 
 
 class Flatten(AbstractModuleBase):

@@ -1,10 +1,9 @@
 """The linear layer."""
 
-from ttml import init
+from ttml import init, ops
 from ttml.autograd import Tensor
 from ttml.modules.module_base import AbstractModuleBase
 from ttml.modules.parameter import Parameter
-from ttml.ops.linear import linear
 
 
 class LinearLayer(AbstractModuleBase):
@@ -26,4 +25,4 @@ class LinearLayer(AbstractModuleBase):
         self.bias = Parameter((bias_init or default)((1, 1, 1, out_features))) if has_bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight.tensor, None if self.bias is None else self.bias.tensor)
+        return ops.linear.linear(x, self.weight.tensor, None if self.bias is None else self.bias.tensor)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ttml import device, init
+from ttml import device, init, ops
 from ttml.autograd import Tensor
 from ttml.device.mesh import Sharding
 from ttml.device.ops import sharding
@@ -17,8 +17,6 @@ from ttml.modules.linear import LinearLayer
 from ttml.modules.module_base import AbstractModuleBase, ModuleBase
 from ttml.modules.parallel import ColumnParallelLinear, RowParallelLinear
 from ttml.modules.parameter import Parameter
-from ttml.ops.dropout import dropout
-from ttml.ops.linear import linear
 
 Linear = LinearLayer | ColumnParallelLinear | RowParallelLinear
 
@@ -73,10 +71,12 @@ class LoraLinear(AbstractModuleBase):
 
     def forward(self, x: Tensor) -> Tensor:
         base = self._base
-        down = base.project if isinstance(base, RowParallelLinear) else linear
-        up = base.project if isinstance(base, ColumnParallelLinear) else linear
-        whole = linear if isinstance(base, LinearLayer) else base.project
-        narrow = down(dropout(x, self.dropout_prob) if self.training else x, self.lora_A.tensor) * self.scaling
+        down = base.project if isinstance(base, RowParallelLinear) else ops.linear.linear
+        up = base.project if isinstance(base, ColumnParallelLinear) else ops.linear.linear
+        whole = ops.linear.linear if isinstance(base, LinearLayer) else base.project
+        narrow = (
+            down(ops.dropout.dropout(x, self.dropout_prob) if self.training else x, self.lora_A.tensor) * self.scaling
+        )
         bias = self.bias.tensor if self.bias else None
         return whole(x, self.weight.tensor, bias) + up(narrow, self.lora_B.tensor)
 

@@ -3,17 +3,14 @@
 Each takes whole sizes and draws whole weights, so under one seed it starts as the plain layer does.
 """
 
-from ttml import init
+from ttml import init, ops
 from ttml.autograd import Tensor
 from ttml.core.distributed import mesh
 from ttml.device.mesh import Sharding
 from ttml.modules.module_base import AbstractModuleBase
 from ttml.modules.parameter import Parameter
 from ttml.ops import distributed
-from ttml.ops.binary import add
-from ttml.ops.distributed import GradOutputType
-from ttml.ops.embedding import embedding
-from ttml.ops.linear import linear
+from ttml.ops.collectives import GradOutputType
 
 ROWS, COLUMNS = 2, 3  # of a weight [1, 1, rows, columns]
 
@@ -89,7 +86,7 @@ class ColumnParallelLinear(_ParallelLinear):
         self._lay_along(axis_name)
 
     def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        y = linear(distributed.broadcast(x, self.axis_name), weight, bias)
+        y = ops.linear.linear(distributed.broadcast(x, self.axis_name), weight, bias)
         return distributed.all_gather(y, -1, self.axis_name, GradOutputType.REPLICATED) if self.gather_output else y
 
 
@@ -113,8 +110,8 @@ class RowParallelLinear(_ParallelLinear):
 
     def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         part = x if self.input_is_parallel else distributed.scatter(x, -1, self.axis_name)
-        y = distributed.all_reduce(linear(part, weight), True, self.axis_name)
-        return y if bias is None else add(y, bias)
+        y = distributed.all_reduce(ops.linear.linear(part, weight), True, self.axis_name)
+        return y if bias is None else ops.binary.add(y, bias)
 
 
 class _ParallelEmbedding(_ParallelLayer):
@@ -169,5 +166,5 @@ class FeatureParallelEmbedding(_ParallelEmbedding):
         self.gather_output, self.embedding_dim_per_partition = gather_output, embedding_dim // self.tp_size
 
     def forward(self, x: Tensor) -> Tensor:
-        y = embedding(self._replicated(x), self.weight.tensor)
+        y = ops.embedding.embedding(self._replicated(x), self.weight.tensor)
         return distributed.all_gather(y, -1, self.axis_name, GradOutputType.REPLICATED) if self.gather_output else y

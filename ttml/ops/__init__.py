@@ -1,21 +1,24 @@
-"""Differentiable ops, a file for each family, with each gradient beside its op.
+"""Differentiable ops: a file for each family, with each gradient beside its op.
 
-The names listed here are tt-train's. The other files hold the ops that are reached as `ttml.NAME`.
+`flat.py` exports them as `ttml.NAME`, with PyTorch's arguments. The names listed here are tt-train's, from
+`tt_train.py`.
 """
 
-from ttml.ops import (
+from ttml.ops import flat  # noqa: F401
+from ttml.ops.losses import ReduceType
+from ttml.ops.tt_train import (
     attention,
     binary,
     distributed,
     dropout,
     embedding,
-    flat,  # noqa: F401
-    in_place,  # noqa: F401
     layernorm,
     linear,
     loss,
     matmul,
     multi_head_utils,
+    rand,
+    randn,
     reshape,
     rmsnorm,
     rope,
@@ -23,8 +26,6 @@ from ttml.ops import (
     swiglu,
     unary,
 )
-from ttml.ops.draws import rand, randn
-from ttml.ops.loss import ReduceType
 
 __all__ = [
     "ReduceType",

@@ -1,49 +1,27 @@
 """New tensors. Floats are float32 and integers int32, unless `dtype` says otherwise."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ttml import device
-from ttml.autograd.context import context
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, INT32, DataType
-from ttml.device.ops import choices, creation
+from ttml.device.ops import creation
 from ttml.device.ops.copies import standalone
 from ttml.device.ops.views import to_layout
 from ttml.device.tensor.layout import TILE, Layout
-from ttml.ops import casts, draws
-from ttml.ops.operands import Operand, as_element, check_number, raw, raw_or_number, sizes
+from ttml.ops.operands import Operand, Size, as_element, check_number, raw_or_number, sizes, stored
+from ttml.ops.views import to
 
-__all__ = [
-    "arange",
-    "eye",
-    "full",
-    "full_like",
-    "linspace",
-    "multinomial",
-    "ones",
-    "ones_like",
-    "rand",
-    "rand_like",
-    "randint",
-    "randn",
-    "randn_like",
-    "randperm",
-    "tensor",
-    "zeros",
-    "zeros_like",
-]
-
-Size = int | Sequence[int]
+__all__ = ["arange", "eye", "full", "full_like", "linspace", "ones", "ones_like", "tensor", "zeros", "zeros_like"]
 
 
 def tensor(data: Any, dtype: DataType | None = None, *, requires_grad: bool = False, layout: Layout = TILE) -> Tensor:
     """A new leaf with a copy of a number, nested lists, an array or a Tensor."""
     if isinstance(data, Tensor | device.Tensor):
-        return Tensor(to_layout(standalone(casts.to(data, dtype or data.dtype).value), layout), requires_grad)
+        return Tensor(to_layout(standalone(to(data, dtype or data.dtype).value), layout), requires_grad)
     array = np.asarray(data)
     if array.dtype.kind not in "biufV":
         raise TypeError(f"tensor: the data makes an array of {array.dtype}; give real numbers that fit, or booleans")
@@ -80,19 +58,19 @@ def full_like(
     input: Operand, fill_value: float, *, dtype: DataType | None = None, requires_grad: bool = False
 ) -> Tensor:
     """One value, in another tensor's shape and dtype."""
-    spec = casts.stored("full_like", input).spec
+    spec = stored("full_like", input).spec
     return full(spec.shape, fill_value, dtype=dtype or spec.dtype, requires_grad=requires_grad)
 
 
 def zeros_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Zeros, in another tensor's shape and dtype."""
-    spec = casts.stored("zeros_like", input).spec
+    spec = stored("zeros_like", input).spec
     return Tensor(creation.full(spec.shape, 0, dtype or spec.dtype), requires_grad)
 
 
 def ones_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Ones, in another tensor's shape and dtype."""
-    spec = casts.stored("ones_like", input).spec
+    spec = stored("ones_like", input).spec
     return Tensor(creation.full(spec.shape, 1, dtype or spec.dtype), requires_grad)
 
 
@@ -130,46 +108,3 @@ def linspace(
 def eye(n: int, m: int | None = None, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Ones on the diagonal of an n by m matrix."""
     return Tensor(creation.eye(n, n if m is None else m, dtype or FLOAT32), requires_grad)
-
-
-def rand(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
-    """Uniform in [0, 1)."""
-    return draws.rand(sizes(size), dtype=dtype or FLOAT32).requires_grad_(requires_grad)
-
-
-def randn(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
-    """Standard normal."""
-    return draws.randn(sizes(size), dtype=dtype or FLOAT32).requires_grad_(requires_grad)
-
-
-def rand_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
-    """`rand` in another tensor's shape and dtype."""
-    return draws.like("rand", casts.stored("rand_like", input), dtype).requires_grad_(requires_grad)
-
-
-def randn_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
-    """`randn` in another tensor's shape and dtype."""
-    return draws.like("randn", casts.stored("randn_like", input), dtype).requires_grad_(requires_grad)
-
-
-def randint(
-    low: int = 0, high: Size | None = None, size: Sequence[int] | None = None, *, dtype: DataType | None = None
-) -> Tensor:
-    """Uniform integers from `low`, which may be left out, to `high - 1`."""
-    given: list[Any] = [each for each in (low, high, size) if each is not None]
-    *_, first, end, shape = 0, 0, *given
-    if not isinstance(shape, tuple | list) or not first < end:
-        raise ValueError(f"randint: takes [low,] high and a tuple of sizes, with low below high; not {given}")
-    check_number("randint", first, dtype or INT32)
-    check_number("randint", end - 1, dtype or INT32)
-    return Tensor(creation.integers(shape, int(first), int(end), context.next_seed(), dtype or INT32))
-
-
-def randperm(n: int) -> Tensor:
-    """The integers below `n`, in a random order."""
-    return Tensor(choices.randperm(n, context.next_seed()))
-
-
-def multinomial(input: Operand, num_samples: int, replacement: bool = False) -> Tensor:
-    """Positions drawn from each row in proportion to its weights, which need not sum to one."""
-    return Tensor(choices.multinomial(raw("multinomial", input), num_samples, replacement, context.next_seed()))

@@ -10,10 +10,10 @@ from ttml.autograd import sharing
 from ttml.autograd.graph import thread
 from ttml.autograd.recording import needs_grad
 from ttml.autograd.tensor import Tensor
-from ttml.device.card import ledger
 from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import unrounded
-from ttml.ops import draws, gathering, indexing
+from ttml.device.runtime.context import current_device
+from ttml.ops import indexing, random
 from ttml.ops.operands import Operand
 
 Arguments = ParamSpec("Arguments")
@@ -33,8 +33,7 @@ def _wide(operand: Any) -> Any:
 
 
 def _update_unrounded(name: str, op: Callable[..., Tensor], tensor: Tensor, *args: Any, **keywords: Any) -> Tensor:
-    with ledger.on_host():
-        result = op(Tensor(sharing.widened(tensor)), *map(_wide, args), **keywords)
+    result = current_device.on_host(lambda: op(Tensor(sharing.widened(tensor)), *map(_wide, args), **keywords))
     tensor.check_fits(result, name)
     sharing.write_unrounded(name, tensor, result.value)
     return tensor
@@ -64,8 +63,7 @@ def _put(name: str, op: Callable[..., Tensor], tensor: Tensor, *args: Any) -> Te
             return tensor.update(op(tensor, *args), name)
         if (wide := sharing.overwritable_unrounded(tensor)) is None:
             return _update_unrounded(name, op, tensor, *args)
-        with ledger.on_host():
-            op(Tensor(wide), *where, _wide(value), overwrite=True)
+        current_device.on_host(lambda: op(Tensor(wide), *where, _wide(value), overwrite=True))
     elif not sharing.can_overwrite(tensor):
         return tensor.update(op(tensor, *args), name)
     result = op(tensor, *args, overwrite=True)
@@ -73,7 +71,7 @@ def _put(name: str, op: Callable[..., Tensor], tensor: Tensor, *args: Any) -> Te
 
 
 def scatter_(tensor: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
-    return _put("scatter_", gathering.scattered, tensor, dim, index, src)
+    return _put("scatter_", indexing.scattered, tensor, dim, index, src)
 
 
 def setitem(tensor: Tensor, key: Any, value: Operand) -> None:
@@ -93,8 +91,8 @@ def zero_(tensor: Tensor) -> Tensor:
 
 
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
-    return copy_(tensor, draws.like("rand", tensor.value, None, a, b))
+    return copy_(tensor, random.like("rand", tensor.value, None, a, b))
 
 
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
-    return copy_(tensor, draws.like("randn", tensor.value, None, mean, std))
+    return copy_(tensor, random.like("randn", tensor.value, None, mean, std))

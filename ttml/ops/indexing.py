@@ -1,16 +1,20 @@
-"""`x[key]` and `x[key] = value`, by PyTorch's rules: integers and slices first, then masks and integer arrays."""
+"""Choosing elements by position. `x[key]` follows PyTorch: integers and slices first, then masks and arrays."""
 
+import functools
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ttml import device
-from ttml.autograd.recording import record
+from ttml.autograd.graph import RawFunction, unchanged
+from ttml.autograd.recording import record_identity, record_linear
 from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BOOL, FLOATS, UINT8
-from ttml.device.ops import indexing, views
+from ttml.device.ops import embedding as table
+from ttml.device.ops import indexing, joins, reductions, views
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.copies import copy, copy_into, standalone
 from ttml.device.ops.creation import empty, full
@@ -18,12 +22,24 @@ from ttml.device.ops.indexing import Selection
 from ttml.device.ops.joins import unstack
 from ttml.device.ops.views import WHOLE, Pick, Picks
 from ttml.device.runtime import dry
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec
-from ttml.device.tensor.strides import Sizes, broadcast_shapes
-from ttml.ops.casts import stored
-from ttml.ops.operands import Operand, as_element, raw, raw_or_number
+from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, normalize_dims
+from ttml.ops.operands import Operand, apply_linear, as_element, raw, raw_or_number, shape_of, sizes, stored
 from ttml.ops.views import part_of
+
+__all__ = [
+    "embedding",
+    "flip",
+    "gather",
+    "index_select",
+    "nonzero",
+    "one_hot",
+    "scatter",
+    "scatter_add",
+    "tril",
+    "triu",
+]
 
 
 def _item(item: Any) -> Any:
@@ -122,7 +138,8 @@ def _at_scalars(x: device.Tensor, selection: Selection) -> device.Tensor:
 def selected(input: Operand, selection: Selection) -> Tensor:
     x = raw("index", input)
     shape = x.spec.shape
-    return record(indexing.select(x, selection), (input, lambda g: indexing.select_backward(g, selection, shape)))
+    maps = lambda x: indexing.select(x, selection), lambda grad: indexing.select_backward(grad, selection, shape)
+    return apply_linear("index", input, *maps, x)
 
 
 def _written(
@@ -163,10 +180,138 @@ def with_item(input: Tensor, key: Any, value: Operand, overwrite: bool = False) 
     fitted = _fitted(given.spec, views.locate(x.spec, picks)[0], axes, indices)
     result = _written(x, picks, selection, device.Tensor(fitted, given.buffer, given.offset), overwrite)
 
-    def of_value(grad: device.Tensor) -> device.Tensor:
-        part = views.pick(grad, picks)
+    spec, shape = x.spec, fitted.shape
+
+    def cleared(whole: device.Tensor) -> device.Tensor:
+        return _written(whole, picks, selection, full((), 0.0, whole.dtype))
+
+    def taken(whole: device.Tensor) -> device.Tensor:
+        part = views.pick(whole, picks)
         return standalone(part) if selection is None else indexing.select(part, selection)
 
-    return record(
-        result, (input, lambda grad: _written(grad, picks, selection, full((), 0.0, grad.dtype))), (value, of_value)
+    def placed(values: device.Tensor) -> device.Tensor:
+        values = views.broadcast_to(views.squeeze_to_rank(values, min(len(values.shape), len(shape))), shape)
+        whole = full(spec.shape, 0.0, values.dtype)
+        target = views.pick(whole, picks)
+        copy_into(target, values if selection is None else indexing.select_backward(values, selection, target.shape))
+        return whole
+
+    return record_linear("index_put", result, (input, cleared, cleared), (value, placed, taken))
+
+
+def _gathering(dim: int, places: device.Tensor, shape: Sizes) -> tuple[RawFunction, RawFunction]:
+    """Reading at `places` in a tensor of `shape`, and its transpose: adding there."""
+    return lambda x: indexing.gather(x, dim, places), lambda terms: indexing.gather_backward(terms, dim, places, shape)
+
+
+def gather(input: Operand, dim: int, index: Operand) -> Tensor:
+    """The elements that `index` names along `dim`, in its shape."""
+    x = raw("gather", input)
+    return apply_linear("gather", input, *_gathering(dim, raw("gather", index), x.spec.shape), x)
+
+
+def _used(op: str, src: Operand, places: device.Tensor) -> Tensor:
+    """The corner of `src` that an index covers."""
+    shape = shape_of(op, src)
+    if len(shape) != len(places.shape) or any(used > size for used, size in zip(places.shape, shape, strict=True)):
+        raise ValueError(f"{op}: an index of shape {places.shape} must fit inside src's shape {shape}")
+    return part_of("index", src, lambda whole: views.pick(whole, tuple((0, size, 1) for size in places.shape)))
+
+
+def scatter(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
+    """Put each element of `src`, or one number, where `index` says along `dim`. Of repeats the last counts."""
+    return scattered(record_identity("scatter", raw("scatter", input), input), dim, index, src)
+
+
+def scattered(input: Tensor, dim: int, index: Operand, src: Operand, overwrite: bool = False) -> Tensor:
+    """`scatter` of the values as they are stored. With `overwrite` it writes into their memory."""
+    x, places, given = input.value, raw("scatter", index), raw_or_number("scatter", src)
+    if isinstance(given, device.Tensor):
+        terms = _used("scatter", src, places)
+    else:
+        terms = Tensor(full((), as_element("scatter", given, x.dtype), x.dtype))
+
+    def cleared(whole: device.Tensor) -> device.Tensor:
+        return indexing.scatter(whole, dim, places, full((), 0.0, whole.dtype))
+
+    y = indexing.scatter(x, dim, places, checked_cast(terms.value, x.dtype), overwrite)
+    read, add = _gathering(dim, places, x.spec.shape)
+    return record_linear("scatter", y, (input, cleared, cleared), (terms, add, read))
+
+
+def scatter_add(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
+    """Add each element of `src` where `index` says along `dim`."""
+    x, places = raw("scatter_add", input), raw("scatter_add", index)
+    terms = _used("scatter_add", src, places)
+    y = indexing.scatter_add(x, dim, places, terms.value)
+    read, add = _gathering(dim, places, x.spec.shape)
+    return record_linear("scatter_add", y, (input, unchanged, unchanged), (terms, add, read))
+
+
+def index_select(input: Operand, dim: int, index: Operand) -> Tensor:
+    """The slices along `dim` that a vector of indices names."""
+    rank, places = len(shape_of("index_select", input)), raw("index_select", index)
+    if len(places.shape) > 1 or not rank:
+        raise ValueError(f"index_select: takes rank 1 or more and a vector of indices, not {rank} and {places.shape}")
+    axis = normalize_dim("index_select", dim, rank)
+    return selected(input, Selection((axis,), [views.unsqueeze_to_rank(places, 1)]))
+
+
+def nonzero(input: Operand, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
+    """The position of each nonzero element, as a row; or with `as_tuple`, a vector for each axis."""
+    x = raw("nonzero", input)
+    found = indexing.nonzero(x)
+    if as_tuple:
+        return tuple(map(Tensor, joins.unstack(found, 0)))
+    return Tensor(views.slice_dim(views.transpose(found), 1, 0, len(x.shape)))
+
+
+def flip(input: Operand, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
+    """Reverse the given axes."""
+    x = raw("flip", input)
+    flipped = functools.partial(
+        indexing.flip, axes=normalize_dims("flip", sizes(axes) if dims is None else dims, len(x.shape))
     )
+    return apply_linear("flip", input, flipped, flipped, x)
+
+
+def _triangle(op: str, input: Operand, diagonal: int) -> Tensor:
+    kept = functools.partial(indexing.triangle, diagonal=diagonal, lower=op == "tril")
+    return apply_linear(op, input, kept, kept)
+
+
+def tril(input: Operand, diagonal: int = 0) -> Tensor:
+    """Zero what lies above a diagonal of each matrix."""
+    return _triangle("tril", input, diagonal)
+
+
+def triu(input: Operand, diagonal: int = 0) -> Tensor:
+    """Zero what lies below a diagonal of each matrix."""
+    return _triangle("triu", input, diagonal)
+
+
+def one_hot(tensor: Operand, num_classes: int = -1) -> Tensor:
+    """A new last axis, with an int32 one at each class. -1 counts up to the greatest class."""
+    classes = raw("one_hot", tensor)
+    count = int(reductions.amax(classes).item()) + 1 if num_classes == -1 else num_classes
+    return Tensor(indexing.one_hot(classes, count))
+
+
+def embedding(input: Operand, weight: Tensor, padding_idx: int | None = None) -> Tensor:
+    """The rows of `weight` [V, E] that `input` names. Row `padding_idx` gets no gradient."""
+    ids, values = stored("embedding", input), raw("embedding", weight)
+    found, rows = table.embedding(ids, values), values.shape[-2]
+    if padding_idx is not None and not -rows <= padding_idx < rows:
+        raise IndexError(f"embedding: padding_idx {padding_idx} is out of range for a table of {rows} rows")
+    padding = None if padding_idx is None else padding_idx % rows
+    maps = (
+        lambda values: table.embedding(ids, table.without_row(values, padding)),
+        lambda grad: table.without_row(table.embedding_backward(grad, ids, rows), padding),
+    )
+    return record_linear("embedding", found, (weight, *maps))
+
+
+def token_rows(ids: device.Tensor) -> device.Tensor:
+    """tt-train's ids [B, 1, 1, S] as [B, 1, S], so that their embeddings have rank 4 too."""
+    shape = ids.spec.shape
+    return views.regroup(ids, (shape[0], 1, shape[3])) if len(shape) == 4 and shape[1:3] == (1, 1) else ids

@@ -3,11 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from ttml import device
-from ttml.autograd.recording import record
+from ttml.autograd.kernels import Differentiable
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, INT32, NUMPY_BFLOAT16, promote
-from ttml.device.ops import binary, unary
+from ttml.device.ops import logic
 from ttml.device.ops.casts import checked_cast, same_signedness
 from ttml.device.tensor.strides import broadcast_shapes
 from ttml.ops.operands import Operand, RawOp, as_element, fits, pair, raw, raw_or_number
@@ -55,67 +57,67 @@ def _compared(op: str, kernel: RawOp, input: Operand, other: Operand) -> Tensor:
 
 def eq(input: Operand, other: Operand) -> Tensor:
     """input == other."""
-    return _compared("eq", binary.eq, input, other)
+    return _compared("eq", logic.eq, input, other)
 
 
 def ne(input: Operand, other: Operand) -> Tensor:
     """input != other."""
-    return _compared("ne", binary.ne, input, other)
+    return _compared("ne", logic.ne, input, other)
 
 
 def lt(input: Operand, other: Operand) -> Tensor:
     """input < other."""
-    return _compared("lt", binary.lt, input, other)
+    return _compared("lt", logic.lt, input, other)
 
 
 def le(input: Operand, other: Operand) -> Tensor:
     """input <= other."""
-    return _compared("le", binary.le, input, other)
+    return _compared("le", logic.le, input, other)
 
 
 def gt(input: Operand, other: Operand) -> Tensor:
     """input > other."""
-    return _compared("gt", binary.gt, input, other)
+    return _compared("gt", logic.gt, input, other)
 
 
 def ge(input: Operand, other: Operand) -> Tensor:
     """input >= other."""
-    return _compared("ge", binary.ge, input, other)
+    return _compared("ge", logic.ge, input, other)
 
 
 def logical_and(input: Operand, other: Operand) -> Tensor:
     """Whether both are nonzero."""
-    return _compared("logical_and", binary.logical_and, input, other)
+    return _compared("logical_and", logic.logical_and, input, other)
 
 
 def logical_or(input: Operand, other: Operand) -> Tensor:
     """Whether either is nonzero."""
-    return _compared("logical_or", binary.logical_or, input, other)
+    return _compared("logical_or", logic.logical_or, input, other)
 
 
 def logical_xor(input: Operand, other: Operand) -> Tensor:
     """Whether exactly one is nonzero."""
-    return _compared("logical_xor", binary.logical_xor, input, other)
+    return _compared("logical_xor", logic.logical_xor, input, other)
 
 
 def logical_not(input: Operand) -> Tensor:
     """Whether each element is zero."""
-    return Tensor(unary.logical_not(raw("logical_not", input)))
+    return Tensor(logic.logical_not(raw("logical_not", input)))
 
 
 def isnan(input: Operand) -> Tensor:
     """Whether each element is NaN."""
-    return Tensor(unary.isnan(raw("isnan", input)))
+    return Tensor(logic.isnan(raw("isnan", input)))
 
 
 def isinf(input: Operand) -> Tensor:
     """Whether each element is infinite."""
-    return Tensor(unary.isinf(raw("isinf", input)))
+    return Tensor(logic.isinf(raw("isinf", input)))
 
 
 def isfinite(input: Operand) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
-    return Tensor(unary.isfinite(raw("isfinite", input)))
+    return Tensor(logic.isfinite(raw("isfinite", input)))
 
 
 def _integer(op: str, x: Any) -> Any:
@@ -131,22 +133,29 @@ def _bitwise(op: str, kernel: RawOp, input: Operand, other: Operand) -> Tensor:
 
 def bitwise_and(input: Operand, other: Operand) -> Tensor:
     """The bitwise and of integers or masks."""
-    return _bitwise("bitwise_and", binary.bitwise_and, input, other)
+    return _bitwise("bitwise_and", logic.bitwise_and, input, other)
 
 
 def bitwise_or(input: Operand, other: Operand) -> Tensor:
     """The bitwise or of integers or masks."""
-    return _bitwise("bitwise_or", binary.bitwise_or, input, other)
+    return _bitwise("bitwise_or", logic.bitwise_or, input, other)
 
 
 def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     """The bitwise xor of integers or masks."""
-    return _bitwise("bitwise_xor", binary.bitwise_xor, input, other)
+    return _bitwise("bitwise_xor", logic.bitwise_xor, input, other)
 
 
 def bitwise_not(input: Operand) -> Tensor:
     """The complement of an integer, or the opposite of a mask."""
-    return Tensor(unary.bitwise_not(_integer("bitwise_not", raw("bitwise_not", input))))
+    return Tensor(logic.bitwise_not(_integer("bitwise_not", raw("bitwise_not", input))))
+
+
+_WHERE = Differentiable(
+    logic.where,
+    a=lambda grad, condition: np.where(condition != 0, grad, 0),
+    b=lambda grad, condition: np.where(condition != 0, 0, grad),
+)
 
 
 def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
@@ -159,11 +168,7 @@ def where(condition: Operand, input: Operand, other: Operand) -> Tensor:
     elif int in (type(x), type(y)) and set(tensors) <= {BOOL}:
         tensors.append(INT32)
     dtype = promote(BOOL, *tensors)  # not the condition's
-    return record(
-        binary.where(chosen, x, y, dtype=dtype),
-        (input, lambda grad: binary.where(chosen, grad, 0.0, dtype=dtype)),
-        (other, lambda grad: binary.where(chosen, 0.0, grad, dtype=dtype)),
-    )
+    return _WHERE((None, input, other), (chosen, x, y), dtype=dtype)
 
 
 def masked_fill(input: Operand, mask: Operand, value: Operand) -> Tensor:
@@ -176,8 +181,4 @@ def masked_fill(input: Operand, mask: Operand, value: Operand) -> Tensor:
         filler = checked_cast(filler, dtype)
     else:
         filler = as_element("masked_fill", filler, dtype)
-    return record(
-        binary.where(chosen, filler, x, dtype=dtype),
-        (input, lambda grad: binary.where(chosen, 0.0, grad, dtype=dtype)),
-        (value, lambda grad: binary.where(chosen, grad, 0.0, dtype=dtype)),
-    )
+    return _WHERE((None, value, input), (chosen, filler, x), dtype=dtype)

@@ -1,4 +1,4 @@
-"""What an op accepts in place of a Tensor, and the two common ways to record an op of one input."""
+"""What an op accepts in place of a Tensor. `raw` is the one way to unwrap an operand; the rest are built on it."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -7,12 +7,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ttml import device
-from ttml.autograd.recording import record
+from ttml.autograd.graph import RawFunction
+from ttml.autograd.recording import needs_grad, record_linear
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BOOL, FLOATS, INT32, NUMPY_INTEGERS, Array, DataType
 
 Operand: TypeAlias = "Tensor | device.Tensor | Array | np.generic | Sequence[Any] | float"
 Raw: TypeAlias = "device.Tensor | float"
+
+Size = int | Sequence[int]
 RawOp = Callable[..., device.Tensor]
 
 _LIMITS = {dtype: range(int(np.iinfo(host).min), int(np.iinfo(host).max) + 1) for dtype, host in NUMPY_INTEGERS.items()}
@@ -41,6 +44,27 @@ def raw(op: str, operand: Any) -> device.Tensor:
         return operand.get_value()
     value = raw_or_number(op, operand)
     return value if isinstance(value, device.Tensor) else device.from_numpy(value)
+
+
+def optional(op: str, operand: Any) -> device.Tensor | None:
+    return None if operand is None else raw(op, operand)
+
+
+def constant(op: str, name: str, operand: Any) -> device.Tensor | None:
+    """An optional operand that the op has no gradient for."""
+    if needs_grad(operand):
+        raise ValueError(f"{op}: there is no gradient for {name}, which requires one; detach() it")
+    return optional(op, operand)
+
+
+def stored(op: str, operand: Any) -> device.Tensor:
+    """In its own dtype, which under `hardware` numerics `raw` would round."""
+    return operand.value if isinstance(operand, Tensor) else raw(op, operand)
+
+
+def as_tensor(op: str, operand: Any) -> Tensor:
+    """For an op that is made of other ops."""
+    return operand if isinstance(operand, Tensor) else Tensor(raw(op, operand))
 
 
 def shape_of(op: str, operand: Any) -> device.Shape:
@@ -93,13 +117,8 @@ def sizes(given: Sequence[Any]) -> tuple[int, ...]:
     return tuple(map(operator.index, given))  # plans are cached by these, and a Tensor's value may change
 
 
-def keeping_input(op: str, tensor: Any, forward: RawOp, backward: RawOp, *numbers: float | None) -> Tensor:
-    """Record `forward(x, *numbers)`, whose gradient is `backward(grad, x, *numbers)`."""
-    x = raw(op, tensor)
-    return record(forward(x, *numbers), (tensor, lambda grad: backward(grad, x, *numbers)))
-
-
-def keeping_result(op: str, tensor: Any, forward: RawOp, backward: RawOp) -> Tensor:
-    """Record `y = forward(x)`, whose gradient is `backward(grad, y)`."""
-    y = forward(raw(op, tensor))
-    return record(y, (tensor, lambda grad: backward(grad, y)))
+def apply_linear(
+    op: str, operand: Any, forward: RawFunction, transpose: RawFunction, x: device.Tensor | None = None
+) -> Tensor:
+    """Run and record a linear map of one operand, whose raw value is `x` if the caller has it already."""
+    return record_linear(op, forward(x or raw(op, operand)), (operand, forward, transpose))

@@ -2,18 +2,18 @@
 
 from typing import NamedTuple, overload
 
-from ttml.autograd.recording import record
+from ttml import device
+from ttml.autograd.recording import record_linear
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import DataType
-from ttml.device.ops import ordering, scans
+from ttml.device.ops import indexing, ordering
 from ttml.device.ops.reductions import describe
 from ttml.device.ops.views import regroup
 from ttml.device.tensor.strides import normalize_dim
-from ttml.ops import binary, casts, reductions
-from ttml.ops.gathering import gather
+from ttml.ops import elementwise, reductions
+from ttml.ops.indexing import gather
 from ttml.ops.operands import Operand, raw
 
-__all__ = ["argmax", "argmin", "argsort", "cumsum", "max", "min", "sort", "topk"]
+__all__ = ["argmax", "argmin", "argsort", "max", "min", "sort", "topk"]
 
 
 class Found(NamedTuple):
@@ -27,29 +27,39 @@ def _extreme(method: str, input: Operand, dim: int, keepdim: bool) -> Found:
     shape = x.spec.shape
     axes, kept, _ = describe(method, shape, dim)
     axis = axes[0] if axes else 0
-    result = record(values, (input, lambda g: ordering.placed(regroup(g, kept), regroup(places, kept), axis, shape)))
-    return Found(result, Tensor(places))
+
+    def chosen(x: device.Tensor) -> device.Tensor:
+        return regroup(indexing.gather(x, axis, regroup(places, kept)), places.shape)
+
+    def placed(grad: device.Tensor) -> device.Tensor:
+        return ordering.placed(regroup(grad, kept), regroup(places, kept), axis, shape)
+
+    return Found(record_linear(method, values, (input, chosen, placed)), Tensor(places))
 
 
 @overload
 def max(input: Operand, dim: Tensor | None = None) -> Tensor: ...
+
+
 @overload
 def max(input: Operand, dim: int, keepdim: bool = False) -> Found: ...
 def max(input: Operand, dim: Tensor | int | None = None, keepdim: bool = False) -> Tensor | Found:
     """The greatest of all; with `dim`, values and indices; with a second tensor, `maximum`."""
     if isinstance(dim, Tensor):
-        return binary.max(input, dim)
+        return elementwise.maximum(input, dim)
     return reductions.amax(input, None, keepdim) if dim is None else _extreme("max", input, dim, keepdim)
 
 
 @overload
 def min(input: Operand, dim: Tensor | None = None) -> Tensor: ...
+
+
 @overload
 def min(input: Operand, dim: int, keepdim: bool = False) -> Found: ...
 def min(input: Operand, dim: Tensor | int | None = None, keepdim: bool = False) -> Tensor | Found:
     """The least of all; with `dim`, values and indices; with a second tensor, `minimum`."""
     if isinstance(dim, Tensor):
-        return binary.min(input, dim)
+        return elementwise.minimum(input, dim)
     return reductions.amin(input, None, keepdim) if dim is None else _extreme("min", input, dim, keepdim)
 
 
@@ -80,10 +90,3 @@ def sort(input: Operand, dim: int = -1, descending: bool = False, stable: bool =
     """The sorted values along `dim`, and their indices. NaN is the largest."""
     indices = argsort(input, dim, descending)
     return Found(gather(input, dim, indices), indices)
-
-
-def cumsum(input: Operand, dim: int, *, dtype: DataType | None = None) -> Tensor:
-    """Running sums along `dim`."""
-    input = input if dtype is None else casts.to(input, dtype)
-    sums = scans.cumsum(raw("cumsum", input), dim)
-    return record(sums, (input, lambda grad: scans.cumsum(grad, dim, reverse=True)))

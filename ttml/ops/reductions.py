@@ -1,20 +1,41 @@
 """Reductions. `dim` is one axis, several, or None for all of them."""
 
+import functools
 import math
 from typing import Any
 
-from ttml import device
-from ttml.autograd.recording import record
-from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, DataType
-from ttml.device.ops import binary, creation, reductions, statistics, unary
-from ttml.device.ops.reductions import Reduction, float_dtype
-from ttml.device.ops.views import regroup
-from ttml.device.tensor.strides import Dims
-from ttml.ops import casts
-from ttml.ops.operands import Operand, keeping_input, raw
+import numpy as np
 
-__all__ = ["all", "amax", "amin", "any", "logsumexp", "mean", "norm", "prod", "std", "sum", "var"]
+from ttml import device
+from ttml.autograd.kernels import Differentiable, launch
+from ttml.autograd.recording import record_fused, record_linear
+from ttml.autograd.tensor import Tensor
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, DataType
+from ttml.device.ops import binary, creation, reductions, scans, statistics
+from ttml.device.ops import softmax as rows
+from ttml.device.ops.reductions import Reduction, float_dtype
+from ttml.device.ops.views import regroup, transpose
+from ttml.device.tensor.strides import Dims, Sizes, normalize_dim
+from ttml.ops import concat, elementwise, views
+from ttml.ops.operands import Operand, apply_linear, as_tensor, raw
+
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "cumsum",
+    "log_softmax",
+    "logsumexp",
+    "mean",
+    "norm",
+    "prod",
+    "softmax",
+    "std",
+    "sum",
+    "var",
+]
 
 
 def _over(op: str, input: Operand, dim: Dims) -> tuple[device.Tensor, Reduction]:
@@ -25,13 +46,15 @@ def _over(op: str, input: Operand, dim: Dims) -> tuple[device.Tensor, Reduction]
 
 def _summable(input: Operand, dtype: DataType | None) -> Operand:
     """Any float result is accumulated in float32, so only an integer one needs its terms cast first."""
-    return input if dtype is None or dtype in FLOATS else casts.to(input, dtype)
+    return input if dtype is None or dtype in FLOATS else views.to(input, dtype)
 
 
 def sum(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DataType | None = None) -> Tensor:
     """The sum, accumulated in float32. Integers and masks give int32."""
     x, (axes, kept_shape, _) = _over("sum", _summable(input, dtype), dim)
-    return record(reductions.sum(x, axes, keepdim, dtype), (input, lambda grad: regroup(grad, kept_shape)))
+    y = reductions.sum(x, axes, keepdim, dtype)
+    maps = lambda x: reductions.sum(x, axes, keepdim, dtype), lambda grad: regroup(grad, kept_shape)
+    return record_linear("sum", y, (input, *maps))
 
 
 def mean(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DataType | None = None) -> Tensor:
@@ -39,21 +62,48 @@ def mean(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: Data
     if dtype is not None and dtype not in FLOATS:
         raise TypeError(f"mean: dtype {dtype!r} is not a float; use ttml.float32 or ttml.bfloat16")
     x, (axes, kept_shape, terms) = _over("mean", input, dim)
-    y, own = reductions.mean(x, axes, keepdim, dtype), x.spec.dtype
-    return record(y, (input, lambda grad: binary.divide(regroup(grad, kept_shape), float(terms), dtype=own)))
+    own = x.spec.dtype
+
+    def backward(grad: device.Tensor) -> device.Tensor:
+        return binary.divide(regroup(grad, kept_shape), float(terms), dtype=own)
+
+    return apply_linear("mean", input, lambda x: reductions.mean(x, axes, keepdim, dtype), backward, x)
+
+
+def _pairwise_product(x: Tensor, axes: Sizes, shape: Sizes) -> Tensor:
+    """Plain multiplications have the right derivatives at zeros, to any order."""
+    x = views.to(x, FLOAT32)
+    for axis in axes:
+        while (size := x.shape[axis]) > 1:
+            first, second, *odd = concat.split(x, [size // 2, size // 2, *[1] * (size % 2)], axis)
+            x = concat.cat([first * second, *odd], axis)
+    return views.regrouped(x if x.numel() else sum(x, axes), shape)
 
 
 def prod(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DataType | None = None) -> Tensor:
     """The product, with the right gradient at zeros."""
     x, (axes, kept_shape, _) = _over("prod", _summable(input, dtype), dim)
     y = reductions.prod(x, axes, keepdim, dtype)
-    return record(y, (input, lambda grad: statistics.prod_backward(regroup(grad, kept_shape), x, axes)))
+    composition = functools.partial(_pairwise_product, axes=axes, shape=y.spec.shape)
+    return record_fused(
+        "prod",
+        y,
+        (input,),
+        (x,),
+        lambda grad, _: [statistics.prod_backward(regroup(grad, kept_shape), x, axes)],
+        composition,
+    )
 
 
 def _extreme(op: str, reduce: Any, input: Operand, dim: Dims, keepdim: bool) -> Tensor:
     x, (axes, kept, _) = _over(op, input, dim)
     y = reduce(x, axes, keepdim)
-    return record(y, (input, lambda grad: statistics.extreme_backward(regroup(grad, kept), x, regroup(y, kept), axes)))
+
+    def shared(values: device.Tensor) -> device.Tensor:
+        return statistics.extreme_backward(values, x, regroup(y, kept), axes)
+
+    maps = lambda values: reductions.sum(shared(values), axes, keepdim), lambda grad: shared(regroup(grad, kept))
+    return record_linear(op, y, (input, *maps))
 
 
 def amax(input: Operand, dim: Dims = None, keepdim: bool = False) -> Tensor:
@@ -86,15 +136,26 @@ def _spread(
     squares, dtype = statistics.squared_deviation(x, centre, dtype=FLOAT32), float_dtype(x)
     y = reductions.reduce(op, "sum", squares, axes, keepdim, FLOAT32 if wide else dtype, divisor)
 
-    def backward(grad: device.Tensor) -> device.Tensor:
-        return statistics.variance_backward(regroup(grad, kept_shape), x, centre, divisor, dtype=dtype)
+    def backward(grad: device.Tensor, _: object) -> list[device.Tensor]:
+        return [statistics.variance_backward(regroup(grad, kept_shape), x, centre, divisor, dtype=dtype)]
 
-    return record(y, (input, backward)), dtype
+    def composition(x: Tensor) -> Tensor:
+        x = views.to(x, FLOAT32)
+        return sum(elementwise.square(x if correction is None else x - mean(x, axes, True)), axes, keepdim) / divisor
+
+    return record_fused(op, y, (input,), (x,), backward, composition), dtype
+
+
+def _root_gradient(grad: Block, result: Block) -> Block:
+    """Taken as 0 at 0: `std` and `norm` have a subgradient there."""
+    return np.where(result == 0, 0, grad / (2 * result))
+
+
+_ROOT = Differentiable(device.Kernel(lambda x: np.sqrt(x), "sqrt"), x=_root_gradient)
 
 
 def _root(squared: Tensor, dtype: DataType) -> Tensor:
-    y = unary.sqrt(squared.value, dtype=dtype)
-    return record(y, (squared, lambda grad: statistics.root_backward(grad, y, dtype=FLOAT32)))
+    return _ROOT((squared,), (squared.value,), dtype=dtype)
 
 
 def _correction(op: str, dim: Dims, unbiased: bool, correction: float | None) -> float:
@@ -123,7 +184,7 @@ def norm(input: Operand, p: float | str = 2, dim: Dims = None, keepdim: bool = F
         return _root(*_spread("norm", input, dim, keepdim, None, wide=True))
     if p not in (1, math.inf):
         raise ValueError(f"norm: p is {p!r}; use 1, 2 or inf, or write (x.abs() ** p).sum() ** (1 / p)")
-    lengths = keeping_input("norm", input, unary.absolute, unary.absolute_backward)
+    lengths = elementwise.abs(input)
     return sum(lengths, dim, keepdim) if p == 1 else amax(lengths, dim, keepdim)
 
 
@@ -133,7 +194,44 @@ def logsumexp(input: Operand, dim: Dims = None, keepdim: bool = False) -> Tensor
     peak = reductions.amax(x, axes, keepdim=True) if terms else creation.full(kept_shape, 0, x.dtype)
     total, dtype = reductions.sum(statistics.shifted_exp(x, peak, dtype=FLOAT32), axes, keepdim=True), float_dtype(x)
     y = statistics.shifted_log(total, peak, dtype=dtype)
-    return record(
-        y if keepdim else regroup(y, [size for axis, size in enumerate(kept_shape) if axis not in axes]),
-        (input, lambda grad: statistics.logsumexp_backward(regroup(grad, kept_shape), x, peak, total, dtype=dtype)),
-    )
+
+    def backward(grad: device.Tensor, _: object) -> list[device.Tensor]:
+        return [statistics.logsumexp_backward(regroup(grad, kept_shape), x, peak, total, dtype=dtype)]
+
+    def composition(x: Tensor) -> Tensor:
+        """Less the peak, which as a constant changes no derivative."""
+        (powers,) = launch(statistics.shifted_exp, (x, peak), {"dtype": FLOAT32})
+        return elementwise.log(sum(powers, axes, keepdim))
+
+    y = y if keepdim else regroup(y, [size for axis, size in enumerate(kept_shape) if axis not in axes])
+    return record_fused("logsumexp", y, (input,), (x,), backward, composition)
+
+
+def cumsum(input: Operand, dim: int, *, dtype: DataType | None = None) -> Tensor:
+    """Running sums along `dim`."""
+    input = input if dtype is None else views.to(input, dtype)
+    return apply_linear("cumsum", input, lambda x: scans.cumsum(x, dim), lambda g: scans.cumsum(g, dim, reverse=True))
+
+
+_SOFTMAX = Differentiable(rows.softmax, x=rows.softmax_backward)
+_LOG_SOFTMAX = Differentiable(rows.log_softmax, x=rows.log_softmax_backward)
+
+
+def _along_rows(kernel: Differentiable, input: Operand, dim: int, dtype: DataType | None) -> Tensor:
+    """Run a row kernel with axis `dim` as its rows."""
+    tensor = as_tensor(kernel.name, input) if dtype is None else views.to(input, dtype)
+    if dim == -1 or normalize_dim(kernel.name, dim, tensor.ndim) >= tensor.ndim - 1:
+        return kernel((tensor,), (tensor.get_value(),))
+    swapped = functools.partial(transpose, dim0=dim, dim1=-1)
+    result = _along_rows(kernel, apply_linear(kernel.name, tensor, swapped, swapped), -1, None)
+    return apply_linear(kernel.name, result, swapped, swapped)
+
+
+def softmax(input: Operand, dim: int, dtype: DataType | None = None) -> Tensor:
+    """Exponentials that sum to one along `dim`."""
+    return _along_rows(_SOFTMAX, input, dim, dtype)
+
+
+def log_softmax(input: Operand, dim: int, dtype: DataType | None = None) -> Tensor:
+    """The logarithm of softmax along `dim`, without overflow."""
+    return _along_rows(_LOG_SOFTMAX, input, dim, dtype)

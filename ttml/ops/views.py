@@ -1,23 +1,74 @@
-"""Ops that rearrange axes. Chains of them collapse into one view."""
+"""Ops that rearrange axes or change the dtype. Chains of views collapse into one."""
 
 import math
 from collections.abc import Callable, Sequence
 
 from ttml import device
-from ttml.autograd.recording import record, unchanged
-from ttml.autograd.sharing import as_view, strided
+from ttml.autograd.recording import record_identity, record_linear
+from ttml.autograd.sharing import as_view, detached, strided
 from ttml.autograd.tensor import Tensor
+from ttml.device.numerics.dtypes import DataType
 from ttml.device.ops import views
-from ttml.device.ops.copies import copy_into
+from ttml.device.ops.casts import checked_cast
+from ttml.device.ops.copies import copy_into, standalone
 from ttml.device.ops.creation import full
 from ttml.device.ops.reductions import hashable
-from ttml.device.runtime.settings import planner
+from ttml.device.settings import planner
+from ttml.device.tensor.spec import storage_for
 from ttml.device.tensor.strides import Dims, Sizes, normalize_dim, normalize_dims
-from ttml.ops.casts import clone
-from ttml.ops.operands import Operand, raw, shape_of, sizes
-from ttml.ops.reshape import reshape as reshaped
+from ttml.ops.operands import Operand, apply_linear, raw, shape_of, sizes, stored
 
-__all__ = ["broadcast_to", "diagonal", "flatten", "movedim", "permute", "reshape", "squeeze", "transpose", "unsqueeze"]
+__all__ = [
+    "broadcast_to",
+    "clone",
+    "detach",
+    "diagonal",
+    "flatten",
+    "movedim",
+    "permute",
+    "reshape",
+    "squeeze",
+    "to",
+    "transpose",
+    "unsqueeze",
+]
+
+
+def to(input: Operand, dtype: DataType | Tensor) -> Tensor:
+    """Cast to a dtype, or to another tensor's. `ttml.bool` asks whether each element is nonzero."""
+    x = stored("to", input)
+    dtype = dtype.dtype if isinstance(dtype, Tensor) else dtype
+    if dtype is x.spec.dtype and isinstance(input, Tensor):
+        return input
+    storage_for(dtype)  # refuses what is not a dtype
+    return record_identity("to", checked_cast(x, dtype), input)
+
+
+def detach(input: Operand) -> Tensor:
+    """The same values, outside the graph."""
+    return detached(input) if isinstance(input, Tensor) else Tensor(raw("detach", input))
+
+
+def clone(input: Operand) -> Tensor:
+    """A tensor that changes independently, and passes its gradient back."""
+    return record_identity("clone", standalone(stored("clone", input)), input)
+
+
+def reshaped(input: Operand, shape: Sequence[int]) -> Tensor:
+    """`reshape`, whose result shares nothing with `input`."""
+    x = raw("reshape", input)
+    y, before = views.reshape(x, shape), x.spec.shape
+    after = y.spec.shape
+    return record_linear("reshape", y, (input, lambda x: views.reshape(x, after), lambda g: views.reshape(g, before)))
+
+
+def regrouped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """`reshaped` for the insides of an op, whose program on the card would read the tiles where they lie."""
+    before, after = tensor.shape, tuple(shape)
+    if before == after:
+        return tensor
+    maps = lambda x: views.regroup(x, after), lambda grad: views.regroup(grad, before)
+    return apply_linear("reshape", tensor, *maps, tensor.value)
 
 
 def _reshaped_view(input: Operand, shape: Sequence[int]) -> Tensor:
@@ -79,18 +130,22 @@ def transpose(input: Operand, dim0: int, dim1: int) -> Tensor:
     def swapped(x: device.Tensor) -> device.Tensor:
         return views.transpose(x, dim0, dim1)
 
-    return as_view(record(swapped(raw("transpose", input)), (input, swapped)), input, swapped)
+    return as_view(
+        record_linear("transpose", swapped(raw("transpose", input)), (input, swapped, swapped)), input, swapped
+    )
 
 
 def permute(input: Operand, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """Put the axes in the given order."""
     axes = sizes(order) if dims is None else tuple(dims)
 
+    def forward(x: device.Tensor) -> device.Tensor:
+        return views.permute(x, axes)
+
     def backward(grad: device.Tensor) -> device.Tensor:
         return views.permute(grad, sorted(range(len(axes)), key=lambda place: axes[place] % len(axes)))
 
-    result = record(views.permute(raw("permute", input), axes), (input, backward))
-    return as_view(result, input, lambda x: views.permute(x, axes))
+    return as_view(apply_linear("permute", input, forward, backward), input, forward)
 
 
 @planner
@@ -107,11 +162,16 @@ def movedim(input: Operand, source: int | Sequence[int], destination: int | Sequ
     return permute(input, dims=_moved_order(len(shape_of("movedim", input)), sizes([source]), sizes([destination])))
 
 
+def expanded(op: str, input: Operand, shape: Sequence[int]) -> Tensor:
+    """`broadcast_to`, whose result shares nothing with `input`."""
+    return record_identity(op, views.broadcast_to(raw(op, input), shape), input)
+
+
 def broadcast_to(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """Stretch axes of size one, and add leading ones, without copying. -1 keeps a size."""
-    y = views.broadcast_to(raw("broadcast_to", input), sizes(size) if shape is None else shape)
-    target = y.spec.shape
-    return as_view(record(y, (input, unchanged)), input, lambda x: views.broadcast_to(x, target))
+    result = expanded("broadcast_to", input, sizes(size) if shape is None else shape)
+    target = result.value.spec.shape
+    return as_view(result, input, lambda x: views.broadcast_to(x, target))
 
 
 def part_of(op: str, input: Operand, view: Callable[[device.Tensor], device.Tensor]) -> Tensor:
@@ -119,14 +179,14 @@ def part_of(op: str, input: Operand, view: Callable[[device.Tensor], device.Tens
     x = raw(op, input)
     spec, y = x.spec, view(x)
     if y.spec.size == spec.size:  # nothing was left out, so only axes of size one came or went
-        return record(y, (input, lambda grad: views.regroup(grad, spec.shape)))
+        return record_linear(op, y, (input, view, lambda grad: views.regroup(grad, spec.shape)))
 
     def backward(grad: device.Tensor) -> device.Tensor:
         whole = full(spec.shape, 0.0, grad.spec.dtype, spec.layout)
         copy_into(view(whole), grad, f"{op}_backward")
         return whole
 
-    return record(views.moved(y, op), (input, backward))
+    return record_linear(op, views.moved(y, op), (input, view, backward))
 
 
 def diagonal(input: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:

@@ -76,12 +76,14 @@ class Function:
     def __init_subclass__(cls) -> None:
         def forward(outer: Any, ctx: FunctionCtx, *args: Any) -> Any:
             outer.ctx, outer.are_tensors = ctx, [isinstance(each, Tensor) for each in args]
-            return cls._forward(ctx, args)
+            output = cls._forward(ctx, args)
+            outer._saved = ctx._saved  # so that a saved result takes its place in the graph
+            return output
 
         def backward(outer: Any, *grads: Any) -> list[Any]:
             return cls._backward(outer.ctx, grads, outer.are_tensors)
 
-        rules = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+        rules = {"forward": staticmethod(forward), "backward": staticmethod(backward), "differentiable": True}
         cls._adapter = type(cls.__name__, (ttml.autograd.Function,), rules)
 
     _adapter: Any
@@ -109,8 +111,7 @@ class Function:
 
     @classmethod
     def _backward(cls, ctx: FunctionCtx, grads: tuple[Any, ...], are_tensors: list[bool]) -> list[Any]:
-        with no_grad():
-            returned = cls.backward(ctx, *map(Tensor, grads))
+        returned = cls.backward(ctx, *grads)
         gradients = returned if isinstance(returned, tuple | list) else [returned]
         if len(gradients) < len(are_tensors) or any(each is not None for each in gradients[len(are_tensors) :]):
             raise RuntimeError(

@@ -169,8 +169,8 @@ def derivative(function: Callable[..., Block], results: int, wanted: Sequence[bo
     """The kernel function `(*grads, *operands, *totals, **constants)` that gives each `wanted` operand's gradient.
 
     There is a gradient, or None, for each of the `results`. An operand's own is still broadcast as the operand was.
-    If that needs a reduction across rows which is not among `totals`, it returns that instead: launch it again with
-    the result as one more total.
+    If that needs a reduction across rows which is not among `totals`, it returns that instead, in one result too many:
+    launch it again with that as one more total.
     """
 
     @functools.wraps(function)
@@ -188,7 +188,7 @@ def derivative(function: Callable[..., Block], results: int, wanted: Sequence[bo
                 if node.args and node in walk.gradients:
                     walk.visit(node, *walk.gradients[node])
         except _TotalNeeded as needed:
-            return needed.args[0]
+            return [needed.args[0]] * (len(sources) + 1)
         return [walk.of_input(source) for source in sources]
 
     return backward

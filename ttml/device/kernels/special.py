@@ -19,6 +19,12 @@ _ERF_TANH_FIT = (
 )
 _ERF_LIMIT = 4.0
 
+_TANH_GELU_SCALE, _TANH_GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+
+
+def as_float(x: Block) -> Block:
+    return x if x.dtype.kind == "f" else x * 1.0
+
 
 def polynomial(x: Block, coefficients: Sequence[float]) -> Block:
     """Horner's rule, highest power first."""
@@ -59,3 +65,21 @@ def random_bits(element: Block, seed: Block) -> Block:
     bits = ((bits ^ (bits >> 16)) + (seed >> 32)) * 0x85EBCA6B
     bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
     return bits ^ (bits >> 16)
+
+
+def sigmoid(x: Block) -> Block:
+    return 1 / (1 + np.exp(-as_float(x)))
+
+
+def silu(x: Block) -> Block:
+    return x * sigmoid(x)
+
+
+def gelu(x: Block) -> Block:
+    return x * normal_cdf(as_float(x))
+
+
+def tanh_gelu(x: Block) -> Block:
+    """(1 + tanh(u)) / 2 is the sigmoid of 2u, which does not cancel for negative x."""
+    x = as_float(x)
+    return x * sigmoid(x * (_TANH_GELU_SCALE + _TANH_GELU_SCALE * _TANH_GELU_CUBIC * (x * x)))

@@ -42,7 +42,7 @@ class _SumsJob:
 
 
 @planner
-def _plan(name: str, values: Spec, index: Spec, axis: int, shape: Sizes, dtype: DataType) -> Plan:
+def _plan_sums(name: str, values: Spec, index: Spec, axis: int, shape: Sizes, dtype: DataType) -> Plan:
     sums = functools.partial(make_spec, shape, layout=values.layout)
     adding = ScatterJob(values, index.expanded(values.shape), sums(FLOAT32 if dtype in FLOATS else INT32), axis)
     return Plan(name, _SumsJob(adding, dtype), (values, index), (sums(dtype),), shape, True)
@@ -53,4 +53,4 @@ def add_at(name: str, values: Tensor, index: Tensor, axis: int, shape: Sizes, dt
 
     The caller has checked the index, which broadcasts to the values and may count from the end.
     """
-    return launch(_plan(name, values.spec, index.spec, axis, tuple(shape), dtype), (values, index))[0]
+    return launch(_plan_sums(name, values.spec, index.spec, axis, tuple(shape), dtype), (values, index))[0]

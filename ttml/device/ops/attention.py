@@ -142,6 +142,20 @@ def _dropped(block: Tensor, scoring: Scoring, start: int, keys: int) -> Tensor:
     return scoring.dropout.apply(block, first=start * keys * math.prod(block.shape[:3]))
 
 
+def softmax_launch(query: Tensor, scoring: Scoring) -> tuple[Kernel, tuple[Any, ...], dict[str, Any]]:
+    """The kernel that makes weights of all the scores, its operands between those and the mask, and its keywords."""
+    return _attention_softmax, (_scale(query, scoring), ROW, COLUMN, scoring.lookahead), {"additive": scoring.additive}
+
+
+def dropout_factors(weights: Tensor, scoring: Scoring) -> Tensor:
+    """What the blocks' dropout multiplies each of all the `weights` by."""
+    factors, keys = full(weights.shape, 1, FLOAT32), weights.shape[-1]
+    for span in _blocks(weights.shape[-2], keys, scoring.lookahead):
+        block = _part(factors, *span)
+        copy_into(block, _dropped(full(block.shape, 1, FLOAT32), scoring, span[0], keys))
+    return factors
+
+
 def _by_group(function: Callable[..., None], scoring: Scoring, tensors: Sequence[Any], kept: Sequence[Tensor]) -> None:
     """Run `function(scoring, mask, *tensors, *kept)`, with each tensor's heads split into groups."""
     query, key = tensors[:2]

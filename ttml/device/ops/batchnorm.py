@@ -51,7 +51,7 @@ class Statistics(NamedTuple):
 
 
 @planner
-def plan(x: Spec, vectors: tuple[Spec | None, ...], training: bool, epsilon: float) -> Channels:
+def plan_channels(x: Spec, vectors: tuple[Spec | None, ...], training: bool, epsilon: float) -> Channels:
     """`vectors` are the running mean and variance, the weight and the bias."""
     if len(x.shape) < 2:
         raise ValueError(f"batch_norm: the input has shape {x.shape}; it must be [N, C, ...]")
@@ -89,13 +89,13 @@ def _batch_variance(x: Block, mean: Block, samples: Block, epsilon: Block, *, pl
     return variance, _inverse_deviation.function(variance, epsilon)
 
 
-def measured(x: Tensor, channels: Channels, epsilon: float) -> Statistics:
+def batch_statistics(x: Tensor, channels: Channels, epsilon: float) -> Statistics:
     rows, samples = channels.rows(x), max(channels.samples, 1)
     (mean,) = channels.sums(_batch_mean, rows, samples)
     return Statistics(mean, *channels.sums(_batch_variance, rows, *channels.vectors(mean), samples, epsilon))
 
 
-def remembered(mean: Tensor, variance: Tensor, epsilon: float) -> Statistics:
+def running_statistics(mean: Tensor, variance: Tensor, epsilon: float) -> Statistics:
     return Statistics(mean, variance, _inverse_deviation(variance, epsilon, dtype=FLOAT32))
 
 

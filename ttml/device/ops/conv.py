@@ -40,7 +40,7 @@ class Convolution(NamedTuple):
 
 
 @planner
-def plan(
+def plan_conv(
     x: Spec, weight: Spec, bias: Spec | None, stride: Sizes, padding: Sizes | None, dilation: Sizes, groups: int
 ) -> Convolution:
     """A `padding` of None keeps the size of the images."""

@@ -15,7 +15,7 @@ from ttml.device.tensor.spec import Spec, make_spec
 
 
 @planner
-def _plan(ids: Spec, table: Spec) -> Spec:
+def _plan_embedding(ids: Spec, table: Spec) -> Spec:
     require_integers("embedding", "token ids", ids)
     require_floats("embedding", weight=table)
     return make_spec((*ids.shape, trailing("embedding", "weight", table, 2).shape[1]), table.dtype)
@@ -32,7 +32,7 @@ def _embedding(ids: Array, table: Array, out: Array) -> None:
 
 def embedding(ids: Tensor, table: Tensor) -> Tensor:
     """The rows of `table` [V, E] that `ids` name, in shape [*ids, E]."""
-    return run_on_host(_embedding, (ids, table), _plan(ids.spec, table.spec))[0]
+    return run_on_host(_embedding, (ids, table), _plan_embedding(ids.spec, table.spec))[0]
 
 
 @Kernel
@@ -40,9 +40,13 @@ def _without_row(x: Block, row: Block, left_out: Block) -> Block:
     return np.where(row == left_out, 0, x)
 
 
-def embedding_backward(grad: Tensor, ids: Tensor, rows: int, padding_row: int | None = None) -> Tensor:
+def without_row(table: Tensor, row: int | None) -> Tensor:
+    """`table` with zeros in one row."""
+    return table if row is None else _without_row(table, ROW, row)
+
+
+def embedding_backward(grad: Tensor, ids: Tensor, rows: int) -> Tensor:
     """The table's gradient. Repeated ids add up in float32."""
     count, width = ids.spec.size, grad.spec.shape[-1]
     grad, ids = regroup(grad, (count, width)), regroup(ids, (count, 1))
-    sums = add_at("embedding_backward", grad, ids, 0, (rows, width), grad.spec.dtype)
-    return sums if padding_row is None else _without_row(sums, ROW, padding_row)
+    return add_at("embedding_backward", grad, ids, 0, (rows, width), grad.spec.dtype)

@@ -8,7 +8,7 @@ from ttml.device.tensor.spec import Spec
 
 
 @planner
-def _plan(x: Spec, weight: Spec, bias: Spec | None) -> tuple[Spec, Spec | None]:
+def _plan_linear(x: Spec, weight: Spec, bias: Spec | None) -> tuple[Spec, Spec | None]:
     require_floats("linear", input=x, weight=weight)
     matrix = trailing("linear", "weight", weight, 2)
     if x.shape[-1:] != matrix.shape[-1:]:
@@ -21,6 +21,6 @@ def _plan(x: Spec, weight: Spec, bias: Spec | None) -> tuple[Spec, Spec | None]:
 
 def linear_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
     """Checked, in the dtype of the product, and without the parameters' leading ones, so that `x` sets the rank."""
-    matrix, vector = _plan(x.spec, weight.spec, bias.spec if bias else None)
+    matrix, vector = _plan_linear(x.spec, weight.spec, bias.spec if bias else None)
     x, weight = autocast(x, as_weight(Tensor(matrix, weight.buffer, weight.offset)))
     return x, weight, Tensor(vector, bias.buffer, bias.offset) if bias and vector else None

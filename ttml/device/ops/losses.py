@@ -1,7 +1,7 @@
 """Losses. Those over classes reduce in the same program; the elementwise ones give a value for each element."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,10 @@ from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, Array, DataType
 from ttml.device.ops import reductions
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors, spec_of
-from ttml.device.ops.softmax import log_softmax, log_softmax_backward
 from ttml.device.runtime.kernel import COLUMN, Kernel
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import broadcast_shapes
-
-LOWEST_LOG = -100.0  # PyTorch's floor, which keeps the loss of a certain, wrong answer finite
 
 
 def loss_dtype() -> DataType:
@@ -94,46 +91,26 @@ _BACKWARD = {logits: Kernel(_class_loss_backward, f"{name}_backward") for logits
 
 def class_loss(scores: Tensor, classes: Classes) -> tuple[Tensor, list[Tensor]]:
     """The loss, with the rank of `scores`, and what `class_loss_backward` takes as `kept`."""
-    targets, logits, reduction, ignore_index, weights, smoothing = classes
+    targets, logits, _, ignore_index, weights, _ = classes
     op = _NAMES[logits]
     _check_classes(op, scores.spec, targets.spec, spec_of(weights), ignore_index)
     run_on_host(_check_targets, (op, targets, scores.shape[-1], ignore_index))
-    dtypes = (loss_dtype(), FLOAT32, FLOAT32, FLOAT32)[: 4 if logits else 2]
-    operands = scores, targets, COLUMN, ignore_index, weights, smoothing
-    loss, *kept = _FORWARD[logits].several(*operands, logits=logits, reduction=reduction, dtype=dtypes)
+    kernel, operands, keywords = class_loss_launch(classes)
+    loss, *kept = kernel.launch((scores, *operands), keywords)
     return loss, kept
+
+
+def class_loss_launch(classes: Classes) -> tuple[Kernel, tuple[Any, ...], dict[str, Any]]:
+    """The kernel of `class_loss`, its operands after the scores, and its keywords."""
+    targets, logits, reduction, *rest = classes
+    dtypes = (loss_dtype(), FLOAT32, FLOAT32, FLOAT32)[: 4 if logits else 2]
+    return _FORWARD[logits], (targets, COLUMN, *rest), {"logits": logits, "reduction": reduction, "dtype": dtypes}
 
 
 def class_loss_backward(grad: Tensor, scores: Tensor, classes: Classes, kept: list[Tensor]) -> Tensor:
     targets, logits, reduction, *rest = classes
     count, normalizer = kept[0] if reduction == "mean" else None, kept[1:] or (None, None)
     return _BACKWARD[logits](grad, count, scores, *normalizer, targets, COLUMN, *rest, dtype=scores.dtype)
-
-
-def _soft_shares(target: Block, weights: Block, smoothing: Block) -> Block:
-    shares = target * (1 - smoothing) + smoothing / target.shape[-1]
-    return shares if weights is None else shares * weights
-
-
-@Kernel
-def _soft_cross_entropy(logits: Block, target: Block, weights: Block, smoothing: Block) -> Block:
-    return -(log_softmax.function(logits) * _soft_shares(target, weights, smoothing)).sum(axis=-1, keepdims=True)
-
-
-def soft_cross_entropy(logits: Tensor, target: Tensor, weights: Tensor | None, smoothing: float) -> Tensor:
-    """Each row's loss against the probabilities `target`."""
-    require_floats("cross_entropy", input=logits.spec)
-    require_vectors("cross_entropy", logits.shape[-1], weight=spec_of(weights))
-    return _soft_cross_entropy(logits, target, weights, smoothing, dtype=loss_dtype())
-
-
-@Kernel
-def soft_cross_entropy_backward(
-    grad: Block, logits: Block, target: Block, weights: Block, smoothing: Block, *, of_target: bool
-) -> Block:
-    if of_target:
-        return log_softmax.function(logits) * (smoothing - 1) * (grad if weights is None else grad * weights)
-    return log_softmax_backward.function(-grad * _soft_shares(target, weights, smoothing), logits)
 
 
 @settings.planner
@@ -148,16 +125,6 @@ def check_elementwise(op: str, prediction: Spec, target: Spec, *weights: Spec | 
             raise ValueError(f"{op}: a weight of shape {spec.shape} does not broadcast to the input's {shape}")
 
 
-@Kernel
-def squared_error(a: Block, b: Block) -> Block:
-    return np.square(a - b)
-
-
-@Kernel
-def squared_error_backward(grad: Block, a: Block, b: Block) -> Block:
-    return 2 * (a - b) * grad
-
-
 def _check_probabilities(lowest: Array, highest: Array) -> None:
     for extreme in float(lowest), float(highest):
         if extreme < 0 or extreme > 1:
@@ -170,34 +137,3 @@ def _check_probabilities(lowest: Array, highest: Array) -> None:
 def check_probabilities(tensor: Tensor) -> None:
     if tensor.spec.size:
         run_on_host(_check_probabilities, (reductions.amin(tensor), reductions.amax(tensor)))
-
-
-def _surprises(x: Block, pos_weight: Block, logits: bool) -> tuple[Block, Block]:
-    """The loss if the target is 1, and if it is 0."""
-    if not logits:
-        return -np.maximum(np.log(x), LOWEST_LOG), -np.maximum(np.log1p(-x), LOWEST_LOG)
-    tail = np.log1p(np.exp(-abs(x)))
-    if_one = np.maximum(-x, 0) + tail
-    return if_one if pos_weight is None else if_one * pos_weight, np.maximum(x, 0) + tail
-
-
-@Kernel
-def binary_cross_entropy(x: Block, target: Block, weight: Block, pos_weight: Block, *, logits: bool) -> Block:
-    if_one, if_zero = _surprises(x, pos_weight, logits)
-    loss = if_one * target + if_zero * (1.0 - target)
-    return loss if weight is None else loss * weight
-
-
-@Kernel
-def binary_cross_entropy_backward(
-    grad: Block, x: Block, target: Block, weight: Block, pos_weight: Block, *, logits: bool, of_target: bool
-) -> Block:
-    if of_target:
-        if_one, if_zero = _surprises(x, pos_weight, logits)
-        slope = if_one - if_zero
-    elif logits:
-        positive = target if pos_weight is None else target * pos_weight
-        slope = (positive + (1.0 - target)) / (1 + np.exp(-x)) - positive
-    else:
-        slope = (x - target) / np.maximum(x * (1 - x), 1e-12)
-    return slope * (grad if weight is None else grad * weight)

@@ -39,7 +39,7 @@ def _backward(grad: Block, x: Block, gamma: Block, epsilon: Block, *, centred: b
 
 
 _NAMES = {True: "layernorm", False: "rmsnorm"}
-_FORWARD = {centred: Kernel(_forward, name) for centred, name in _NAMES.items()}
+FORWARD = {centred: Kernel(_forward, name) for centred, name in _NAMES.items()}
 _BACKWARD = {centred: Kernel(_backward, f"{name}_backward") for centred, name in _NAMES.items()}
 
 
@@ -57,7 +57,7 @@ def normalize(x: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: flo
     """The result has the shape and dtype of `x`."""
     spec = x.spec
     _check(_NAMES[centred], spec, spec_of(gamma), spec_of(beta), epsilon)
-    y = _FORWARD[centred](x, gamma, beta, epsilon, centred=centred, dtype=spec.dtype)
+    y = FORWARD[centred](x, gamma, beta, epsilon, centred=centred, dtype=spec.dtype)
     return y if y.spec.shape == spec.shape else regroup(y, spec.shape)
 
 

@@ -30,7 +30,7 @@ class Pooling(NamedTuple):
 
 
 @planner
-def plan(op: str, x: Spec, pooling: Pooling) -> Slides:
+def plan_pool(op: str, x: Spec, pooling: Pooling) -> Slides:
     require_floats(op, input=x)
     if any(2 * pad > taps for pad, taps in zip(pooling.padding, pooling.kernel_size, strict=True)):
         raise ValueError(f"{op}: padding {pooling.padding} must be at most half of kernel_size {pooling.kernel_size}")
@@ -55,7 +55,7 @@ def _taps(x: Tensor, slides: Slides, fill: float) -> Iterator[tuple[int, list[Te
         yield first, [part(seen, view) for view in views[first : first + TAPS_AT_ONCE]]
 
 
-def _spread(kernel: Kernel, by_tap: Tensor, others: Sequence[Tensor], grad: Tensor, slides: Slides) -> Tensor:
+def _send_to_pixels(kernel: Kernel, by_tap: Tensor, others: Sequence[Tensor], grad: Tensor, slides: Slides) -> Tensor:
     grad = dense(permute(grad, CHANNELS_LAST))
     images = (grad.shape[0], slides[0].size, slides[1].size, grad.shape[3])
     return permute(overlap_add(kernel, by_tap, (*others, grad), images, slides), CHANNELS_FIRST)
@@ -93,7 +93,22 @@ def _max_pool2d_backward(total: Block, tap: Block, winner: Block, grad: Block) -
 
 def max_pool2d_backward(grad: Tensor, winners: Tensor, slides: Slides) -> Tensor:
     taps = _tap_numbers(ELEMENT, shape=(slides[0].taps, slides[1].taps, 1, 1, 1, 1), dtype=INT32)
-    return _spread(_max_pool2d_backward, taps, (winners,), grad, slides)
+    return _send_to_pixels(_max_pool2d_backward, taps, (winners,), grad, slides)
+
+
+@Kernel
+def _at_winners(found: Block, winner: Block, first: Block, *taps: Block) -> Block:
+    for number, tap in enumerate(taps):
+        found = np.where(winner == first + number, tap, 0 if found is None else found)
+    return found
+
+
+def at_winners(x: Tensor, winners: Tensor, slides: Slides) -> Tensor:
+    """In each window, the element of `x` under the tap that won: the transpose of `max_pool2d_backward`."""
+    found = None
+    for first, taps in _taps(x, slides, 0):
+        found = out = _at_winners(found, winners, first, *taps, out=empty(taps[0].shape, x.dtype))
+    return permute(out, CHANNELS_FIRST)
 
 
 @Kernel
@@ -133,4 +148,4 @@ def _avg_pool2d_backward(total: Block, divisor: Block, grad: Block) -> Block:
 
 def avg_pool2d_backward(grad: Tensor, divisor: Tensor, slides: Slides) -> Tensor:
     by_tap = broadcast_to(divisor, (slides[0].taps, slides[1].taps, 1, slides[0].places, slides[1].places, 1))
-    return _spread(_avg_pool2d_backward, by_tap, (), grad, slides)
+    return _send_to_pixels(_avg_pool2d_backward, by_tap, (), grad, slides)

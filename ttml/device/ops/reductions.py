@@ -8,12 +8,12 @@ import numpy as np
 
 from ttml.device.kernels.jobs import Plan
 from ttml.device.kernels.lower import plan_kernel
+from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, UINT8, Array, DataType
 from ttml.device.ops.binary import add
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
-from ttml.device.ops.unary import as_float
 from ttml.device.ops.views import slice_dim
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import launch

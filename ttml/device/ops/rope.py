@@ -55,7 +55,7 @@ def _rope(x: Block, turned: Block, cos: Block, sin: Block, direction: Block) -> 
 
 
 @planner
-def _plan(x: Spec, table: Spec, start: int) -> Spec:
+def _plan_rope(x: Spec, table: Spec, start: int) -> Spec:
     length, width = table.shape[-2:]
     require_floats("rope", input=x)
     if len(x.shape) < 2 or x.shape[-1] != width:
@@ -67,7 +67,7 @@ def _plan(x: Spec, table: Spec, start: int) -> Spec:
 
 def rope(x: Tensor, table: Tables, start: int, direction: float = 1.0) -> Tensor:
     """Turn `x` [..., S, D], whose first row is at position `start`. A `direction` of -1 turns it back."""
-    out = allocate(_plan(x.spec, table.cos.spec, start))
+    out = allocate(_plan_rope(x.spec, table.cos.spec, start))
     rows, width = x.shape[-2:]
     cos, sin = (regroup(slice_dim(each, 2, start, start + rows), (rows, width)) for each in table[:2])
     turned = matmul(x, typecast(regroup(table.quarter_turn, (width, width)), x.dtype))

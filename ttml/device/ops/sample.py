@@ -34,7 +34,7 @@ def _sample(logits: Block, mask: Block, temperature: Block, seed: Block, element
 
 
 @planner
-def _plan(logits: Spec, mask: Spec | None) -> Spec:
+def _plan_sample(logits: Spec, mask: Spec | None) -> Spec:
     require_floats("sample", logits=logits)
     if not logits.shape or not logits.shape[-1]:
         raise ValueError(f"sample: logits of shape {logits.shape} have no token to choose along their last axis")
@@ -59,7 +59,7 @@ def _seed(logits: Tensor, seed: int, seed_axes: Sequence[int]) -> int:
 def sample(logits: Tensor, temperature: float, seed: int, mask: Tensor | None, seed_axes: Sequence[int]) -> Tensor:
     if not 0 <= temperature < np.inf:
         raise ValueError(f"sample: temperature is {temperature}; it must be finite, and zero (greedy) or more")
-    out = allocate(_plan(logits.spec, spec_of(mask)))
+    out = allocate(_plan_sample(logits.spec, spec_of(mask)))
     return _sample(logits, mask, float(temperature) or None, _seed(logits, seed, seed_axes), ELEMENT, COLUMN, out=out)
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
-from ttml.device.ops.unary import as_float
 from ttml.device.ops.views import transpose
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
@@ -30,8 +30,8 @@ def softmax(x: Block) -> Block:
 
 
 @Kernel
-def softmax_backward(grad: Block, y: Block) -> Block:
-    return y * (grad - (grad * y).sum(axis=-1, keepdims=True))
+def softmax_backward(grad: Block, result: Block) -> Block:
+    return result * (grad - (grad * result).sum(axis=-1, keepdims=True))
 
 
 @Kernel

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32
-from ttml.device.ops import binary, reductions
-from ttml.device.ops.unary import as_float
+from ttml.device.ops import logic, reductions
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.strides import Sizes
@@ -19,12 +19,6 @@ def squared_deviation(x: Block, mean: Block) -> Block:
 @Kernel
 def variance_backward(grad: Block, x: Block, mean: Block, divisor: Block) -> Block:
     return (x - mean) * (grad * 2 / divisor)
-
-
-@Kernel
-def root_backward(grad: Block, y: Block) -> Block:
-    """A square root's gradient, taken as 0 at 0: `std` and `norm` have a subgradient there."""
-    return np.where(y == 0, 0, grad / (2 * y))
 
 
 def _finite(peak: Block) -> Block:
@@ -53,7 +47,7 @@ def _extreme_backward(grad: Block, x: Block, extreme: Block, ties: Block) -> Blo
 
 def extreme_backward(grad: Tensor, x: Tensor, extreme: Tensor, axes: Sizes) -> Tensor:
     """Tied maxima or minima share the gradient evenly."""
-    ties = reductions.sum(binary.eq(x, extreme), axes, keepdim=True)
+    ties = reductions.sum(logic.eq(x, extreme), axes, keepdim=True)
     return _extreme_backward(grad, x, extreme, ties)
 
 

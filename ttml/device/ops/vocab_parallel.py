@@ -44,10 +44,12 @@ def _is_target(target: Block, column: Block, first: Block) -> Block:
 
 
 @Kernel
-def _vocab_parallel_sums(logits: Block, highest: Block, target: Block, column: Block, first: Block) -> Block:
+def vocab_parallel_sums(logits: Block, highest: Block, target: Block, column: Block, first: Block) -> Block:
     shifted = logits - highest
     chosen = np.where(_is_target(target, column, first), shifted, 0)
     return np.exp(shifted).sum(axis=-1, keepdims=True), chosen.sum(axis=-1, keepdims=True)
+
+
 
 
 @Kernel
@@ -62,7 +64,7 @@ def _vocab_parallel_loss_backward(
     return (np.exp(logits - log_sum) - _is_target(target, column, first)) * grad
 
 
-class CrossEntropy:
+class VocabParallelCrossEntropy:
     """Each row's loss, for `logits` [..., V / chips] and `targets` [..., 1]. Only a column a row crosses the links."""
 
     def __init__(self, logits: Tensor, targets: Tensor, cluster_axis: Axis) -> None:
@@ -71,8 +73,9 @@ class CrossEntropy:
         highest = collectives.all_reduce(
             reductions.reduce("max", "max", logits, -1, True, FLOAT32), cluster_axis, "max"
         )
-        sums = _vocab_parallel_sums.several(logits, highest, *self._where, dtype=FLOAT32)
-        total, chosen = (collectives.all_reduce(each, cluster_axis) for each in sums)
+        self.constants = highest, *self._where  # the operands after the logits
+        parts = vocab_parallel_sums.several(logits, *self.constants, dtype=FLOAT32)
+        total, chosen = (collectives.all_reduce(each, cluster_axis) for each in parts)
         self.losses, self._log_sums = _vocab_parallel_loss.several(highest, total, chosen)
 
     def backward(self, grad: Tensor) -> Tensor:

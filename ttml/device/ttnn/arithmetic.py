@@ -4,13 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from ttml.device import settings
 from ttml.device.card.cards import Grid
+from ttml.device.kernels import special
+from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.compute import ComputeKernelConfig
 from ttml.device.numerics.dtypes import UINT32, DataType
-from ttml.device.ops import binary, copies, ordering, reductions, unary, views
+from ttml.device.ops import binary, copies, logic, ordering, reductions, unary, views
 from ttml.device.ops import matmul as products
 from ttml.device.ops import softmax as softmaxes
+from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ROW_MAJOR
 from ttml.device.tensor.strides import Dims
@@ -19,7 +24,9 @@ from ttml.device.ttnn.calling import ttnn_op
 Op = Callable[..., Tensor]
 
 
-def _unary(name: str, kernel: Op) -> Op:
+def _unary(name: str, formula: Callable[..., Block]) -> Op:
+    kernel = Kernel(lambda x: formula(x), name)
+
     def op(tensor: Tensor, *, fast_and_approximate_mode: bool = False) -> Tensor:
         return kernel(tensor)
 
@@ -45,21 +52,21 @@ def _reduction(name: str, reduce: Op) -> Op:
     return ttnn_op(op)
 
 
-abs = _unary("abs", unary.absolute)
-neg = _unary("neg", unary.neg)
-sign = _unary("sign", unary.sign)
-exp = _unary("exp", unary.exp)
-log = _unary("log", unary.log)
-sqrt = _unary("sqrt", unary.sqrt)
-rsqrt = _unary("rsqrt", unary.rsqrt)
-reciprocal = _unary("reciprocal", unary.reciprocal)
-sin = _unary("sin", unary.sin)
-cos = _unary("cos", unary.cos)
-tanh = _unary("tanh", unary.tanh)
-sigmoid = _unary("sigmoid", unary.sigmoid)
-relu = _unary("relu", unary.relu)
-silu = _unary("silu", unary.silu)
-gelu = _unary("gelu", unary.gelu)
+abs = _unary("abs", np.absolute)
+neg = _unary("neg", np.negative)
+sign = _unary("sign", np.sign)
+exp = _unary("exp", np.exp)
+log = _unary("log", np.log)
+sqrt = _unary("sqrt", np.sqrt)
+rsqrt = _unary("rsqrt", lambda x: 1 / np.sqrt(x))
+reciprocal = _unary("reciprocal", np.reciprocal)
+sin = _unary("sin", np.sin)
+cos = _unary("cos", np.cos)
+tanh = _unary("tanh", np.tanh)
+sigmoid = _unary("sigmoid", special.sigmoid)
+relu = _unary("relu", lambda x: np.maximum(x, 0))
+silu = _unary("silu", special.silu)
+gelu = _unary("gelu", special.gelu)
 
 add = _binary("add", binary.add)
 subtract = _binary("subtract", binary.subtract)
@@ -67,12 +74,12 @@ divide = _binary("divide", binary.divide)
 pow = _binary("pow", binary.power)
 maximum = _binary("maximum", binary.maximum)
 minimum = _binary("minimum", binary.minimum)
-eq = _binary("eq", binary.eq, compares=True)
-ne = _binary("ne", binary.ne, compares=True)
-lt = _binary("lt", binary.lt, compares=True)
-le = _binary("le", binary.le, compares=True)
-gt = _binary("gt", binary.gt, compares=True)
-ge = _binary("ge", binary.ge, compares=True)
+eq = _binary("eq", logic.eq, compares=True)
+ne = _binary("ne", logic.ne, compares=True)
+lt = _binary("lt", logic.lt, compares=True)
+le = _binary("le", logic.le, compares=True)
+gt = _binary("gt", logic.gt, compares=True)
+ge = _binary("ge", logic.ge, compares=True)
 
 sum = _reduction("sum", reductions.sum)
 mean = _reduction("mean", reductions.mean)
@@ -102,7 +109,7 @@ def clamp(tensor: Tensor, min: float = -math.inf, max: float = math.inf) -> Tens
 
 @ttnn_op
 def where(condition: Tensor, true_value: Tensor | float, false_value: Tensor | float) -> Tensor:
-    return binary.where(condition, true_value, false_value)
+    return logic.where(condition, true_value, false_value)
 
 
 @ttnn_op

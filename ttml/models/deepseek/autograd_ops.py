@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from ttml.autograd import Tensor
-from ttml.ops import flat
-from ttml.ops.multi_head_utils import split_heads
+from ttml.ops import flat, multi_head_utils
 
 __all__ = ["autograd_concat", "autograd_sigmoid", "autograd_slice", "autograd_softmax", "autograd_split", "split_heads"]
+
+split_heads = multi_head_utils.split_heads
 
 
 def autograd_slice(tensor: Tensor, start: Sequence[int], end: Sequence[int]) -> Tensor:

@@ -1,5 +1,6 @@
 """Multi-head latent attention (DeepSeek-AI, 2024): every head's keys and values grow from one narrow vector."""
 
+from ttml import ops
 from ttml.autograd import Tensor
 from ttml.models.deepseek.config import DeepSeekConfig
 from ttml.models.kv_cache import KvCache
@@ -7,8 +8,7 @@ from ttml.models.llama.transformer import RMSNormLayer
 from ttml.models.transformer import Mask, attend, position_in
 from ttml.modules import AbstractModuleBase, LinearLayer
 from ttml.ops import flat
-from ttml.ops.multi_head_utils import split_heads
-from ttml.ops.rope import RotaryEmbeddingParams, rope
+from ttml.ops.transformer import RotaryEmbeddingParams
 
 
 class MultiHeadLatentAttention(AbstractModuleBase):
@@ -42,13 +42,15 @@ class MultiHeadLatentAttention(AbstractModuleBase):
     ) -> Tensor:
         plain, turned, start = self.qk_nope_head_dim, self.qk_rope_head_dim, position_in(kv_cache)
         queries = self.wq_b(self.q_norm(self.wq_a(x))) if self.q_lora_rank else self.wq(x)
-        query_plain, query_turned = flat.split(split_heads(queries, self.n_heads), (plain, turned), -1)
-        query = flat.cat((query_plain, rope(query_turned, self.rope_params, start)), -1)
+        query_plain, query_turned = flat.split(
+            ops.multi_head_utils.split_heads(queries, self.n_heads), (plain, turned), -1
+        )
+        query = flat.cat((query_plain, ops.rope.rope(query_turned, self.rope_params, start)), -1)
 
         latent, key_turned = flat.split(self.wkv_a(x), (self.kv_lora_rank, turned), -1)
-        grown = split_heads(self.wkv_b(self.kv_norm(latent)), self.n_heads)
+        grown = ops.multi_head_utils.split_heads(self.wkv_b(self.kv_norm(latent)), self.n_heads)
         key_plain, value = flat.split(grown, (plain, self.v_head_dim), -1)
-        shared = flat.broadcast_to(rope(key_turned, self.rope_params, start), query_turned.shape)
+        shared = flat.broadcast_to(ops.rope.rope(key_turned, self.rope_params, start), query_turned.shape)
         key = flat.cat((key_plain, shared), -1)
         y: Tensor = self.wo(attend(query, key, value, mask, kv_cache, layer_idx, new_tokens))
         return y

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ttml import ops
 from ttml.autograd import Tensor
 from ttml.models.deepseek.config import DeepSeekConfig
 from ttml.models.deepseek.moe import MoE
@@ -10,7 +11,6 @@ from ttml.models.kv_cache import KvCache
 from ttml.models.llama.transformer import RMSNormLayer
 from ttml.models.transformer import BaseTransformer, Mask, round_up
 from ttml.modules import Embedding, LinearLayer, ModuleList
-from ttml.ops.rope import build_rope_params
 
 
 class DeepSeek(BaseTransformer):
@@ -22,7 +22,7 @@ class DeepSeek(BaseTransformer):
         self.config, self.context_length = config, config.max_seq_len
         self.padded_vocab_size = round_up(config.vocab_size)
         self.tok_emb = Embedding(self.padded_vocab_size, config.dim)
-        rope_params = build_rope_params(config.max_seq_len, config.qk_rope_head_dim, config.rope_theta)
+        rope_params = ops.rope.build_rope_params(config.max_seq_len, config.qk_rope_head_dim, config.rope_theta)
         self.blocks = ModuleList(DeepSeekBlock(layer, config, rope_params) for layer in range(config.n_layers))
         self.norm = RMSNormLayer(config.dim)
         self.head = LinearLayer(config.dim, self.padded_vocab_size, has_bias=False)

@@ -1,5 +1,6 @@
 """A DeepSeek block."""
 
+from ttml import ops
 from ttml.autograd import Tensor
 from ttml.models.deepseek.config import DeepSeekConfig
 from ttml.models.deepseek.mla import MultiHeadLatentAttention
@@ -8,8 +9,7 @@ from ttml.models.kv_cache import KvCache
 from ttml.models.llama.transformer import LlamaMLP, RMSNormLayer
 from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase
-from ttml.ops.binary import add
-from ttml.ops.rope import RotaryEmbeddingParams
+from ttml.ops.transformer import RotaryEmbeddingParams
 
 DeepSeekMLP = LlamaMLP
 
@@ -30,5 +30,7 @@ class DeepSeekBlock(AbstractModuleBase):
         new_tokens: int | None = None,
     ) -> Tensor:
         """Without a cache, attention is causal whatever the mask, as in tt-train."""
-        x = add(x, self.attn(self.attn_norm(x), None if kv_cache is None else mask, kv_cache, layer_idx, new_tokens))
-        return add(x, self.ffn(self.ffn_norm(x)))
+        x = ops.binary.add(
+            x, self.attn(self.attn_norm(x), None if kv_cache is None else mask, kv_cache, layer_idx, new_tokens)
+        )
+        return ops.binary.add(x, self.ffn(self.ffn_norm(x)))

@@ -7,10 +7,11 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, Self
 
+from ttml import ops
 from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.runner import RunnerType
 from ttml.models.transformer import WeightTyingType, check_config, check_multiple, round_up
-from ttml.ops.rope import RopeScalingParams, RotaryEmbeddingParams, build_rope_params
+from ttml.ops.transformer import RopeScalingParams, RotaryEmbeddingParams
 
 SIZES = (
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads"),
@@ -111,7 +112,7 @@ def check_heads(config: Any) -> None:
 
 def rope_params_of(config: Any) -> RotaryEmbeddingParams:
     scaling = RopeScalingParams(**asdict(config.rope_scaling))
-    return build_rope_params(config.max_position_embeddings, config.head_size, config.rope_theta, scaling)
+    return ops.rope.build_rope_params(config.max_position_embeddings, config.head_size, config.rope_theta, scaling)
 
 
 def fields_from_hf(

@@ -1,13 +1,12 @@
 """Grouped-query attention with rotary positions."""
 
+from ttml import ops
 from ttml.autograd import Tensor
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.projections import from_stream, to_stream
 from ttml.models.transformer import Mask, attend, position_in
 from ttml.modules import AbstractModuleBase, parallel
-from ttml.ops.dropout import dropout
-from ttml.ops.multi_head_utils import grouped_heads_creation
-from ttml.ops.rope import RotaryEmbeddingParams, rope
+from ttml.ops.transformer import RotaryEmbeddingParams
 
 
 class GroupedQueryAttention(AbstractModuleBase):
@@ -59,8 +58,10 @@ class GroupedQueryAttention(AbstractModuleBase):
         return self._attend(input, mask, kv_cache, layer_idx, new_tokens)
 
     def _attend(self, x: Tensor, mask: Mask, kv_cache: KvCache | None, layer: int, new_tokens: int | None) -> Tensor:
-        query, key, value = grouped_heads_creation(self.q_linear(x), self.kv_linear(x), self.num_heads, self.num_groups)
+        query, key, value = ops.multi_head_utils.grouped_heads_creation(
+            self.q_linear(x), self.kv_linear(x), self.num_heads, self.num_groups
+        )
         start = position_in(kv_cache)
-        query, key = rope(query, self.rope_params, start), rope(key, self.rope_params, start)
+        query, key = ops.rope.rope(query, self.rope_params, start), ops.rope.rope(key, self.rope_params, start)
         x = self.out_linear(attend(query, key, value, mask, kv_cache, layer, new_tokens))
-        return dropout(x, self.dropout_prob) if self.training else x
+        return ops.dropout.dropout(x, self.dropout_prob) if self.training else x

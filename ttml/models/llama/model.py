@@ -12,7 +12,7 @@ from ttml.models.llama.safetensors_loader import load_from_safetensors
 from ttml.models.llama.transformer import LlamaBlock, RMSNormLayer
 from ttml.models.transformer import BaseTransformer, WeightTyingType, round_up
 from ttml.modules import ModuleList
-from ttml.ops.distributed import GradOutputType, all_gather
+from ttml.ops.collectives import GradOutputType, all_gather
 
 
 class Llama(BaseTransformer):

@@ -1,6 +1,6 @@
 """A Llama block, with the norm and the feed-forward layer that DeepSeek uses too."""
 
-from ttml import init
+from ttml import init, ops
 from ttml.autograd import Tensor
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.config import compute_swiglu_intermediate_size
@@ -8,11 +8,7 @@ from ttml.models.llama.gqattn import GroupedQueryAttention
 from ttml.models.llama.projections import from_stream, to_stream
 from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase, Parameter
-from ttml.ops.binary import add
-from ttml.ops.dropout import dropout
-from ttml.ops.rmsnorm import rmsnorm
-from ttml.ops.rope import RotaryEmbeddingParams
-from ttml.ops.swiglu import gated
+from ttml.ops.transformer import RotaryEmbeddingParams, gated
 
 __all__ = ["LlamaBlock", "LlamaMLP", "RMSNormLayer", "compute_swiglu_intermediate_size"]
 
@@ -25,7 +21,7 @@ class RMSNormLayer(AbstractModuleBase):
         self.gamma = Parameter(init.ones()((1, 1, 1, features)))
 
     def forward(self, x: Tensor) -> Tensor:
-        return rmsnorm(x, self.gamma.tensor, self.epsilon)
+        return ops.rmsnorm.rmsnorm(x, self.gamma.tensor, self.epsilon)
 
 
 class LlamaMLP(AbstractModuleBase):
@@ -48,7 +44,7 @@ class LlamaMLP(AbstractModuleBase):
 
     def forward(self, input: Tensor) -> Tensor:
         x: Tensor = self.w2(gated(self.w1(input), self.w3(input)))
-        return dropout(x, self.dropout_prob) if self.training else x
+        return ops.dropout.dropout(x, self.dropout_prob) if self.training else x
 
 
 class LlamaBlock(AbstractModuleBase):
@@ -91,5 +87,5 @@ class LlamaBlock(AbstractModuleBase):
         layer_idx: int | None = None,
         new_tokens: int | None = None,
     ) -> Tensor:
-        x = add(input, self.attention(self.attention_norm(input), mask, kv_cache, layer_idx, new_tokens))
-        return add(x, self.mlp(self.mlp_norm(x)))
+        x = ops.binary.add(input, self.attention(self.attention_norm(input), mask, kv_cache, layer_idx, new_tokens))
+        return ops.binary.add(x, self.mlp(self.mlp_norm(x)))

@@ -1,6 +1,6 @@
 """One block of GPT."""
 
-from ttml import init
+from ttml import init, ops
 from ttml.autograd import Tensor
 from ttml.device.ops.unary import GeluVariant
 from ttml.models.kv_cache import KvCache
@@ -8,8 +8,6 @@ from ttml.models.nanogpt.gpt_mlp import GPTMLP
 from ttml.models.nanogpt.multi_head_attention import MultiHeadAttention
 from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase, Parameter
-from ttml.ops.binary import add
-from ttml.ops.layernorm import layernorm
 
 
 def norm_parameters(features: int, bias: bool) -> tuple[Parameter, Parameter | None]:
@@ -26,7 +24,9 @@ class LayerNorm(AbstractModuleBase):
         self.epsilon = epsilon
 
     def forward(self, x: Tensor) -> Tensor:
-        return layernorm(x, self.gamma.tensor, self.beta.tensor if self.beta else None, epsilon=self.epsilon)
+        return ops.layernorm.layernorm(
+            x, self.gamma.tensor, self.beta.tensor if self.beta else None, epsilon=self.epsilon
+        )
 
 
 class GPTBlock(AbstractModuleBase):
@@ -58,5 +58,5 @@ class GPTBlock(AbstractModuleBase):
         layer_idx: int = 0,
         new_tokens: int | None = None,
     ) -> Tensor:
-        x = add(x, self.attention(self.ln1(x), mask, kv_cache, layer_idx, new_tokens))
-        return add(x, self.mlp(self.ln2(x)))
+        x = ops.binary.add(x, self.attention(self.ln1(x), mask, kv_cache, layer_idx, new_tokens))
+        return ops.binary.add(x, self.mlp(self.ln2(x)))

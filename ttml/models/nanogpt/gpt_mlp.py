@@ -1,11 +1,9 @@
 """GPT's feed-forward layer."""
 
-from ttml import init
+from ttml import init, ops
 from ttml.autograd import Tensor
 from ttml.device.ops.unary import GeluVariant
 from ttml.modules import AbstractModuleBase, LinearLayer
-from ttml.ops.dropout import dropout
-from ttml.ops.unary import gelu
 
 
 def gpt_linear(inputs: int, outputs: int, has_bias: bool) -> LinearLayer:
@@ -27,5 +25,5 @@ class GPTMLP(AbstractModuleBase):
         self.fc2 = gpt_linear(4 * embedding_dim, embedding_dim, linear_bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.fc2(gelu(self.fc1(x), variant=self.gelu_variant))
-        return dropout(x, self.dropout_prob) if self.training else x
+        x = self.fc2(ops.unary.gelu(self.fc1(x), variant=self.gelu_variant))
+        return ops.dropout.dropout(x, self.dropout_prob) if self.training else x

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ttml import ops
 from ttml.autograd import Tensor
 from ttml.models.hf_weights import fill_from_folder
 from ttml.models.kv_cache import KvCache
@@ -12,7 +13,6 @@ from ttml.models.nanogpt.pos_embedding import PositionalEmbedding, TrainablePosi
 from ttml.models.nanogpt.safetensors_loader import PREFIX, layout
 from ttml.models.transformer import BaseTransformer, Mask, WeightTyingType, check_config, round_up
 from ttml.modules import Embedding, ModuleList
-from ttml.ops.layernorm import layernorm
 
 POSITIONS = {"trainable": TrainablePositionalEmbedding, "fixed": PositionalEmbedding}
 
@@ -51,7 +51,7 @@ class NanoGPT(BaseTransformer):
 
     def final_norm(self, x: Tensor) -> Tensor:
         shift = self.ln_f_beta.tensor if self.ln_f_beta else None
-        return layernorm(x, self.ln_f_gamma.tensor, shift, epsilon=self.config.layer_norm_eps)
+        return ops.layernorm.layernorm(x, self.ln_f_gamma.tensor, shift, epsilon=self.config.layer_norm_eps)
 
     def load_from_safetensors(self, folder: str | Path) -> None:
         """Take the weights in the files of a Hugging Face GPT-2."""

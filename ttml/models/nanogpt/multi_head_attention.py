@@ -1,12 +1,11 @@
 """GPT's self-attention."""
 
+from ttml import ops
 from ttml.autograd import Tensor
 from ttml.models.kv_cache import KvCache
 from ttml.models.nanogpt.gpt_mlp import gpt_linear
 from ttml.models.transformer import Mask, attend
 from ttml.modules import AbstractModuleBase
-from ttml.ops.dropout import dropout
-from ttml.ops.multi_head_utils import heads_creation
 
 
 class MultiHeadAttention(AbstractModuleBase):
@@ -26,6 +25,6 @@ class MultiHeadAttention(AbstractModuleBase):
         layer_idx: int = 0,
         new_tokens: int | None = None,
     ) -> Tensor:
-        query, key, value = heads_creation(self.qkv_linear(x), self.num_heads)
+        query, key, value = ops.multi_head_utils.heads_creation(self.qkv_linear(x), self.num_heads)
         x = self.out_linear(attend(query, key, value, mask, kv_cache, layer_idx, new_tokens))
-        return dropout(x, self.dropout_prob) if self.training else x
+        return ops.dropout.dropout(x, self.dropout_prob) if self.training else x

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from ttml import device, init
+from ttml import device, init, ops
 from ttml.autograd import Tensor
 from ttml.device.ops.copies import typecast
 from ttml.modules import AbstractModuleBase, Parameter
-from ttml.ops.dropout import dropout
 
 
 class _Positions(AbstractModuleBase):
@@ -22,7 +21,7 @@ class _Positions(AbstractModuleBase):
         if not 0 <= start <= stop <= self.sequence_length:
             raise ValueError(f"{self._name}: positions {start} to {stop} are outside 0 to {self.sequence_length}")
         x = x + (table if stop - start == self.sequence_length else table[:, :, start:stop])
-        return dropout(x, self.dropout_prob) if self.training else x
+        return ops.dropout.dropout(x, self.dropout_prob) if self.training else x
 
 
 class TrainablePositionalEmbedding(_Positions):

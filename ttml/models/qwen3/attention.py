@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ttml import init
+from ttml import init, ops
 from ttml.autograd import Tensor
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.config import rope_params_of
@@ -10,9 +10,7 @@ from ttml.models.nanogpt.gpt_mlp import gpt_linear
 from ttml.models.qwen3.config import Qwen3Config
 from ttml.models.transformer import Mask, attend
 from ttml.modules import AbstractModuleBase, Parameter
-from ttml.ops.multi_head_utils import split_heads
-from ttml.ops.rmsnorm import rmsnorm
-from ttml.ops.rope import RotaryEmbeddingParams, rope
+from ttml.ops.transformer import RotaryEmbeddingParams
 
 
 class PastKeyValues(Protocol):
@@ -30,7 +28,7 @@ class Qwen3RMSNorm(AbstractModuleBase):
         self.weight = Parameter(init.ones()((1, 1, 1, hidden_size)))
 
     def forward(self, hidden_states: Tensor) -> Tensor:
-        return rmsnorm(hidden_states, self.weight.tensor, self.eps)
+        return ops.rmsnorm.rmsnorm(hidden_states, self.weight.tensor, self.eps)
 
 
 class Qwen3Attention(AbstractModuleBase):
@@ -57,10 +55,13 @@ class Qwen3Attention(AbstractModuleBase):
         past_key_values: KvCache | PastKeyValues | None = None,
         position_offset: int = 0,
     ) -> Tensor:
-        query = self.q_norm(split_heads(self.q_proj(hidden_states), self.num_heads))
-        key = self.k_norm(split_heads(self.k_proj(hidden_states), self.num_kv_heads))
-        value = split_heads(self.v_proj(hidden_states), self.num_kv_heads)
-        query, key = rope(query, self.rope_params, position_offset), rope(key, self.rope_params, position_offset)
+        query = self.q_norm(ops.multi_head_utils.split_heads(self.q_proj(hidden_states), self.num_heads))
+        key = self.k_norm(ops.multi_head_utils.split_heads(self.k_proj(hidden_states), self.num_kv_heads))
+        value = ops.multi_head_utils.split_heads(self.v_proj(hidden_states), self.num_kv_heads)
+        query, key = (
+            ops.rope.rope(query, self.rope_params, position_offset),
+            ops.rope.rope(key, self.rope_params, position_offset),
+        )
         if past_key_values is None or isinstance(past_key_values, KvCache):
             attended = attend(query, key, value, mask, past_key_values, self.layer_idx)
         else:

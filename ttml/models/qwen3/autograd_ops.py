@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from ttml import ops
 from ttml.autograd import Function, Tensor
 from ttml.ops import flat
-from ttml.ops.rmsnorm import rmsnorm
 
 
 class ConcatLastDim(Function):
@@ -16,4 +16,4 @@ class ConcatLastDim(Function):
 class RMSNormFunction(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, eps: float) -> Tensor:
-        return rmsnorm(x, weight, eps)
+        return ops.rmsnorm.rmsnorm(x, weight, eps)

@@ -1,5 +1,6 @@
 """A Qwen3 block. Its layers have Hugging Face's names."""
 
+from ttml import ops
 from ttml.autograd import Tensor
 from ttml.models.kv_cache import KvCache
 from ttml.models.nanogpt.gpt_mlp import gpt_linear
@@ -7,9 +8,7 @@ from ttml.models.qwen3.attention import PastKeyValues, Qwen3Attention, Qwen3RMSN
 from ttml.models.qwen3.config import Qwen3Config
 from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase
-from ttml.ops.binary import add
-from ttml.ops.rope import RotaryEmbeddingParams
-from ttml.ops.swiglu import gated
+from ttml.ops.transformer import RotaryEmbeddingParams, gated
 
 __all__ = ["Qwen3Block", "Qwen3MLP", "Qwen3RMSNorm"]
 
@@ -42,5 +41,5 @@ class Qwen3Block(AbstractModuleBase):
         position_offset: int = 0,
     ) -> Tensor:
         attended = self.self_attn(self.input_layernorm(hidden_states), mask, past_key_values, position_offset)
-        x = add(hidden_states, attended)
-        return add(x, self.mlp(self.post_attention_layernorm(x)))
+        x = ops.binary.add(hidden_states, attended)
+        return ops.binary.add(x, self.mlp(self.post_attention_layernorm(x)))

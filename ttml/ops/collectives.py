@@ -4,17 +4,21 @@ A value that is the same on several chips has two readings. As one variable, eac
 variable for each chip, their gradients add up. `broadcast` goes from the first reading to the second.
 """
 
+import functools
 import math
 from enum import Enum
 
-from ttml.autograd.recording import record, unchanged
+from ttml.autograd.graph import unchanged
+from ttml.autograd.kernels import launch
+from ttml.autograd.recording import record_fused
 from ttml.autograd.tensor import Tensor
 from ttml.device.mesh import Axis
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import collectives, reductions, vocab_parallel
 from ttml.device.ops.views import regroup
-from ttml.ops.binary import mul
-from ttml.ops.embedding import embedding
-from ttml.ops.loss import ReduceType
+from ttml.ops import elementwise, indexing
+from ttml.ops.losses import ReduceType
+from ttml.ops.operands import RawOp, apply_linear
 
 
 class GradOutputType(Enum):
@@ -28,26 +32,28 @@ def all_reduce(tensor: Tensor, noop_backward: bool = False, cluster_axis: Axis =
     """The sum of the shards, on every chip. With `noop_backward` the sum is read as one variable."""
     if not isinstance(noop_backward, bool):  # an axis here would silently sum over the whole mesh
         raise TypeError(f"all_reduce: noop_backward is {noop_backward!r}; give a bool, and an axis as cluster_axis=")
-    total = collectives.all_reduce(tensor.get_value(), cluster_axis)
-    return record(total, (tensor, unchanged if noop_backward else lambda g: collectives.all_reduce(g, cluster_axis)))
+    total = functools.partial(collectives.all_reduce, cluster_axis=cluster_axis)
+    return apply_linear("all_reduce", tensor, total, unchanged if noop_backward else total)
 
 
 def broadcast(tensor: Tensor, cluster_axis: Axis = None) -> Tensor:
     """Hand a replicated tensor to work that differs from chip to chip. Its gradient is the sum of theirs."""
     collectives.axes_of(cluster_axis)  # a wrong axis is refused now, not in the backward pass
-    return record(tensor.get_value(), (tensor, lambda grad: collectives.all_reduce(grad, cluster_axis)))
+    return apply_linear("broadcast", tensor, unchanged, lambda grad: collectives.all_reduce(grad, cluster_axis))
+
+
+def _along(forward: RawOp, transpose: RawOp, tensor: Tensor, dim: int, axis: Axis) -> Tensor:
+    return apply_linear(forward.__name__, tensor, lambda x: forward(x, dim, axis), lambda g: transpose(g, dim, axis))
 
 
 def reduce_scatter(tensor: Tensor, dim: int, cluster_axis: Axis = None) -> Tensor:
     """Each chip's part, along `dim`, of the sum of the shards."""
-    part = collectives.reduce_scatter(tensor.get_value(), dim, cluster_axis)
-    return record(part, (tensor, lambda grad: collectives.all_gather(grad, dim, cluster_axis)))
+    return _along(collectives.reduce_scatter, collectives.all_gather, tensor, dim, cluster_axis)
 
 
 def scatter(tensor: Tensor, dim: int, cluster_axis: Axis = None) -> Tensor:
     """Each chip's part, along `dim`, of a replicated tensor."""
-    part = collectives.scatter(tensor.get_value(), dim, cluster_axis)
-    return record(part, (tensor, lambda grad: collectives.all_gather(grad, dim, cluster_axis)))
+    return _along(collectives.scatter, collectives.all_gather, tensor, dim, cluster_axis)
 
 
 def all_gather(
@@ -56,15 +62,14 @@ def all_gather(
     """The shards joined along `dim`, on every chip."""
     in_terms = GradOutputType(grad_output_type) is GradOutputType.SHARDED
     back = collectives.reduce_scatter if in_terms else collectives.scatter
-    whole = collectives.all_gather(tensor.get_value(), dim, cluster_axis)
-    return record(whole, (tensor, lambda grad: back(grad, dim, cluster_axis)))
+    return _along(collectives.all_gather, back, tensor, dim, cluster_axis)
 
 
 def vocab_parallel_embedding(ids: Tensor, weight: Tensor, cluster_axis: Axis = None) -> Tensor:
     """`embedding` where each chip holds a run of the table's rows."""
     local, own = vocab_parallel.own_ids(ids.value, weight.shape[-2], cluster_axis, weight.dtype)
-    rows = embedding(Tensor(local), weight)
-    return all_reduce(mul(rows, Tensor(regroup(own, (*rows.shape[:-1], 1)))), True, cluster_axis)
+    rows = indexing.embedding(indexing.token_rows(local), weight)
+    return all_reduce(elementwise.mul(rows, Tensor(regroup(own, (*rows.shape[:-1], 1)))), True, cluster_axis)
 
 
 def vocab_parallel_cross_entropy_loss(
@@ -76,9 +81,22 @@ def vocab_parallel_cross_entropy_loss(
             f"vocab_parallel_cross_entropy_loss: shapes {logits.shape} and {targets.shape} must be [B,1,S,V] and [B,S]"
         )
     column = regroup(targets.value, (*logits.shape[:-1], 1))
-    loss = vocab_parallel.CrossEntropy(logits.get_value(), column, cluster_axis)
-    if ReduceType(reduce) is ReduceType.NONE:
-        return record(loss.losses, (logits, loss.backward))
+    x = logits.get_value()
+    loss = vocab_parallel.VocabParallelCrossEntropy(x, column, cluster_axis)
+    each = ReduceType(reduce) is ReduceType.NONE
     count = math.prod(targets.shape) if reduce == ReduceType.MEAN else 1
-    total = reductions.sum(loss.losses, keepdim=True) / count
-    return record(total, (logits, lambda grad: loss.backward(grad / count)))
+
+    def composition(logits: Tensor) -> Tensor:
+        sums = launch(vocab_parallel.vocab_parallel_sums, (logits, *loss.constants), {"dtype": FLOAT32})
+        total, chosen = (all_reduce(part, True, cluster_axis) for part in sums)
+        losses = elementwise.log(total) - chosen
+        return losses if each else losses.sum(keepdim=True) / count
+
+    return record_fused(
+        "vocab_parallel_cross_entropy_loss",
+        loss.losses if each else reductions.sum(loss.losses, keepdim=True) / count,
+        (logits,),
+        (x,),
+        lambda grad, _: [loss.backward(grad if each else grad / count)],
+        composition,
+    )

@@ -7,16 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from ttml import device
-from ttml.autograd.recording import record, record_fused, record_several
+from ttml.autograd.recording import RawListFunction, record_linear, record_rearrangement
 from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import joins, views
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.strides import normalize_dim
-from ttml.ops.gathering import index_select
-from ttml.ops.operands import Operand, as_element, raw, shape_of, sizes
-from ttml.ops.reshape import reshape
-from ttml.ops.views import broadcast_to
+from ttml.ops.indexing import index_select
+from ttml.ops.operands import Operand, apply_linear, as_element, raw, shape_of, sizes
+from ttml.ops.views import broadcast_to, reshaped
 
 __all__ = ["cat", "chunk", "pad", "repeat", "repeat_interleave", "roll", "split", "stack", "unbind"]
 
@@ -36,7 +35,8 @@ def cat(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
         tensors = [each for each, part in zip(tensors, parts, strict=True) if part.spec.shape != (0,)]
         parts = [part for part in parts if part.spec.shape != (0,)]
     _, places = joins.plan_concat(tuple([part.spec for part in parts]), dim)
-    return record_fused(joins.concat(parts, dim), tensors, lambda grad: [views.pick(grad, at) for at in places])
+    maps = lambda xs: [joins.concat(xs, dim)], lambda whole: [views.pick(whole[0], at) for at in places]
+    return record_rearrangement("cat", [joins.concat(parts, dim)], tensors, *maps)[0]
 
 
 def stack(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
@@ -46,7 +46,12 @@ def stack(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
     if len(shapes) != 1:
         raise ValueError(f"stack: needs one or more tensors of one shape, not shapes {sorted(shapes)}")
     axis = normalize_dim("stack", dim, len(shapes.pop()) + 1)
-    return record_fused(joins.stack(parts, axis), tensors, lambda grad: joins.unstack(grad, axis))
+    join, cut = _stacking(axis)
+    return record_rearrangement("stack", join(parts), tensors, join, cut)[0]
+
+
+def _stacking(axis: int) -> tuple[RawListFunction, RawListFunction]:
+    return lambda parts: [joins.stack(parts, axis)], lambda whole: joins.unstack(whole[0], axis)
 
 
 def unbind(input: Operand, dim: int = 0) -> tuple[Tensor, ...]:
@@ -54,7 +59,8 @@ def unbind(input: Operand, dim: int = 0) -> tuple[Tensor, ...]:
     x = raw("unbind", input)
     axis = _axis("unbind", x, dim)
     parts = [views.moved(part, "unbind") for part in joins.unstack(x, axis)]
-    results = record_several(parts, [input], lambda grads: [joins.stack(grads, axis)])
+    join, cut = _stacking(axis)
+    results = record_rearrangement("unbind", parts, [input], cut, join)
     return tuple([_piece(result, input, axis, place) for place, result in enumerate(results)])
 
 
@@ -80,8 +86,11 @@ def split(tensor: Operand, split_size_or_sections: int | Sequence[int], dim: int
     if not valid:
         raise ValueError(f"split: pieces of {asked} do not make up the {size} along dim {dim} of shape {x.shape}")
     spans = [(start, stop, 1) for start, stop in itertools.pairwise(ends)]
-    parts = [views.moved(views.slice_dim(x, axis, *span), "split") for span in spans]
-    results = record_several(parts, [tensor], lambda grads: [joins.concat(grads, axis)])
+
+    def cut(whole: Sequence[device.Tensor]) -> list[device.Tensor]:
+        return [views.moved(views.slice_dim(whole[0], axis, *span), "split") for span in spans]
+
+    results = record_rearrangement("split", cut([x]), [tensor], cut, lambda parts: [joins.concat(parts, axis)])
     return tuple([_piece(result, tensor, axis, span) for result, span in zip(results, spans, strict=True)])
 
 
@@ -102,10 +111,11 @@ def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float
     pairs = [(pad[at], pad[at + 1]) for at in range(len(pad) - 2, -1, -2)]
     if mode == "constant":
         y = joins.pad(x, pairs, as_element("pad", value or 0, x.dtype))
-        return record(y, (input, lambda grad: joins.pad(grad, [(-before, -after) for before, after in pairs])))
+        undone = [(-before, -after) for before, after in pairs]
+        return record_linear("pad", y, (input, lambda x: joins.pad(x, pairs), lambda grad: joins.pad(grad, undone)))
     if mode not in _PAD_MODES or value or min(pad, default=0) < 0:
         raise ValueError(f"pad: mode {mode!r} must be constant, or {', '.join(_PAD_MODES)} with no value and no cut")
-    result = reshape(input, x.shape)
+    result = reshaped(input, x.shape)
     for dim, amounts in enumerate(pairs, -len(pairs)):
         if any(amounts):
             result = index_select(result, dim, np.pad(np.arange(x.shape[dim]), amounts, _PAD_MODES[mode]))  # type: ignore[call-overload]
@@ -118,20 +128,20 @@ def repeat(input: Operand, *repeats: int | Sequence[int]) -> Tensor:
     if len(counts) < len(shape) or min(counts, default=0) < 0:
         raise ValueError(f"repeat: {counts} must hold a count of 0 or more for each axis of shape {shape}")
     padded = (1,) * (len(counts) - len(shape)) + shape
-    result = reshape(input, padded)
+    result = reshaped(input, padded)
     for axis in reversed(range(len(counts))):
         if counts[axis] != 1:
             now = result.shape
             outer, inner = math.prod(now[:axis]), math.prod(now[axis:])
-            copies = broadcast_to(reshape(result, (outer, 1, inner)), outer, counts[axis], inner)
-            result = reshape(copies, (*now[:axis], counts[axis] * now[axis], *now[axis + 1 :]))
+            copies = broadcast_to(reshaped(result, (outer, 1, inner)), outer, counts[axis], inner)
+            result = reshaped(copies, (*now[:axis], counts[axis] * now[axis], *now[axis + 1 :]))
     return result
 
 
 def repeat_interleave(input: Operand, repeats: Operand, dim: int | None = None) -> Tensor:
     """Repeat each slice along `dim`, or each element, in its place: `repeats` is one count, or one for each."""
     if dim is None:
-        input, dim = reshape(input, (math.prod(shape_of("repeat_interleave", input)),)), 0
+        input, dim = reshaped(input, (math.prod(shape_of("repeat_interleave", input)),)), 0
     x, counts = raw("repeat_interleave", input), np.asarray(repeats)
     axis = _axis("repeat_interleave", x, dim)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
@@ -140,18 +150,19 @@ def repeat_interleave(input: Operand, repeats: Operand, dim: int | None = None) 
     if counts.size != 1:
         return index_select(input, axis, np.arange(size).repeat(counts))
     count, outer, inner = counts.item(), math.prod(before) * size, math.prod(after)
-    copies = broadcast_to(reshape(input, (outer, 1, inner)), outer, count, inner)
-    return reshape(copies, (*before, size * count, *after))
+    copies = broadcast_to(reshaped(input, (outer, 1, inner)), outer, count, inner)
+    return reshaped(copies, (*before, size * count, *after))
 
 
 def roll(input: Operand, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
     """Shift along the given axes, or through the flattened tensor, wrapping around."""
     shape = shape_of("roll", input)
     if dims is None:
-        return reshape(roll(reshape(input, (math.prod(shape),)), shifts, 0), shape)
+        return reshaped(roll(reshaped(input, (math.prod(shape),)), shifts, 0), shape)
     steps, axes = sizes([shifts]), sizes([dims])
     if len(steps) != len(axes):
         raise ValueError(f"roll: shifts {shifts} and dims {dims} must be equally many")
     x = raw("roll", input)
     moves = [(_axis("roll", x, dim), step) for dim, step in zip(axes, steps, strict=True)]
-    return record(joins.roll(x, moves), (input, lambda grad: joins.roll(grad, [(axis, -step) for axis, step in moves])))
+    back = [(axis, -step) for axis, step in moves]
+    return apply_linear("roll", input, lambda x: joins.roll(x, moves), lambda grad: joins.roll(grad, back), x)

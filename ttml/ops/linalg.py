@@ -1,20 +1,73 @@
-"""Products of vectors and matrices, and Einstein sums, all made of `matmul_op`."""
+"""Products of vectors and matrices, the linear layer, and Einstein sums."""
 
+import functools
 import math
 import re
 from collections import Counter
 from typing import Any
 
+from ttml import device
+from ttml.autograd.recording import record_bilinear
 from ttml.autograd.tensor import Tensor
-from ttml.device.runtime.settings import planner
+from ttml.device.numerics.dtypes import FLOAT32, DataType
+from ttml.device.ops.linear import linear_operands
+from ttml.device.ops.matmul import autocast, summed_outer
+from ttml.device.ops.matmul import matmul as device_matmul
+from ttml.device.settings import planner
+from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
-from ttml.ops import binary, reductions
-from ttml.ops.matmul import matmul_op
-from ttml.ops.operands import Operand, raw, shape_of
-from ttml.ops.reshape import reshape
-from ttml.ops.views import diagonal, permute, transpose
+from ttml.ops import elementwise, reductions
+from ttml.ops.operands import Operand, as_tensor, optional, raw, shape_of
+from ttml.ops.views import diagonal, permute, regrouped, reshaped, transpose
 
-__all__ = ["bmm", "einsum", "matmul", "mm", "outer"]
+__all__ = ["bmm", "einsum", "linear", "matmul", "mm", "outer"]
+
+
+def product(a: Operand, b: Operand, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    """a @ b on the last two axes, either transposed first, with the batch axes broadcast."""
+    x, y = raw("matmul", a), raw("matmul", b)
+    functions = _product_functions(x.spec, y.spec, transpose_a, transpose_b)
+    x, y = autocast(x, y)
+    return record_bilinear("matmul", device_matmul(x, y, transpose_a, transpose_b), (a, b, None), x, y, functions)
+
+
+@planner
+def _product_functions(a: Spec, b: Spec, transpose_a: bool, transpose_b: bool) -> Any:
+    """The gradients of an operand that serves several batches are float32, to be added before they are rounded."""
+
+    def of_a(grad: device.Tensor, y: device.Tensor) -> device.Tensor:
+        dtype = a.dtype if a.shape[:-2] == grad.spec.shape[:-2] else FLOAT32
+        if transpose_a:
+            return device_matmul(y, grad, transpose_b, True, dtype=dtype)
+        return device_matmul(grad, y, False, not transpose_b, dtype=dtype)
+
+    def of_b(grad: device.Tensor, x: device.Tensor) -> device.Tensor:
+        shared = b.shape[:-2] != grad.spec.shape[:-2]
+        if shared and not transpose_a and math.prod(b.shape[:-2]) == 1:  # one product, with no gradient per batch
+            return summed_outer(grad, x, b.dtype) if transpose_b else summed_outer(x, grad, b.dtype)
+        dtype = FLOAT32 if shared else b.dtype
+        if transpose_b:
+            return device_matmul(grad, x, True, transpose_a, dtype=dtype)
+        return device_matmul(x, grad, not transpose_a, False, dtype=dtype)
+
+    return lambda x, y: device_matmul(x, y, transpose_a, transpose_b), of_a, of_b
+
+
+@functools.cache
+def _linear_functions(weight: DataType) -> Any:
+    return lambda x, w: device_matmul(x, w, transpose_b=True), device_matmul, lambda g, x: summed_outer(g, x, weight)
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`input @ weight.T + bias`, for `weight` [out, in]."""
+    x, stored = raw("linear", input), raw("linear", weight)
+    if len(shape := x.spec.shape) == 1:
+        row = linear(regrouped(as_tensor("linear", input), (1, *shape)), weight, bias)
+        return regrouped(row, row.shape[1:])
+    x, w, b = linear_operands(x, stored, optional("linear", bias))
+    y = device_matmul(x, w, transpose_b=True, bias=b)
+    return record_bilinear("linear", y, (input, weight, bias), x, w, _linear_functions(stored.spec.dtype))
+
 
 Labels = list[str]
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
@@ -24,19 +77,19 @@ def matmul(input: Operand, other: Operand, *, transpose_a: bool = False, transpo
     """input @ other, for vectors, matrices and broadcast batches of them."""
     left, right = shape_of("matmul", input), shape_of("matmul", other)
     if len(left) != 1 != len(right):
-        return matmul_op(input, other, transpose_a, transpose_b)
-    rows = reshape(input, (1, *left)) if len(left) == 1 else input
-    columns = reshape(other, (1, *right)) if len(right) == 1 else other
-    product = matmul_op(rows, columns, transpose_a and len(left) != 1, transpose_b or len(right) == 1)
-    *batch, height, width = product.shape
-    return reshape(product, batch + [height] * (len(left) != 1) + [width] * (len(right) != 1))
+        return product(input, other, transpose_a, transpose_b)
+    rows = reshaped(input, (1, *left)) if len(left) == 1 else input
+    columns = reshaped(other, (1, *right)) if len(right) == 1 else other
+    result = product(rows, columns, transpose_a and len(left) != 1, transpose_b or len(right) == 1)
+    *batch, height, width = result.shape
+    return reshaped(result, batch + [height] * (len(left) != 1) + [width] * (len(right) != 1))
 
 
 def _of_rank(op: str, rank: int, input: Operand, mat2: Operand) -> Tensor:
     left, right = shape_of(op, input), shape_of(op, mat2)
     if not len(left) == len(right) == rank or left[:-2] != right[:-2]:
         raise ValueError(f"{op}: shapes {left} and {right} must have rank {rank} and one batch; matmul broadcasts")
-    return matmul_op(input, mat2)
+    return product(input, mat2)
 
 
 def mm(input: Operand, mat2: Operand) -> Tensor:
@@ -54,7 +107,7 @@ def outer(input: Operand, vec2: Operand) -> Tensor:
     left, right = shape_of("outer", input), shape_of("outer", vec2)
     if len(left) != 1 or len(right) != 1:
         raise ValueError(f"outer: shapes {left} and {right} must both be vectors")
-    return binary.mul(reshape(input, (*left, 1)), vec2)
+    return elementwise.mul(reshaped(input, (*left, 1)), vec2)
 
 
 def _labels(term: str, rank: int) -> Labels | None:
@@ -114,12 +167,12 @@ def _contracted(a: Tensor, a_labels: Labels, b: Tensor, b_labels: Labels, needed
 
     def matrices(tensor: Tensor, labels: Labels, sizes: dict[str, int], free: Labels) -> Tensor:
         shape = [*(sizes[n] for n in batch), math.prod(sizes[n] for n in free), math.prod(sizes[n] for n in inner)]
-        return reshape(_arranged(tensor, labels, batch + free + inner), shape)
+        return reshaped(_arranged(tensor, labels, batch + free + inner), shape)
 
     left, right = matrices(a, a_labels, a_sizes, rows), matrices(b, b_labels, b_sizes, columns)
-    product = matmul_op(left, right, transpose_b=True) if inner else binary.mul(left, transpose(right, -1, -2))
-    shape = [*product.shape[:-2], *(a_sizes[n] for n in rows), *(b_sizes[n] for n in columns)]
-    return reshape(product, shape), batch + rows + columns
+    result = product(left, right, transpose_b=True) if inner else elementwise.mul(left, transpose(right, -1, -2))
+    shape = [*result.shape[:-2], *(a_sizes[n] for n in rows), *(b_sizes[n] for n in columns)]
+    return reshaped(result, shape), batch + rows + columns
 
 
 def einsum(equation: str, *operands: Operand) -> Tensor:

@@ -1,0 +1,284 @@
+"""The backward pass: the plain one of a training step, the one behind `grad`, and the one that is itself recorded."""
+
+from __future__ import annotations
+
+import heapq
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ttml import device
+from ttml.autograd.graph import HiddenRefusal, Identity, ManualResult, Node, Op, Parents, thread, unbroadcast
+from ttml.device.card import scopes
+from ttml.device.ops import binary, collectives, reductions, unrounded
+from ttml.device.runtime.context import current_device
+
+if TYPE_CHECKING:
+    from ttml.autograd.tensor import Tensor
+
+SHORT_SUM = 4  # so few gradients are added in their own dtype, since rounding costs them little
+
+gradient_nodes: weakref.WeakKeyDictionary[device.Tensor, Node] = weakref.WeakKeyDictionary()
+"""What made each `raw_grad` that came from `backward(create_graph=True)`. It goes when that gradient does."""
+
+
+def _freed(node: Op) -> RuntimeError:
+    return RuntimeError(
+        f"backward: This backward function should not be called: the graph of {node.name} was freed by an earlier "
+        "backward() or grad(), or by reset_graph(). Pass retain_graph=True to the first call, or detach() values "
+        "carried between steps"
+    )
+
+
+class BackwardPass:
+    """Visits nodes from the latest to the earliest, without recursion, dropping each gradient once it is used.
+
+    A pass that fails takes back the gradients that it made. A leaf's earlier gradient is added to at once and the old
+    one let go, so that accumulating never holds two sets. Only a `reversible` pass keeps it, to take that back too.
+    """
+
+    def __init__(self, reversible: bool = False) -> None:
+        passes = thread.passes
+        self._reversible: bool = reversible or (bool(passes) and passes[-1]._reversible)
+        self._added_to: set[Node] = set()
+        self._terms: dict[Node, int] = {}
+        self._queue: list[tuple[int, Any]] = []
+        self._pending: dict[Node, Any] = {}
+        self._replaced: list[tuple[Callable[[], Tensor | None], device.Tensor | None]] = []
+
+    def send(self, node: Node, gradient: Any) -> None:
+        """Add `gradient` to what `node` will be visited with."""
+        earlier, spec = self._pending.get(node), node.spec
+        if spec is not None and gradient.spec is not spec:
+            gradient = unbroadcast(gradient, spec)
+        if earlier is None:
+            owner = node.owner() if node.is_leaf and not (self._reversible or node.hooks) else None
+            if owner is None or owner.raw_grad is None:
+                heapq.heappush(self._queue, (node.number, node))
+                self._pending[node] = gradient
+            else:
+                owner.raw_grad = unrounded.accumulate(owner.raw_grad, gradient)
+                self._added_to.add(node)
+        elif spec is None:
+            self._pending[node] = earlier | gradient
+        else:
+            self._pending[node] = self._sum(node, earlier, gradient)
+
+    def _sum(self, node: Node, earlier: device.Tensor, gradient: device.Tensor) -> device.Tensor:
+        terms = self._terms[node] = self._terms.get(node, 1) + 1
+        return (binary.add if terms <= SHORT_SUM else unrounded.accumulate)(earlier, gradient)
+
+    def start(self, node: Node, gradient: Tensor) -> None:
+        self.send(node, gradient.value)
+
+    def forget(self, owner: Tensor, node: Node) -> None:
+        """Clear the gradient that the pass starts from, so that the visit does not count it twice."""
+        self._replaced.append((node.owner, owner.raw_grad))
+        owner.raw_grad = None
+
+    def run(self, retain_graph: bool) -> None:
+        passes = thread.passes
+        passes.append(self)
+        scope = scopes.current
+        try:
+            self._visit_all(retain_graph)
+        except BaseException as error:
+            self._pending.clear()
+            self.undo()
+            owners = [node.owner() for node in self._added_to]
+            if len(passes) == 1 and (count := sum(each is not None and each.raw_grad is not None for each in owners)):
+                error.add_note(f"backward had already added to {count} earlier gradients; zero them before going on")
+            raise
+        finally:
+            passes.pop()
+            scopes.current = scope
+            if passes:
+                passes[-1]._added_to |= self._added_to
+        if passes:
+            passes[-1]._replaced += self._replaced
+
+    def undo(self) -> None:
+        """Take back the gradients that this pass, and those inside it, made or replaced."""
+        while self._replaced:
+            reference, before = self._replaced.pop()
+            if (owner := reference()) is not None:
+                owner.raw_grad = before
+
+    def _visit_all(self, retain_graph: bool) -> None:
+        queue, pending, send = self._queue, self._pending, self.send
+        while queue:
+            node = heapq.heappop(queue)[1]
+            gradient, scopes.current = pending.pop(node), node.scope.backward
+            if node.hooks:
+                gradient = _hooked(node, gradient)
+            if (owner := node.owner()) is not None:
+                self._accumulate(owner, node, gradient)
+            if not node.is_leaf:
+                if node.saved is None:
+                    raise _freed(node)
+                parents = node.parents
+                for parent, result in zip(parents, node.backward(gradient, parents), strict=True):
+                    if parent is not None and result is not None:
+                        send(parent, result)
+                if not retain_graph:
+                    node.release()
+
+    def _accumulate(self, owner: Tensor, node: Node, gradient: Any) -> None:
+        before = owner.raw_grad
+        self._replaced.append((node.owner, before))
+        owner.raw_grad = gradient if before is None else unrounded.accumulate(before, gradient)
+
+
+def _hooked(node: Any, gradient: Any) -> Any:
+    for hook in list(node.hooks.values()):
+        gradient = hook(gradient)
+    return gradient
+
+
+class GradPass(BackwardPass):
+    """With `inputs`, visits only what leads to them, and leaves their gradients in `found` instead of in tensors.
+
+    It is also the pass that looks for anomalies.
+    """
+
+    def __init__(self, inputs: Collection[Node] | None = None) -> None:
+        super().__init__(reversible=True)
+        self.found: dict[Node, Any] = {}
+        self._inputs = inputs
+
+    def _visit_all(self, retain_graph: bool) -> None:
+        queue, pending, inputs = self._queue, self._pending, self._inputs
+        needed = None if inputs is None else _leading_to(inputs, pending)
+        while queue:
+            node = heapq.heappop(queue)[1]
+            gradient, scopes.current = pending.pop(node), node.scope.backward
+            if node.hooks:
+                gradient = _hooked(node, gradient)
+            if inputs is not None and node in inputs:
+                self.found[node] = gradient
+            if (inputs is None or type(node) is ManualResult) and (owner := node.owner()) is not None:
+                if inputs is not None:  # lent to a node that reads it for itself
+                    self.forget(owner, node)
+                self._accumulate(owner, node, gradient)
+            if node.is_leaf or (needed is not None and not needed(node)):
+                continue
+            wanted = [parent if parent and (needed is None or needed(parent)) else None for parent in node.parents]
+            if inputs is not None and node in inputs and not (any(wanted) or node.has_hidden_inputs):
+                continue
+            if node.saved is None:
+                raise _freed(node)
+            for parent, result in zip(wanted, self._rule(node, gradient, wanted), strict=True):
+                if parent is not None and result is not None:
+                    if thread.detecting:
+                        _check_finite(node, result)
+                    self.send(parent, result)
+            if not retain_graph:
+                node.release()
+        if inputs is not None:
+            self.undo()
+
+    def _rule(self, node: Op, gradient: Any, wanted: Parents) -> Sequence[Any]:
+        return node.backward(gradient, wanted)
+
+
+def _leading_to(inputs: Collection[Node], outputs: Collection[Node]) -> Callable[[Node], bool]:
+    """A test of whether a node lies between `outputs` and one of `inputs`."""
+    earliest = max(node.number for node in inputs)
+    later: set[Op] = set()
+    stack: list[Any] = list(outputs)
+    while stack:
+        node = stack.pop()
+        if node and node.number < earliest and not node.is_leaf and node not in later:
+            if node.has_hidden_inputs:
+                return lambda node: node.number <= earliest
+            later.add(node)
+            stack += node.parents
+    needed = set(inputs)
+    for node in sorted(later, key=lambda node: -node.number):
+        if node.saved is None or not needed.isdisjoint(node.parents):  # a freed node has forgotten where it led
+            needed.add(node)
+    return needed.__contains__
+
+
+class RecordedPass(GradPass):
+    """The pass under `create_graph`. Its gradients are Tensors, and what it does to them is recorded."""
+
+    def start(self, node: Node, gradient: Tensor) -> None:
+        self._made_by = gradient.made_by
+        self.send(node, gradient)
+
+    def send(self, node: Node, gradient: Any) -> None:
+        earlier, spec = self._pending.get(node), node.spec
+        if type(gradient) is device.Tensor:  # from `add_grad`
+            gradient = self._made_by(gradient, HiddenRefusal(gradient.spec, "add_backward_node", ()))
+        if spec is not None and (value := unbroadcast(gradient.value, spec)) is not gradient.value:
+            gradient = self._made_by(value, gradient.node and Identity(value.spec, "sum", [gradient.node]))
+        if earlier is None:
+            heapq.heappush(self._queue, (node.number, node))
+        elif spec is None:
+            gradient = earlier | gradient
+        else:
+            gradient = self._added(self._sum(node, earlier.value, gradient.value), earlier.node, gradient.node)
+        self._pending[node] = gradient
+
+    def _added(self, total: device.Tensor, *terms: Node | None) -> Tensor:
+        return self._made_by(total, Identity(total.spec, "add", terms) if any(terms) else None)
+
+    def run(self, retain_graph: bool) -> None:
+        before, thread.recording = thread.recording, True
+        try:
+            super().run(retain_graph)
+        finally:
+            thread.recording = before
+
+    def _rule(self, node: Op, gradient: Any, wanted: Parents) -> Sequence[Any]:
+        return node.recorded(gradient, wanted)
+
+    def _accumulate(self, owner: Tensor, node: Node, gradient: Tensor) -> None:
+        earlier = None if owner.raw_grad is None else gradient_nodes.get(owner.raw_grad)
+        super()._accumulate(owner, node, gradient.value)
+        if (earlier or gradient.node) and self._inputs is None and (total := owner.raw_grad):
+            owner.raw_grad = key = device.Tensor(total.spec, total.buffer, total.offset)  # one that no op has saved
+            gradient_nodes[key] = Identity(total.spec, "add", [earlier, gradient.node])
+
+
+def new_pass(create_graph: bool) -> BackwardPass:
+    """The pass that adds to every tensor's gradient."""
+    return RecordedPass() if create_graph else GradPass() if thread.detecting else BackwardPass()
+
+
+class AnomalyError(FloatingPointError, RuntimeError):
+    """A gradient has stopped being finite."""
+
+
+_not_finite = device.Kernel(lambda x: ~np.isfinite(x), "not_finite")
+
+
+def _check_finite(node: Op, gradient: Any) -> None:
+    if current_device.dry or isinstance(gradient, dict):
+        return
+    flags = _not_finite(getattr(gradient, "value", gradient))
+    if count := collectives.all_reduce(reductions.sum(flags), None, "max").item():
+        place = "To see the line that called it, run the forward pass under detect_anomaly() too"
+        if line := node.origin:
+            place = f"It was called at {line.filename}, line {line.lineno}, in {line.name}:\n    {line.line}"
+        raise AnomalyError(
+            f"backward of {node.name} gave a gradient of shape {gradient.shape} with {count} NaN or infinite values. "
+            f"{place}"
+        )
+
+
+@contextmanager
+def detect_anomaly(enabled: bool = True) -> Iterator[None]:
+    """Inside a `with` block, backward raises `AnomalyError` at the first op whose gradient is not finite.
+
+    The error names the op and the line of the forward pass that called it. Checking every gradient is slow.
+    """
+    before, thread.detecting = thread.detecting, enabled
+    try:
+        yield
+    finally:
+        thread.detecting = before

@@ -1,0 +1,242 @@
+"""Losses, with the arguments of `torch.nn.functional`."""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+
+from ttml import device
+from ttml.autograd.kernels import Differentiable, launch
+from ttml.autograd.recording import record_fused
+from ttml.autograd.tensor import Tensor
+from ttml.device.kernels.special import as_float
+from ttml.device.kernels.tracing import Block
+from ttml.device.ops import losses, reductions
+from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
+from ttml.device.ops.losses import Classes, loss_dtype
+from ttml.device.ops.softmax import log_softmax
+from ttml.device.ops.views import regroup
+from ttml.ops import elementwise, views
+from ttml.ops.operands import apply_linear, as_tensor, constant, raw, shape_of, stored
+from ttml.ops.views import regrouped
+
+__all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "kl_div",
+    "l1_loss",
+    "mse_loss",
+    "nll_loss",
+    "smooth_l1_loss",
+]
+
+LOWEST_LOG = -100.0  # PyTorch's floor, which keeps the loss of a certain, wrong answer finite
+
+
+class ReduceType(IntEnum):
+    NONE = 0
+    MEAN = 1
+    SUM = 2
+
+
+def _checked(op: str, reduction: str) -> str:
+    if reduction not in ("none", "mean", "sum"):
+        raise ValueError(f"{op}: reduction is {reduction!r}; give 'none', 'mean' or 'sum'")
+    return reduction
+
+
+def reduced(op: str, each: Tensor, reduction: str, keepdim: bool = False) -> Tensor:
+    if _checked(op, reduction) == "none":
+        return each
+    reduce, count = (reductions.mean, math.prod(each.shape)) if reduction == "mean" else (reductions.sum, 1)
+    maps = lambda x: reduce(x, keepdim=keepdim, dtype=loss_dtype()), lambda grad: grad / max(count, 1)
+    return apply_linear(op, each, *maps, each.value)
+
+
+def class_loss(op: str, scores: Tensor, classes: Classes) -> Tensor:
+    x = raw(op, scores)
+    loss, kept = losses.class_loss(x, classes)
+
+    def composition(scores: Tensor) -> Tensor:
+        kernel, operands, keywords = losses.class_loss_launch(classes)
+        return launch(kernel, (scores, *operands), keywords)[0]
+
+    return record_fused(
+        op, loss, (scores,), (x,), lambda g, _: [losses.class_loss_backward(g, x, classes, kept)], composition
+    )
+
+
+def _classes_last(op: str, scores: Tensor) -> Tensor:
+    if not scores.ndim:
+        raise ValueError(f"{op}: the input is a scalar; it must be [C], [N, C] or [N, C, ...]")
+    return scores if scores.ndim <= 2 else views.movedim(scores, 1, -1)
+
+
+def _against_indices(
+    op: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float
+) -> Tensor:
+    input, given = as_tensor(op, input), stored(op, target)
+    scores = _classes_last(op, input)
+    rows = scores.shape[:-1]
+    if given.shape != rows:
+        raise ValueError(f"{op}: input {input.shape}, with classes second, needs targets {rows}, not {given.shape}")
+    targets, weights = regroup(given, (*rows, 1)), constant(op, "weight", weight)
+    classes = Classes(targets, op == "cross_entropy", _checked(op, reduction), ignore_index, weights, smoothing or None)
+    return regrouped(class_loss(op, scores, classes), rows if reduction == "none" else ())
+
+
+@Differentiable
+@device.Kernel
+def _soft_cross_entropy(logits: Block, target: Block, weights: Block, smoothing: Block) -> Block:
+    shares = target * (1 - smoothing) + smoothing / target.shape[-1]
+    return -(log_softmax.function(logits) * (shares if weights is None else shares * weights)).sum(-1, keepdims=True)
+
+
+def _against_probabilities(input: Tensor, target: Tensor, weight: Tensor | None, smoothing: float) -> Tensor:
+    op = "cross_entropy"
+    scores, shares, weights = _classes_last(op, input), _classes_last(op, target), constant(op, "weight", weight)
+    require_floats(op, input=scores.value.spec)
+    require_vectors(op, scores.shape[-1], weight=spec_of(weights))
+    values = scores.get_value(), shares.get_value(), weights, smoothing
+    return regrouped(_soft_cross_entropy((scores, shares, None, None), values, dtype=loss_dtype()), scores.shape[:-1])
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Tensor:
+    """Logits [N, C, ...] against class indices [N, ...], or against probabilities of the logits' shape."""
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"cross_entropy: label_smoothing is {label_smoothing}; it must be between 0 and 1")
+    input, target, smoothing = (
+        as_tensor("cross_entropy", input),
+        as_tensor("cross_entropy", target),
+        float(label_smoothing),
+    )
+    if target.dtype.is_floating_point and target.shape == input.shape:
+        return reduced("cross_entropy", _against_probabilities(input, target, weight, smoothing), reduction)
+    return _against_indices("cross_entropy", input, target, weight, ignore_index, reduction, smoothing)
+
+
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
+) -> Tensor:
+    """Log-probabilities [N, C, ...] against class indices [N, ...]."""
+    return _against_indices("nll_loss", input, target, weight, ignore_index, reduction, 0.0)
+
+
+def _each(
+    op: str,
+    kernel: Differentiable,
+    input: Tensor,
+    target: Tensor,
+    *more: device.Tensor | float | None,
+    **constants: bool,
+) -> Tensor:
+    """An elementwise loss, before it is reduced."""
+    x, y = raw(op, input), raw(op, target)
+    losses.check_elementwise(op, x.spec, y.spec, *[each.spec for each in more if isinstance(each, device.Tensor)])
+    return kernel((input, target, *more), (x, y, *more), dtype=loss_dtype(), **constants)
+
+
+_SQUARED_ERROR = Differentiable(
+    device.Kernel(lambda a, b: np.square(a - b), "squared_error"),
+    a=lambda grad, a, b: 2 * (a - b) * grad,
+    b=lambda grad, a, b: 2 * (b - a) * grad,
+)
+
+
+def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """Squared differences."""
+    return reduced("mse_loss", _each("mse_loss", _SQUARED_ERROR, input, target), reduction)
+
+
+@Differentiable
+@device.Kernel
+def _smooth_l1(x: Block, target: Block, beta: Block) -> Block:
+    """With `beta` 0 it is the absolute difference."""
+    gap = x - target
+    return np.where(abs(gap) < beta, 0.5 * gap * gap / beta, abs(gap) - 0.5 * beta)
+
+
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """Absolute differences."""
+    return reduced("l1_loss", _each("l1_loss", _smooth_l1, input, target, 0.0), reduction)
+
+
+def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+    """Quadratic in differences below `beta`, and linear beyond."""
+    if not beta >= 0:
+        raise ValueError(f"smooth_l1_loss: beta is {beta}; give 0 or more")
+    return reduced("smooth_l1_loss", _each("smooth_l1_loss", _smooth_l1, input, target, float(beta)), reduction)
+
+
+def _kl_div(x: Block, target: Block, *, log_target: bool) -> Block:
+    """A target of zero adds nothing, even against a log-probability of -inf."""
+    share = np.exp(target) if log_target else as_float(target)
+    return np.where(share == 0, 0, share * ((target if log_target else np.log(share)) - x))
+
+
+_KL_DIV = Differentiable(
+    device.Kernel(_kl_div), x=lambda grad, target, *, log_target: -grad * (np.exp(target) if log_target else target)
+)
+
+
+def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
+    """Log-probabilities against probabilities, or their logarithms. "batchmean" gives the divergence of a row."""
+    each = _each("kl_div", _KL_DIV, input, target, log_target=log_target)
+    if reduction == "batchmean":
+        return elementwise.div(reduced("kl_div", each, "sum"), (*shape_of("kl_div", input), 1)[0])
+    return reduced("kl_div", each, reduction)
+
+
+def _binary_cross_entropy(x: Block, target: Block, weight: Block, pos_weight: Block, *, logits: bool) -> Block:
+    if logits:
+        tail = np.log1p(np.exp(-abs(x)))
+        if_one, if_zero = np.maximum(-x, 0) + tail, np.maximum(x, 0) + tail
+    else:
+        if_one, if_zero = -np.maximum(np.log(x), LOWEST_LOG), -np.maximum(np.log1p(-x), LOWEST_LOG)
+    loss = (if_one if pos_weight is None else if_one * pos_weight) * target + if_zero * (1.0 - target)
+    return loss if weight is None else loss * weight
+
+
+def _binary_gradient(grad: Block, x: Block, target: Block, weight: Block, pos_weight: Block, *, logits: bool) -> Block:
+    if logits:
+        positive = target if pos_weight is None else target * pos_weight
+        slope = (positive + (1.0 - target)) / (1 + np.exp(-x)) - positive
+    else:
+        slope = (x - target) / np.maximum(x * (1 - x), 1e-12)
+    return slope * (grad if weight is None else grad * weight)
+
+
+_BINARY_CROSS_ENTROPY = Differentiable(device.Kernel(_binary_cross_entropy), x=_binary_gradient)
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> Tensor:
+    """Probabilities against targets from 0 to 1. Logarithms stop at -100."""
+    op = "binary_cross_entropy"
+    each = _each(op, _BINARY_CROSS_ENTROPY, input, target, constant(op, "weight", weight), None, logits=False)
+    losses.check_probabilities(stored(op, input))
+    return reduced(op, each, reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str = "mean",
+    pos_weight: Tensor | None = None,
+) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`, without its loss of precision."""
+    op = "binary_cross_entropy_with_logits"
+    weights = constant(op, "weight", weight), constant(op, "pos_weight", pos_weight)
+    return reduced(op, _each(op, _BINARY_CROSS_ENTROPY, input, target, *weights, logits=True), reduction)

@@ -1,0 +1,149 @@
+"""Layer, RMS and batch normalisation, and vectors of unit length."""
+
+import math
+from collections.abc import Sequence
+
+from ttml import device
+from ttml.autograd.kernels import launch
+from ttml.autograd.recording import record_fused
+from ttml.autograd.sharing import base_of
+from ttml.autograd.tensor import Tensor
+from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.ops import batchnorm, norms
+from ttml.device.ops.layer_checks import spec_of
+from ttml.device.ops.views import regroup
+from ttml.device.tensor.strides import Dims, broadcast_shapes, normalize_dim
+from ttml.ops import elementwise, reductions, views
+from ttml.ops.operands import as_tensor, constant, optional, raw
+from ttml.ops.views import regrouped
+
+__all__ = ["batch_norm", "cosine_similarity", "layer_norm", "normalize", "rms_norm"]
+
+
+def normalize_rows(
+    op: str, input: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float, centred: bool
+) -> Tensor:
+    """The one op behind layer norm (`centred`) and RMS norm."""
+    values = x, gain, shift = raw(op, input), optional(op, gamma), optional(op, beta)
+    return record_fused(
+        op,
+        norms.normalize(x, gain, shift, epsilon, centred),
+        (input, gamma, beta),
+        values,
+        lambda grad, wanted: norms.normalize_backward(grad, x, gain, epsilon, centred, wanted),
+        lambda *operands: launch(norms.FORWARD[centred], (*operands, epsilon), {"centred": centred})[0],
+    )
+
+
+FLOAT32_EPSILON = 2.0**-23
+
+
+def _norm(
+    op: str, x: Tensor, normalized: int | Sequence[int], parameters: Sequence[Tensor | None], eps: float, centred: bool
+) -> Tensor:
+    x, parameters = as_tensor(op, x), [None if each is None else as_tensor(op, each) for each in parameters]
+    shape = tuple(normalized) if isinstance(normalized, Sequence) else (normalized,)
+    if not shape or x.shape[-len(shape) :] != shape:
+        raise ValueError(f"{op}: the input has shape {x.shape}, which must end in normalized_shape {shape}")
+    width = math.prod(shape)
+    for each in parameters:
+        if each is not None and (each.shape[-len(shape) :] != shape or math.prod(each.shape) != width):
+            raise ValueError(f"{op}: a weight or bias of shape {each.shape} must have normalized_shape {shape}")
+    gamma, beta = (None if each is None else regrouped(each, (width,)) for each in parameters)
+    rows = regrouped(x, (*x.shape[: -len(shape)], width))
+    return regrouped(normalize_rows(op, rows, gamma, beta, eps, centred), x.shape)
+
+
+def layer_norm(
+    input: Tensor,
+    normalized_shape: int | Sequence[int],
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Give the last axes, of `normalized_shape`, mean 0 and variance 1; then scale and shift."""
+    return _norm("layer_norm", input, normalized_shape, (weight, bias), eps, centred=True)
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: int | Sequence[int], weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    """Divide by the root mean square over the last axes, then scale. `eps` defaults to float32's."""
+    eps = FLOAT32_EPSILON if eps is None else eps
+    return _norm("rms_norm", input, normalized_shape, (weight, None), eps, centred=False)
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """Divide by the `norm` along `dim`, or by `eps` where that is larger."""
+    return elementwise.div(input, elementwise.clamp(reductions.norm(input, p, dim, keepdim=True), eps, None))
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. The operands broadcast."""
+    x1, x2 = as_tensor("cosine_similarity", x1), as_tensor("cosine_similarity", x2)
+    shape = broadcast_shapes("cosine_similarity", x1.shape, x2.shape)
+    axis = normalize_dim("cosine_similarity", dim, len(shape))
+    units = []
+    for each in x1, x2:
+        own = (1,) * (len(shape) - len(each.shape)) + each.shape
+        along = [shape[axis] if number == axis else size for number, size in enumerate(own)]
+        units.append(normalize(views.broadcast_to(each, along), 2.0, axis, eps))
+    return reductions.sum(elementwise.mul(*units), axis)
+
+
+def _update(running: Tensor, new: device.Tensor, correction: float, momentum: float) -> None:
+    """The result is float32 whatever `running` was. A view cannot change its dtype, so it is updated in place."""
+    if base_of(running) is running:
+        running.set_value(batchnorm.running_average(running.value, new, correction, momentum))
+    else:
+        running.data.lerp_(new * correction, momentum)
+
+
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise each channel of `input` [N, C, ...] by the running statistics.
+
+    With `training` it uses the batch's own, and moves the running ones towards them by `momentum`.
+    """
+    if not all(each is None or isinstance(each, Tensor) for each in (running_mean, running_var)):
+        raise TypeError("batch_norm: running_mean and running_var are updated in place, so they must be Tensors")
+    x = raw("batch_norm", input)
+    gamma, beta = optional("batch_norm", weight), optional("batch_norm", bias)
+    mean = constant("batch_norm", "running_mean", running_mean)
+    variance = constant("batch_norm", "running_var", running_var)
+    channels = batchnorm.plan_channels(x.spec, tuple(map(spec_of, (mean, variance, gamma, beta))), training, eps)
+    if mean and variance and not training:
+        stats = batchnorm.running_statistics(mean, variance, eps)
+    else:
+        stats = batchnorm.batch_statistics(x, channels, eps)
+        if running_mean is not None and running_var is not None and (count := channels.samples):
+            _update(running_mean, stats.mean, 1.0, momentum)
+            _update(running_var, stats.variance, count / (count - 1), momentum)
+
+    def composition(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
+        axes, by_channel = (0, *range(2, x.ndim)), (x.shape[1], *[1] * (x.ndim - 2))
+        x = views.to(x, FLOAT32)
+        if training:
+            x = x - reductions.mean(x, axes, keepdim=True)
+            x = x * elementwise.rsqrt(reductions.mean(x * x, axes, keepdim=True) + eps)
+        else:
+            x = (x - regroup(stats.mean, by_channel)) * regroup(stats.inverse_deviation, by_channel)
+        x = x if gamma is None else x * regrouped(gamma, by_channel)
+        return x if beta is None else x + regrouped(beta, by_channel)
+
+    return record_fused(
+        "batch_norm",
+        batchnorm.batch_norm(x, gamma, beta, channels, stats),
+        (input, weight, bias),
+        (x, gamma, beta),
+        lambda grad, wanted: batchnorm.batch_norm_backward(grad, x, gamma, channels, stats, training, wanted),
+        composition,
+    )

@@ -1,0 +1,68 @@
+"""One declaration for a pointwise op: its function, its method, its in-place form and its derivatives."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, cast
+
+import numpy as np
+
+from ttml import device
+from ttml.autograd.kernels import Differentiable
+from ttml.autograd.tensor import Tensor
+from ttml.device.kernels.tracing import Block
+from ttml.device.ops.casts import unwrapped
+from ttml.ops.in_place import form_of
+from ttml.ops.operands import raw, raw_or_number
+
+Arguments = ParamSpec("Arguments")
+
+DECLARED: list[Callable[..., Tensor]] = []
+
+
+def pointwise(
+    *, exact: np.ufunc | None = None, **rules: Callable[..., Block] | None
+) -> Callable[[Callable[Arguments, Block]], Callable[Arguments, Tensor]]:
+    """Decorates a kernel function, making it the op `NAME` and the methods `Tensor.NAME` and `Tensor.NAME_`.
+
+    Every parameter is an operand: the first a tensor, and the others tensors or floats. The derivative comes from the
+    kernel's graph, but for operands that have one of `rules`, which are `Differentiable`'s. With `exact`, the same
+    function as a ufunc, an integer result that overflows is an error.
+    """
+
+    def declare(formula: Callable[..., Block]) -> Callable[Arguments, Tensor]:
+        name, signature = formula.__name__, inspect.signature(formula)
+        names, parameters = list(signature.parameters), signature.parameters.values()
+        positional = sum(each.kind is not each.KEYWORD_ONLY for each in parameters)
+        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+
+        def by_position(*operands: Block) -> Block:
+            return formula(**dict(zip(names, operands, strict=True)))
+
+        kernel = Differentiable(device.Kernel(by_position, name), names, **rules)
+
+        def bind(given: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+            rest, known = names[len(given) :], defaults | keywords
+            if len(given) > positional or not keywords.keys() <= set(rest) <= known.keys():
+                formula(*given, **keywords)  # for Python's own TypeError
+            return *given, *[known[each] for each in rest]
+
+        @functools.wraps(formula)
+        def op(*operands: Any, **keywords: Any) -> Tensor:
+            if keywords or not len(operands) == positional == len(names):
+                operands = bind(operands, keywords)
+            values: list[Any] = [raw(name, operands[0])]
+            for each in operands[1:]:
+                value = raw_or_number(name, each)
+                values.append(value if type(value) is device.Tensor else float(value))
+            result = kernel(operands, values)
+            if exact:
+                unwrapped(name, result.value, exact, *values)
+            return result
+
+        setattr(Tensor, name, op)
+        setattr(Tensor, f"{name}_", form_of(op))
+        DECLARED.append(op)
+        return cast(Callable[Arguments, Tensor], op)
+
+    return declare
