@@ -19,7 +19,7 @@ from ttml import device
 from ttml.core import distributed
 from ttml.device.card import cards, cost
 from ttml.device.card.program import Program
-from ttml.device.ops.matmul import matmul
+from ttml.device.ops.linalg import matmul
 from ttml.device.profiler import Profile
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.launch import allocate

@@ -7,8 +7,8 @@ import pytest
 import ttml
 from tests.autograd.support import Scale, leaf, raw, values
 from ttml import device
-from ttml.autograd import AutoContext, GradMode, Tensor, get_links
-from ttml.autograd.recording import needs_grad, record_fused, record_several
+from ttml.autograd import AutoContext, GradMode, Tensor, callback, get_links
+from ttml.autograd.recording import needs_grad, record_fused, record_rearrangement
 
 context = AutoContext.get_instance()
 
@@ -90,7 +90,7 @@ def test_a_backward_that_fails_midway_leaves_every_gradient_as_it_was():
 def test_a_failure_also_takes_back_what_a_nested_backward_added():
     x, w = leaf([1.0]), leaf([2.0])
     broken = Scale.apply(x, 2.0, "not a number")
-    y = record_fused(broken.value, [broken], lambda grad: [(w * w).backward() or grad])
+    y = callback(broken, lambda: (w * w).backward())
     with pytest.raises(TypeError):
         y.backward()
     assert w.grad is None
@@ -124,7 +124,7 @@ def test_a_loop_without_reset_graph_or_the_collector_keeps_nothing(no_collector,
 
 def test_backward_frees_as_it_goes():
     x, alive = leaf([1.0]), []
-    first = record_fused(x.value, [x], lambda grad: [alive.append(saved()) or grad])
+    first = callback(x, lambda: alive.append(saved()))
     middle = first * 2.0
     y, saved = middle * middle, weakref.ref(middle.value)
     del middle
@@ -136,7 +136,7 @@ def test_gradients_that_nothing_needs_launch_nothing():
     x, constant = leaf([1.0]), Tensor(raw([2.0]))
     assert (needs_grad(x), needs_grad(constant), needs_grad(2.0)) == (True, False, False)
     unfitted, start = raw(np.ones((3, 1)), device.bfloat16), Tensor(raw([1.0]))
-    y = record_fused(x.value, [x, constant, None], lambda grad: [grad, unfitted, unfitted])
+    y = record_fused("op", x.value, [x, constant, None], (), lambda grad, _: [grad, unfitted, unfitted], None)
     with device.profile() as profile:
         y.backward(gradient=start)
     assert (profile.programs, values(x.grad), constant.grad) == ([], [1], None)
@@ -144,7 +144,8 @@ def test_gradients_that_nothing_needs_launch_nothing():
 
 def test_an_op_with_several_results_runs_once_with_zeros_for_the_unused():
     x, calls = leaf([1.0]), []
-    a, _, c = record_several([x.value] * 3, [x], lambda grads: [calls.append(list(map(values, grads))) or grads[0]])
+    inverse = lambda grads: [calls.append(list(map(values, grads))) or grads[0]]  # noqa: E731
+    a, _, c = record_rearrangement("op", [x.value] * 3, [x], None, inverse)
     (a * 2.0 + c).backward()
     assert calls == [[[2], [0], [1]]]
 
@@ -158,8 +159,10 @@ def test_backward_starts_from_a_given_gradient():
     assert (values(x.grad), values(y.grad)) == ([22, 46], [10, 20])
     with pytest.raises(ValueError, match=r"shape \(1,\) does not match"):
         (x * 2.0).backward(gradient=Tensor(raw([1.0])))
-    with pytest.raises(TypeError, match="gradient="):
-        (x * 2.0).backward(x)
+    y = x * 2.0
+    y.backward(Tensor(raw([1.0, 0.0])), True)  # PyTorch's order
+    y.backward(Tensor(raw([0.0, 2.0])), retain_graph=False)
+    assert values(x.grad) == [24, 50]
 
 
 @pytest.mark.parametrize("requires_grad", [False, True])

@@ -46,9 +46,12 @@ def test_results_are_raw_only_if_the_operands_are():
     assert (type(numbered), values(numbered)) == (Tensor, [0, 2, 4])
 
 
-def test_a_kernel_without_a_gradient_does_not_cut_the_graph_silently():
-    with pytest.raises(RuntimeError, match=r"kernel cube has no gradient.*@cube\.gradient"):
-        cube(leaf([2.0])).backward()
+def test_a_kernel_needs_no_gradient(engine):
+    x = leaf([2.0])
+    y = cube(x)
+    with device.profile() as profile:
+        y.backward(gradient=Tensor(x.value))
+    assert (values(x.grad), [program.name for program in profile.programs]) == ([24], ["cube_backward"])
 
 
 def test_a_function_supplies_its_kernels_gradient():

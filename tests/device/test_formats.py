@@ -9,9 +9,9 @@ from hypothesis.extra import numpy as arrays
 from tests.device.bits import BFLOAT4_B, BFLOAT8_B, BFLOAT16, FLOAT32, assert_same_bits, upload
 from ttml import device
 from ttml.device import DataType, Layout
-from ttml.device.ops import binary, reductions, views
+from ttml.device.ops import elementwise, reductions, views
 from ttml.device.ops.copies import copy, typecast
-from ttml.device.ops.matmul import matmul
+from ttml.device.ops.linalg import matmul
 from ttml.device.ops.transfer import from_bytes
 from ttml.device.runtime import dry
 from ttml.device.tensor.layout import padded_shape, tilize, untilize
@@ -26,7 +26,7 @@ def floats(*patterns):
 
 def packed(values, dtype):
     """As the result of an op."""
-    return binary.multiply(upload(values, FLOAT32), 1.0, dtype=dtype).to_numpy()
+    return elementwise.multiply(upload(values, FLOAT32), 1.0, dtype=dtype).to_numpy()
 
 
 @given(st.integers(1, 3), st.integers(1, 70), st.integers(1, 70))

@@ -8,9 +8,9 @@ import pytest
 from tests.device.bits import BFLOAT4_B, BFLOAT8_B, BFLOAT16, FLOAT32, assert_same_bits, upload
 from ttml import device
 from ttml.device import ComputeKernelConfig, DataType, Layout, MathFidelity
-from ttml.device.ops import binary, reductions, softmax, unary
+from ttml.device.ops import elementwise, reductions
 from ttml.device.ops.copies import typecast
-from ttml.device.ops.matmul import matmul, ttnn_default
+from ttml.device.ops.linalg import matmul, ttnn_default
 from ttml.device.ops.transfer import from_bytes
 from ttml.device.tensor.layout import tilize
 
@@ -102,7 +102,7 @@ def test_casts(golden, outputs):
 
 
 def test_elementwise(golden, outputs):
-    ops = {"add": binary.add, "sub": binary.subtract, "mul": binary.multiply, "div": binary.divide}
+    ops = {"add": elementwise.add, "sub": elementwise.subtract, "mul": elementwise.multiply, "div": elementwise.divide}
     for key, expected, source, op, fast in outputs(r"ew_(\w+)\.(add|sub|mul|div)(_fast)?"):
         a, b = (upload(golden[f"in.ew_{source}.{side}"], DTYPES[source]) for side in "ab")
         with device.configure(compute=ComputeKernelConfig(math_approx_mode=bool(fast))):
@@ -116,7 +116,7 @@ def test_elementwise(golden, outputs):
 
 def test_ops_without_an_exact_rule_are_as_close_as_the_docs_say(golden, outputs):
     for key, expected, source in outputs(r"exp_(\w+)\.default"):
-        result = unary.exp(upload(golden[f"in.exp_{source}.x"], DTYPES[source])).to_numpy()
+        result = device.exp(upload(golden[f"in.exp_{source}.x"], DTYPES[source])).to_numpy()
         rtol = 2.0**-7 if source == "bf16" else 3e-7
         np.testing.assert_allclose(result.ravel()[:-16], expected.ravel()[:-16], rtol, atol=2e-38, err_msg=key)
     for key, expected, source, axis in outputs(r"sum_(\w+)\.(last|rows|all).*"):
@@ -124,5 +124,5 @@ def test_ops_without_an_exact_rule_are_as_close_as_the_docs_say(golden, outputs)
         result = reductions.sum(x, {"last": -1, "rows": -2, "all": None}[axis]).to_numpy()
         assert abs(result - expected).max() <= (2.0**-7 if source == "bf16" else 3e-7) * abs(expected).max(), key
     for key, expected in outputs(r"softmax_bf16\.default"):
-        result = softmax.softmax(upload(golden["in.softmax_bf16.x"])).to_numpy()
+        result = reductions.softmax(upload(golden["in.softmax_bf16.x"])).to_numpy()
         np.testing.assert_allclose(result, expected, 0.06, err_msg=key)

@@ -9,8 +9,8 @@ import pytest
 from tests.device.bits import BFLOAT16, FLOAT32, assert_same_bits, upload
 from ttml import device
 from ttml.device import ComputeKernelConfig, MathFidelity
-from ttml.device.ops import binary, views
-from ttml.device.ops.matmul import matmul
+from ttml.device.ops import elementwise, views
+from ttml.device.ops.linalg import matmul
 
 TWO, HALF = Fraction(2), Fraction(1, 2)
 
@@ -138,17 +138,17 @@ def test_masking_keeps_nan(engine):
 @pytest.mark.parametrize(
     ("op", "a", "b", "by_default", "on_the_card"),
     [
-        (binary.add, 256, 0.875, 256, 258),  # the smaller is first rounded to a multiple of 1/4
-        (binary.subtract, -256, 0.875, -256, -258),
-        (binary.add, np.inf, -np.inf, np.nan, 0),
-        (binary.multiply, 3, 87, 262, 260),  # a tie
-        (binary.multiply, 0, np.inf, np.nan, 0),
-        (binary.divide, 1, 3, 171 / 512, 171 / 512),
-        (binary.divide, 1, 2.0**-130, np.inf, np.inf),
-        (binary.divide, 0, 0, np.nan, np.inf),
-        (binary.divide, 1, -0.0, -np.inf, -np.inf),
-        (binary.divide, 2.0**127, 2.0**127, 1, 0),
-        (binary.multiply, 2.0**-130, np.inf, np.inf, np.inf),
+        (elementwise.add, 256, 0.875, 256, 258),  # the smaller is first rounded to a multiple of 1/4
+        (elementwise.subtract, -256, 0.875, -256, -258),
+        (elementwise.add, np.inf, -np.inf, np.nan, 0),
+        (elementwise.multiply, 3, 87, 262, 260),  # a tie
+        (elementwise.multiply, 0, np.inf, np.nan, 0),
+        (elementwise.divide, 1, 3, 171 / 512, 171 / 512),
+        (elementwise.divide, 1, 2.0**-130, np.inf, np.inf),
+        (elementwise.divide, 0, 0, np.nan, np.inf),
+        (elementwise.divide, 1, -0.0, -np.inf, -np.inf),
+        (elementwise.divide, 2.0**127, 2.0**127, 1, 0),
+        (elementwise.multiply, 2.0**-130, np.inf, np.inf, np.inf),
     ],
 )
 def test_elementwise(engine, op, a, b, by_default, on_the_card):
@@ -162,7 +162,7 @@ def test_a_product_far_past_overflow_is_zero_as_in_ttnn(engine, a, b, expected):
     # A later phase adds nothing, but at a scale so large that the infinity in DST is rounded away.
     a, b = upload([[a]]), upload([[b]])
     with device.configure(numerics="hardware", compute=ComputeKernelConfig(math_approx_mode=True)):
-        assert binary.multiply(a, b).item() == matmul(a, b).item() == expected
+        assert elementwise.multiply(a, b).item() == matmul(a, b).item() == expected
 
 
 def test_a_fidelity_must_be_one():

@@ -5,8 +5,8 @@ from tests.device.bits import BFLOAT8_B, BFLOAT16, FLOAT32, assert_same_bits, up
 from ttml import device
 from ttml.device.engines.tiles import memory
 from ttml.device.kernels.schedule import Schedule
-from ttml.device.ops import binary, reductions
-from ttml.device.ops.matmul import matmul
+from ttml.device.ops import elementwise, reductions
+from ttml.device.ops.linalg import matmul
 from ttml.device.runtime.kernel import COLUMN, ELEMENT, ROW, Kernel
 
 SHAPES = [(1, 1), (3, 5), (32, 32), (2, 33, 47), (2, 3, 300), (70, 1), (0, 5), (3, 0), (2, 0, 4)]
@@ -101,9 +101,9 @@ def test_results_are_wrong_without_the_mask(rng, monkeypatch, check):
 
 def test_a_block_that_overflows_dst_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "schedule_tiles", lambda extent, float32_dst: Schedule(1, 5, block_tiles=5, cores=1))
-    binary.add(*[upload(np.ones((1, 160)), BFLOAT16)] * 2)
+    elementwise.add(*[upload(np.ones((1, 160)), BFLOAT16)] * 2)
     with pytest.raises(MemoryError, match="5 tiles overflows DST, which holds 4"):
-        binary.add(*[upload(np.ones((1, 160)), FLOAT32)] * 2)
+        elementwise.add(*[upload(np.ones((1, 160)), FLOAT32)] * 2)
 
 
 def test_a_block_that_overflows_l1_is_refused():

@@ -11,7 +11,7 @@ import ttml
 from ttml import device
 from ttml.device import DataType, settings
 from ttml.device.ops.creation import empty
-from ttml.device.ops.matmul import matmul
+from ttml.device.ops.linalg import matmul
 from ttml.device.runtime import context
 from ttml.device.runtime.capture import capture, map_over_batch
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from ttml import device
 from ttml.device import DataType
 from ttml.device.ops import creation, views
-from ttml.device.ops.matmul import matmul
+from ttml.device.ops.linalg import matmul
 
 SIZES = st.sampled_from([0, 1, 2, 3, 7, 8, 17, 33, 50, 130])
 

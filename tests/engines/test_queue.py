@@ -112,11 +112,11 @@ import threading, numpy as np
 from concurrent.futures import ThreadPoolExecutor
 from ttml import device
 from ttml.device.engines.llvm import commands
-from ttml.device.ops.attention import Scoring, attention
+from ttml.device.ops.transformer import AttentionOptions, attention
 x, together = device.from_numpy(np.ones((8, 8, 64, 32), np.float32)), threading.Barrier(4)
 def attend(_):
     together.wait()
-    return attention(x, x, x, Scoring(), keep=False)[0].to_numpy()
+    return attention(x, x, x, AttentionOptions(), keep=False)[0].to_numpy()
 np.testing.assert_allclose(list(ThreadPoolExecutor(4).map(attend, range(4))), 1, rtol=1e-5)
 assert commands.sender.cache_info().misses == 1
 """,

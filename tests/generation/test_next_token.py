@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ttml import device
-from ttml.device.ops.next_token import next_token
+from ttml.device.ops.random import next_token
 
 CHANCES = (np.arange(200) + 0.5) / 200
 PROBABILITIES = np.array([0.1, 0.4, 0.2, 0.3])

@@ -2,13 +2,13 @@ import gc
 
 import numpy as np
 import pytest
+from ttml.ops.attention import scaled_dot_product_attention as tt_attention
 
 import ttml
 from tests.layers.support import jobs, leaf
 from tests.ops.table.attention import attention
 from ttml import device
 from ttml.ops import rope
-from ttml.ops.attention import scaled_dot_product_attention as tt_attention
 
 
 @pytest.mark.parametrize("keywords", [{"is_causal": True}, {"dropout_p": 0.1}])

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from ttml.ops.dropout import dropout
 
 import ttml
 from tests.layers.support import leaf
-from ttml.ops.dropout import dropout
 
 
 @pytest.mark.parametrize("p", [0.1, 0.5, 0.9])

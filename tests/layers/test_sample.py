@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from ttml.ops.sample import sample_op
 
 import ttml
-from ttml.ops.sample import sample_op
 
 CHANCES = np.array([0.6, 0.3, 0.099, 0.001])
 

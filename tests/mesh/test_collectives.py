@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
+from ttml.ops.distributed import GradOutputType
+from ttml.ops.loss import ReduceType
 
 import ttml
 from ttml import device
 from ttml.device.ops import collectives, creation
 from ttml.ops import distributed
-from ttml.ops.distributed import GradOutputType
-from ttml.ops.loss import ReduceType
 
 SHAPE = (2, 3)  # of the mesh
 

@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
+from ttml.ops.attention import scaled_dot_product_attention_composite
+from ttml.ops.multi_head_utils import grouped_heads_creation, heads_fusion
+from ttml.ops.rope import rope
 
 import ttml
 from tests.models.small import CONTEXT, deepseek, gpt, ids, llama, qwen3, tokens
 from ttml.models import KvCache, KvCacheConfig
 from ttml.models.llama.gqattn import GroupedQueryAttention
-from ttml.ops.attention import scaled_dot_product_attention_composite
-from ttml.ops.multi_head_utils import grouped_heads_creation, heads_fusion
-from ttml.ops.rope import rope
 
 
 @pytest.mark.parametrize("build", [gpt, llama, qwen3, deepseek])

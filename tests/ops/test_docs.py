@@ -14,7 +14,7 @@ from tests.ops.test_table import public_ops
 from ttml.ops import pointwise
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
-STUB = Path(ttml.autograd.__file__).with_name("pointwise_methods.pyi")
+STUB = Path(ttml.autograd.__file__).with_name("pointwise_methods.py")
 
 
 def entries():
@@ -55,11 +55,11 @@ def stub_line(op, suffix):
     first, *others = inspect.signature(op).parameters.values()
     typed = [each.replace(annotation="Any" if each.default is each.empty else "float") for each in others]
     signature = str(inspect.Signature([first.replace(name="self", annotation=first.empty), *typed])).replace("'", "")
-    return f"    def {op.__name__}{suffix}{re.sub(r'= [^,)]+', '= ...', signature)} -> Tensor: ...\n"
+    return f"        def {op.__name__}{suffix}{re.sub(r'= [^,)]+', '= ...', signature)} -> Tensor: ...\n"
 
 
 def stub():
-    head, rule, _ = STUB.read_text(encoding="utf-8").partition("class PointwiseMethods:\n")
+    head, rule, _ = STUB.read_text(encoding="utf-8").partition("    if TYPE_CHECKING:\n\n")
     ops = sorted(pointwise.DECLARED, key=lambda op: op.__name__)
     return head + rule + "".join(stub_line(op, suffix) for op in ops for suffix in ("", "_"))
 

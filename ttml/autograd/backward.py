@@ -13,7 +13,7 @@ import numpy as np
 from ttml import device
 from ttml.autograd.graph import HiddenRefusal, Identity, ManualResult, Node, Op, Parents, thread, unbroadcast
 from ttml.device.card import scopes
-from ttml.device.ops import binary, collectives, reductions, unrounded
+from ttml.device.ops import collectives, elementwise, reductions, unrounded
 from ttml.device.runtime.context import current_device
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class BackwardPass:
 
     def _sum(self, node: Node, earlier: device.Tensor, gradient: device.Tensor) -> device.Tensor:
         terms = self._terms[node] = self._terms.get(node, 1) + 1
-        return (binary.add if terms <= SHORT_SUM else unrounded.accumulate)(earlier, gradient)
+        return (elementwise.add if terms <= SHORT_SUM else unrounded.accumulate)(earlier, gradient)
 
     def start(self, node: Node, gradient: Tensor) -> None:
         self.send(node, gradient.value)

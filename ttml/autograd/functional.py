@@ -11,7 +11,7 @@ from ttml.autograd.context import enable_grad
 from ttml.autograd.graph import Identity
 from ttml.autograd.recording import record, record_rearrangement
 from ttml.autograd.tensor import Tensor
-from ttml.device.ops import creation, joins
+from ttml.device.ops import concat, creation
 
 __all__ = ["grad", "hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
@@ -84,8 +84,8 @@ def _own(tensor: Tensor, tracked: bool) -> Tensor:
 
 
 def _stacked(rows: Sequence[Tensor]) -> Tensor:
-    maps = lambda parts: [joins.stack(parts, 0)], lambda whole: joins.unstack(whole[0], 0)
-    return record_rearrangement("stack", [joins.stack([row.value for row in rows], 0)], rows, *maps)[0]
+    maps = lambda parts: [concat.stack(parts, 0)], lambda whole: concat.unstack(whole[0], 0)
+    return record_rearrangement("stack", [concat.stack([row.value for row in rows], 0)], rows, *maps)[0]
 
 
 def _like(model: Any, tensors: Sequence[Any]) -> Any:

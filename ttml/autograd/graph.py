@@ -218,7 +218,7 @@ def unbroadcast(gradient: device.Tensor, spec: Spec) -> device.Tensor:
         if stretched:
             gradient = reductions.reduce("sum", "sum", gradient, stretched, True, spec.dtype)
         if gradient.spec.shape != shape:
-            gradient = views.regroup(gradient, shape)
+            gradient = views.view_reshape(gradient, shape)
         if shape != spec.shape:
             gradient = views.broadcast_to(gradient, spec.shape)
     return gradient if gradient.spec.dtype is spec.dtype else copies.typecast(gradient, spec.dtype)

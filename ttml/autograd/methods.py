@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ttml.autograd.habits import PythonHabits
+from ttml.autograd.pointwise_methods import PointwiseMethods
 from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, INT32, DataType
 
 
@@ -22,10 +23,8 @@ class _LateOps:
 
 if TYPE_CHECKING:
     from ttml import ops
-    from ttml.autograd.pointwise_methods import PointwiseMethods
     from ttml.autograd.tensor import Tensor
 else:
-    PointwiseMethods = object  # a pointwise op's declaration adds its own methods
     ops = _LateOps()
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -130,12 +130,12 @@ class _Fused(Op):
             value and record(Identity, self.name, value, parent and [parent])
             for value, parent in zip(values, self.parents, strict=True)
         ]
-        nodes = [parent and each.node for each, parent in zip(inputs, wanted, strict=True)]
+        nodes: list[Any] = [parent and each.node for each, parent in zip(inputs, wanted, strict=True)]
         inner, result = RecordedPass(set(filter(None, nodes))), composition(*inputs)
         if result.node is not None:
             inner.start(result.node, grad)
             inner.run(retain_graph=True)
-        return [node and inner.found.get(node) for node in nodes]
+        return [inner.found.get(node) for node in nodes]
 
 
 def record_fused(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from ttml import device
 from ttml.autograd import Tensor
-from ttml.device.ops import binary, clipping
+from ttml.device.ops import clipping, elementwise
 
 
 def measure(tensors: Iterable[Tensor], max_norm: float, order: float = 2.0) -> tuple[device.Tensor, device.Tensor]:
@@ -26,5 +26,5 @@ def clip_grad_norm(
         raise RuntimeError(f"clip_grad_norm: the gradients' norm is {norm.item()}; try a lower learning rate")
     for tensor in tensors:
         if (grad := tensor.raw_grad) is not None:
-            tensor.raw_grad = binary.multiply(grad, factor, dtype=grad.spec.dtype)
+            tensor.raw_grad = elementwise.multiply(grad, factor, dtype=grad.spec.dtype)
     return Tensor(norm)

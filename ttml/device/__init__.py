@@ -17,7 +17,7 @@ from ttml.device.mesh import Sharding as CppTensorToMesh
 from ttml.device.mesh.handle import MeshDevice, get_arch_name, get_memory_view, get_num_devices
 from ttml.device.numerics.compute import ComputeKernelConfig, MathFidelity
 from ttml.device.numerics.dtypes import DataType
-from ttml.device.ops.unary import GeluVariant
+from ttml.device.ops.elementwise import GeluVariant
 from ttml.device.ops.views import squeeze_to_rank, unsqueeze_to_rank
 from ttml.device.profiler import profile
 from ttml.device.runtime.dry import dry_run

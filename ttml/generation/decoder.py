@@ -14,7 +14,7 @@ from ttml.device.kernels.jobs import Launch
 from ttml.device.numerics.dtypes import FLOAT32, UINT32
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty
-from ttml.device.ops.matmul import matmul
+from ttml.device.ops.linalg import matmul
 from ttml.device.ops.views import slice_dim
 from ttml.device.runtime.capture import Replay, capture, repeats
 from ttml.device.tensor.layout import ROW_MAJOR

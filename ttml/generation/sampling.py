@@ -9,7 +9,7 @@ from numbers import Integral
 import numpy as np
 
 from ttml import device
-from ttml.device.ops.next_token import next_token
+from ttml.device.ops.random import next_token
 from ttml.device.ops.views import slice_dim
 from ttml.generation.decoder import Decoder
 from ttml.models.transformer import BaseTransformer

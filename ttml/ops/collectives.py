@@ -14,8 +14,8 @@ from ttml.autograd.recording import record_fused
 from ttml.autograd.tensor import Tensor
 from ttml.device.mesh import Axis
 from ttml.device.numerics.dtypes import FLOAT32
-from ttml.device.ops import collectives, reductions, vocab_parallel
-from ttml.device.ops.views import regroup
+from ttml.device.ops import collectives, reductions
+from ttml.device.ops.views import view_reshape
 from ttml.ops import elementwise, indexing
 from ttml.ops.losses import ReduceType
 from ttml.ops.operands import RawOp, apply_linear
@@ -67,9 +67,9 @@ def all_gather(
 
 def vocab_parallel_embedding(ids: Tensor, weight: Tensor, cluster_axis: Axis = None) -> Tensor:
     """`embedding` where each chip holds a run of the table's rows."""
-    local, own = vocab_parallel.own_ids(ids.value, weight.shape[-2], cluster_axis, weight.dtype)
+    local, own = collectives.own_ids(ids.value, weight.shape[-2], cluster_axis, weight.dtype)
     rows = indexing.embedding(indexing.token_rows(local), weight)
-    return all_reduce(elementwise.mul(rows, Tensor(regroup(own, (*rows.shape[:-1], 1)))), True, cluster_axis)
+    return all_reduce(elementwise.mul(rows, Tensor(view_reshape(own, (*rows.shape[:-1], 1)))), True, cluster_axis)
 
 
 def vocab_parallel_cross_entropy_loss(
@@ -80,14 +80,14 @@ def vocab_parallel_cross_entropy_loss(
         raise ValueError(
             f"vocab_parallel_cross_entropy_loss: shapes {logits.shape} and {targets.shape} must be [B,1,S,V] and [B,S]"
         )
-    column = regroup(targets.value, (*logits.shape[:-1], 1))
+    column = view_reshape(targets.value, (*logits.shape[:-1], 1))
     x = logits.get_value()
-    loss = vocab_parallel.VocabParallelCrossEntropy(x, column, cluster_axis)
+    loss = collectives.VocabParallelCrossEntropy(x, column, cluster_axis)
     each = ReduceType(reduce) is ReduceType.NONE
     count = math.prod(targets.shape) if reduce == ReduceType.MEAN else 1
 
     def composition(logits: Tensor) -> Tensor:
-        sums = launch(vocab_parallel.vocab_parallel_sums, (logits, *loss.constants), {"dtype": FLOAT32})
+        sums = launch(collectives.vocab_parallel_sums, (logits, *loss.constants), {"dtype": FLOAT32})
         total, chosen = (all_reduce(part, True, cluster_axis) for part in sums)
         losses = elementwise.log(total) - chosen
         return losses if each else losses.sum(keepdim=True) / count

@@ -10,7 +10,7 @@ from ttml import device
 from ttml.autograd.recording import RawListFunction, record_linear, record_rearrangement
 from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
-from ttml.device.ops import joins, views
+from ttml.device.ops import concat, views
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.strides import normalize_dim
 from ttml.ops.indexing import index_select
@@ -34,9 +34,9 @@ def cat(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
     if any(len(part.spec.shape) > 1 for part in parts):  # as in PyTorch, `tensor([])` joins anything
         tensors = [each for each, part in zip(tensors, parts, strict=True) if part.spec.shape != (0,)]
         parts = [part for part in parts if part.spec.shape != (0,)]
-    _, places = joins.plan_concat(tuple([part.spec for part in parts]), dim)
-    maps = lambda xs: [joins.concat(xs, dim)], lambda whole: [views.pick(whole[0], at) for at in places]
-    return record_rearrangement("cat", [joins.concat(parts, dim)], tensors, *maps)[0]
+    _, places = concat.plan_concat(tuple([part.spec for part in parts]), dim)
+    maps = lambda xs: [concat.concat(xs, dim)], lambda whole: [views.pick(whole[0], at) for at in places]
+    return record_rearrangement("cat", [concat.concat(parts, dim)], tensors, *maps)[0]
 
 
 def stack(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
@@ -51,14 +51,14 @@ def stack(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
 
 
 def _stacking(axis: int) -> tuple[RawListFunction, RawListFunction]:
-    return lambda parts: [joins.stack(parts, axis)], lambda whole: joins.unstack(whole[0], axis)
+    return lambda parts: [concat.stack(parts, axis)], lambda whole: concat.unstack(whole[0], axis)
 
 
 def unbind(input: Operand, dim: int = 0) -> tuple[Tensor, ...]:
     """Every slice along `dim`, without that axis."""
     x = raw("unbind", input)
     axis = _axis("unbind", x, dim)
-    parts = [views.moved(part, "unbind") for part in joins.unstack(x, axis)]
+    parts = [views.card_copy(part, "unbind") for part in concat.unstack(x, axis)]
     join, cut = _stacking(axis)
     results = record_rearrangement("unbind", parts, [input], cut, join)
     return tuple([_piece(result, input, axis, place) for place, result in enumerate(results)])
@@ -88,9 +88,9 @@ def split(tensor: Operand, split_size_or_sections: int | Sequence[int], dim: int
     spans = [(start, stop, 1) for start, stop in itertools.pairwise(ends)]
 
     def cut(whole: Sequence[device.Tensor]) -> list[device.Tensor]:
-        return [views.moved(views.slice_dim(whole[0], axis, *span), "split") for span in spans]
+        return [views.card_copy(views.slice_dim(whole[0], axis, *span), "split") for span in spans]
 
-    results = record_rearrangement("split", cut([x]), [tensor], cut, lambda parts: [joins.concat(parts, axis)])
+    results = record_rearrangement("split", cut([x]), [tensor], cut, lambda parts: [concat.concat(parts, axis)])
     return tuple([_piece(result, tensor, axis, span) for result, span in zip(results, spans, strict=True)])
 
 
@@ -110,9 +110,9 @@ def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float
         raise ValueError(f"pad: {tuple(pad)} must be (before, after) pairs for at most the axes of shape {x.shape}")
     pairs = [(pad[at], pad[at + 1]) for at in range(len(pad) - 2, -1, -2)]
     if mode == "constant":
-        y = joins.pad(x, pairs, as_element("pad", value or 0, x.dtype))
+        y = concat.pad(x, pairs, as_element("pad", value or 0, x.dtype))
         undone = [(-before, -after) for before, after in pairs]
-        return record_linear("pad", y, (input, lambda x: joins.pad(x, pairs), lambda grad: joins.pad(grad, undone)))
+        return record_linear("pad", y, (input, lambda x: concat.pad(x, pairs), lambda grad: concat.pad(grad, undone)))
     if mode not in _PAD_MODES or value or min(pad, default=0) < 0:
         raise ValueError(f"pad: mode {mode!r} must be constant, or {', '.join(_PAD_MODES)} with no value and no cut")
     result = reshaped(input, x.shape)
@@ -165,4 +165,4 @@ def roll(input: Operand, shifts: int | Sequence[int], dims: int | Sequence[int] 
     x = raw("roll", input)
     moves = [(_axis("roll", x, dim), step) for dim, step in zip(axes, steps, strict=True)]
     back = [(axis, -step) for axis, step in moves]
-    return apply_linear("roll", input, lambda x: joins.roll(x, moves), lambda grad: joins.roll(grad, back), x)
+    return apply_linear("roll", input, lambda x: concat.roll(x, moves), lambda grad: concat.roll(grad, back), x)

@@ -7,12 +7,12 @@ from ttml import device
 from ttml.autograd.recording import needs_grad, record_bilinear, record_fused, record_linear
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOAT32
-from ttml.device.ops import conv, creation, pool, reductions
+from ttml.device.ops import conv, creation, reductions
 from ttml.device.ops.layer_checks import spec_of
-from ttml.device.ops.matmul import autocast
+from ttml.device.ops.linalg import autocast
 from ttml.device.ops.windows import Pair, Slides, pair
 from ttml.ops.operands import apply_linear, as_tensor, optional, raw
-from ttml.ops.views import regrouped
+from ttml.ops.views import view_reshaped
 
 __all__ = ["avg_pool2d", "conv2d", "max_pool2d"]
 
@@ -24,8 +24,8 @@ def _on_images(op: str, tensor: Tensor, function: Callable[[Tensor], Tensor]) ->
         return function(tensor)
     if len(tensor.shape) != 3:
         raise ValueError(f"{op}: the input has shape {tensor.shape}; it must be [N, C, H, W] or [C, H, W]")
-    result = function(regrouped(tensor, (1, *tensor.shape)))
-    return regrouped(result, result.shape[1:])
+    result = function(view_reshaped(tensor, (1, *tensor.shape)))
+    return view_reshaped(result, result.shape[1:])
 
 
 def _as_product(plan: conv.Convolution, images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -36,7 +36,7 @@ def _as_product(plan: conv.Convolution, images: Tensor, weight: Tensor, bias: Te
         lambda grad, w: conv.input_backward(conv.channels_last(grad), w, plan),
         lambda grad, x: conv.weight_backward(conv.channels_last(grad), x, plan),
     )
-    shift = None if bias is None else regrouped(bias, (w.shape[0], 1, 1))
+    shift = None if bias is None else view_reshaped(bias, (w.shape[0], 1, 1))
     y = conv.conv2d(x, w, None if bias is None else bias.value, plan)
     return record_bilinear("conv2d", y, (images, weight, shift), x, w, functions)
 
@@ -82,8 +82,8 @@ def _slides(
 ) -> Slides:
     taps = pair(op, "kernel_size", kernel_size)
     steps = taps if stride is None else pair(op, "stride", stride)
-    pooling = pool.Pooling(taps, steps, pair(op, "padding", padding, 0), pair(op, "dilation", dilation), ceil_mode)
-    return pool.plan_pool(op, images.value.spec, pooling)
+    pooling = conv.Pooling(taps, steps, pair(op, "padding", padding, 0), pair(op, "dilation", dilation), ceil_mode)
+    return conv.plan_pool(op, images.value.spec, pooling)
 
 
 def max_pool2d(
@@ -98,10 +98,10 @@ def max_pool2d(
 
     def pooled(images: Tensor) -> Tensor:
         slides = _slides("max_pool2d", images, kernel_size, stride, padding, dilation, ceil_mode)
-        y, winners = pool.max_pool2d(images.get_value(), slides, track=needs_grad(images))
+        y, winners = conv.max_pool2d(images.get_value(), slides, track=needs_grad(images))
         if winners is None:
             return Tensor(y)
-        maps = lambda x: pool.at_winners(x, winners, slides), lambda g: pool.max_pool2d_backward(g, winners, slides)
+        maps = lambda x: conv.at_winners(x, winners, slides), lambda g: conv.max_pool2d_backward(g, winners, slides)
         return record_linear("max_pool2d", y, (images, *maps))
 
     return _on_images("max_pool2d", input, pooled)
@@ -123,10 +123,10 @@ def avg_pool2d(
     def pooled(images: Tensor) -> Tensor:
         slides = _slides("avg_pool2d", images, kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override is None:
-            divisor = pool.window_areas(slides, count_include_pad)
+            divisor = conv.window_areas(slides, count_include_pad)
         else:
             divisor = creation.full((), divisor_override, FLOAT32)
-        maps = lambda x: pool.avg_pool2d(x, slides, divisor), lambda g: pool.avg_pool2d_backward(g, divisor, slides)
+        maps = lambda x: conv.avg_pool2d(x, slides, divisor), lambda g: conv.avg_pool2d_backward(g, divisor, slides)
         return apply_linear("avg_pool2d", images, *maps)
 
     return _on_images("avg_pool2d", input, pooled)

@@ -14,11 +14,11 @@ from ttml.device.kernels import special
 from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, FLOATS
-from ttml.device.ops import binary as kernels
-from ttml.device.ops import unary
-from ttml.device.ops.casts import same_signedness, unwrapped
+from ttml.device.ops import elementwise
+from ttml.device.ops import elementwise as kernels
+from ttml.device.ops.casts import check_overflow, same_signedness
 from ttml.ops import logic
-from ttml.ops.operands import Operand, Raw, beside, pair, raw
+from ttml.ops.operands import Operand, Raw, pair, promote_scalar, raw
 from ttml.ops.pointwise import pointwise
 
 _GREATEST_FLOAT32, _GREATEST_BFLOAT16 = (2 - 2**-23) * 2.0**127, (2 - 2**-7) * 2.0**127
@@ -26,7 +26,7 @@ _LITERAL_EXPONENTS = (-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0)  # common enoug
 
 # Arithmetic. These promote integers and check them for overflow, so each is a function around its kernel.
 
-_SUB = Differentiable(kernels.subtract, a=None, b=unary.neg)
+_SUB = Differentiable(kernels.subtract, a=None, b=elementwise.neg)
 _MUL = Differentiable(
     kernels.multiply,
     a=device.Kernel(lambda grad, b: grad * b, "multiply"),
@@ -42,7 +42,7 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """input + alpha times other."""
     other = other if alpha == 1 else mul(other, alpha)
     x, y = pair("add", input, other)
-    return record(Identity, "add", unwrapped("add", kernels.add(x, y), np.add, x, y), parents_of((input, other)))
+    return record(Identity, "add", check_overflow("add", kernels.add(x, y), np.add, x, y), parents_of((input, other)))
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
@@ -50,7 +50,7 @@ def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     other = other if alpha == 1 else mul(other, alpha)
     values = pair("sub", input, other)
     result = _SUB((input, other), values)
-    unwrapped("sub", result.value, np.subtract, *values)
+    check_overflow("sub", result.value, np.subtract, *values)
     return result
 
 
@@ -58,7 +58,7 @@ def mul(input: Operand, other: Operand) -> Tensor:
     """The product of each pair."""
     values = pair("mul", input, other)
     result = _MUL((input, other), values)
-    unwrapped("mul", result.value, np.multiply, *values)
+    check_overflow("mul", result.value, np.multiply, *values)
     return result
 
 
@@ -92,7 +92,7 @@ def floor_divide(input: Operand, other: Operand) -> Tensor:
     """Division rounded down, as Python's `//`."""
     values = _dividing("floor_divide", input, other)
     result = _FLOOR_DIVIDE((input, other), values)
-    unwrapped("floor_divide", result.value, np.floor_divide, *values)
+    check_overflow("floor_divide", result.value, np.floor_divide, *values)
     return result
 
 
@@ -123,7 +123,7 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
     if isinstance(y, int) and y < 0:
         raise ValueError(f"pow: integers have no negative power such as {y}; write {float(y)}")
     result = _POW((input, exponent), values)
-    unwrapped("pow", result.value, np.power, x, y)
+    check_overflow("pow", result.value, np.power, x, y)
     return result
 
 
@@ -132,7 +132,7 @@ def square(input: Operand) -> Tensor:
     return pow(input, 2)
 
 
-@pointwise(exact=np.negative, input=unary.neg)
+@pointwise(exact=np.negative, input=elementwise.neg)
 def neg(input: Block) -> Block:
     """Minus each element."""
     return -input
@@ -297,7 +297,7 @@ def _clamp_gradient(grad: Block, x: Block, low: Block, high: Block) -> Block:
     return grad if high is None else np.where(x <= high, grad, 0)
 
 
-_CLAMP = Differentiable(unary.clamp, x=_clamp_gradient)
+_CLAMP = Differentiable(elementwise.clamp, x=_clamp_gradient)
 
 
 def clamp(input: Operand, min: "Operand | None" = None, max: "Operand | None" = None) -> Tensor:
@@ -306,7 +306,7 @@ def clamp(input: Operand, min: "Operand | None" = None, max: "Operand | None" = 
         raise ValueError("clamp: min and max are both None; give at least one")
     if isinstance(min, float | int | None) and isinstance(max, float | int | None):
         x = raw("clamp", input)
-        return _CLAMP((input, None, None), (x, beside("clamp", x, min), beside("clamp", x, max)))
+        return _CLAMP((input, None, None), (x, promote_scalar("clamp", x, min), promote_scalar("clamp", x, max)))
     result: Any = input
     for bound, beyond in (min, logic.lt), (max, logic.gt):
         if bound is not None:

@@ -13,13 +13,12 @@ from ttml.autograd.recording import record_identity, record_linear
 from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BOOL, FLOATS, UINT8
-from ttml.device.ops import embedding as table
-from ttml.device.ops import indexing, joins, reductions, views
+from ttml.device.ops import concat, indexing, reductions, views
 from ttml.device.ops.casts import checked_cast
+from ttml.device.ops.concat import unstack
 from ttml.device.ops.copies import copy, copy_into, standalone
 from ttml.device.ops.creation import empty, full
 from ttml.device.ops.indexing import Selection
-from ttml.device.ops.joins import unstack
 from ttml.device.ops.views import WHOLE, Pick, Picks
 from ttml.device.runtime import dry
 from ttml.device.settings import planner
@@ -262,7 +261,7 @@ def nonzero(input: Operand, *, as_tuple: bool = False) -> Tensor | tuple[Tensor,
     x = raw("nonzero", input)
     found = indexing.nonzero(x)
     if as_tuple:
-        return tuple(map(Tensor, joins.unstack(found, 0)))
+        return tuple(map(Tensor, concat.unstack(found, 0)))
     return Tensor(views.slice_dim(views.transpose(found), 1, 0, len(x.shape)))
 
 
@@ -300,13 +299,13 @@ def one_hot(tensor: Operand, num_classes: int = -1) -> Tensor:
 def embedding(input: Operand, weight: Tensor, padding_idx: int | None = None) -> Tensor:
     """The rows of `weight` [V, E] that `input` names. Row `padding_idx` gets no gradient."""
     ids, values = stored("embedding", input), raw("embedding", weight)
-    found, rows = table.embedding(ids, values), values.shape[-2]
+    found, rows = indexing.embedding(ids, values), values.shape[-2]
     if padding_idx is not None and not -rows <= padding_idx < rows:
         raise IndexError(f"embedding: padding_idx {padding_idx} is out of range for a table of {rows} rows")
     padding = None if padding_idx is None else padding_idx % rows
     maps = (
-        lambda values: table.embedding(ids, table.without_row(values, padding)),
-        lambda grad: table.without_row(table.embedding_backward(grad, ids, rows), padding),
+        lambda values: indexing.embedding(ids, indexing.without_row(values, padding)),
+        lambda grad: indexing.without_row(indexing.embedding_backward(grad, ids, rows), padding),
     )
     return record_linear("embedding", found, (weight, *maps))
 
@@ -314,4 +313,4 @@ def embedding(input: Operand, weight: Tensor, padding_idx: int | None = None) ->
 def token_rows(ids: device.Tensor) -> device.Tensor:
     """tt-train's ids [B, 1, 1, S] as [B, 1, S], so that their embeddings have rank 4 too."""
     shape = ids.spec.shape
-    return views.regroup(ids, (shape[0], 1, shape[3])) if len(shape) == 4 and shape[1:3] == (1, 1) else ids
+    return views.view_reshape(ids, (shape[0], 1, shape[3])) if len(shape) == 4 and shape[1:3] == (1, 1) else ids

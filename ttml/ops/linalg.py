@@ -10,15 +10,14 @@ from ttml import device
 from ttml.autograd.recording import record_bilinear
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOAT32, DataType
-from ttml.device.ops.linear import linear_operands
-from ttml.device.ops.matmul import autocast, summed_outer
-from ttml.device.ops.matmul import matmul as device_matmul
+from ttml.device.ops.linalg import autocast, linear_operands, summed_outer
+from ttml.device.ops.linalg import matmul as device_matmul
 from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
 from ttml.ops import elementwise, reductions
 from ttml.ops.operands import Operand, as_tensor, optional, raw, shape_of
-from ttml.ops.views import diagonal, permute, regrouped, reshaped, transpose
+from ttml.ops.views import diagonal, permute, reshaped, transpose, view_reshaped
 
 __all__ = ["bmm", "einsum", "linear", "matmul", "mm", "outer"]
 
@@ -62,8 +61,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for `weight` [out, in]."""
     x, stored = raw("linear", input), raw("linear", weight)
     if len(shape := x.spec.shape) == 1:
-        row = linear(regrouped(as_tensor("linear", input), (1, *shape)), weight, bias)
-        return regrouped(row, row.shape[1:])
+        row = linear(view_reshaped(as_tensor("linear", input), (1, *shape)), weight, bias)
+        return view_reshaped(row, row.shape[1:])
     x, w, b = linear_operands(x, stored, optional("linear", bias))
     y = device_matmul(x, w, transpose_b=True, bias=b)
     return record_bilinear("linear", y, (input, weight, bias), x, w, _linear_functions(stored.spec.dtype))

@@ -14,11 +14,11 @@ from ttml.device.kernels.tracing import Block
 from ttml.device.ops import losses, reductions
 from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
 from ttml.device.ops.losses import Classes, loss_dtype
-from ttml.device.ops.softmax import log_softmax
-from ttml.device.ops.views import regroup
+from ttml.device.ops.reductions import log_softmax
+from ttml.device.ops.views import view_reshape
 from ttml.ops import elementwise, views
 from ttml.ops.operands import apply_linear, as_tensor, constant, raw, shape_of, stored
-from ttml.ops.views import regrouped
+from ttml.ops.views import view_reshaped
 
 __all__ = [
     "binary_cross_entropy",
@@ -81,9 +81,9 @@ def _against_indices(
     rows = scores.shape[:-1]
     if given.shape != rows:
         raise ValueError(f"{op}: input {input.shape}, with classes second, needs targets {rows}, not {given.shape}")
-    targets, weights = regroup(given, (*rows, 1)), constant(op, "weight", weight)
+    targets, weights = view_reshape(given, (*rows, 1)), constant(op, "weight", weight)
     classes = Classes(targets, op == "cross_entropy", _checked(op, reduction), ignore_index, weights, smoothing or None)
-    return regrouped(class_loss(op, scores, classes), rows if reduction == "none" else ())
+    return view_reshaped(class_loss(op, scores, classes), rows if reduction == "none" else ())
 
 
 @Differentiable
@@ -99,7 +99,9 @@ def _against_probabilities(input: Tensor, target: Tensor, weight: Tensor | None,
     require_floats(op, input=scores.value.spec)
     require_vectors(op, scores.shape[-1], weight=spec_of(weights))
     values = scores.get_value(), shares.get_value(), weights, smoothing
-    return regrouped(_soft_cross_entropy((scores, shares, None, None), values, dtype=loss_dtype()), scores.shape[:-1])
+    return view_reshaped(
+        _soft_cross_entropy((scores, shares, None, None), values, dtype=loss_dtype()), scores.shape[:-1]
+    )
 
 
 def cross_entropy(

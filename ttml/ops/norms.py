@@ -9,13 +9,13 @@ from ttml.autograd.recording import record_fused
 from ttml.autograd.sharing import base_of
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOAT32
-from ttml.device.ops import batchnorm, norms
+from ttml.device.ops import norms
 from ttml.device.ops.layer_checks import spec_of
-from ttml.device.ops.views import regroup
+from ttml.device.ops.views import view_reshape
 from ttml.device.tensor.strides import Dims, broadcast_shapes, normalize_dim
 from ttml.ops import elementwise, reductions, views
 from ttml.ops.operands import as_tensor, constant, optional, raw
-from ttml.ops.views import regrouped
+from ttml.ops.views import view_reshaped
 
 __all__ = ["batch_norm", "cosine_similarity", "layer_norm", "normalize", "rms_norm"]
 
@@ -49,9 +49,9 @@ def _norm(
     for each in parameters:
         if each is not None and (each.shape[-len(shape) :] != shape or math.prod(each.shape) != width):
             raise ValueError(f"{op}: a weight or bias of shape {each.shape} must have normalized_shape {shape}")
-    gamma, beta = (None if each is None else regrouped(each, (width,)) for each in parameters)
-    rows = regrouped(x, (*x.shape[: -len(shape)], width))
-    return regrouped(normalize_rows(op, rows, gamma, beta, eps, centred), x.shape)
+    gamma, beta = (None if each is None else view_reshaped(each, (width,)) for each in parameters)
+    rows = view_reshaped(x, (*x.shape[: -len(shape)], width))
+    return view_reshaped(normalize_rows(op, rows, gamma, beta, eps, centred), x.shape)
 
 
 def layer_norm(
@@ -94,7 +94,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
 def _update(running: Tensor, new: device.Tensor, correction: float, momentum: float) -> None:
     """The result is float32 whatever `running` was. A view cannot change its dtype, so it is updated in place."""
     if base_of(running) is running:
-        running.set_value(batchnorm.running_average(running.value, new, correction, momentum))
+        running.set_value(norms.running_average(running.value, new, correction, momentum))
     else:
         running.data.lerp_(new * correction, momentum)
 
@@ -119,11 +119,11 @@ def batch_norm(
     gamma, beta = optional("batch_norm", weight), optional("batch_norm", bias)
     mean = constant("batch_norm", "running_mean", running_mean)
     variance = constant("batch_norm", "running_var", running_var)
-    channels = batchnorm.plan_channels(x.spec, tuple(map(spec_of, (mean, variance, gamma, beta))), training, eps)
+    channels = norms.plan_channels(x.spec, tuple(map(spec_of, (mean, variance, gamma, beta))), training, eps)
     if mean and variance and not training:
-        stats = batchnorm.running_statistics(mean, variance, eps)
+        stats = norms.running_statistics(mean, variance, eps)
     else:
-        stats = batchnorm.batch_statistics(x, channels, eps)
+        stats = norms.batch_statistics(x, channels, eps)
         if running_mean is not None and running_var is not None and (count := channels.samples):
             _update(running_mean, stats.mean, 1.0, momentum)
             _update(running_var, stats.variance, count / (count - 1), momentum)
@@ -135,15 +135,15 @@ def batch_norm(
             x = x - reductions.mean(x, axes, keepdim=True)
             x = x * elementwise.rsqrt(reductions.mean(x * x, axes, keepdim=True) + eps)
         else:
-            x = (x - regroup(stats.mean, by_channel)) * regroup(stats.inverse_deviation, by_channel)
-        x = x if gamma is None else x * regrouped(gamma, by_channel)
-        return x if beta is None else x + regrouped(beta, by_channel)
+            x = (x - view_reshape(stats.mean, by_channel)) * view_reshape(stats.inverse_deviation, by_channel)
+        x = x if gamma is None else x * view_reshaped(gamma, by_channel)
+        return x if beta is None else x + view_reshaped(beta, by_channel)
 
     return record_fused(
         "batch_norm",
-        batchnorm.batch_norm(x, gamma, beta, channels, stats),
+        norms.batch_norm(x, gamma, beta, channels, stats),
         (input, weight, bias),
         (x, gamma, beta),
-        lambda grad, wanted: batchnorm.batch_norm_backward(grad, x, gamma, channels, stats, training, wanted),
+        lambda grad, wanted: norms.batch_norm_backward(grad, x, gamma, channels, stats, training, wanted),
         composition,
     )

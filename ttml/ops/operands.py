@@ -91,7 +91,7 @@ def as_element(op: str, number: float, dtype: DataType) -> float:
     return int(number)
 
 
-def beside(op: str, x: Any, number: Any) -> Any:
+def promote_scalar(op: str, x: Any, number: Any) -> Any:
     """The number that `x` is to be combined with."""
     if type(number) is not int:
         return number
@@ -107,7 +107,7 @@ def pair(op: str, a: Any, b: Any) -> tuple[Any, Any]:
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return a.get_value(), b.get_value()
     x, y = raw_or_number(op, a), raw_or_number(op, b)
-    return beside(op, y, x), beside(op, x, y)
+    return promote_scalar(op, y, x), promote_scalar(op, x, y)
 
 
 def sizes(given: Sequence[Any]) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from ttml.autograd.recording import record_linear
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import indexing, ordering
 from ttml.device.ops.reductions import describe
-from ttml.device.ops.views import regroup
+from ttml.device.ops.views import view_reshape
 from ttml.device.tensor.strides import normalize_dim
 from ttml.ops import elementwise, reductions
 from ttml.ops.indexing import gather
@@ -29,10 +29,10 @@ def _extreme(method: str, input: Operand, dim: int, keepdim: bool) -> Found:
     axis = axes[0] if axes else 0
 
     def chosen(x: device.Tensor) -> device.Tensor:
-        return regroup(indexing.gather(x, axis, regroup(places, kept)), places.shape)
+        return view_reshape(indexing.gather(x, axis, view_reshape(places, kept)), places.shape)
 
     def placed(grad: device.Tensor) -> device.Tensor:
-        return ordering.placed(regroup(grad, kept), regroup(places, kept), axis, shape)
+        return ordering.placed(view_reshape(grad, kept), view_reshape(places, kept), axis, shape)
 
     return Found(record_linear(method, values, (input, chosen, placed)), Tensor(places))
 

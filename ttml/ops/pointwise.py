@@ -11,7 +11,7 @@ from ttml import device
 from ttml.autograd.kernels import Differentiable
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.tracing import Block
-from ttml.device.ops.casts import unwrapped
+from ttml.device.ops.casts import check_overflow
 from ttml.ops.in_place import form_of
 from ttml.ops.operands import raw, raw_or_number
 
@@ -57,7 +57,7 @@ def pointwise(
                 values.append(value if type(value) is device.Tensor else float(value))
             result = kernel(operands, values)
             if exact:
-                unwrapped(name, result.value, exact, *values)
+                check_overflow(name, result.value, exact, *values)
             return result
 
         setattr(Tensor, name, op)

@@ -9,10 +9,10 @@ from ttml.autograd.context import context
 from ttml.autograd.tensor import Tensor
 from ttml.device.mesh import shards
 from ttml.device.numerics.dtypes import FLOAT32, INT32, DataType
-from ttml.device.ops import choices, creation
-from ttml.device.ops.dropout import Dropout
+from ttml.device.ops import creation
+from ttml.device.ops import random as draws
 from ttml.device.ops.layer_checks import require_floats
-from ttml.device.ops.sample import rows_at, sample
+from ttml.device.ops.random import Dropout, rows_at, sample
 from ttml.device.tensor.layout import TILE, Layout
 from ttml.ops.operands import Operand, Size, apply_linear, as_tensor, check_number, optional, raw, sizes, stored
 
@@ -88,12 +88,12 @@ def randint(
 
 def randperm(n: int) -> Tensor:
     """The integers below `n`, in a random order."""
-    return Tensor(choices.randperm(n, context.next_seed()))
+    return Tensor(draws.randperm(n, context.next_seed()))
 
 
 def multinomial(input: Operand, num_samples: int, replacement: bool = False) -> Tensor:
     """Positions drawn from each row in proportion to its weights, which need not sum to one."""
-    return Tensor(choices.multinomial(raw("multinomial", input), num_samples, replacement, context.next_seed()))
+    return Tensor(draws.multinomial(raw("multinomial", input), num_samples, replacement, context.next_seed()))
 
 
 def check_probability(op: str, probability: float) -> float:

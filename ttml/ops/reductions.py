@@ -12,10 +12,10 @@ from ttml.autograd.recording import record_fused, record_linear
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, DataType
-from ttml.device.ops import binary, creation, reductions, scans, statistics
-from ttml.device.ops import softmax as rows
+from ttml.device.ops import creation, reductions
+from ttml.device.ops.elementwise import divide
 from ttml.device.ops.reductions import Reduction, float_dtype
-from ttml.device.ops.views import regroup, transpose
+from ttml.device.ops.views import transpose, view_reshape
 from ttml.device.tensor.strides import Dims, Sizes, normalize_dim
 from ttml.ops import concat, elementwise, views
 from ttml.ops.operands import Operand, apply_linear, as_tensor, raw
@@ -53,7 +53,7 @@ def sum(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DataT
     """The sum, accumulated in float32. Integers and masks give int32."""
     x, (axes, kept_shape, _) = _over("sum", _summable(input, dtype), dim)
     y = reductions.sum(x, axes, keepdim, dtype)
-    maps = lambda x: reductions.sum(x, axes, keepdim, dtype), lambda grad: regroup(grad, kept_shape)
+    maps = lambda x: reductions.sum(x, axes, keepdim, dtype), lambda grad: view_reshape(grad, kept_shape)
     return record_linear("sum", y, (input, *maps))
 
 
@@ -65,7 +65,7 @@ def mean(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: Data
     own = x.spec.dtype
 
     def backward(grad: device.Tensor) -> device.Tensor:
-        return binary.divide(regroup(grad, kept_shape), float(terms), dtype=own)
+        return divide(view_reshape(grad, kept_shape), float(terms), dtype=own)
 
     return apply_linear("mean", input, lambda x: reductions.mean(x, axes, keepdim, dtype), backward, x)
 
@@ -77,7 +77,7 @@ def _pairwise_product(x: Tensor, axes: Sizes, shape: Sizes) -> Tensor:
         while (size := x.shape[axis]) > 1:
             first, second, *odd = concat.split(x, [size // 2, size // 2, *[1] * (size % 2)], axis)
             x = concat.cat([first * second, *odd], axis)
-    return views.regrouped(x if x.numel() else sum(x, axes), shape)
+    return views.view_reshaped(x if x.numel() else sum(x, axes), shape)
 
 
 def prod(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DataType | None = None) -> Tensor:
@@ -90,7 +90,7 @@ def prod(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: Data
         y,
         (input,),
         (x,),
-        lambda grad, _: [statistics.prod_backward(regroup(grad, kept_shape), x, axes)],
+        lambda grad, _: [reductions.prod_backward(view_reshape(grad, kept_shape), x, axes)],
         composition,
     )
 
@@ -100,9 +100,9 @@ def _extreme(op: str, reduce: Any, input: Operand, dim: Dims, keepdim: bool) -> 
     y = reduce(x, axes, keepdim)
 
     def shared(values: device.Tensor) -> device.Tensor:
-        return statistics.extreme_backward(values, x, regroup(y, kept), axes)
+        return reductions.extreme_backward(values, x, view_reshape(y, kept), axes)
 
-    maps = lambda values: reductions.sum(shared(values), axes, keepdim), lambda grad: shared(regroup(grad, kept))
+    maps = lambda values: reductions.sum(shared(values), axes, keepdim), lambda grad: shared(view_reshape(grad, kept))
     return record_linear(op, y, (input, *maps))
 
 
@@ -133,11 +133,11 @@ def _spread(
     x, (axes, kept_shape, terms) = _over(op, input, dim)
     centre = 0.0 if correction is None else reductions.mean(x, axes, keepdim=True, dtype=FLOAT32)
     divisor = 1.0 if correction is None else float(max(terms - correction, 0))
-    squares, dtype = statistics.squared_deviation(x, centre, dtype=FLOAT32), float_dtype(x)
+    squares, dtype = reductions.squared_deviation(x, centre, dtype=FLOAT32), float_dtype(x)
     y = reductions.reduce(op, "sum", squares, axes, keepdim, FLOAT32 if wide else dtype, divisor)
 
     def backward(grad: device.Tensor, _: object) -> list[device.Tensor]:
-        return [statistics.variance_backward(regroup(grad, kept_shape), x, centre, divisor, dtype=dtype)]
+        return [reductions.variance_backward(view_reshape(grad, kept_shape), x, centre, divisor, dtype=dtype)]
 
     def composition(x: Tensor) -> Tensor:
         x = views.to(x, FLOAT32)
@@ -192,29 +192,31 @@ def logsumexp(input: Operand, dim: Dims = None, keepdim: bool = False) -> Tensor
     """The logarithm of the sum of exponentials, without overflow."""
     x, (axes, kept_shape, terms) = _over("logsumexp", input, dim)
     peak = reductions.amax(x, axes, keepdim=True) if terms else creation.full(kept_shape, 0, x.dtype)
-    total, dtype = reductions.sum(statistics.shifted_exp(x, peak, dtype=FLOAT32), axes, keepdim=True), float_dtype(x)
-    y = statistics.shifted_log(total, peak, dtype=dtype)
+    total, dtype = reductions.sum(reductions.shifted_exp(x, peak, dtype=FLOAT32), axes, keepdim=True), float_dtype(x)
+    y = reductions.shifted_log(total, peak, dtype=dtype)
 
     def backward(grad: device.Tensor, _: object) -> list[device.Tensor]:
-        return [statistics.logsumexp_backward(regroup(grad, kept_shape), x, peak, total, dtype=dtype)]
+        return [reductions.logsumexp_backward(view_reshape(grad, kept_shape), x, peak, total, dtype=dtype)]
 
     def composition(x: Tensor) -> Tensor:
         """Less the peak, which as a constant changes no derivative."""
-        (powers,) = launch(statistics.shifted_exp, (x, peak), {"dtype": FLOAT32})
+        (powers,) = launch(reductions.shifted_exp, (x, peak), {"dtype": FLOAT32})
         return elementwise.log(sum(powers, axes, keepdim))
 
-    y = y if keepdim else regroup(y, [size for axis, size in enumerate(kept_shape) if axis not in axes])
+    y = y if keepdim else view_reshape(y, [size for axis, size in enumerate(kept_shape) if axis not in axes])
     return record_fused("logsumexp", y, (input,), (x,), backward, composition)
 
 
 def cumsum(input: Operand, dim: int, *, dtype: DataType | None = None) -> Tensor:
     """Running sums along `dim`."""
     input = input if dtype is None else views.to(input, dtype)
-    return apply_linear("cumsum", input, lambda x: scans.cumsum(x, dim), lambda g: scans.cumsum(g, dim, reverse=True))
+    return apply_linear(
+        "cumsum", input, lambda x: reductions.cumsum(x, dim), lambda g: reductions.cumsum(g, dim, reverse=True)
+    )
 
 
-_SOFTMAX = Differentiable(rows.softmax, x=rows.softmax_backward)
-_LOG_SOFTMAX = Differentiable(rows.log_softmax, x=rows.log_softmax_backward)
+_SOFTMAX = Differentiable(reductions.softmax, x=reductions.softmax_backward)
+_LOG_SOFTMAX = Differentiable(reductions.log_softmax, x=reductions.log_softmax_backward)
 
 
 def _along_rows(kernel: Differentiable, input: Operand, dim: int, dtype: DataType | None) -> Tensor:

@@ -10,47 +10,49 @@ from ttml.autograd.kernels import launch
 from ttml.autograd.recording import RawListFunction, needs_grad, record_fused, record_rearrangement
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOAT32
-from ttml.device.ops import attention, heads
-from ttml.device.ops import rope as rotary
-from ttml.device.ops.attention import Scoring
-from ttml.device.ops.swiglu import swiglu_gate
+from ttml.device.ops import transformer
+from ttml.device.ops.transformer import AttentionOptions, swiglu_gate
 from ttml.device.tensor.strides import Sizes, broadcast_shapes
 from ttml.ops import views
 from ttml.ops.linalg import linear, product
 from ttml.ops.operands import apply_linear, as_tensor, optional, raw, shape_of
 from ttml.ops.random import draw_mask
-from ttml.ops.views import expanded, regrouped
+from ttml.ops.views import expanded, view_reshaped
 
 __all__ = ["rope", "scaled_dot_product_attention", "swiglu"]
 
 
-def _attention_of_products(scoring: Scoring, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+def _attention_of_products(
+    options: AttentionOptions, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
+) -> Tensor:
     """`attend` for higher derivatives. It holds every score."""
     (batch, heads, rows, _), (_, groups, keys, _) = query.shape, key.shape
     by_group = batch, groups, heads // max(groups, 1)
-    q = regrouped(views.to(query, FLOAT32), (*by_group, *query.shape[2:]))
+    q = view_reshaped(views.to(query, FLOAT32), (*by_group, *query.shape[2:]))
     k, v = (views.unsqueeze(views.to(each, FLOAT32), 2) for each in (key, value))
-    scores = regrouped(product(q, k, transpose_b=True), (batch, heads, rows, keys))
-    kernel, operands, keywords = attention.softmax_launch(query.value, scoring)
-    (weights,) = launch(kernel, (scores, *operands, scoring.mask if mask is None else mask), keywords)
-    weights = regrouped(weights, (*by_group, rows, keys))
-    if scoring.dropout:
-        weights = weights * attention.dropout_factors(weights.value, scoring)
-    return regrouped(product(weights, v), (batch, heads, rows, value.shape[3]))
+    scores = view_reshaped(product(q, k, transpose_b=True), (batch, heads, rows, keys))
+    kernel, operands, keywords = transformer.softmax_launch(query.value, options)
+    (weights,) = launch(kernel, (scores, *operands, options.mask if mask is None else mask), keywords)
+    weights = view_reshaped(weights, (*by_group, rows, keys))
+    if options.dropout:
+        weights = weights * transformer.dropout_factors(weights.value, options)
+    return view_reshaped(product(weights, v), (batch, heads, rows, value.shape[3]))
 
 
-def attend(query: Tensor, key: Tensor, value: Tensor, scoring: Scoring, learned_mask: Tensor | None = None) -> Tensor:
-    """`learned_mask` is the Tensor behind an additive `scoring.mask`, if it may need a gradient."""
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions, learned_mask: Tensor | None = None
+) -> Tensor:
+    """`learned_mask` is the Tensor behind an additive `options.mask`, if it may need a gradient."""
     op, operands = "scaled_dot_product_attention", (query, key, value, learned_mask)
-    q, k, v = attention.operands(raw(op, query), raw(op, key), raw(op, value), scoring.mask)
-    out, kept = attention.attention(q, k, v, scoring, keep=any(map(needs_grad, operands)))
+    q, k, v = transformer.operands(raw(op, query), raw(op, key), raw(op, value), options.mask)
+    out, kept = transformer.attention(q, k, v, options, keep=any(map(needs_grad, operands)))
     return record_fused(
         op,
         out,
         operands,
-        (q, k, v, None if learned_mask is None else scoring.mask),
-        lambda grad, wanted: attention.attention_backward(grad, q, k, v, scoring, kept, wanted),
-        functools.partial(_attention_of_products, scoring),
+        (q, k, v, None if learned_mask is None else options.mask),
+        lambda grad, wanted: transformer.attention_backward(grad, q, k, v, options, kept, wanted),
+        functools.partial(_attention_of_products, options),
     )
 
 
@@ -59,7 +61,7 @@ def _as_heads(tensor: Tensor, batch: Sizes, heads: int) -> Tensor:
     shape = (*batch, heads, *(1, 1, *tensor.shape)[-2:])
     if math.prod(shape) != math.prod(tensor.shape):
         tensor = expanded("scaled_dot_product_attention", tensor, shape)
-    return regrouped(tensor, (math.prod(batch), *shape[-3:]))
+    return view_reshaped(tensor, (math.prod(batch), *shape[-3:]))
 
 
 def scaled_dot_product_attention(
@@ -96,15 +98,15 @@ def scaled_dot_product_attention(
             raise ValueError(f"{op}: attn_mask of shape {attn_mask.shape} does not broadcast to the scores' {scores}")
         if len(batch) > 1:
             attn_mask = _as_heads(attn_mask, batch, (1, 1, 1, *attn_mask.shape)[-3])
-    scoring = Scoring(
+    options = AttentionOptions(
         scale, 0 if is_causal else None, optional(op, attn_mask), additive, draw_mask(op, query.value, dropout_p)
     )
     q, k, v = _as_heads(query, batch, heads), _as_heads(key, batch, groups), _as_heads(value, batch, groups)
-    return regrouped(attend(q, k, v, scoring, attn_mask if additive else None), shape)
+    return view_reshaped(attend(q, k, v, options, attn_mask if additive else None), shape)
 
 
 def _head_maps(counts: Sequence[int]) -> tuple[RawListFunction, RawListFunction]:
-    return lambda whole: heads.split_heads(whole[0], counts), lambda parts: [heads.join_heads(parts)]
+    return lambda whole: transformer.split_heads(whole[0], counts), lambda parts: [transformer.join_heads(parts)]
 
 
 def split_heads(input: Tensor, *counts: int) -> list[Tensor]:
@@ -143,8 +145,8 @@ class RotaryEmbeddingParams:
     trans_mat: device.Tensor
 
     @property
-    def tables(self) -> rotary.Tables:
-        return rotary.Tables(self.cos_cache, self.sin_cache, self.trans_mat)
+    def tables(self) -> transformer.Tables:
+        return transformer.Tables(self.cos_cache, self.sin_cache, self.trans_mat)
 
     @property
     def neg_cos_cache(self) -> device.Tensor:
@@ -165,16 +167,19 @@ def build_rope_params(
     """The cosine and sine tables that `rope` needs, for positions below `sequence_length`."""
     if sequence_length < 0:
         raise ValueError(f"rope: sequence_length is {sequence_length}; it must be zero or more")
-    rates, scaling = rotary.frequencies(head_dim, theta), rope_scaling_params
+    rates, scaling = transformer.frequencies(head_dim, theta), rope_scaling_params
     if scaling.scaling_factor and scaling.original_context_length:
         factors = scaling.scaling_factor, scaling.low_freq_factor, scaling.high_freq_factor
-        rates = rotary.stretched(rates, scaling.original_context_length, *factors)
-    tables = rotary.tables(rates, range(sequence_length))
+        rates = transformer.stretched(rates, scaling.original_context_length, *factors)
+    tables = transformer.tables(rates, range(sequence_length))
     return RotaryEmbeddingParams(sequence_length, head_dim, theta, scaling, *tables)
 
 
-def rotate(input: Tensor, tables: rotary.Tables, start: int) -> Tensor:
-    maps = lambda x: rotary.rope(x, tables, start), lambda grad: rotary.rope(grad, tables, start, direction=-1.0)
+def rotate(input: Tensor, tables: transformer.Tables, start: int) -> Tensor:
+    maps = (
+        lambda x: transformer.rope(x, tables, start),
+        lambda grad: transformer.rope(grad, tables, start, direction=-1.0),
+    )
     return apply_linear("rope", input, *maps)
 
 
@@ -186,7 +191,7 @@ def rope(input: Tensor, theta: float = 10000.0, position: int = 0) -> Tensor:
     if len(shape := shape_of("rope", input)) < 2:
         raise ValueError(f"rope: shape {shape} must end in [positions, head size]")
     rows, width = shape[-2:]
-    return rotate(input, rotary.tables(rotary.frequencies(width, theta), range(position, position + rows)), 0)
+    return rotate(input, transformer.tables(transformer.frequencies(width, theta), range(position, position + rows)), 0)
 
 
 def gated(gate: Tensor, up: Tensor) -> Tensor:

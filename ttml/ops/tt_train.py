@@ -11,9 +11,9 @@ from ttml.autograd.arrays import Mapper
 from ttml.autograd.tensor import Tensor
 from ttml.device import GeluVariant
 from ttml.device.numerics.dtypes import BFLOAT16, DataType
-from ttml.device.ops.attention import Scoring
 from ttml.device.ops.losses import Classes
-from ttml.device.ops.views import regroup
+from ttml.device.ops.transformer import AttentionOptions
+from ttml.device.ops.views import view_reshape
 from ttml.device.tensor.layout import TILE, Layout
 from ttml.ops import collectives, elementwise, indexing, linalg, losses, norms, random, reductions, transformer, views
 from ttml.ops.losses import ReduceType
@@ -268,7 +268,7 @@ class attention:
         op = "scaled_dot_product_attention"
         queries, keys = shape_of(op, query), shape_of(op, key)
         offset = keys[2] - queries[2] if mask is None and len(queries) == len(keys) == 4 else None
-        return transformer.attend(query, key, value, Scoring(None, offset, optional(op, mask)))
+        return transformer.attend(query, key, value, AttentionOptions(None, offset, optional(op, mask)))
 
     @staticmethod
     def scaled_dot_product_attention_composite(
@@ -278,7 +278,7 @@ class attention:
         op = "scaled_dot_product_attention_composite"
         if mask is None:
             raise ValueError(f"{op}: give a mask; only the fused name takes None")
-        return transformer.attend(query, key, value, Scoring(mask=raw(op, mask), composite=True))
+        return transformer.attend(query, key, value, AttentionOptions(mask=raw(op, mask), composite=True))
 
 
 @_module
@@ -360,7 +360,7 @@ class loss:
                 f"cross_entropy_loss: logits {shape} and targets {classes.shape} must be [B, 1, S, V] and [B, S]; "
                 "ttml.cross_entropy takes other ranks"
             )
-        column = regroup(classes, (*shape[:-1], 1))
+        column = view_reshape(classes, (*shape[:-1], 1))
         return losses.class_loss("cross_entropy", prediction, Classes(column, True, ReduceType(reduce).name.lower()))
 
     @staticmethod
@@ -370,7 +370,7 @@ class loss:
         shape, classes = shape_of("nll_loss", prediction), raw("nll_loss", target)
         if not shape or math.prod(shape[:-1]) != classes.spec.size:
             raise ValueError(f"nll_loss: targets {classes.shape} must have one class for each row of {shape}")
-        column = regroup(classes, (*shape[:-1], 1))
+        column = view_reshape(classes, (*shape[:-1], 1))
         return losses.class_loss("nll_loss", prediction, Classes(column, False, "mean", ignore_index=-100))
 
     @staticmethod

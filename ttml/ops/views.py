@@ -62,12 +62,12 @@ def reshaped(input: Operand, shape: Sequence[int]) -> Tensor:
     return record_linear("reshape", y, (input, lambda x: views.reshape(x, after), lambda g: views.reshape(g, before)))
 
 
-def regrouped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+def view_reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """`reshaped` for the insides of an op, whose program on the card would read the tiles where they lie."""
     before, after = tensor.shape, tuple(shape)
     if before == after:
         return tensor
-    maps = lambda x: views.regroup(x, after), lambda grad: views.regroup(grad, before)
+    maps = lambda x: views.view_reshape(x, after), lambda grad: views.view_reshape(grad, before)
     return apply_linear("reshape", tensor, *maps, tensor.value)
 
 
@@ -76,7 +76,7 @@ def _reshaped_view(input: Operand, shape: Sequence[int]) -> Tensor:
     target = result.value.spec.shape
     if isinstance(input, Tensor) and input._view_of and not views.reshapes_without_copy(strided(input), target):
         return result
-    return as_view(result, input, lambda x: views.regroup(x, target))
+    return as_view(result, input, lambda x: views.view_reshape(x, target))
 
 
 def contiguous(input: Tensor) -> Tensor:
@@ -179,14 +179,14 @@ def part_of(op: str, input: Operand, view: Callable[[device.Tensor], device.Tens
     x = raw(op, input)
     spec, y = x.spec, view(x)
     if y.spec.size == spec.size:  # nothing was left out, so only axes of size one came or went
-        return record_linear(op, y, (input, view, lambda grad: views.regroup(grad, spec.shape)))
+        return record_linear(op, y, (input, view, lambda grad: views.view_reshape(grad, spec.shape)))
 
     def backward(grad: device.Tensor) -> device.Tensor:
         whole = full(spec.shape, 0.0, grad.spec.dtype, spec.layout)
         copy_into(view(whole), grad, f"{op}_backward")
         return whole
 
-    return record_linear(op, views.moved(y, op), (input, view, backward))
+    return record_linear(op, views.card_copy(y, op), (input, view, backward))
 
 
 def diagonal(input: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:

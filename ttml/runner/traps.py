@@ -13,7 +13,7 @@ from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import unrounded
 from ttml.modules import AbstractModuleBase
 from ttml.modules.parameter import Holder
-from ttml.ops import draws
+from ttml.ops import random
 from ttml.optimizers import SGD, AdamW
 from ttml.optimizers.fused import FusedOptimizer
 from ttml.trainers import SFTTrainer
@@ -56,7 +56,7 @@ def _fans(fans: dict[str, int], shape: tuple[int, ...], *_: Any) -> str | None:
     return f"tt-train drops the leading ones of shape {list(shape)} before it takes the fans"
 
 
-def _unseeded(_: int, op: str, seed: int | None, *__: Any) -> str | None:
+def _unseeded(_: int, op: str, dtype: Any, seed: int | None = None) -> str | None:
     if seed is not None or AutoContext.get_instance().is_seeded:
         return None
     return f"without set_seed, tt-train's {op} draws the same numbers in every run"
@@ -107,7 +107,7 @@ def checks() -> list[tuple[Any, str, Check]]:
         (Holder, "__setattr__", _set_on_holder),
         (FusedOptimizer, "_step", _missed_steps),
         (init, "_fans", _fans),
-        (draws, "_seed", _unseeded),
+        (random, "seed_of", _unseeded),
         (AutoContext, "set_gradient_mode", _mode_in_a_thread),
         (distributed, "synchronize_gradients", _no_parallelism_context),
         (hf_dataloader, "_shifted", _unshifted),

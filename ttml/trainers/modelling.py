@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ttml import fsdp
+from ttml import fsdp, ops
 from ttml.autograd import Tensor
 from ttml.core.distributed import maybe_mesh
 from ttml.datasets import Batch
@@ -19,9 +19,8 @@ from ttml.device.runtime import dry
 from ttml.models.runner import RunnerType
 from ttml.models.transformer import BaseTransformer
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
-from ttml.ops.distributed import vocab_parallel_cross_entropy_loss
-from ttml.ops.loss import ReduceType, cross_entropy_loss
-from ttml.ops.unary import mean
+from ttml.ops.collectives import vocab_parallel_cross_entropy_loss
+from ttml.ops.losses import ReduceType
 
 DTYPES = {
     **dict.fromkeys(["bfloat16", "bf16"], DataType.BFLOAT16),
@@ -70,12 +69,12 @@ def takes_mask(model: AbstractModuleBase) -> bool:
 
 def masked_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     """The mean over the labels that count. A tensor-parallel model's logits are split by vocabulary, and stay so."""
-    loss: Callable[..., Tensor] = cross_entropy_loss
+    loss: Callable[..., Tensor] = ops.loss.cross_entropy_loss
     if _is_split_by_tp(logits) and not _is_split_by_tp(batch.labels):
         loss = functools.partial(vocab_parallel_cross_entropy_loss, cluster_axis="tp")
     if batch.loss_mask is None:
         return loss(logits, batch.labels)
-    return mean(loss(logits, batch.labels, reduce=ReduceType.NONE) * batch.loss_mask)
+    return ops.unary.mean(loss(logits, batch.labels, reduce=ReduceType.NONE) * batch.loss_mask)
 
 
 def _is_split_by_tp(tensor: Tensor) -> bool:

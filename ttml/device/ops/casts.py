@@ -19,15 +19,15 @@ def _to_integer(x: Array, dtype: DataType, out: Array) -> None:
     np.copyto(out, x, casting="unsafe")
 
 
-def _check_overflow(op: str, function: np.ufunc, dtype: DataType, result: Array, *operands: Array | int) -> None:
+def _overflow_check(op: str, function: np.ufunc, dtype: DataType, result: Array, *operands: Array | int) -> None:
     check_fits(op, np.asarray(function(*operands, dtype=np.float64)), dtype)
 
 
-def unwrapped(op: str, result: Tensor, function: np.ufunc, *operands: Tensor | float) -> Tensor:
+def check_overflow(op: str, result: Tensor, function: np.ufunc, *operands: Tensor | float) -> Tensor:
     """`result`, which is `function` of `operands`. An integer that overflowed raises, except under `hardware`."""
     dtype = result.spec.dtype
     if dtype in NUMPY_INTEGERS and dtype is not BOOL and settings.current().numerics != "hardware":
-        run_on_host(_check_overflow, (op, function, dtype, result, *operands))
+        run_on_host(_overflow_check, (op, function, dtype, result, *operands))
     return result
 
 

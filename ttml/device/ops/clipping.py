@@ -11,7 +11,7 @@ from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.collectives import total_over_shards
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty, full
-from ttml.device.ops.views import regroup, slice_dim
+from ttml.device.ops.views import slice_dim, view_reshape
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
@@ -49,7 +49,7 @@ def norm_parts(pairs: Sequence[tuple[Tensor, Tensor]], order: float) -> Tensor:
         return full((1,), 0, FLOAT32)
     parts = empty((len(pairs),), FLOAT32)
     for number, (grad, weight) in enumerate(pairs):
-        cell = regroup(slice_dim(parts, 0, number, number + 1), (1,) * len(grad.spec.shape))
+        cell = view_reshape(slice_dim(parts, 0, number, number + 1), (1,) * len(grad.spec.shape))
         if current_device.mesh and sharding_of(weight):
             partial = _norm_part(grad, order=order, dtype=FLOAT32)
             copy_into(cell, total_over_shards(partial, weight, "max" if order == math.inf else "sum"))
@@ -61,4 +61,4 @@ def norm_parts(pairs: Sequence[tuple[Tensor, Tensor]], order: float) -> Tensor:
 def clip_factor(parts: Tensor, max_norm: float, order: float) -> tuple[Tensor, Tensor]:
     """The norm as [1, 1, 1, 1], and at rank 0 the factor that brings it down to `max_norm`."""
     norm, factor = _clip_factor.several(parts, max_norm, order=order)
-    return regroup(norm, (1, 1, 1, 1)), regroup(factor, ())
+    return view_reshape(norm, (1, 1, 1, 1)), view_reshape(factor, ())

@@ -1,25 +1,70 @@
-"""Reading and writing the elements that integer tensors name."""
+"""Reading, writing and adding up the elements that integer tensors name, and the rows of a table."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device.kernels.jobs import Engine, Plan, Runner, ScatterJob, scratch
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, Array, DataType
-from ttml.device.ops.accumulation import add_at
-from ttml.device.ops.binary import add
-from ttml.device.ops.copies import copy, typecast
+from ttml.device.ops.copies import copy, plan_typecast, typecast
+from ttml.device.ops.creation import plan_fill
+from ttml.device.ops.elementwise import add
 from ttml.device.ops.host import check_range, in_range, run_on_host, run_on_host_into
+from ttml.device.ops.layer_checks import require_floats, require_integers, trailing
 from ttml.device.ops.transfer import check_fits, from_numpy
-from ttml.device.ops.views import permute, regroup
+from ttml.device.ops.views import permute, view_reshape
 from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
+from ttml.device.runtime.launch import launch
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, cell_numbers, normalize_dim
+
+
+@dataclass(frozen=True)
+class _SumsJob:
+    """Starts the sums from zero, and rounds them once. Wider sums exist only on the host."""
+
+    adding: ScatterJob
+    dtype: DataType
+
+    def compile(self, engine: Engine) -> Runner:
+        wide = self.adding.out
+        clear, add = (
+            plan_fill(wide.shape, int, wide.dtype, wide.layout).job.compile(engine),
+            self.adding.compile(engine),
+        )
+        narrow = None if self.dtype is wide.dtype else plan_typecast(wide, self.dtype).job.compile(engine)
+
+        def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+            sums = (scratch(wide),) if narrow else outputs
+            clear((0,), sums)
+            add(operands, sums)
+            if narrow:
+                narrow(sums, outputs)
+
+        return run
+
+
+@planner
+def _plan_sums(name: str, values: Spec, index: Spec, axis: int, shape: Sizes, dtype: DataType) -> Plan:
+    sums = functools.partial(make_spec, shape, layout=values.layout)
+    adding = ScatterJob(values, index.expanded(values.shape), sums(FLOAT32 if dtype in FLOATS else INT32), axis)
+    return Plan(name, _SumsJob(adding, dtype), (values, index), (sums(dtype),), shape, True)
+
+
+def add_at(name: str, values: Tensor, index: Tensor, axis: int, shape: Sizes, dtype: DataType) -> Tensor:
+    """Zeros of `shape`, plus each of `values` at its own place, except that `index` gives the place along `axis`.
+
+    The caller has checked the index, which broadcasts to the values and may count from the end.
+    """
+    return launch(_plan_sums(name, values.spec, index.spec, axis, tuple(shape), dtype), (values, index))[0]
 
 
 def _check_integers(op: str, spec: Spec) -> None:
@@ -114,14 +159,14 @@ def select_backward(grad: Tensor, selection: Selection, shape: Sizes) -> Tensor:
         index = _joint_index(*itertools.chain(*zip(selection.indices, sizes, strict=True)), dtype=INT32)
     before, after = [shape[axis] for axis in whole[:first]], [shape[axis] for axis in whole[first:]]
     grad, index = (
-        regroup(grad, (*before, index.spec.size, *after)),
-        regroup(index, (index.spec.size, *[1] * len(after))),
+        view_reshape(grad, (*before, index.spec.size, *after)),
+        view_reshape(index, (index.spec.size, *[1] * len(after))),
     )
     sums = add_at("index_backward", grad, index, first, (*before, math.prod(sizes), *after), grad.spec.dtype)
     if not more:
         return sums
     order = [*whole[:first], *axes, *whole[first:]]
-    return permute(regroup(sums, (*before, *sizes, *after)), [order.index(axis) for axis in range(len(shape))])
+    return permute(view_reshape(sums, (*before, *sizes, *after)), [order.index(axis) for axis in range(len(shape))])
 
 
 @planner
@@ -233,3 +278,41 @@ def nonzero(mask: Tensor) -> Tensor:
     """Where the nonzero elements lie, in a row for each axis. Their count decides a shape, so the host reads it."""
     found = np.atleast_1d(mask.to_numpy() != 0)
     return from_numpy(np.array(np.unravel_index(np.flatnonzero(found), found.shape), np.int32))
+
+
+@planner
+def _plan_embedding(ids: Spec, table: Spec) -> Spec:
+    require_integers("embedding", "token ids", ids)
+    require_floats("embedding", weight=table)
+    return make_spec((*ids.shape, trailing("embedding", "weight", table, 2).shape[1]), table.dtype)
+
+
+def _embedding(ids: Array, table: Array, out: Array) -> None:
+    table = table.reshape(table.shape[-2:])
+    check_range("embedding", "token id", ids, len(table))
+    if table.dtype == out.dtype and table.flags.c_contiguous:
+        np.take(table, ids, axis=0, out=out, mode="clip")  # the checked mode would copy through a buffer
+    else:
+        out[...] = table[ids]
+
+
+def embedding(ids: Tensor, table: Tensor) -> Tensor:
+    """The rows of `table` [V, E] that `ids` name, in shape [*ids, E]."""
+    return run_on_host(_embedding, (ids, table), _plan_embedding(ids.spec, table.spec))[0]
+
+
+@Kernel
+def _without_row(x: Block, row: Block, left_out: Block) -> Block:
+    return np.where(row == left_out, 0, x)
+
+
+def without_row(table: Tensor, row: int | None) -> Tensor:
+    """`table` with zeros in one row."""
+    return table if row is None else _without_row(table, ROW, row)
+
+
+def embedding_backward(grad: Tensor, ids: Tensor, rows: int) -> Tensor:
+    """The table's gradient. Repeated ids add up in float32."""
+    count, width = ids.spec.size, grad.spec.shape[-1]
+    grad, ids = view_reshape(grad, (count, width)), view_reshape(ids, (count, 1))
+    return add_at("embedding_backward", grad, ids, 0, (rows, width), grad.spec.dtype)

@@ -10,8 +10,8 @@ import numpy as np
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics import rounding
 from ttml.device.ops.clipping import square_sum
-from ttml.device.ops.matmul import matmul
-from ttml.device.ops.views import regroup, transpose
+from ttml.device.ops.linalg import matmul
+from ttml.device.ops.views import transpose, view_reshape
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
 
@@ -133,11 +133,11 @@ def _unit_norm(x: Block, total: Block) -> Block:
 def orthogonalize(tensor: Tensor, steps: int) -> Tensor:
     """Push a matrix's singular values towards 1 by Newton-Schulz iteration. Rows are the first axis longer than 1."""
     rows = next((size for size in tensor.shape if size > 1), 1)
-    x = regroup(tensor, (rows, -1))
+    x = view_reshape(tensor, (rows, -1))
     tall = rows > x.shape[1]
     x = _unit_norm(transpose(x) if tall else x, square_sum(x), dtype=x.dtype)
     a, b, c = NEWTON_SCHULZ
     for _ in range(steps):
         gram = matmul(x, x, transpose_b=True)
         x = matmul(matmul(gram * c, gram, bias=gram * b), x, bias=x * a)
-    return regroup(transpose(x) if tall else x, tensor.shape)
+    return view_reshape(transpose(x) if tall else x, tensor.shape)

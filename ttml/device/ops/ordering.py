@@ -7,7 +7,7 @@ from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import INT32, UINT32, Array
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.indexing import gather
-from ttml.device.ops.views import regroup, transpose
+from ttml.device.ops.views import transpose, view_reshape
 from ttml.device.runtime.kernel import COLUMN, Kernel
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
@@ -39,12 +39,12 @@ def extreme(name: str, method: str, tensor: Tensor, dim: int | None, keepdim: bo
     """The "max" or "min" along `dim`, and its INT32 place. With None the tensor is read as flat."""
     axis, shape = _plan_extreme(name, tensor.spec.shape, dim, keepdim)
     if axis is None:
-        rows = regroup(tensor, (tensor.spec.size,))
+        rows = view_reshape(tensor, (tensor.spec.size,))
     else:
         rows = tensor if axis == len(tensor.spec.shape) - 1 else transpose(tensor, axis, -1)
     found = _arg_extreme.several(rows, COLUMN, method=method, dtype=(tensor.spec.dtype, INT32))
     values, places = found if axis is None or rows is tensor else [transpose(each, axis, -1) for each in found]
-    return regroup(values, shape), regroup(places, shape)
+    return view_reshape(values, shape), view_reshape(places, shape)
 
 
 def argmax(tensor: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
@@ -97,10 +97,10 @@ def top_places(tensor: Tensor, k: int, dim: int = -1, largest: bool = True) -> T
     if not 0 <= k <= shape[axis]:
         raise ValueError(f"topk: k is {k}, but dim {dim} of shape {tensor.shape} allows 0 to {shape[axis]}")
     spec = make_spec((*shape[:axis], k, *shape[axis + 1 :]), INT32, tensor.layout)
-    rows = regroup(tensor, shape)
+    rows = view_reshape(tensor, shape)
     keys = _sort_keys(rows, largest=bool(largest), dtype=UINT32 if tensor.dtype is UINT32 else INT32)
     (places,) = run_on_host(_topk, (keys, rows, axis, largest), spec)
-    return places if tensor.shape or not k else regroup(places, ())
+    return places if tensor.shape or not k else view_reshape(places, ())
 
 
 def topk(tensor: Tensor, k: int, dim: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:

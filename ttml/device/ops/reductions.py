@@ -1,4 +1,4 @@
-"""Reductions over any set of axes."""
+"""Reductions over any set of axes, the steps around those that take several passes, softmax and running sums."""
 
 import math
 from dataclasses import replace
@@ -6,21 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device.engines.numpy import blas
 from ttml.device.kernels.jobs import Plan
 from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, UINT8, Array, DataType
-from ttml.device.ops.binary import add
+from ttml.device.ops import logic
+from ttml.device.ops.copies import typecast
+from ttml.device.ops.elementwise import add
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
-from ttml.device.ops.views import slice_dim
+from ttml.device.ops.views import slice_dim, transpose
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import launch
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
-from ttml.device.tensor.strides import Dims, Sizes, memory_order, merge_axes, normalize_dims
+from ttml.device.tensor.strides import Dims, Sizes, memory_order, merge_axes, normalize_dim, normalize_dims
 
 LONGEST_ROW = 4096  # longer ones are folded, so that cores share the work and sums stay accurate
 
@@ -157,3 +160,145 @@ def amax(tensor: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 def amin(tensor: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return reduce("amin", "min", tensor, dim, keepdim, tensor.spec.dtype)
+
+
+@Kernel
+def squared_deviation(x: Block, mean: Block) -> Block:
+    return (x - mean) ** 2
+
+
+@Kernel
+def variance_backward(grad: Block, x: Block, mean: Block, divisor: Block) -> Block:
+    return (x - mean) * (grad * 2 / divisor)
+
+
+def _finite(peak: Block) -> Block:
+    return np.where(np.isinf(peak), 0, as_float(peak))
+
+
+@Kernel
+def shifted_exp(x: Block, peak: Block) -> Block:
+    return np.exp(x - _finite(peak))
+
+
+@Kernel
+def shifted_log(total: Block, peak: Block) -> Block:
+    return np.log(total) + _finite(peak)
+
+
+@Kernel
+def logsumexp_backward(grad: Block, x: Block, peak: Block, total: Block) -> Block:
+    return shifted_exp.function(x, peak) * (grad / total)
+
+
+@Kernel
+def _extreme_backward(grad: Block, x: Block, extreme: Block, ties: Block) -> Block:
+    return np.where(x == extreme, grad / ties, 0)
+
+
+def extreme_backward(grad: Tensor, x: Tensor, extreme: Tensor, axes: Sizes) -> Tensor:
+    """Tied maxima or minima share the gradient evenly."""
+    ties = sum(logic.eq(x, extreme), axes, keepdim=True)
+    return _extreme_backward(grad, x, extreme, ties)
+
+
+@Kernel
+def _without_zeros(x: Block) -> tuple[Block, Block]:
+    return np.where(x == 0, 1, x), x == 0
+
+
+@Kernel
+def _prod_backward(grad: Block, x: Block, others: Block, zeros: Block) -> Block:
+    return grad * np.where(x == 0, np.where(zeros == 1, others, 0), np.where(zeros == 0, others / x, 0))
+
+
+def prod_backward(grad: Tensor, x: Tensor, axes: Sizes) -> Tensor:
+    """Each element's gradient is the product of the others, so zeros are counted instead of divided by."""
+    factors, is_zero = _without_zeros.several(x, dtype=(x.dtype, BOOL))
+    others = prod(factors, axes, keepdim=True, dtype=FLOAT32)
+    return _prod_backward(grad, x, others, sum(is_zero, axes, keepdim=True), dtype=x.dtype)
+
+
+def along(kernel: Kernel, dim: int, *operands: Tensor) -> Tensor:
+    """Run a row kernel with axis `dim` as its rows."""
+    rank = len(operands[0].spec.shape)
+    if dim == -1 or normalize_dim(kernel.definition.name, dim, rank) >= rank - 1:
+        return kernel(*operands)
+    return transpose(kernel(*[transpose(each, dim, -1) for each in operands]), dim, -1)
+
+
+def _shifted(x: Block) -> Block:
+    x = as_float(x)
+    return x - x.max(axis=-1, keepdims=True)
+
+
+@Kernel
+def softmax(x: Block) -> Block:
+    powers = np.exp(_shifted(x))
+    return powers * (1 / powers.sum(axis=-1, keepdims=True))
+
+
+@Kernel
+def softmax_backward(grad: Block, result: Block) -> Block:
+    return result * (grad - (grad * result).sum(axis=-1, keepdims=True))
+
+
+@Kernel
+def log_softmax(x: Block) -> Block:
+    shifted = _shifted(x)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+@Kernel
+def log_softmax_backward(grad: Block, x: Block) -> Block:
+    """From the input: a result rounded to bfloat16 would give each probability an error of several percent."""
+    return grad - softmax.function(x) * grad.sum(axis=-1, keepdims=True)
+
+
+BLOCK = 32
+SHORT_SCAN = 8 * BLOCK  # up to this many terms, one plain float32 pass is both quick and accurate
+_TRIANGLE = np.triu(np.ones((BLOCK, BLOCK), np.float32))
+
+
+def _scan_in_blocks(x: Array, reverse: bool, out: Array) -> bool:
+    """NumPy's scan adds one number at a time, so a product scans each block, and float64 carries between blocks.
+
+    False means that `out` is spoiled by an infinity or NaN, which the triangle's zeros spread backwards.
+    """
+    *rows, size = x.shape
+    padding = [(0, 0)] * len(rows) + [(0, -size % BLOCK)]
+    terms = np.ascontiguousarray(np.pad(x, padding) if size % BLOCK else x, out.dtype)
+    sums = out if out.flags.c_contiguous and out.shape == terms.shape else np.empty_like(terms)
+    triangle = _TRIANGLE.T if reverse else _TRIANGLE
+    blas.serially(np.matmul, terms.reshape(-1, BLOCK), triangle, sums.reshape(-1, BLOCK))
+    blocks, order = sums.reshape(*rows, -1, BLOCK), -1 if reverse else 1
+    carried = np.add.accumulate(blocks[..., ::order, 0 if reverse else -1], -1, np.float64)
+    before = np.zeros(carried.shape, sums.dtype)
+    before[..., ::order][..., 1:] = carried[..., :-1]
+    blocks += before[..., None]
+    if sums is not out:
+        out[...] = sums[..., :size]
+    return bool(np.isfinite(carried[..., -1]).all())
+
+
+def _cumsum(x: Array, axis: int, reverse: bool, out: Array) -> None:
+    x, out = (each.swapaxes(axis, -1) for each in np.atleast_1d(x, out))
+    floating, long = out.dtype.kind == "f", x.size and x.shape[-1] > SHORT_SCAN
+    if floating and long and _scan_in_blocks(x, reverse, out):
+        return
+    x, out = (x[..., ::-1], out[..., ::-1]) if reverse else (x, out)
+    if floating:
+        np.add.accumulate(x, -1, np.float64 if long else out.dtype, out)
+    else:
+        sums = np.cumsum(x, -1, np.int64)
+        check_fits("cumsum", sums, INT32)
+        out[...] = sums
+
+
+def cumsum(tensor: Tensor, dim: int, reverse: bool = False) -> Tensor:
+    """Running sums, from the far end if `reverse`. Each is rounded once."""
+    axis = normalize_dim("cumsum", dim, len(tensor.shape))
+    floating = tensor.dtype in FLOATS
+    spec = make_spec(tensor.shape, FLOAT32 if floating else INT32, tensor.layout)
+    (sums,) = run_on_host(_cumsum, (tensor, axis, reverse), spec)
+    return typecast(sums, tensor.dtype) if floating else sums

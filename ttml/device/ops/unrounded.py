@@ -10,7 +10,7 @@ from ttml.device.kernels.special import random_bits
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
-from ttml.device.ops import binary
+from ttml.device.ops import elementwise
 from ttml.device.ops.copies import copy_into
 from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
@@ -59,7 +59,7 @@ def _add(a: Block, b: Block) -> tuple[Block, Block]:
 def accumulate(total: Tensor, term: Tensor) -> Tensor:
     """`total + term`, which have one shape and dtype. A chain of these is rounded once."""
     if not applies_to(total):
-        return binary.add(total, term)
+        return elementwise.add(total, term)
     return _accumulate(total, term)
 
 

@@ -19,7 +19,7 @@ def _view(tensor: Tensor, spec: Spec, skip: int = 0) -> Tensor:
     return Tensor(spec, tensor.buffer, tensor.offset + skip)
 
 
-def moved(view: Tensor, name: str) -> Tensor:
+def card_copy(view: Tensor, name: str) -> Tensor:
     """Mark a view as one that the card makes by copying, in a program called `name`. The host copies nothing."""
     if not current_device.is_watched():
         return view
@@ -96,10 +96,10 @@ def reshapes_without_copy(spec: Spec, shape: Sizes) -> bool:
     return reshaped_spec(spec, shape) is not None
 
 
-def regroup(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+def view_reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """`reshape` for the insides of an op, whose program on the card would read the tiles where they lie."""
     spec = reshaped_spec(tensor.spec, tuple(shape))
-    return Tensor(spec, tensor.buffer, tensor.offset) if spec else regroup(_contiguous(tensor), shape)
+    return Tensor(spec, tensor.buffer, tensor.offset) if spec else view_reshape(_contiguous(tensor), shape)
 
 
 def _contiguous_on_card(result: Tensor, tensor: Tensor) -> None:
@@ -122,11 +122,11 @@ def _same_tiles(before: Sizes, after: Sizes) -> bool:
 def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """The same elements in row-major order; one size may be -1. If tiles change, the card untilizes and tilizes."""
     if not current_device.is_watched() or tensor.layout is not TILE:
-        return regroup(tensor, shape)
+        return view_reshape(tensor, shape)
     target = reshaped_spec(tensor.spec.view((tensor.spec.size,), (1,)), tuple(shape))
     if not target or _same_tiles(tensor.shape, target.shape):
-        return regroup(tensor, shape)
-    return to_layout(regroup(to_layout(tensor, ROW_MAJOR), shape), TILE)
+        return view_reshape(tensor, shape)
+    return to_layout(view_reshape(to_layout(tensor, ROW_MAJOR), shape), TILE)
 
 
 def unsqueeze_to_rank(tensor: Tensor, rank: int) -> Tensor:
@@ -134,7 +134,7 @@ def unsqueeze_to_rank(tensor: Tensor, rank: int) -> Tensor:
     shape = tensor.shape
     if not len(shape) <= rank <= MAX_RANK:
         raise ValueError(f"unsqueeze_to_rank: shape {shape} cannot grow to rank {rank}; use {len(shape)} to {MAX_RANK}")
-    return regroup(tensor, (1,) * (rank - len(shape)) + shape)
+    return view_reshape(tensor, (1,) * (rank - len(shape)) + shape)
 
 
 def squeeze_to_rank(tensor: Tensor, rank: int) -> Tensor:
@@ -146,7 +146,7 @@ def squeeze_to_rank(tensor: Tensor, rank: int) -> Tensor:
             f"squeeze_to_rank: shape {shape} cannot shrink to rank {rank}; "
             f"only leading axes of size 1 can go, so use {lowest} to {len(shape)}"
         )
-    return regroup(tensor, shape[len(shape) - rank :])
+    return view_reshape(tensor, shape[len(shape) - rank :])
 
 
 @planner

@@ -12,9 +12,7 @@ from ttml.device.kernels import special
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.compute import ComputeKernelConfig
 from ttml.device.numerics.dtypes import UINT32, DataType
-from ttml.device.ops import binary, copies, logic, ordering, reductions, unary, views
-from ttml.device.ops import matmul as products
-from ttml.device.ops import softmax as softmaxes
+from ttml.device.ops import copies, elementwise, linalg, logic, ordering, reductions, views
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ROW_MAJOR
@@ -68,12 +66,12 @@ relu = _unary("relu", lambda x: np.maximum(x, 0))
 silu = _unary("silu", special.silu)
 gelu = _unary("gelu", special.gelu)
 
-add = _binary("add", binary.add)
-subtract = _binary("subtract", binary.subtract)
-divide = _binary("divide", binary.divide)
-pow = _binary("pow", binary.power)
-maximum = _binary("maximum", binary.maximum)
-minimum = _binary("minimum", binary.minimum)
+add = _binary("add", elementwise.add)
+subtract = _binary("subtract", elementwise.subtract)
+divide = _binary("divide", elementwise.divide)
+pow = _binary("pow", elementwise.power)
+maximum = _binary("maximum", elementwise.maximum)
+minimum = _binary("minimum", elementwise.minimum)
 eq = _binary("eq", logic.eq, compares=True)
 ne = _binary("ne", logic.ne, compares=True)
 lt = _binary("lt", logic.lt, compares=True)
@@ -95,8 +93,8 @@ def multiply(
     chosen = settings.current()
     if fast_and_approximate_mode and chosen.numerics == "hardware":
         with settings.configure(compute=replace(chosen.compute, math_approx_mode=True)):
-            return binary.multiply(a, b, dtype=dtype)
-    return binary.multiply(a, b, dtype=dtype)
+            return elementwise.multiply(a, b, dtype=dtype)
+    return elementwise.multiply(a, b, dtype=dtype)
 
 
 sub, mul, div = subtract, multiply, divide
@@ -104,7 +102,7 @@ sub, mul, div = subtract, multiply, divide
 
 @ttnn_op
 def clamp(tensor: Tensor, min: float = -math.inf, max: float = math.inf) -> Tensor:
-    return unary.clamp(tensor, min, max)
+    return elementwise.clamp(tensor, min, max)
 
 
 @ttnn_op
@@ -125,8 +123,8 @@ def matmul(
     core_grid: Grid | None = None,
 ) -> Tensor:
     """`a @ b + bias`, rounded once, with the batch axes broadcast. `core_grid` changes no value, and is not used."""
-    config = compute_kernel_config or products.ttnn_default(a, b)
-    return products.matmul(a, b, transpose_a, transpose_b, bias=bias, dtype=dtype, compute_kernel_config=config)
+    config = compute_kernel_config or linalg.ttnn_default(a, b)
+    return linalg.matmul(a, b, transpose_a, transpose_b, bias=bias, dtype=dtype, compute_kernel_config=config)
 
 
 linear = matmul
@@ -134,12 +132,12 @@ linear = matmul
 
 @ttnn_op
 def softmax(tensor: Tensor, dim: int = -1, *, numeric_stable: bool = True) -> Tensor:
-    return softmaxes.along(softmaxes.softmax, dim, tensor)
+    return reductions.along(reductions.softmax, dim, tensor)
 
 
 @ttnn_op
 def moreh_softmax_backward(output: Tensor, output_grad: Tensor, dim: int) -> Tensor:
-    return softmaxes.along(softmaxes.softmax_backward, dim, output_grad, output)
+    return reductions.along(reductions.softmax_backward, dim, output_grad, output)
 
 
 @ttnn_op

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ttml.device.mesh import Sharding, handle
-from ttml.device.ops import binary, transfer, unary
+from ttml.device.ops import elementwise, transfer
 from ttml.device.tensor import Tensor
 from ttml.device.ttnn import distributed, movement
 from ttml.device.ttnn.memory_config import memory_config_of
@@ -14,15 +14,15 @@ def _to_numpy(tensor: Tensor, mesh_composer: Sharding | None = None) -> Any:
 
 
 METHODS: dict[str, Any] = {
-    "__add__": lambda tensor, other: binary.add(tensor, other),
-    "__radd__": lambda tensor, other: binary.add(tensor, other),
-    "__sub__": lambda tensor, other: binary.subtract(tensor, other),
-    "__rsub__": lambda tensor, other: binary.subtract(other, tensor),
-    "__mul__": lambda tensor, other: binary.multiply(tensor, other),
-    "__rmul__": lambda tensor, other: binary.multiply(tensor, other),
-    "__truediv__": lambda tensor, other: binary.divide(tensor, other),
-    "__rtruediv__": lambda tensor, other: binary.divide(other, tensor),
-    "__neg__": lambda tensor: unary.neg(tensor),
+    "__add__": lambda tensor, other: elementwise.add(tensor, other),
+    "__radd__": lambda tensor, other: elementwise.add(tensor, other),
+    "__sub__": lambda tensor, other: elementwise.subtract(tensor, other),
+    "__rsub__": lambda tensor, other: elementwise.subtract(other, tensor),
+    "__mul__": lambda tensor, other: elementwise.multiply(tensor, other),
+    "__rmul__": lambda tensor, other: elementwise.multiply(tensor, other),
+    "__truediv__": lambda tensor, other: elementwise.divide(tensor, other),
+    "__rtruediv__": lambda tensor, other: elementwise.divide(other, tensor),
+    "__neg__": lambda tensor: elementwise.neg(tensor),
     "_from_numpy": staticmethod(transfer.from_numpy),
     "to_numpy": _to_numpy,
     "to_bytes": transfer.to_bytes,

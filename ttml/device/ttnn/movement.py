@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ttml.device.numerics.dtypes import BFLOAT16, DataType
-from ttml.device.ops import copies, creation, indexing, joins, transfer, views
+from ttml.device.ops import concat as joins
+from ttml.device.ops import copies, creation, indexing, transfer, views
 from ttml.device.runtime.context import current_device
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ROW_MAJOR, TILE, Layout
@@ -107,7 +108,7 @@ def split(tensor: Tensor, split_size: int | Sequence[int], dim: int = 0) -> list
         ends = [*range(0, whole, split_size), whole]
     elif (ends := [0, *itertools.accumulate(split_size)])[-1] != whole:
         raise ValueError(f"split: sizes {list(split_size)} must add up to {whole}, the size of dim {dim}")
-    return [views.moved(views.slice_dim(tensor, dim, *span), "split") for span in itertools.pairwise(ends)]
+    return [views.card_copy(views.slice_dim(tensor, dim, *span), "split") for span in itertools.pairwise(ends)]
 
 
 @ttnn_op
@@ -121,8 +122,10 @@ def _repeated(tensor: Tensor, counts: Sequence[int], interleave: bool) -> Tensor
         if count != 1:
             before, size, after = math.prod(tensor.shape[:axis]), tensor.shape[axis], tensor.shape[axis + 1 :]
             one, many = ((size, 1), (size, count)) if interleave else ((1, size), (count, size))
-            spread = views.broadcast_to(views.regroup(tensor, (before, *one, *after)), (before, *many, *after))
-            tensor = views.regroup(copies.copy(spread, name="repeat"), (*tensor.shape[:axis], size * count, *after))
+            spread = views.broadcast_to(views.view_reshape(tensor, (before, *one, *after)), (before, *many, *after))
+            tensor = views.view_reshape(
+                copies.copy(spread, name="repeat"), (*tensor.shape[:axis], size * count, *after)
+            )
     return tensor
 
 
@@ -145,7 +148,7 @@ def slice(tensor: Tensor, starts: Sequence[int], ends: Sequence[int], steps: Seq
         raise ValueError(f"slice: {starts} to {ends} by {steps} needs one entry for each axis of {tensor.shape}")
     for axis, span in enumerate(zip(starts, ends, steps, strict=True)):
         tensor = views.slice_dim(tensor, axis, *span)
-    return views.moved(tensor, "slice")
+    return views.card_copy(tensor, "slice")
 
 
 def deallocate(tensor: Tensor, force: bool = True) -> None:

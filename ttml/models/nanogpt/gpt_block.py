@@ -2,7 +2,7 @@
 
 from ttml import init, ops
 from ttml.autograd import Tensor
-from ttml.device.ops.unary import GeluVariant
+from ttml.device.ops.elementwise import GeluVariant
 from ttml.models.kv_cache import KvCache
 from ttml.models.nanogpt.gpt_mlp import GPTMLP
 from ttml.models.nanogpt.multi_head_attention import MultiHeadAttention

@@ -2,7 +2,7 @@
 
 from ttml import init, ops
 from ttml.autograd import Tensor
-from ttml.device.ops.unary import GeluVariant
+from ttml.device.ops.elementwise import GeluVariant
 from ttml.modules import AbstractModuleBase, LinearLayer
 
 

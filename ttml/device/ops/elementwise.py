@@ -1,4 +1,7 @@
 """Arithmetic on each element or broadcast pair. Either operand may be a number."""
+
+from enum import Enum
+
 import numpy as np
 
 from ttml.device.kernels.tracing import Block
@@ -12,21 +15,26 @@ from ttml.device.tensor import Tensor
 def add(a: Block, b: Block) -> Block:
     return a + b
 
+
 @Kernel
 def subtract(a: Block, b: Block) -> Block:
     return a - b
+
 
 @Kernel
 def multiply(a: Block, b: Block) -> Block:
     return a * b
 
+
 @Kernel
 def divide(a: Block, b: Block) -> Block:
     return a / b
 
+
 def _check_divisor(op: str, divisor: Array | float) -> None:
     if not np.all(divisor):
         raise ZeroDivisionError(f"{op}: an integer is divided by zero; cast to a float to get inf or NaN instead")
+
 
 def check_divisor(op: str, divisor: Tensor | float) -> None:
     if isinstance(divisor, Tensor):
@@ -34,13 +42,16 @@ def check_divisor(op: str, divisor: Tensor | float) -> None:
     else:
         _check_divisor(op, divisor)
 
+
 @Kernel
 def floor_divide(a: Block, b: Block) -> Block:
     return a // b
 
+
 @Kernel
 def remainder(a: Block, b: Block) -> Block:
     return a % b
+
 
 @Kernel
 def power(a: Block, b: Block) -> Block:
@@ -53,10 +64,26 @@ def power(a: Block, b: Block) -> Block:
         square = square * square
     return np.where(((b < 0) & (abs(a) != 1)) | ((a == 0) & (b != 0)), 0, result)
 
+
 @Kernel
 def maximum(a: Block, b: Block) -> Block:
     return np.maximum(a, b)
 
+
 @Kernel
 def minimum(a: Block, b: Block) -> Block:
     return np.minimum(a, b)
+
+
+class GeluVariant(Enum):
+    Accurate = 0
+    Tanh = 1
+    FastLut = 2
+
+
+neg = Kernel(lambda x: -x, "neg")
+
+
+@Kernel
+def clamp(x: Block, low: Block, high: Block) -> Block:
+    return np.clip(x, low, high)

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products, and the operands of a linear layer."""
 
 import math
 from dataclasses import replace
@@ -12,8 +12,10 @@ from ttml.device.numerics import rounding
 from ttml.device.numerics.compute import TTNN_MATMUL, ComputeKernelConfig, MathFidelity
 from ttml.device.numerics.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, DataType, promote
 from ttml.device.ops.copies import typecast
-from ttml.device.ops.views import regroup, reshaped_spec
+from ttml.device.ops.layer_checks import require_floats, require_vectors, trailing
+from ttml.device.ops.views import reshaped_spec, view_reshape
 from ttml.device.runtime.launch import launch
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE
 from ttml.device.tensor.spec import Spec, make_spec
@@ -128,5 +130,24 @@ def summed_outer(a: Tensor, b: Tensor, dtype: DataType | None = None) -> Tensor:
         a, b = autocast(a, b)
     if program := _plan_outer(a.spec, b.spec, dtype):
         return launch(program, (a, b, None))[0]
-    rows_of_a, rows_of_b = (regroup(each, (math.prod(each.shape[:-1]), each.shape[-1])) for each in (a, b))
+    rows_of_a, rows_of_b = (view_reshape(each, (math.prod(each.shape[:-1]), each.shape[-1])) for each in (a, b))
     return summed_outer(rows_of_a, rows_of_b, dtype)
+
+
+@planner
+def _plan_linear(x: Spec, weight: Spec, bias: Spec | None) -> tuple[Spec, Spec | None]:
+    require_floats("linear", input=x, weight=weight)
+    matrix = trailing("linear", "weight", weight, 2)
+    if x.shape[-1:] != matrix.shape[-1:]:
+        raise ValueError(
+            f"linear: the input {x.shape} and the weight {weight.shape} must end in the same size, {matrix.shape[1]}"
+        )
+    require_vectors("linear", matrix.shape[0], bias=bias)
+    return matrix, bias and bias.view(matrix.shape[:1], bias.strides[-1:] or (0,))
+
+
+def linear_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Checked, in the dtype of the product, and without the parameters' leading ones, so that `x` sets the rank."""
+    matrix, vector = _plan_linear(x.spec, weight.spec, bias.spec if bias else None)
+    x, weight = autocast(x, as_weight(Tensor(matrix, weight.buffer, weight.offset)))
+    return x, weight, Tensor(vector, bias.buffer, bias.offset) if bias and vector else None

@@ -8,7 +8,7 @@ from ttml.device.ops.casts import same_signedness
 from ttml.device.ops.copies import copy_into, standalone
 from ttml.device.ops.creation import full
 from ttml.device.ops.host import run_on_host
-from ttml.device.ops.views import WHOLE, Picks, moved, pick, slice_dim
+from ttml.device.ops.views import WHOLE, Picks, card_copy, pick, slice_dim
 from ttml.device.runtime.launch import allocate
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
@@ -87,7 +87,7 @@ def pad(tensor: Tensor, padding: Sequence[Sequence[int]], value: float = 0) -> T
     shape, kept, inside = _plan_pad(tensor.shape, tuple([(before, after) for before, after in padding]))
     source = pick(tensor, kept)
     if source.shape == shape:
-        return standalone(moved(source, "pad"))
+        return standalone(card_copy(source, "pad"))
     out = full(shape, value, tensor.dtype, tensor.layout)
     copy_into(pick(out, inside), source, "pad")
     return out

@@ -1,0 +1,163 @@
+"""Random orders and choices, dropout, and drawing tokens. Each takes a seed."""
+
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ttml.device.kernels.special import random_bits
+from ttml.device.kernels.tracing import Block
+from ttml.device.mesh import PerChip, shards
+from ttml.device.numerics.dtypes import INT32, UINT32, Array
+from ttml.device.ops.host import check_range, run_on_host
+from ttml.device.ops.layer_checks import require_floats, require_integers, spec_of
+from ttml.device.runtime.context import current_device
+from ttml.device.runtime.kernel import COLUMN, ELEMENT, Kernel
+from ttml.device.runtime.launch import allocate
+from ttml.device.settings import planner
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import ROW_MAJOR
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import broadcast_shapes
+
+
+def _randperm(seed: int, out: Array) -> None:
+    out[...] = np.random.default_rng(seed).permutation(out.size)
+
+
+def randperm(count: int, seed: int) -> Tensor:
+    return run_on_host(_randperm, (seed,), make_spec((count,), INT32))[0]
+
+
+def _multinomial(weights: Array, replacement: bool, seed: int, out: Array) -> None:
+    rows, picks = np.atleast_2d(weights.astype(np.float64)), np.atleast_2d(out)
+    if not (valid := (rows >= 0) & (rows < np.inf)).all():
+        raise ValueError(f"multinomial: a weight is {rows[~valid][0]}; give finite ones of 0 or more, as softmax does")
+    needed, fewest = 1 if replacement else picks.shape[1], np.count_nonzero(rows, 1).min(initial=rows.shape[1])
+    if fewest < needed:
+        raise ValueError(f"multinomial: a row has {fewest} positive weights, and these draws need {needed}")
+    generator = np.random.default_rng(seed)
+    if replacement or needed == 1:
+        for totals, draws, row in zip(rows.cumsum(1), generator.random(picks.shape), picks, strict=True):
+            row[...] = np.searchsorted(totals, draws * totals[-1], "right")
+    else:  # a race of exponential clocks, each running at its weight
+        picks[...] = np.argsort(-rows / generator.standard_exponential(rows.shape), 1)[:, :needed]
+
+
+def multinomial(weights: Tensor, count: int, replacement: bool, seed: int) -> Tensor:
+    if len(weights.shape) not in (1, 2) or count < 1:
+        raise ValueError(f"multinomial: takes rank 1 or 2 and 1 or more samples, not shape {weights.shape} and {count}")
+    spec = make_spec((*weights.shape[:-1], count), INT32)
+    return run_on_host(_multinomial, (weights, replacement, shards.seed_for(weights, seed)), spec)[0]
+
+
+@Kernel
+def _dropout(x: Block, element: Block, first: Block, seed: Block, threshold: Block, scale: Block) -> Block:
+    return np.where(random_bits(element + first, seed) >> 1 >= threshold, x * scale, 0)
+
+
+class Dropout(NamedTuple):
+    """The mask follows from the seed, so the backward pass makes it again instead of storing it."""
+
+    probability: float
+    seed: int
+
+    def apply(self, tensor: Tensor, first: int = 0) -> Tensor:
+        """`first` numbers the tensor's first element, so that the parts of a larger one get masks of their own."""
+        scale = 1 / (1 - self.probability) if self.probability < 1 else 0.0
+        return _dropout(tensor, ELEMENT, first, self.seed, round(self.probability * 2**31), scale)
+
+
+@Kernel
+def _sample(logits: Block, mask: Block, temperature: Block, seed: Block, element: Block, column: Block) -> Block:
+    """The largest logit after Gumbel noise is added is a draw from their softmax."""
+    scores = logits
+    if temperature is not None:
+        uniform = ((random_bits(element, seed) >> 9) + 0.5) * 2.0**-23  # never 0 or 1
+        scores = scores - temperature * np.log(-np.log(uniform))
+    if mask is not None:  # scaled with the noise, so that no temperature lets padding through
+        scores = scores - (mask if temperature is None else mask * np.maximum(temperature, 1))
+    beaten = scores < scores.max(axis=-1, keepdims=True)
+    return np.where(beaten, logits.shape[-1] - 1, column).min(axis=-1, keepdims=True)
+
+
+@planner
+def _plan_sample(logits: Spec, mask: Spec | None) -> Spec:
+    require_floats("sample", logits=logits)
+    if not logits.shape or not logits.shape[-1]:
+        raise ValueError(f"sample: logits of shape {logits.shape} have no token to choose along their last axis")
+    if mask and broadcast_shapes("sample's mask", logits.shape, mask.shape) != logits.shape:
+        raise ValueError(f"sample: a mask of shape {mask.shape} does not broadcast to the logits' {logits.shape}")
+    return make_spec((*logits.shape[:-1], 1), UINT32, ROW_MAJOR)
+
+
+def _seed(logits: Tensor, seed: int, seed_axes: Sequence[int]) -> int:
+    def on_chip(position: int) -> int:
+        """Callers count their seeds 0, 1, 2, ...; a generator makes unrelated streams of them."""
+        return random.Random(int(seed) % 2**64 + (position << 64)).getrandbits(63)
+
+    if current_device.mesh is None:
+        return on_chip(0)
+    axes = {each for axis in seed_axes for each in current_device.mesh.axes(axis)} | set(
+        shards.differing_axes([logits])
+    )
+    return PerChip(sorted(axes), on_chip) if axes else on_chip(0)
+
+
+def sample(logits: Tensor, temperature: float, seed: int, mask: Tensor | None, seed_axes: Sequence[int]) -> Tensor:
+    if not 0 <= temperature < np.inf:
+        raise ValueError(f"sample: temperature is {temperature}; it must be finite, and zero (greedy) or more")
+    out = allocate(_plan_sample(logits.spec, spec_of(mask)))
+    return _sample(logits, mask, float(temperature) or None, _seed(logits, seed, seed_axes), ELEMENT, COLUMN, out=out)
+
+
+def _rows_at(logits: Array, positions: Array, out: Array) -> None:
+    check_range("sample", "position", positions, logits.shape[2])
+    out[...] = np.take_along_axis(logits, positions.reshape(-1, 1, 1, 1), axis=2)
+
+
+def rows_at(logits: Tensor, positions: Tensor) -> Tensor:
+    """One row of `logits` [B, 1, S, V] for each sequence, as [B, 1, 1, V]."""
+    require_integers("sample", "positions", positions.spec)
+    shape = logits.shape
+    if len(shape) != 4 or positions.spec.size != shape[0]:
+        raise ValueError(f"sample: logits {shape} and positions {positions.shape} must be [B, 1, S, V] and B values")
+    return run_on_host(_rows_at, (logits, positions), make_spec((*shape[:2], 1, shape[3]), logits.dtype))[0]
+
+
+ONE_ID = make_spec((1, 1, 1, 1), UINT32, ROW_MAJOR)
+
+
+def _draw(scores: Array, temperature: float, top_k: int, top_p: float, chance: float) -> int:
+    ids = np.argpartition(scores, -top_k)[-top_k:] if top_k < len(scores) else np.arange(len(scores))
+    weights = np.exp((scores[ids] - scores.max()).astype(np.float64) / temperature)
+    total = weights.sum()
+    if top_p < 1:
+        # Lighter tokens add up to less than 1 - top_p, so none of them is in the nucleus or needs sorting.
+        likely = np.flatnonzero(weights >= (1 - top_p) * total / len(weights) / 2)
+        order = likely[np.argsort(-weights[likely], kind="stable")]
+        order = order[: np.searchsorted(np.cumsum(weights[order]), top_p * total) + 1]
+        ids, weights = ids[order], weights[order]
+    ends = np.cumsum(weights)
+    return int(ids[np.searchsorted(ends, (1 - chance) * ends[-1])])
+
+
+def _next_token(
+    logits: Array, banned: Array, temperature: float, top_k: int, top_p: float, chance: float, out: Array
+) -> None:
+    scores = logits.astype(np.float32).ravel()
+    scores[banned] = -np.inf
+    best = scores.argmax()
+    if not np.isfinite(scores[best]):
+        raise FloatingPointError(f"generate: the model gives a logit of {scores[best]}; its weights are damaged")
+    out[...] = _draw(scores, temperature, top_k, top_p, chance) if temperature else best
+
+
+def next_token(logits: Tensor, banned: Array, temperature: float, top_k: int, top_p: float, chance: float) -> Tensor:
+    """An id [1, 1, 1, 1] for one row of `logits`: the likeliest, or at a temperature the one that `chance` falls on.
+
+    `chance` is uniform in [0, 1). The draw is among the `top_k` likeliest ids that are not `banned`, and of those
+    among the fewest whose probabilities reach `top_p`.
+    """
+    return run_on_host(_next_token, (logits, banned, temperature, top_k, top_p, chance), ONE_ID)[0]
