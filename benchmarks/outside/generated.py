@@ -33,7 +33,8 @@ def digits(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Noisy 28 x 28 copies of ten patterns, and which each is."""
     patterns, generator = np.random.default_rng(0).random((10, 28, 28)) < 0.2, np.random.default_rng(seed)
     labels = generator.integers(0, 10, count)
-    return (patterns[labels] * 44 + generator.integers(0, 212, (count, 28, 28))).astype(np.uint8), labels
+    inked = generator.random((count, 28, 28)) < np.where(patterns[labels], 0.25, 0.1)
+    return (inked * 255).astype(np.uint8), labels
 
 
 def write_dataset(folder: Path, splits: dict[str, dict[str, Any]], config: str = "default") -> None:

@@ -91,7 +91,7 @@ def _example(path: str, variant: str = "", *runs: str, **more: Any) -> Program:
 
 
 def _examples() -> Iterator[Program]:
-    step = r"Step:? [\d/]+[,:]? Loss(?::| =) (\S+?),?\s"
+    step = r"Step:? [\d/]+[,:]? Loss(?::| =) ([\d.]+|nan)"
     yield _example("linear_regression/linear_regression.py", "", "--verbose", loss=step, excuses=ONE_ELEMENT)
     for variant, flag in {"columns": "", "rows": "--row"}.items():
         yield _example("linear_regression_tp_dp/linear_regression_tp_dp.py", variant, f"--epochs 1 {flag}", loss=step)

@@ -55,6 +55,12 @@ CASES = {
     "clamp": (lambda a, b, **k: ttnn.clamp(a, max=4, **k), np.minimum(A, 4)),
     "mean": (lambda a, b, **k: ttnn.mean(a, dim=-1, keepdim=True, **k), A.mean(-1, keepdims=True)),
     "max, min": (lambda a, b, **k: ttnn.max(ttnn.min(a, 0), 1, **k), A.min(0).max(1)),
+    "roll": (lambda a, b, **k: ttnn.roll(a, [1, -1], [-1, 1], **k), np.roll(A, [1, -1], [-1, 1])),
+    "squeeze": (lambda a, b, **k: ttnn.squeeze(ttnn.unsqueeze(ttnn.unsqueeze_to_4D(a), -1), 0, **k), A[..., None]),
+    "embedding": (
+        lambda a, b, **k: ttnn.embedding(ttnn.arange(1, 6, 2, dtype=ttnn.uint32), ttnn.reshape(a, [6, 4]), **k),
+        A.reshape(6, 4)[1::2],
+    ),
     "clone": (lambda a, b, **k: ttnn.clone(a, **k), A),
     "permute": (lambda a, b, **k: ttnn.permute(a, (2, 0, 1), **k), A.transpose(2, 0, 1)),
     "tilize": (lambda a, b, **k: ttnn.tilize(ttnn.untilize(ttnn.tilize_with_zero_padding(a)), **k), A),

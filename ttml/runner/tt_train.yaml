@@ -35,6 +35,7 @@ ttml.autograd:
   - Function
   - FunctionContext
   - get_links(tensors)
+  - callback(tensor, fn)
   - DistributedConfig(enable_ddp=False, enable_tp=False)
 ttml.autograd.Tensor:
   - from_numpy(numpy_tensor, layout=TILE, new_type=None, mapper=None)
@@ -637,8 +638,15 @@ ttnn:
   - to_device
   - from_device
   - record_event
+  - distributed_context_barrier
   - event_synchronize
   - permute
+  - roll
+  - squeeze
+  - unsqueeze
+  - unsqueeze_to_4D
+  - arange
+  - embedding
   - gather
   - clone
   - tilize

@@ -116,6 +116,41 @@ def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return indexing.scatter(input, dim, index, src)
 
 
+@ttnn_op
+def roll(tensor: Tensor, shifts: int | Sequence[int], dim: int | Sequence[int]) -> Tensor:
+    axes = [normalize_dim("roll", each, len(tensor.shape)) for each in np.ravel(dim).tolist()]
+    return joins.roll(tensor, list(zip(axes, np.ravel(shifts).tolist(), strict=True)))
+
+
+@ttnn_op
+def squeeze(tensor: Tensor, dim: int) -> Tensor:
+    axis = normalize_dim("squeeze", dim, len(tensor.shape))
+    return views.reshape(tensor, [size for each, size in enumerate(tensor.shape) if (each, size) != (axis, 1)])
+
+
+@ttnn_op
+def unsqueeze(tensor: Tensor, dim: int) -> Tensor:
+    axis = normalize_dim("unsqueeze", dim, len(tensor.shape) + 1)
+    return views.reshape(tensor, (*tensor.shape[:axis], 1, *tensor.shape[axis:]))
+
+
+@ttnn_op
+def unsqueeze_to_4D(tensor: Tensor) -> Tensor:
+    return views.unsqueeze_to_rank(tensor, 4)
+
+
+@ttnn_op
+def arange(*span: float, dtype: DataType = BFLOAT16, device: Any = None, layout: Layout = ROW_MAJOR) -> Tensor:
+    """Up to an end, or from a start to an end, or by a step as well."""
+    return transfer.from_numpy(np.arange(*span), dtype, layout)
+
+
+@ttnn_op
+def embedding(input_tensor: Tensor, weight: Tensor, *, layout: Layout | None = None) -> Tensor:
+    """The rows of `weight` that the ids name."""
+    return views.to_layout(indexing.embedding(input_tensor, weight), layout or weight.layout)
+
+
 def _repeated(tensor: Tensor, counts: Sequence[int], interleave: bool) -> Tensor:
     """Broadcast along a new axis before or after each one that repeats, and merge the two."""
     for axis, count in enumerate(counts):

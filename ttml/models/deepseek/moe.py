@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ttml import device, ops
+from ttml import device
 from ttml.autograd import AutoContext, Tensor, no_grad
 from ttml.device.mesh import Sharding
 from ttml.device.numerics.dtypes import FLOAT32, INT32, Array
@@ -113,10 +113,8 @@ class MoE(AbstractModuleBase):
 
         # An expert with no tokens still gets a gradient, of zeros, so that every rank has the same ones.
         training = AutoContext.get_instance().recording
-        runs = zip(self.experts, flat.split(ops.embedding.embedding(sources, tokens), lengths), strict=True)
-        return ops.embedding.embedding(
-            places, flat.cat([expert(run) for expert, run in runs if training or run.shape[0]])
-        )
+        runs = zip(self.experts, flat.split(flat.embedding(sources, tokens), lengths), strict=True)
+        return flat.embedding(places, flat.cat([expert(run) for expert, run in runs if training or run.shape[0]]))
 
     def _run_lengths(self, counts: Tensor, tokens: int) -> list[int]:
         """Whole tiles, with room for the busiest chip's tokens. A dry run has no values, so it shares them evenly."""
