@@ -10,17 +10,18 @@ from ttml.device import settings
 from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.pool import pool
 
+if settings.has_llvmlite():
+    from llvmlite import ir
+
+    from ttml.device.engines.llvm import commands, target
+    from ttml.device.engines.llvm.code import I1, Code
+
 least_work = 0
 """What a filling counts as in the queue. From `SMALLEST_TASK` up it is queued, and so are the launches behind it."""
 
 
 @functools.cache
 def _filler():
-    from llvmlite import ir
-
-    from ttml.device.engines.llvm import commands, target
-    from ttml.device.engines.llvm.code import I1, Code
-
     code = Code(ir.Module(), "entry", "pi")
     arguments = code.parameters[0]
     code.call("llvm.memset.p0.i64", arguments.word(0).pointer(), ir.IntType(8)(-1), arguments.word(1), I1(0))

@@ -34,6 +34,8 @@ PORTABLE = [
     "from ttml.common.utils import no_grad; import ttml.modules.parameter",
     "layer.train(); layer.weight.tensor.shape(); dict(layer.named_parameters()); copy.deepcopy(layer)",
     "ttml.optimizers.SGD(layer.parameters(), ttml.optimizers.SGDConfig.make(0.1, 0, 0, 0, False)).step()",
+    "shape_of_x = x.shape; shape_of_x(); getattr(ttml, 'softmax', None)",
+    "ttml.ops.attention.scaled_dot_product_attention_composite(pair, pair, pair, pair)",
     "pickle.loads(pickle.dumps(layer))",
     "hasattr(ttml, 'softmax'), x * np.float32(2)",
     "llama(tokens, None), llama.forward(tokens, mask=None)",
@@ -68,6 +70,8 @@ NOT_PORTABLE = {
     "x.grad": "Tensor.grad is not in tt-train",
     "x.grad = None": "Tensor.grad is not in tt-train",
     "x.get_value().to_bytes()": "Tensor.to_bytes is not in tt-train",
+    "x.shape(), x.dtype is None": "Tensor.dtype is a method in tt-train: write dtype()",
+    "x.shape[0] + x.shape()[0]": "write shape()",
     "x.shape[0]": "Tensor.shape is a method in tt-train: write shape()",
     "(x * x).backward()": "missing a required argument: 'retain_graph'",
     "ttml.ops.layernorm.layernorm(x, ttml.init.ones()([1, 1, 1, 96]), epsilon=0.1)": "keyword argument 'epsilon'",
@@ -122,3 +126,12 @@ def test_nothing_stays_patched(reported):
     with runner.strict():
         assert type(ttml) is not ModuleType
     assert state() == before
+
+
+def test_the_cards_limits_are_found_through_any_face_and_without_source():
+    lines = "x = ttml.ones(1, 2, 32, 24, requires_grad=True)\ny = attend(x, x, x)\nshape = y.shape[0]"
+    with runner.strict() as findings:
+        exec(lines, {"ttml": ttml, "attend": vars(ttml)["scaled_dot_product_attention"]})
+    found = [(each.line, each.message) for each in findings if each.file == "<string>"]
+    assert (2, "on the card, head size 24 is no multiple of 32") in found
+    assert (3, "Tensor.shape is a method in tt-train: write shape()") in found

@@ -1,6 +1,5 @@
 """Arguments that ttml takes and tt-train refuses. Each rule takes a call's arguments and gives a complaint, or None."""
 
-import math
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -9,14 +8,14 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd import AutoContext, Tensor
-from ttml.device.tensor.layout import TILE_SIDE
+from ttml.device.card.program import whole_tiles
 from ttml.ops import ReduceType
 
 Rule = Callable[..., str | None]
 
 
 def _whole_tiles(what: str, size: int) -> str | None:
-    return f"{what} {size} is no multiple of {TILE_SIDE}" if size % TILE_SIDE else None
+    return next(iter(whole_tiles(what, size)), None)
 
 
 def _embedding(ids: Tensor, weight: Tensor, *_: Any) -> str | None:
@@ -49,12 +48,6 @@ def _whole_context(model: Any, ids: Tensor, *_: Any) -> str | None:
     return None if length == context else f"{length} tokens must be padded to the block_size of {context}"
 
 
-def _one_mask(query: Tensor, key: Tensor, value: Tensor, mask: Any, *_: Any) -> str | None:
-    if mask is None or math.prod(mask.shape[:-2]) == 1:
-        return None
-    return f"the mask must be [1, 1, S, S], not {list(mask.shape)}; the composite form takes one for each example"
-
-
 def _not_a_path(config: Any, *_: Any) -> str | None:
     return None if isinstance(config, dict) else "given a path, tt-train takes its defaults; pass load_config(path)"
 
@@ -64,19 +57,13 @@ def _at_the_end(modules: Any, index: int, *_: Any) -> str | None:
 
 
 ON_ANY_CALL: dict[str, Rule] = {
-    "ttml.ops.multi_head_utils.heads_creation": lambda qkv, n, *_: _whole_tiles("head size", qkv.shape[-1] // (3 * n)),
-    "ttml.ops.multi_head_utils.grouped_heads_creation": lambda q, kv, n, *_: _whole_tiles(
-        "head size", q.shape[-1] // n
-    ),
-    "ttml.ops.multi_head_utils.split_heads": lambda x, n, *_: _whole_tiles("head size", x.shape[-1] // n),
     "ttml.ops.rope.build_rope_params": lambda length, size, *_: _whole_tiles("head size", size),
     # Ids of rank 1 are how a mixture of experts picks rows here, where tt-train has another way.
     "ttml.ops.embedding.embedding": lambda ids, *rest: _embedding(ids, *rest) if ids.get_rank() != 1 else None,
-    "ttml.ops.attention.scaled_dot_product_attention": _one_mask,
     "ttml.models.llama.Llama": _llama,
     "ttml.models.nanogpt.NanoGPT.forward": _whole_context,
 }
-"""Limits of the card's programs, which hold inside ttml's own modules and models too."""
+"""tt-train's own checks, which hold inside ttml's modules and models too. The card's are `Program.limits`."""
 
 ON_DIRECT_CALL: dict[str, Rule] = {
     "ttml.ops.embedding.embedding": _embedding,

@@ -1,18 +1,20 @@
 """Finds what a script does here that tt-train would refuse, or get wrong. ttml is patched only while it is watched."""
 
 import builtins
-import dis
 import functools
 import inspect
-import linecache
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 from unittest import mock
 
 from ttml.autograd import Tensor
+from ttml.device import DataType, Shape, scopes
+from ttml.device.card.program import Program
+from ttml.device.runtime.context import current_device
 from ttml.modules import AbstractModuleBase
 from ttml.runner import limits, traps
 from ttml.runner.names import resolve, supported
@@ -54,41 +56,27 @@ def _is_script(frame: FrameType) -> bool:
     return package != "ttml" and (package == "__main__" or package not in sys.stdlib_module_names)
 
 
-def _names_it(frame: FrameType) -> bool:
-    """Whether a script spelt out this import or attribute, and did not just call C code, as pickle is, that does."""
-    return _is_script(frame) and not _instruction(frame.f_code, frame.f_lasti).startswith(("CALL", "PRECALL"))
-
-
-@functools.lru_cache(4096)
-def _instruction(code: CodeType, offset: int) -> str:
-    return [each.opname for each in dis.get_instructions(code) if each.offset <= offset][-1]
-
-
-@functools.lru_cache(4096)
-def _is_called(code: CodeType, offset: int) -> bool:
-    """Whether `(` follows the expression that the instruction at `offset` evaluates. True if the source is gone."""
-    _, line, _, column = list(code.co_positions())[offset // 2]
-    source = linecache.getline(code.co_filename, line or 0).encode()
-    return not source or source[column:].lstrip().startswith(b"(")
-
-
 class _Watcher:
     def __init__(self, patches: ExitStack) -> None:
         self.findings: list[Finding] = []
         self.active = True
         self._seen: set[Finding] = set()
         self._patches = patches
+        self._limits: set[str] = set()  # of the card's programs, that have been reported
+        self._uncalled: dict[int, tuple[Any, Finding | None]] = {}  # by thread: the last `x.shape` or `x.dtype`
         self._homes = {home: resolve(home) for home in supported()}
         self._modules = [module for name, module in sys.modules.items() if name.partition(".")[0] == "ttml"]
 
-    def report(self, frame: FrameType | None, message: str) -> None:
-        """Blame the script's innermost line at or above `frame`."""
+    def report(self, frame: FrameType | None, message: str) -> Finding | None:
+        """Blame the script's innermost line at or above `frame`, and give the finding if it is new."""
         while frame and not _is_script(frame):
             frame = frame.f_back
         finding = frame and Finding(frame.f_code.co_filename, frame.f_lineno, message)
         if finding and self.active and finding not in self._seen:
             self._seen.add(finding)
             self.findings.append(finding)
+            return finding
+        return None
 
     def install(self) -> None:
         classes = {home: found for home, found in self._homes.items() if isinstance(found, type)}
@@ -108,6 +96,16 @@ class _Watcher:
         for owner, name, check in traps.checks():
             self._patch(owner, name, self._trapped(getattr(owner, name), check))
         self._watch_modules()
+        for kind in Shape, DataType:
+            self._patch(kind, "__call__", self._retracting(vars(kind)["__call__"]))
+        self._patches.enter_context(current_device.watching(self._check_program))
+
+    def _check_program(self, program: Program, *_: Any) -> None:
+        """A limit that the forward pass has met is not reported again for the backward pass."""
+        for limit in program.limits:
+            if not (scopes.current.is_backward and limit in self._limits):
+                self._limits.add(limit)
+                self.report(sys._getframe(), f"on the card, {limit}")
 
     def _trapped(self, function: Callable[..., Any], check: traps.Check) -> Callable[..., Any]:
         def trapped(*arguments: Any, **keywords: Any) -> Any:
@@ -127,22 +125,30 @@ class _Watcher:
         paths |= {path.rsplit(".", cut)[0] for path in paths for cut in range(path.count(".") + 1)}
         spelling = {id(found): home for home, found in self._homes.items()}
         real_import, report = builtins.__import__, self.report
+        looked_up: set[str] = set()  # modules that C code has imported, as pickle does, to find one name in each
 
         class Watched(ModuleType):
             def __getattribute__(self, name: str) -> Any:
                 found = super().__getattribute__(name)
-                if not name.startswith("_") and _names_it(caller := sys._getframe(1)):
+                if not name.startswith("_") and _is_script(caller := sys._getframe(1)):
                     path = f"{spelling.get(id(self), self.__name__)}.{name}"
-                    if path not in paths and path.rpartition(".")[0] in paths:
+                    if self.__name__ in looked_up:
+                        looked_up.remove(self.__name__)
+                    elif path not in paths and path.rpartition(".")[0] in paths:
                         report(caller, f"{path} is not in tt-train")
                 return found
 
         def watched_import(name: str, *arguments: Any, **keywords: Any) -> ModuleType:
             module = real_import(name, *arguments, **keywords)
-            if name.startswith("ttml.") and name not in paths and _names_it(caller := sys._getframe(1)):
-                report(caller, f"{name} is not in tt-train")
+            if name.startswith("ttml") and _is_script(caller := sys._getframe(1)):
+                if arguments[2:3] == ([],):  # an import statement's `fromlist` is never a list
+                    looked_up.add(name)
+                elif name.startswith("ttml.") and name not in paths:
+                    report(caller, f"{name} is not in tt-train")
             return module
 
+        for probe in hasattr, getattr:  # asking whether a name exists is portable, so the frame that asks is ours
+            self._patch(builtins, probe.__name__, functools.wraps(probe)(lambda *given, ask=probe: ask(*given)))
         self._patch(builtins, "__import__", watched_import)
         for module in self._modules:
             self._patches.callback(setattr, module, "__class__", type(module))
@@ -189,12 +195,25 @@ class _Watcher:
                 self._patch(owner, name, checked(member, listed.get(known)))
 
     def _method_there(self, getter: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Report `x.shape` or `x.dtype`. If the value is then called, `_retracting` takes the finding back."""
+        message = f"Tensor.{getter.__name__} is a method in tt-train: write {getter.__name__}()"
+
         def watched(tensor: Tensor) -> Any:
-            if _is_script(caller := sys._getframe(1)) and not _is_called(caller.f_code, caller.f_lasti):
-                self.report(caller, f"Tensor.{getter.__name__} is a method in tt-train: write {getter.__name__}()")
-            return getter(tensor)
+            value, caller = getter(tensor), sys._getframe(1)
+            self._uncalled[threading.get_ident()] = value, self.report(caller, message) if _is_script(caller) else None
+            return value
 
         return watched
+
+    def _retracting(self, call: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        def called(value: Any) -> Any:
+            last, finding = self._uncalled.pop(threading.get_ident(), (None, None))
+            if finding and last is value:
+                self._seen.remove(finding)
+                self.findings.remove(finding)
+            return call(value)
+
+        return called
 
     def _checked(
         self,
