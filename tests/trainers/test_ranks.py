@@ -3,8 +3,9 @@
 import pytest
 
 import ttml
+import ttml.device as ttnn
 from tests.trainers.test_mpi import needs_mpi, on_two_ranks
-from ttml import device, runner
+from ttml import runner
 from ttml.core.distributed import SocketType
 from ttml.models.distributed import llama
 from ttml.models.distributed.pipeline_parallel import llama as pipeline
@@ -86,7 +87,7 @@ def test_without_a_launcher_there_is_one_rank():
     context.initialize_distributed_context("script.py")
     context.initialize_socket_manager(SocketType.FABRIC)
     ranks, sockets = context.get_distributed_context(), context.get_socket_manager()
-    device.distributed_context_barrier()
+    ttnn.distributed_context_barrier()
     assert (ranks.rank(), ranks.size()) == (0, 1)
     with pytest.raises(ValueError, match=r"no rank 1 among 1.*mpiexec"):
         ttml.optimizers.RemoteOptimizer({}, 1)
