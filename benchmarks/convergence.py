@@ -15,8 +15,8 @@ from benchmarks.workloads import Transformer
 from examples import train_nanogpt as recipe
 from ttml.common.data import get_batch
 from ttml.common.utils import set_seed
+from ttml.device import settings
 from ttml.device.numerics.dtypes import Array
-from ttml.device.runtime import settings
 
 SETTLED = 100  # the step by which memory should have stopped growing
 

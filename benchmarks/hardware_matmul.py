@@ -10,7 +10,7 @@ import numpy as np
 import ttml
 from benchmarks.workloads import BETAS, EPSILON, LEARNING_RATE, SMALL, WEIGHT_DECAY, WORKLOADS
 from ttml import device
-from ttml.device.runtime import settings
+from ttml.device import settings
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
 from ttml.optimizers import AdamW, AdamWConfig
 

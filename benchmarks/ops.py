@@ -17,7 +17,7 @@ import ttml
 from tests.ops import running
 from tests.ops.table import TABLE
 from tests.ops.table.row import Call, Row
-from ttml.device.runtime import settings
+from ttml.device import settings
 
 TURNS = 3
 SLOWEST_ALLOWED = 0.5

@@ -15,7 +15,7 @@ from ttml.autograd import no_grad as no_grad
 from ttml.autograd.kernels import kernel as kernel
 from ttml.device import DataType as DataType
 from ttml.device import Layout as Layout
-from ttml.device.runtime.settings import numerics as numerics
+from ttml.device.settings import numerics as numerics
 from ttml.ops.flat import *  # noqa: F403
 
 float32, bfloat16 = DataType.FLOAT32, DataType.BFLOAT16

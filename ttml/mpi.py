@@ -14,7 +14,7 @@ from ttml.autograd import AutoContext, Tensor
 from ttml.core.state import by_name
 from ttml.device.mesh import Mesh
 from ttml.device.ops import ranks, sharding
-from ttml.device.runtime import modes
+from ttml.device.runtime.context import current_device
 
 DATA_AXES = ("dp", "fsdp")
 BUCKET_ELEMENTS = 1 << 22
@@ -62,7 +62,7 @@ class World:
 
     def check_batch_size(self, rows: int, mesh: Mesh | None = None) -> None:
         """Refuse a global batch that does not divide over the ranks and the replicas of `mesh`, or of the open one."""
-        replicas = data_parallel_chips(mesh or modes.mesh)
+        replicas = data_parallel_chips(mesh or current_device.mesh)
         if rows % (parts := self.size * replicas):
             counts = {"MPI ranks": self.size, "data-parallel chips": replicas}
             sharers = " of ".join(f"{count} {name}" for name, count in counts.items() if count > 1)

@@ -10,7 +10,7 @@ import yaml
 
 from tests.trainers.runs import TEXT, losses, tiny
 from ttml.cli import main
-from ttml.device.runtime import settings
+from ttml.device import settings
 
 
 @pytest.fixture

@@ -78,7 +78,7 @@ assert not main("train --out stopped --resume".split())
 def test_ranks_share_cores_and_gradients_but_not_dropout(corpus):
     script = """
 cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-assert ttml.device.runtime.settings.thread_count() == max(cores // 2, 1)
+assert ttml.device.settings.thread_count() == max(cores // 2, 1)
 parameters = {name: ttml.tensor([float(world.rank + 5)], requires_grad=True) for name in ("both", "one", "none")}
 world.copy_from_first(parameters)
 assert parameters["both"].item() == 5

@@ -6,9 +6,9 @@ import platform
 
 import threadpoolctl
 
+from ttml.device import settings
 from ttml.device.card import cards
 from ttml.device.card.pages import in_units
-from ttml.device.runtime import settings
 
 VECTOR_FEATURES = ("sse2", "avx", "avx2", "fma", "avx512f", "avx512bf16", "amx-bf16", "neon", "sve", "bf16")
 
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     chosen, card = settings.current(), cards.current()
     libraries = [each for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"]
-    limit = "enforced" if cards.is_enforced() else "reported, not enforced"
+    limit = "enforced" if settings.active.limited else "reported, not enforced"
     facts = {
         "version": f"ttml {_version('ttml-sim')}, Python {platform.python_version()}, NumPy {_version('numpy')}",
         "engine": f"{chosen.engine} (llvmlite {_version('llvmlite')})",

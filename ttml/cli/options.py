@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from ttml.common.config_schema import parse_yaml
-from ttml.device.runtime.settings import CHOICES
+from ttml.device.settings import CHOICES
 from ttml.trainers.app.recipe import shipped_configs
 
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from ttml import runner
-from ttml.device.runtime.settings import CHOICES
+from ttml.device.settings import CHOICES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import sys
 
 from ttml import device
 from ttml.cli.options import add_config_arguments, not_empty, overrides
-from ttml.device.runtime import settings
+from ttml.device import settings
 from ttml.trainers import train
 
 

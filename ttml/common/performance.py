@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 from ttml.device.card import cards
-from ttml.device.runtime import handle
+from ttml.device.mesh import handle
 
 TFLOPS_OF_A_CORE = {cards.Arch.WORMHOLE_B0: 1.0, cards.Arch.BLACKHOLE: 1.35}  # tt-train's round figures for HiFi4
 

@@ -13,8 +13,8 @@ from ttml.common.performance import PerformanceMeter, get_available_device_memor
 from ttml.core import distributed
 from ttml.core.state import by_name
 from ttml.device import DataType, Layout
+from ttml.device.mesh import handle
 from ttml.device.ops.sharding import whole_shape
-from ttml.device.runtime import handle
 from ttml.modules import ModuleBase
 from ttml.seeding import manual_seed
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from ttml.autograd.context import context
 from ttml.autograd.parallelism import SocketManager, SocketType, mesh_for
 from ttml.autograd.tensor import Tensor
 from ttml.device.card import scopes
-from ttml.device.mesh import REPLICATE, Axis, Mesh, Sharding, shards
+from ttml.device.mesh import REPLICATE, Axis, Mesh, Sharding, handle, shards
 from ttml.device.ops import collectives
 from ttml.device.ops.collectives import all_gather, reduce_scatter
-from ttml.device.runtime import handle, modes
+from ttml.device.runtime.context import current_device
 from ttml.device.ttnn.distributed import MeshComposerConfig as create_mesh_composer_config
 from ttml.device.ttnn.distributed import (
     concat_mesh_to_tensor_composer,
@@ -61,13 +62,13 @@ def close_device_mesh() -> None:
 
 
 def maybe_mesh() -> Mesh | None:
-    return modes.mesh
+    return cast(Mesh | None, current_device.mesh)
 
 
 def mesh() -> Mesh:
-    if modes.mesh is None:
+    if current_device.mesh is None:
         raise RuntimeError('no mesh is open; call ttml.open_device_mesh(ttml.Mesh((1, 2), ("dp", "tp"))) first')
-    return modes.mesh
+    return cast(Mesh, current_device.mesh)
 
 
 def enable_fabric(num_devices: int) -> None:
@@ -87,7 +88,8 @@ def all_reduce(tensor: device.Tensor, cluster_axis: Axis = None) -> device.Tenso
 def sync_gradients(parameters: Mapping[str, Tensor], axis_names: Sequence[str] = ("dp",)) -> None:
     """Average each gradient over the replicas along those of `axis_names` that the mesh has."""
     names = [axis_names] if isinstance(axis_names, str) else axis_names
-    _average(parameters, collectives.axes_of([name for name in names if modes.mesh and modes.mesh.has_axis(name)]))
+    mesh = current_device.mesh
+    _average(parameters, collectives.axes_of([name for name in names if mesh and mesh.has_axis(name)]))
 
 
 def _average(parameters: Mapping[str, Tensor], axes: Sequence[int]) -> None:

@@ -13,9 +13,8 @@ import numpy as np
 from ttml import mpi, seeding
 from ttml.autograd import Tensor
 from ttml.datasets.dataloader import IGNORED_LABEL, Batch, TTMLDataloader, token_batch, upload
-from ttml.device import DataType, Layout
+from ttml.device import DataType, Layout, settings
 from ttml.device.numerics.dtypes import Array
-from ttml.device.runtime import settings
 
 Example = Mapping[str, Any]
 

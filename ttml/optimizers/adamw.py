@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from ttml.device import Kernel
+from ttml.device import Kernel, settings
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, DataType
 from ttml.device.ops import optimizers as kernels
-from ttml.device.runtime import settings
 from ttml.optimizers.base import Options
 from ttml.optimizers.fused import Extras, FusedOptimizer, Numbers, Raw, State
 

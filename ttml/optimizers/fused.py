@@ -10,12 +10,12 @@ from ttml import device
 from ttml.autograd import NamedParameters, Tensor
 from ttml.core.clipping import measure
 from ttml.core.state import check_keys, check_tensors, check_trainable, replacement_of
+from ttml.device import settings
 from ttml.device.card import scopes
 from ttml.device.numerics.dtypes import BFLOAT16, DataType
 from ttml.device.ops import unrounded
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.optimizers import new_state
-from ttml.device.runtime import settings
 from ttml.device.runtime.kernel import ELEMENT
 from ttml.optimizers.base import OptimizerBase, Options, ParamGroups
 

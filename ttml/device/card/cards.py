@@ -73,7 +73,3 @@ CARDS = {card.name: card for card in (_N150, _N300, _P100A, _P150)}
 def current() -> Card:
     """The card that programs are planned for."""
     return CARDS[settings.current().card or "n150"]
-
-
-def is_enforced() -> bool:  # SHIM
-    return settings.active.limited

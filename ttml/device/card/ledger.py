@@ -138,17 +138,3 @@ class Ledger:
     def _tell(self, memory: Allocator) -> None:
         for observer in self._observers:
             observer(memory)
-
-
-@contextmanager
-def on_host() -> Iterator[None]:  # SHIM
-    from ttml.device.runtime.context import current_device
-
-    before = current_device.thread.mode
-    current_device.special.append(None)
-    current_device.thread.mode = before._replace(hidden=True)
-    try:
-        yield
-    finally:
-        current_device.thread.mode = before
-        current_device.special.pop()

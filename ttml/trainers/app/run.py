@@ -11,7 +11,7 @@ from ttml import checkpointing, mpi
 from ttml.common.config import ConfigOrPath, TransformerConfig
 from ttml.common.config_schema import Config
 from ttml.common.utils import count_parameters, set_seed
-from ttml.device.runtime import settings
+from ttml.device import settings
 from ttml.generation import generate
 from ttml.modules import AbstractModuleBase
 from ttml.modules.evaluation import evaluating

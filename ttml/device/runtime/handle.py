@@ -1,1 +1,0 @@
-from ttml.device.mesh.handle import *  # noqa: F403  SHIM

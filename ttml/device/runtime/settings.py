@@ -1,1 +1,0 @@
-from ttml.device.settings import *  # noqa: F403  SHIM

@@ -1,1 +1,0 @@
-from ttml.device.ttnn.memory_config import *  # noqa: F403  SHIM

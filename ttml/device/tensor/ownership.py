@@ -1,1 +1,0 @@
-from ttml.device.runtime.ownership import *  # noqa: F403  SHIM
