@@ -71,7 +71,7 @@ class _Plans:
     """The plans made under one choice of settings. `planner` gives this class an attribute for each cache."""
 
 
-class _Block(NamedTuple):
+class _Override(NamedTuple):
     """An open `configure` block."""
 
     settings: Settings
@@ -109,7 +109,7 @@ class _Active(threading.local):
 
 
 active = _Active()
-_blocks: list[_Block] = []
+_blocks: list[_Override] = []
 _resolved: dict[int, dict[str, Any]] = {}  # each thread's attributes of `active`
 _planners: dict[str, Any] = {}  # the class of each, by the name of its cache
 _thread_limit: list[int] = []
@@ -147,7 +147,7 @@ def configure(**changes: Any) -> Iterator[None]:
     before = current()
     if unknown := changes.keys() - vars(before).keys():
         raise TypeError(f"configure: there is no setting {min(unknown)!r}; choose from {', '.join(vars(before))}")
-    block = _Block(replace(before, **changes), threading.current_thread(), threading.enumerate())
+    block = _Override(replace(before, **changes), threading.current_thread(), threading.enumerate())
     try:
         with lock:
             _blocks.extend([block] if changes else [])

@@ -295,7 +295,7 @@ class MeshBuffer(Buffer):
             return self.shards[0]
         return self.shards[self.sharding.mesh.position(chip, self.sharding.axes)]
 
-    def spread(self, sharding: Sharding) -> None:
+    def reshard(self, sharding: Sharding) -> None:
         """Let the chips differ as `sharding` says, each keeping what has been written to it."""
         if sharding.axes != self.sharding.axes and not current_device.dry:
             sources = [self.on(chip) for chip in sharding.mesh.chips(sharding.axes)]

@@ -25,10 +25,10 @@ def differing_axes(operands: Iterable[Any]) -> set[int]:
     return axes
 
 
-def spread(tensor: Tensor, sharding: Sharding) -> None:
+def reshard(tensor: Tensor, sharding: Sharding) -> None:
     """Prepare a new tensor to be written chip by chip."""
     if isinstance(tensor.buffer, MeshBuffer):
-        tensor.buffer.spread(sharding)
+        tensor.buffer.reshard(sharding)
     elif sharding.axes:
         raise RuntimeError(f"a tensor made before {sharding.mesh} was opened cannot be written on it; make it afresh")
 
@@ -52,7 +52,7 @@ def run_on_mesh(plan: Plan, operands: Sequence[Any], outputs: Sequence[Tensor], 
         return
     unknown = Sharding.differing(mesh, differing_axes((*operands, *outputs)))
     for output in outputs:
-        spread(output, _inherited(plan, operands, output, unknown))
+        reshard(output, _inherited(plan, operands, output, unknown))
     if not current_device.dry:
         run = plan.run or engines.compile_plan(plan)
         for chip in mesh.chips(unknown.axes):

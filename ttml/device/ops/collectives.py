@@ -59,7 +59,7 @@ class CollectiveJob:
         placement = REPLICATE if self.cut is None else Shard(self.cut)
         placements = tuple(placement if axis in self.axes else each for axis, each in enumerate(before.placements))
         after = replace(before, placements=placements)
-        shards.spread(out, after)
+        shards.reshard(out, after)
         for chip in [] if current_device.dry else mesh.chips(after.axes):
             group = [shards.on_chip(source, mesh, peer).stored() for peer in mesh.chips(self.axes, chip)]
             values = self._received(group, mesh.position(chip, self.axes))

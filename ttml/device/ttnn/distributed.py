@@ -108,7 +108,7 @@ def update_tensor_topology(tensor: Tensor, topology: TensorTopology) -> None:
     now = sharding.describe(tensor)
     said = _sharding("update_tensor_topology", now.mesh, topology.placements(), topology.distribution_shape())
     placements = (new or old for new, old in zip(said.placements, now.placements, strict=True))
-    shards.spread(tensor, Sharding(now.mesh, tuple(placements)))
+    shards.reshard(tensor, Sharding(now.mesh, tuple(placements)))
 
 
 def distributed_context_barrier() -> None:

@@ -23,7 +23,7 @@ from ttml.device.tensor.pool import ALIGNMENT
 _CALLS: dict[type, Any] = {KernelJob: kernel_call, MatmulJob: matmul_call}
 
 
-class Split(NamedTuple):
+class BatchSplit(NamedTuple):
     """It is followed by an axes table, and then the steps.
 
     A step is its entry, its number of words and how many of the first are relative, the words, and for each relative
@@ -41,7 +41,7 @@ def _compiled(cpu: target.Target, operands: int) -> int:
     module = ir.Module()
     code = Code(module, "task", "pii")
     block, task, thread = code.parameters
-    split = Split(*(block.word(operands + 1 + number) for number in range(len(Split._fields))))
+    split = BatchSplit(*(block.word(operands + 1 + number) for number in range(len(BatchSplit._fields))))
     table, bases = block + (operands + 1 + len(split)) * WORD, code.stack((operands + 2) * WORD)
     starts = [block.word(n) + offset for n, offset in enumerate(code.locate(task, table, split.axes, operands)[1])]
     scratch = block.word(operands) + thread * split.thread_bytes
@@ -105,7 +105,7 @@ def compile_batch(job: BatchJob) -> Runner | None:
         sources = [*call.sources, *[Source.MEMORY] * len(step.outputs)]
         words, bases = zip(*map(word, values, sources, call.formats), (call_scratch, count), strict=True)
         table += [call.entry, len(words) + len(call.fixed), len(words), *words, *call.fixed, *bases]
-    split = Split(math.prod(job.counts), calls.thread_stride(end, thread_count()), len(job.counts), len(found))
+    split = BatchSplit(math.prod(job.counts), calls.thread_stride(end, thread_count()), len(job.counts), len(found))
     work, scratch_bytes = split.tasks * sum(call.work for call in found), split.thread_bytes * thread_count()
     entry, sources = _compiled(target.current(), count), [Source.MEMORY] * job.operands
     return Call(entry, work, range(job.operands), sources, "q" * count, [*split, *table], scratch_bytes).runner()

@@ -18,7 +18,7 @@ from ttml.device.tensor.spec import Spec
 SHARED_SCRATCH = 2 << 20  # bytes for each thread, and as many again for all
 
 
-def spread(code: Code, task: ir.Function, tasks: Int) -> None:
+def parallel_for(code: Code, task: ir.Function, tasks: Int) -> None:
     """In `entry(arguments, thread)`, run `task(arguments, number, thread)` for each number below `tasks`."""
     arguments, thread = code.parameters
     code.call(code.linked("parallel", threads.parallel()), code.builder.ptrtoint(task, I64), arguments, tasks, thread)
@@ -27,7 +27,7 @@ def spread(code: Code, task: ir.Function, tasks: Int) -> None:
 def load_tasks(task: ir.Function, count_word: int, cpu: target.Target) -> int:
     """Compile an entry that only spreads `task`, as many times as the arguments' word number `count_word` says."""
     entry = Code(task.module, "entry", "pi")
-    spread(entry, task, entry.parameters[0].word(count_word))
+    parallel_for(entry, task, entry.parameters[0].word(count_word))
     entry.finish()
     return target.load(task.module, cpu, "entry")[0]
 

@@ -16,9 +16,9 @@ from ttml.device.engines.llvm.code import I32, WORD, Code, Int, Pointer, Value, 
 from ttml.device.engines.llvm.passes import Passes
 from ttml.device.engines.llvm.target import Target
 from ttml.device.engines.llvm.vectors import DType
+from ttml.device.kernels.graph import identity
 from ttml.device.kernels.jobs import Source
 from ttml.device.kernels.tracing import Graph, Node
-from ttml.device.kernels.tracing.graph import identity
 
 Step = Literal["fixed", "unit", "reversed", "strided"]
 
@@ -47,7 +47,7 @@ class Variant(NamedTuple):
         return Passes(self.graph, frozenset(moving))
 
 
-class Split(NamedTuple):
+class KernelSplit(NamedTuple):
     """How a launch is cut up. A unit is one chunk of one group's rows, in one band of columns."""
 
     width: Any
@@ -67,7 +67,7 @@ class Split(NamedTuple):
 
 
 class KernelFunction(Code):
-    """A function whose first parameter is the block of arguments: addresses, scratch, Split, steps, axes table."""
+    """A function whose first parameter is the block of arguments: addresses, scratch, KernelSplit, steps, axes table."""
 
     def __init__(self, module: ir.Module, name: str, signature: str, variant: Variant) -> None:
         super().__init__(module, name, signature)
@@ -75,7 +75,7 @@ class KernelFunction(Code):
         self.block: Pointer = self.parameters[0]
         count = len(variant.accesses)
         self.scratch: Pointer = self.block.word(count).pointer()
-        self.split = Split(*(self.block.word(count + 1 + number) for number in range(len(Split._fields))))
+        self.split = KernelSplit(*(self.block.word(count + 1 + number) for number in range(len(KernelSplit._fields))))
         self.steps = [self.block.word(count + 1 + len(self.split) + number) for number in range(count)]
         self.table = self.block + (2 * count + 1 + len(self.split)) * WORD
         self.starts = [self.block.word(number) for number in range(count)]

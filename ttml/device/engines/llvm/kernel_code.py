@@ -177,7 +177,7 @@ def write_kernel(variant: Variant) -> ir.Module:
     task = _Task(module, "task", "pii", variant).write_body(finish)
     entry = KernelFunction(module, "entry", "pi", variant)
     split = entry.split
-    calls.spread(entry, task, split.tasks)
+    calls.parallel_for(entry, task, split.tasks)
     if finish:
         with entry.builder.if_then(split.chunks > 1), entry.count(0, split.units // split.chunks) as number:
             entry.call(finish, entry.block, number, number * split.chunks)

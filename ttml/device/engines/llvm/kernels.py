@@ -9,7 +9,7 @@ from ttml.device import settings
 from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.llvm import calls, elementary, target
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
-from ttml.device.engines.llvm.kernel_access import Access, Split, Step, Variant
+from ttml.device.engines.llvm.kernel_access import Access, KernelSplit, Step, Variant
 from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, write_kernel
 from ttml.device.engines.loops import merged_kernel
 from ttml.device.kernels.jobs import KernelJob, Runner, Source
@@ -56,7 +56,7 @@ def _work(job: KernelJob, variant: Variant) -> int:
     )
 
 
-def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[Split, int]:
+def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[KernelSplit, int]:
     """How to cut the launch, and the bytes of scratch that takes."""
     graph = variant.graph
     width, groups = job.shape[-1], math.prod(job.shape[: job.groups])
@@ -80,7 +80,7 @@ def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[Split, int]:
     kept = [*variant.passes.saved, *(node for node in totals if node.wide)]
     row_bytes = round_up(max(((band + 2 * MOST_LANES) * node.dtype.itemsize for node in kept), default=SLOT), 64)
     thread_bytes = calls.thread_stride(len(variant.passes.saved) * at_once * row_bytes, threads)
-    split = Split(
+    split = KernelSplit(
         width=width,
         band=band,
         bands=bands,

@@ -15,7 +15,7 @@ from ttml.device.engines.epilogue import epilogue_graph, epilogue_job
 from ttml.device.engines.llvm import calls, target
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel, kernel_call
-from ttml.device.engines.llvm.matmul_code import Split, compiled
+from ttml.device.engines.llvm.matmul_code import MatmulSplit, compiled
 from ttml.device.engines.llvm.packing import Finishing, Words, write_pack, write_unpack
 from ttml.device.engines.llvm.tile import Tile, write_tile
 from ttml.device.engines.loops import merged_matmul
@@ -161,7 +161,7 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
     a, b, bias, out = strides
     graph = epilogue_graph(job.pack, 1 + bool(job.bias), job.working_float)
     finishing = Finishing(graph, job.out.storage, job.bias.storage if job.bias else None, bool(bias[-1]))
-    split = Split(
+    split = MatmulSplit(
         rows=rows,
         columns=columns,
         depth=depth,

@@ -17,7 +17,7 @@ from ttml.device.engines.llvm.tile import UNROLL, Tile
 OPERANDS = 4  # a, b, bias and out
 
 
-class Split(NamedTuple):
+class MatmulSplit(NamedTuple):
     """The product's sizes, how it is cut up, and the routines that suit its operands. Steps are in bytes."""
 
     rows: Any
@@ -57,13 +57,15 @@ class Split(NamedTuple):
 
 
 class _Task(Code):
-    """`task(arguments, task, thread)`. The arguments are four addresses, the scratch, a Split and an axes table."""
+    """`task(arguments, task, thread)`. The arguments are four addresses, the scratch, a MatmulSplit and an axes table."""
 
     def __init__(self, module: ir.Module, tile: Tile) -> None:
         super().__init__(module, "task", "pii")
         self.tile = tile
         block, task, thread = self.parameters
-        self.split = split = Split(*(block.word(OPERANDS + 1 + number) for number in range(len(Split._fields))))
+        self.split = split = MatmulSplit(
+            *(block.word(OPERANDS + 1 + number) for number in range(len(MatmulSplit._fields)))
+        )
         self.packed_a = block.word(OPERANDS).pointer() + thread * split.thread_bytes
         self.packed_b, self.sums = self.packed_a + tile.a_bytes, self.packed_a + split.sums_start
         first = task * split.task_units
@@ -156,4 +158,6 @@ class _Task(Code):
 
 @functools.cache
 def compiled(tile: Tile) -> int:
-    return calls.load_tasks(_Task(ir.Module(), tile).finish(), OPERANDS + 1 + Split._fields.index("tasks"), tile.cpu)
+    return calls.load_tasks(
+        _Task(ir.Module(), tile).finish(), OPERANDS + 1 + MatmulSplit._fields.index("tasks"), tile.cpu
+    )

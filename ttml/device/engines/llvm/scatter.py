@@ -22,7 +22,7 @@ LANES = 16
 STEPS = 20  # of work, for each element
 
 
-class Split(NamedTuple):
+class ScatterSplit(NamedTuple):
     """Steps are in bytes."""
 
     rows: Any
@@ -40,7 +40,7 @@ class Split(NamedTuple):
 def _write_task(module: ir.Module, storages: tuple[DType, ...]) -> ir.Function:
     code = Code(module, "task", "pii")
     block, task, _ = code.parameters
-    split = Split(*(block.word(OPERANDS + 1 + number) for number in range(len(Split._fields))))
+    split = ScatterSplit(*(block.word(OPERANDS + 1 + number) for number in range(len(ScatterSplit._fields))))
     first, stop = split.places * task // split.tasks, split.places * (task + 1) // split.tasks
     given, whole, summed = storages
     with code.count(0, split.rows) as row:
@@ -63,7 +63,7 @@ def _write_task(module: ir.Module, storages: tuple[DType, ...]) -> ir.Function:
 
 @functools.cache
 def _compiled(cpu: target.Target, storages: tuple[DType, ...]) -> int:
-    return calls.load_tasks(_write_task(ir.Module(), storages), OPERANDS + 1 + Split._fields.index("tasks"), cpu)
+    return calls.load_tasks(_write_task(ir.Module(), storages), OPERANDS + 1 + ScatterSplit._fields.index("tasks"), cpu)
 
 
 def compile_scatter(job: ScatterJob) -> Runner:
@@ -74,7 +74,7 @@ def compile_scatter(job: ScatterJob) -> Runner:
     (*rows, columns), strides = merge_axes(job.values.shape, [job.values.byte_strides, job.index.byte_strides, beside])
     steps = [each[-1] for each in strides]
     in_vectors = steps == [job.values.storage.itemsize, 0, job.out.storage.itemsize]
-    split = Split(
+    split = ScatterSplit(
         rows=math.prod(rows),
         columns=columns,
         vector_columns=columns - columns % LANES if in_vectors else 0,

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.engines.numpy.registers import register
+from ttml.device.engines.numpy.workers import register
+from ttml.device.kernels.graph import identity
 from ttml.device.kernels.tracing import Node
-from ttml.device.kernels.tracing.graph import identity
 from ttml.device.numerics.dtypes import Array
 from ttml.device.tensor.strides import Sizes
 

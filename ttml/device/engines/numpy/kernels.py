@@ -11,13 +11,12 @@ import numpy as np
 
 from ttml.device import settings
 from ttml.device.engines.loops import merged_kernel
-from ttml.device.engines.numpy.registers import BLOCK_ELEMENTS
 from ttml.device.engines.numpy.steps import Steps
 from ttml.device.engines.numpy.tables import with_lookups
-from ttml.device.engines.numpy.workers import spread
+from ttml.device.engines.numpy.workers import BLOCK_ELEMENTS, parallel_for
+from ttml.device.kernels.graph import identity
 from ttml.device.kernels.jobs import KernelJob, Runner, Source
 from ttml.device.kernels.tracing import Graph, Node
-from ttml.device.kernels.tracing.graph import identity
 from ttml.device.numerics.dtypes import BFLOAT16, Array
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div, round_up
@@ -59,7 +58,7 @@ def _offsets(shape: Sizes, strides: Sizes, dtype: np.dtype[Any]) -> Array:
     return np.asarray(sum(steps)).astype(dtype)
 
 
-class Block(NamedTuple):
+class BlockViews(NamedTuple):
     shape: Sizes
     cuts: list[Window]  # of each tensor that is read or written
     totals: list[Window]
@@ -99,16 +98,16 @@ class BlockedKernel:
         self.threads = min(settings.thread_count(), most_threads) if work >= THREADED_WORK else 1
         self.blocks = list(map(self._block, windows(job.shape, bool(graph.find("along")), self.threads)))
 
-    def _block(self, window: Window) -> Block:
+    def _block(self, window: Window) -> BlockViews:
         shape, indices = tuple(cut.stop - cut.start for cut in window), []
         for spec, dtype in self.indices:
             start = sum(cut.start * stride for cut, stride in zip(window, spec.strides, strict=True))
             offsets = _offsets(spec.view(shape, spec.strides).compact().shape, spec.strides, dtype)
             indices.append((offsets, np.asarray(start).astype(dtype)))
         cuts = [_clip(window, spec.shape) for _, spec in self.tensors + self.direct]
-        return Block(shape, cuts, [_clip(window, each) for each in self.totals.values()], indices)
+        return BlockViews(shape, cuts, [_clip(window, each) for each in self.totals.values()], indices)
 
-    def _run_block(self, uniform: list[Array], arrays: list[Array], block: Block, partials: Any = ()) -> None:
+    def _run_block(self, uniform: list[Array], arrays: list[Array], block: BlockViews, partials: Any = ()) -> None:
         indices = [offsets + start if start else offsets for offsets, start in block.indices]
         parts = [array[cut] for array, cut in zip(arrays, block.cuts, strict=True)]
         self.each_block.run(block.shape, [*uniform, *indices, *parts, *partials])
@@ -119,7 +118,7 @@ class BlockedKernel:
         shares = [[total[cut] for total, cut in zip(totals, block.totals, strict=True)] for block in self.blocks]
         partials = [list(map(np.empty_like, each)) for each in shares]
         parts = list(zip(self.blocks, partials, strict=True))
-        spread(lambda part: self._run_block(uniform, arrays, *part), parts, self.threads)
+        parallel_for(lambda part: self._run_block(uniform, arrays, *part), parts, self.threads)
         for running, new in zip(shares, partials, strict=True):
             for node, total, partial in zip(self.totals, running, new, strict=True):
                 getattr(np, node.detail)(total, partial, out=total)
@@ -141,7 +140,7 @@ class BlockedKernel:
         elif len(self.blocks) == 1 and not self.indices:
             self.each_block.run(self.job.shape, uniform + arrays)
         else:
-            spread(functools.partial(self._run_block, uniform, arrays), self.blocks, self.threads)
+            parallel_for(functools.partial(self._run_block, uniform, arrays), self.blocks, self.threads)
 
 
 class _Stage(threading.local):

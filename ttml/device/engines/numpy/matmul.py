@@ -11,7 +11,7 @@ from ttml.device.engines.epilogue import epilogue_job
 from ttml.device.engines.loops import merged_kernel, merged_matmul
 from ttml.device.engines.numpy import blas
 from ttml.device.engines.numpy.kernels import BlockedKernel
-from ttml.device.engines.numpy.workers import spread
+from ttml.device.engines.numpy.workers import parallel_for
 from ttml.device.kernels.jobs import MatmulJob, Runner, scratch
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import FLOAT32
@@ -86,6 +86,6 @@ def compile_matmul(job: MatmulJob) -> Runner:
         def compute(share: _Share) -> None:
             share.run(*operands, *outputs)
 
-        call(spread, compute, shares, threads)
+        call(parallel_for, compute, shares, threads)
 
     return run

@@ -9,7 +9,7 @@ import numpy as np
 
 from ttml.device.engines.numpy import functions
 from ttml.device.engines.numpy.functions import Function
-from ttml.device.engines.numpy.registers import register
+from ttml.device.engines.numpy.workers import register
 from ttml.device.kernels.tracing import Graph, Node
 from ttml.device.numerics.dtypes import Array
 from ttml.device.tensor.strides import Sizes

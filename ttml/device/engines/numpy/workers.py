@@ -1,6 +1,7 @@
-"""Python threads that share a job's blocks. NumPy releases the GIL while it computes."""
+"""Python threads that share a job's blocks, and each one's scratch memory. NumPy releases the GIL while it computes."""
 
 import functools
+import math
 import os
 import queue
 import threading
@@ -10,6 +11,12 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from ttml.device import settings
+from ttml.device.numerics.dtypes import Array
+from ttml.device.tensor.strides import Sizes
+
+BLOCK_ELEMENTS = 1 << 18  # in the last cache; in smaller blocks, Python's overhead and the GIL cost more
+
+_registers = threading.local()
 
 Part = TypeVar("Part")
 
@@ -58,7 +65,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_shifts.cache_clear)
 
 
-def spread(work: Callable[[Part], object], parts: Sequence[Part], threads: int) -> None:
+def parallel_for(work: Callable[[Part], object], parts: Sequence[Part], threads: int) -> None:
     """Call `work` on each part, in up to `threads` threads including this one."""
     if threads < 2 or len(parts) < 2:
         return _drain(work, iter(parts))
@@ -75,3 +82,14 @@ def spread(work: Callable[[Part], object], parts: Sequence[Part], threads: int) 
     for shift in shifts:
         if shift.error:
             raise shift.error
+
+
+def register(number: int, shape: Sizes, dtype: np.dtype[Any]) -> Array:
+    """Scratch memory that all of one thread's kernels share, so that it stays in cache."""
+    if math.prod(shape) > BLOCK_ELEMENTS:
+        return np.empty(shape, dtype)
+    shared = _registers.__dict__.setdefault("memory", {})
+    if number not in shared:
+        raw = np.empty(BLOCK_ELEMENTS * 8 + 64, np.uint8)
+        shared[number] = raw[-raw.ctypes.data % 64 :]
+    return np.ndarray(shape, dtype, shared[number])

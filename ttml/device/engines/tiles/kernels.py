@@ -12,10 +12,10 @@ import numpy as np
 
 from ttml.device.engines.tiles import memory
 from ttml.device.engines.tiles.memory import Tiles, is_data
+from ttml.device.kernels.graph import identity
 from ttml.device.kernels.jobs import KernelJob, Runner, Source
 from ttml.device.kernels.schedule import DstBlock
 from ttml.device.kernels.tracing import Node
-from ttml.device.kernels.tracing.graph import identity
 from ttml.device.numerics.dtypes import Array
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE_SIDE, ceil_div, round_up
