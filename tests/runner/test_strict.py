@@ -72,6 +72,7 @@ NOT_PORTABLE = {
     "x.get_value().to_bytes()": "Tensor.to_bytes is not in tt-train",
     "x.shape(), x.dtype is None": "Tensor.dtype is a method in tt-train: write dtype()",
     "x.shape[0] + x.shape()[0]": "write shape()",
+    "for n in 2, 4: ttml.ops.multi_head_utils.heads_creation(x, n)": "head size 16 is no multiple of 32",
     "x.shape[0]": "Tensor.shape is a method in tt-train: write shape()",
     "(x * x).backward()": "missing a required argument: 'retain_graph'",
     "ttml.ops.layernorm.layernorm(x, ttml.init.ones()([1, 1, 1, 96]), epsilon=0.1)": "keyword argument 'epsilon'",

@@ -3,6 +3,7 @@
 import builtins
 import functools
 import inspect
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -51,6 +52,11 @@ def strict() -> Iterator[list[Finding]]:
             watcher.active = False
 
 
+def _kind(finding: Finding) -> Finding:
+    """What findings share that differ only in their sizes, as those of a decoding loop do."""
+    return finding._replace(message=re.sub(r"(?<![\w.])\d+", "", finding.message))
+
+
 def _is_script(frame: FrameType) -> bool:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
     return package != "ttml" and (package == "__main__" or package not in sys.stdlib_module_names)
@@ -72,8 +78,8 @@ class _Watcher:
         while frame and not _is_script(frame):
             frame = frame.f_back
         finding = frame and Finding(frame.f_code.co_filename, frame.f_lineno, message)
-        if finding and self.active and finding not in self._seen:
-            self._seen.add(finding)
+        if finding and self.active and _kind(finding) not in self._seen:
+            self._seen.add(_kind(finding))
             self.findings.append(finding)
             return finding
         return None
@@ -209,7 +215,7 @@ class _Watcher:
         def called(value: Any) -> Any:
             last, finding = self._uncalled.pop(threading.get_ident(), (None, None))
             if finding and last is value:
-                self._seen.remove(finding)
+                self._seen.remove(_kind(finding))
                 self.findings.remove(finding)
             return call(value)
 

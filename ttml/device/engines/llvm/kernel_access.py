@@ -67,7 +67,7 @@ class KernelSplit(NamedTuple):
 
 
 class KernelFunction(Code):
-    """A function whose first parameter is the block of arguments: addresses, scratch, KernelSplit, steps, axes table."""
+    """A function whose first parameter is the block of arguments: addresses, scratch, split, steps, axes table."""
 
     def __init__(self, module: ir.Module, name: str, signature: str, variant: Variant) -> None:
         super().__init__(module, name, signature)

@@ -57,7 +57,7 @@ class MatmulSplit(NamedTuple):
 
 
 class _Task(Code):
-    """`task(arguments, task, thread)`. The arguments are four addresses, the scratch, a MatmulSplit and an axes table."""
+    """`task(arguments, task, thread)`. The arguments are four addresses, the scratch, the split and an axes table."""
 
     def __init__(self, module: ir.Module, tile: Tile) -> None:
         super().__init__(module, "task", "pii")
