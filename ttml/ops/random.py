@@ -47,7 +47,7 @@ def like(op: str, model: device.Tensor, dtype: DataType | None = None, *paramete
     dtype, draw = dtype or model.dtype, uniform if op == "rand" else normal
     drawn = draw(model.shape, shards.seed_for(model, seed_of(op, dtype)), dtype, TILE, *parameters)
     if sharding := shards.sharding_of(model):
-        shards.spread(drawn, sharding)
+        shards.reshard(drawn, sharding)
     return Tensor(drawn)
 
 
