@@ -1,7 +1,6 @@
 """Fully sharded data parallelism: each chip keeps a part of every weight, and has the whole only while it is used."""
 
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -104,19 +103,45 @@ def _shard(holder: Holder, shard_dim: int | Literal["auto"], axis: int) -> str |
     return None
 
 
+class _Step(Op):
+    """Calls `saved` on its gradient."""
+
+    __slots__ = ()
+    has_hidden_inputs = True  # so that no backward pass skips it, and leaves the weights whole
+
+    def backward(self, grad: Any, wanted: Parents) -> Sequence[Any]:
+        gradients: Sequence[Any] = self.saved(grad)
+        return gradients
+
+    def recorded(self, grad: Any, wanted: Parents) -> Sequence[Any]:
+        raise RuntimeError("fully_shard has no second derivative, as it frees the weights; leave this module unsharded")
+
+
+class _Gather(_Step):
+    """The node of a gathered weight. Its rule leaves each chip with its part of the mean gradient."""
+
+    __slots__ = ()
+
+    def backward(self, grad: Any, wanted: Parents) -> Sequence[Any]:
+        dim, axis = self.saved
+        if dim is None:
+            return [collectives.all_reduce(grad, axis, "mean")]
+        return [collectives.reduce_scatter(grad, dim, axis, "mean")]
+
+    def release(self) -> None:
+        """It stays, since each recomputed block inside the module visits it in a pass of its own."""
+
+
 class _Gathered:
     """A parameter's whole value, for one call of its module. Ops see it as the parameter while it is swapped in."""
 
-    raw_grad: device.Tensor | None = None  # where the backward pass leaves `node`'s gradient
     before: tuple[device.Tensor, Node | None]
 
     def __init__(self, tensor: Tensor, axis: int) -> None:
         self.tensor, self.axis = tensor, vars(tensor).get("_fsdp_axis", axis)
         self.dim: int | None = vars(tensor).get("_fsdp_shard_dim")  # None for one that stayed whole
         self.part, self.whole = tensor.value, self._gather(tensor.value)
-        self.node = Node(self.whole.spec) if tensor.requires_grad else None
-        if self.node:
-            self.node.owner = weakref.ref(self)  # type: ignore[assignment]
+        self.node = tensor.node and _Gather(self.whole.spec, "fully_shard", [tensor.node], (self.dim, self.axis))
 
     def _gather(self, part: device.Tensor) -> device.Tensor:
         return part if self.dim is None else collectives.all_gather(part, self.dim, self.axis)
@@ -143,29 +168,6 @@ class _Gathered:
 
     def gather_again(self) -> None:
         self.whole = self._gather(self.part)
-
-    def take_gradient(self) -> device.Tensor | None:
-        """This chip's part of the mean gradient."""
-        grad, self.raw_grad = self.raw_grad, None
-        if grad is None:
-            return None
-        if self.dim is None:
-            return collectives.all_reduce(grad, self.axis, "mean")
-        return collectives.reduce_scatter(grad, self.dim, self.axis, "mean")
-
-
-class _Step(Op):
-    """Calls `saved` on its gradient. The gathered weights' nodes lead to it by way of `_Gathered`, unseen."""
-
-    __slots__ = ()
-    has_hidden_inputs = True
-
-    def backward(self, grad: Any, wanted: Parents) -> Sequence[Any]:
-        gradients: Sequence[Any] = self.saved(grad)
-        return gradients
-
-    def recorded(self, grad: Any, wanted: Parents) -> Sequence[Any]:
-        raise RuntimeError("fully_shard has no second derivative, as it frees the weights; leave this module unsharded")
 
 
 class _ShardedForward:
@@ -198,13 +200,13 @@ class _ShardedForward:
         if self.held and not recording:
             return self.forward(*arguments, **keywords)
         self.reshard()
-        tensors, weights = self._tensors(), list[_Gathered]()
+        weights: list[_Gathered] = []
 
-        def after_backward(_: object) -> list[device.Tensor | None]:
+        def after_backward(_: object) -> list[None]:
             self.reshard()
             for each in weights:
                 each.free()
-            return [each.take_gradient() for each in weights]
+            return []
 
         def before_backward() -> None:
             if not self.held:
@@ -213,8 +215,8 @@ class _ShardedForward:
                 self._hold(weights)
 
         # The backward pass takes nodes from the latest to the earliest, so this one follows all of the module's own.
-        last = _Step(None, "fully_shard", [each.node for each in tensors], after_backward) if recording else None
-        weights += [_Gathered(each, self.axis) for each in tensors]
+        last = _Step(None, "fully_shard", (), after_backward) if recording else None
+        weights += [_Gathered(each, self.axis) for each in self._tensors()]
         self._hold(weights)
         try:
             result = self.forward(*arguments, **keywords)

@@ -119,6 +119,22 @@ def test_a_backward_written_by_hand_sees_the_whole_weight():
     assert (x.grad.tolist(), to_whole(layer.weight.get_grad()).tolist()) == ([2, 3], [5, 6])
 
 
+def test_grad_finds_a_weight_that_recomputed_parts_share():
+    class Twice(AbstractModuleBase):
+        def forward(self, x):
+            for _ in range(2):
+                x = ttml.models.memory_efficient_runner(lambda x, _: x * self.weight.tensor, x, None)
+            return x
+
+    ttml.open_device_mesh(mesh_for([1, 2], enable_fsdp=True))
+    twice, layer, x = Twice(), LinearLayer(2, 2, has_bias=False), ttml.tensor([5.0, 6.0])
+    twice.weight = Parameter(ttml.tensor([2.0, 3.0]))
+    fsdp.fully_shard(twice)(x).backward()
+    assert to_whole(twice.weight.tensor.get_grad()).tolist() == [20, 36]
+    (found,) = ttml.autograd.grad(fsdp.fully_shard(layer)(x).sum(), [layer.weight.tensor])
+    assert to_whole(found.value).tolist() == [[[[5, 6], [5, 6]]]] and layer.weight.tensor.shape == (1, 1, 1, 2)
+
+
 def test_mistakes():
     ttml.open_device_mesh(mesh_for([1, 2], enable_fsdp=True))
     with pytest.warns(UserWarning, match="weight stays whole: size 3 in dim 2"):
