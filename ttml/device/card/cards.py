@@ -11,7 +11,7 @@ GIB = 1 << 30
 FLOP_PER_CYCLE = 4096  # an (8x16) @ (16x16) product
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Card:
     name: str
     arch: Arch

@@ -1,10 +1,12 @@
 """How many bytes the card spends on a tensor: pages, their alignment, and the banks that they are dealt over."""
 
+import functools
 import math
 
 from ttml.device.card.cards import Card
 from ttml.device.numerics.dtypes import TILE_BYTES as TILE_BYTES
 from ttml.device.numerics.dtypes import TILE_VALUES as TILE_VALUES
+from ttml.device.settings import PLANS_KEPT
 from ttml.device.tensor.layout import DRAM, TILE, BufferType, ceil_div, round_up
 from ttml.device.tensor.spec import Spec
 
@@ -31,6 +33,7 @@ def stored_bytes(spec: Spec, card: Card) -> int:
     return math.prod(pages(spec, card))
 
 
+@functools.lru_cache(PLANS_KEPT)
 def bank_bytes(spec: Spec, card: Card) -> int:
     """What every bank sets aside for an interleaved tensor, whether or not a page lands in it."""
     count, size = pages(spec, card)
