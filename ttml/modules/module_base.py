@@ -15,6 +15,7 @@ from ttml.device.card import scopes
 from ttml.device.ops.copies import typecast
 from ttml.device.runtime import dry
 from ttml.device.runtime.context import current_device
+from ttml.modules.hooks import Hookable
 from ttml.modules.parameter import Buffer, Holder, Parameter, Statistic, TensorMetadata
 
 
@@ -24,7 +25,7 @@ class RunMode(Enum):
 
 
 @dry.restored
-class ModuleBase:
+class ModuleBase(Hookable):
     """A named tree of tensors and modules, which are registered by hand."""
 
     _name: str
@@ -212,9 +213,9 @@ class AbstractModuleBase(ModuleBase):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not current_device.is_watched():
-            return self.forward(*args, **kwargs)
+            return self._call_hooked(self.forward, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
         with scopes.within(self, self.named_modules):
-            return self.forward(*args, **kwargs)
+            return self._call_hooked(self.forward, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward(); define it, or override __call__")
