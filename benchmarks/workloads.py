@@ -38,7 +38,7 @@ class Transformer:
 
 @dataclass(frozen=True)
 class Workload:
-    model: str  # mlp, cnn, gpt, llama or research
+    model: str  # mlp, cnn, gpt, llama, research or pinn
     batch: int
     image: tuple[int, ...] = ()
     size: Transformer | None = None
@@ -82,6 +82,7 @@ WORKLOADS = {
     "gpt-long": Workload("gpt", 1, size=replace(SMALL, context=2048)),
     "gpt-odd": Workload("gpt", 12, size=Transformer(blocks=4, heads=5, width=200, context=77, vocabulary=1001)),
     "research": Workload("research", 12, size=SMALL),
+    "pinn": Workload("pinn", 256, image=(1,)),  # its images are points in [0, 1), and it ignores the classes
 }
 
 

@@ -12,7 +12,7 @@ from jax import Array
 
 from benchmarks import workloads
 from benchmarks.contenders import Contender, Timed
-from benchmarks.models import in_jax, research
+from benchmarks.models import in_jax, pinn, research
 from benchmarks.workloads import WORKLOADS, Workload
 
 SPELLING = research.Spelling(
@@ -27,8 +27,23 @@ SPELLING = research.Spelling(
 )
 
 
+def _derivative(function: pinn.Function) -> pinn.Function:
+    return jax.grad(lambda x: function(x).sum())
+
+
+PINN_SPELLING = pinn.Spelling(
+    lambda x, weight, bias: x @ weight.T + bias,
+    jnp.tanh,
+    jnp.sin,
+    mse_loss=lambda a, b: jnp.square(a - b).mean(),
+    curvature=lambda function, points: _derivative(_derivative(function))(points),
+)
+
+
 def _shapes_and_loss(workload: Workload, dtype: str) -> tuple[in_jax.Shapes, Callable[..., Array]]:
     size = workload.size
+    if workload.model == "pinn":
+        return pinn.parameter_shapes(), lambda p, key, points, _: pinn.loss(PINN_SPELLING, p, points.astype(dtype))
     if size and workload.model == "research":
         bias = jnp.asarray(research.causal_bias(size), dtype)
         return research.parameter_shapes(size), lambda p, key, *batch: research.loss(SPELLING, size, p, bias, *batch)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from benchmarks import workloads
 from benchmarks.contenders import Contender, Timed
-from benchmarks.models import in_torch, research
+from benchmarks.models import in_torch, pinn, research
 from benchmarks.workloads import WORKLOADS, Workload
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -19,11 +19,18 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "autocast": torch.float32}
 
 
+def _table(shapes: dict[str, tuple[int, ...]], dtype: torch.dtype) -> nn.ParameterDict:
+    return nn.ParameterDict({name: torch.empty(shape, dtype=dtype) for name, shape in shapes.items()})
+
+
 def _model_and_loss(workload: Workload, dtype: torch.dtype) -> tuple[nn.Module, Loss]:
     size = workload.size
+    if workload.model == "pinn":
+        table = _table(pinn.parameter_shapes(), dtype)
+        loss = functools.partial(pinn.loss, pinn.Spelling.like_torch(torch, F), dict(table))
+        return table, lambda points, _: loss(points)
     if size and workload.model == "research":
-        shapes = research.parameter_shapes(size)
-        table = nn.ParameterDict({name: torch.empty(shape, dtype=dtype) for name, shape in shapes.items()})
+        table = _table(research.parameter_shapes(size), dtype)
         bias = torch.from_numpy(research.causal_bias(size)).to(dtype)
         return table, functools.partial(research.loss, research.Spelling.like_torch(torch), size, table, bias)
     kind = {"mlp": in_torch.MLP, "cnn": in_torch.CNN, "gpt": in_torch.GPT, "llama": in_torch.Llama}[workload.model]

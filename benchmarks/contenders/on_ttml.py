@@ -9,7 +9,7 @@ import numpy as np
 import ttml
 from benchmarks import workloads
 from benchmarks.contenders import Contender, Timed
-from benchmarks.models import in_ttml, research
+from benchmarks.models import in_ttml, pinn, research
 from benchmarks.workloads import WORKLOADS, Workload
 from ttml import Tensor, device, modules, optimizers
 
@@ -20,12 +20,21 @@ DTYPES = {"float32": ttml.float32, "bfloat16": ttml.bfloat16}
 device.engines.current()  # imports the engine now, as PyTorch's is, which keeps it out of the peak memory
 
 
+def _table(shapes: dict[str, tuple[int, ...]], dtype: device.DataType) -> modules.ModuleBase:
+    table = modules.ModuleBase()
+    for name, shape in shapes.items():
+        table.register_tensor(ttml.zeros(shape, dtype=dtype), name)
+    return table
+
+
 def _model_and_loss(workload: Workload, dtype: device.DataType) -> tuple[modules.ModuleBase, Loss]:
     size = workload.size
+    if workload.model == "pinn":
+        table = _table(pinn.parameter_shapes(), dtype)
+        loss = functools.partial(pinn.loss, pinn.Spelling.like_torch(ttml, ttml), table.state_dict())
+        return table, lambda points, _: loss(points.to(dtype))
     if size and workload.model == "research":
-        table = modules.ModuleBase()
-        for name, shape in research.parameter_shapes(size).items():
-            table.register_tensor(ttml.zeros(shape, dtype=dtype), name)
+        table = _table(research.parameter_shapes(size), dtype)
         bias = ttml.tensor(research.causal_bias(size), dtype=dtype)
         return table, functools.partial(
             research.loss, research.Spelling.like_torch(ttml), size, table.state_dict(), bias

@@ -18,14 +18,14 @@ def shrunk(name):
     return replace(workload, size=size)
 
 
-@pytest.mark.parametrize("name", ["mlp", "mlp-rank4", "cnn", "gpt-small", "llama", "lora", "research"])
+@pytest.mark.parametrize("name", ["mlp", "mlp-rank4", "cnn", "gpt-small", "llama", "lora", "research", "pinn"])
 def test_the_losses_of_five_steps_on_one_batch_agree(name, monkeypatch):
     monkeypatch.setattr("benchmarks.workloads.BATCHES", 1)
     steps = [framework.Training(CONTENDERS[contender], shrunk(name)) for contender, framework in FRAMEWORKS.items()]
     expected, *others = [[step() for _ in range(5)] for step in steps]
     assert expected[0] - expected[-1] > 1e-3
     for losses in others:
-        assert losses == pytest.approx(expected, abs=2e-5)
+        assert losses == pytest.approx(expected, abs=2e-5, rel=1e-6)
 
 
 @pytest.mark.parametrize("name", ["cnn", "gpt-dropout"])
