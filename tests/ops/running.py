@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 import ttml
+from tests.ops.table import TABLE
 
 QUANTILES = np.linspace(0.02, 0.98, 13)
 TOLERANCES = {ttml.float32: 2e-5, ttml.bfloat16: 2**-6}  # of each value, and of its array's scale
@@ -47,12 +48,40 @@ def upstream(results):
     return [np.asarray(rng.integers(-128, 128, tuple(each.shape)) / 64) for each in results]
 
 
-def run(row, call, inputs):
-    """The op's results, and the gradient of each input that asks for one."""
+def directions(gradients):
+    """A random weight for each element of each gradient."""
+    rng = np.random.default_rng(2)
+    return [np.asarray(rng.integers(-128, 128, tuple(each.shape)) / 64) for each in gradients]
+
+
+def differentiable():
+    return [row for row in TABLE if not row.random and any(x.grad for call in row.samples for x in call.inputs)]
+
+
+def second_order(row, call, inputs, library=ttml):
+    """The derivatives of the gradients, weighted by `directions`: by each input, then by each upstream gradient."""
+    results = several(call.bind(row.op if library is ttml else row.counterpart(library), inputs)())
+    pairs = [pair for pair in zip(results, upstream(results), strict=True) if pair[0].requires_grad]
+    if not pairs:
+        return []
+    sources = [each for each in inputs if each.requires_grad]
+    starts = [library.tensor(weights, dtype=result.dtype, requires_grad=True) for result, weights in pairs]
+    grads = library.autograd.grad(
+        [result for result, _ in pairs], sources, starts, create_graph=True, allow_unused=True
+    )
+    grads = [library.zeros_like(source) if grad is None else grad for grad, source in zip(grads, sources, strict=True)]
+    total = sum((g * library.tensor(w, dtype=g.dtype)).sum() for g, w in zip(grads, directions(grads), strict=True))
+    if not total.requires_grad:
+        return [library.zeros_like(each) for each in (*sources, *starts)]
+    return library.autograd.grad(total, [*sources, *starts], materialize_grads=True)
+
+
+def run(row, call, inputs, step=0.0):
+    """The op's results, and the gradient of each input that asks for one. `step` moves the upstream gradients."""
     results = several(call.bind(row.op, inputs)())
-    for result, weights in zip(results, upstream(results), strict=True):
-        if result.requires_grad:
-            result.backward(True, gradient=ttml.tensor(weights, result.dtype))
+    pairs = [pair for pair in zip(results, upstream(results), strict=True) if pair[0].requires_grad]
+    for (result, weights), move in zip(pairs, directions([result for result, _ in pairs]), strict=True):
+        result.backward(True, gradient=ttml.tensor(weights + step * move, result.dtype))
     if not any(result.requires_grad for result in results):
         return results, []
     return results, [each.grad for each in inputs if each.requires_grad]

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 import ttml
-from tests.ops.running import TOLERANCES, assert_close, held_as, reference, run, tensors, upstream
+from tests.ops.running import TOLERANCES, assert_close, differentiable, held_as, reference, run, tensors, upstream
 from tests.ops.table import TABLE
 from ttml import device
 from ttml.ops import flat
 
 each_row = pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
-differentiable = [row for row in TABLE if not row.random and any(x.grad for call in row.samples for x in call.inputs)]
 
 
 def in_float64(row, call, arrays):
@@ -67,7 +66,7 @@ def test_on_tiles_with_poisoned_padding(row):
         check(row, row.samples[:2], ttml.float32)
 
 
-@pytest.mark.parametrize("row", differentiable, ids=lambda row: row.name)
+@pytest.mark.parametrize("row", differentiable(), ids=lambda row: row.name)
 def test_gradients_match_differences_of_the_reference(row, rng):
     step = 1e-6
     for number, call in enumerate(row.samples):

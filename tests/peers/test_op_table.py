@@ -44,6 +44,23 @@ def test_values_and_gradients(row):
         compare(row, call)
 
 
+@pytest.mark.parametrize("row", running.differentiable(), ids=lambda row: row.name)
+def test_second_derivatives(row):
+    for number, call in enumerate(row.samples):
+        print("sample", number)
+        arrays = running.held_as(ttml.float32, call.arrays())
+        if "embedding" in row.name and not arrays[0].size:  # PyTorch cannot differentiate no ids twice
+            continue
+        with device.configure(engine="numpy"):
+            ours = running.second_order(row, call, running.tensors(call, arrays))
+        with torch.nn.attention.sdpa_kernel(
+            torch.nn.attention.SDPBackend.MATH
+        ):  # PyTorch's fused attention has no second derivative
+            theirs = running.second_order(row, call, running.torch_tensors(torch, call, arrays, torch.float64), torch)
+        for one, other in zip(ours, theirs, strict=True):
+            running.assert_close(one.to_numpy(), other.numpy(force=True), 8 * running.TOLERANCES[ttml.float32])
+
+
 def at(*values):
     return Input(lambda rng: np.array(values, float), grad=True)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd.backward import BackwardPass
-from ttml.autograd.context import context, enable_grad, no_grad
+from ttml.autograd.context import context, enable_grad
 from ttml.autograd.function import Function
 from ttml.autograd.functional import grad
 from ttml.autograd.graph import Node
@@ -53,12 +53,11 @@ def gradgradcheck(
     arguments = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     checked, buffers, call = _to_check("gradgradcheck", fn, arguments, eps, probes)
     sources = list(checked.values())
-    with no_grad():
+    with enable_grad():
         outputs = _Check("gradgradcheck", call, [*sources, *buffers]).outputs()
     random = np.random.default_rng(1)
     upstream = [Tensor(device.from_numpy(_near_one(random, each.shape), each.dtype)) for each in outputs]
 
-    @enable_grad()
     def gradients() -> Sequence[Tensor]:
         pairs = [pair for pair in zip(_floats("gradgradcheck", call()), upstream, strict=True) if pair[0].requires_grad]
         if not pairs:
@@ -169,7 +168,7 @@ class _Check:
             moved = value.to_numpy()
             moved.flat[elements] += sign * steps.flat[elements]
             tensor.value = device.from_numpy(moved, value.dtype, value.layout)
-            with no_grad():
+            with enable_grad():  # the function may take gradients itself
                 sides.append([each.to_numpy() for each in self.outputs()])
         tensor.value = value
         with np.errstate(invalid="ignore"):  # an output that stays infinite has not moved

@@ -67,7 +67,9 @@ def mean(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: Data
     def backward(grad: device.Tensor) -> device.Tensor:
         return divide(view_reshape(grad, kept_shape), float(terms), dtype=own)
 
-    return apply_linear("mean", input, lambda x: reductions.mean(x, axes, keepdim, dtype), backward, x)
+    reduce = reductions.mean if terms else reductions.sum  # the mean of nothing is NaN, but does not move
+    y = reductions.mean(x, axes, keepdim, dtype)
+    return record_linear("mean", y, (input, lambda x: reduce(x, axes, keepdim, dtype), backward))
 
 
 def _pairwise_product(x: Tensor, axes: Sizes, shape: Sizes) -> Tensor:
@@ -201,7 +203,8 @@ def logsumexp(input: Operand, dim: Dims = None, keepdim: bool = False) -> Tensor
     def composition(x: Tensor) -> Tensor:
         """Less the peak, which as a constant changes no derivative."""
         (powers,) = launch(reductions.shifted_exp, (x, peak), {"dtype": FLOAT32})
-        return elementwise.log(sum(powers, axes, keepdim))
+        total = sum(powers, axes, keepdim)
+        return elementwise.log(total) if terms else total
 
     y = y if keepdim else view_reshape(y, [size for axis, size in enumerate(kept_shape) if axis not in axes])
     return record_fused("logsumexp", y, (input,), (x,), backward, composition)

@@ -119,7 +119,8 @@ class _Reverse:
             gradients = self.of_reduction(node, g)
         elif node.op == "divide" and (exponent := _logistic_exponent(args[1])):
             gate, args = 1 / self.value(args[1]), (args[0], exponent)  # by the chain rule, inf / inf in the tail
-            gradients = g * gate, g * self.value(node) * (gate - 1)
+            rest = np.where(gate > 0.5, np.exp(self.value(exponent)) * gate, 1 - gate)  # without cancellation
+            gradients = g * gate, -g * self.value(node) * rest
         elif node.op in ("add", "subtract", "negative"):  # these read no value, so they wait for no total
             gradients = _RULES[node.op](g, None, *reaches)
         else:
