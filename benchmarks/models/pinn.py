@@ -1,4 +1,4 @@
-"""The network and the loss of examples/pinn.py, whose step takes three derivatives. It is one text for all frameworks."""
+"""The network and the loss of examples/pinn.py, whose step takes three derivatives. One text for all frameworks."""
 
 import itertools
 import math

@@ -48,7 +48,7 @@ def test_backward_hooks_see_and_change_the_gradients():
     module.register_full_backward_hook(lambda _, inputs, outputs: seen.extend(map(listed, (inputs, outputs))))
     module.register_full_backward_hook(lambda _, inputs, outputs: (inputs[0] + 1, None))
     module(x, y)[0].backward()
-    assert seen == [[[50], None], [[10], None, None]]
+    assert seen == [[[50], [0]], [[10], None, None]]
     assert x.grad.item() == 51
 
 

@@ -46,6 +46,7 @@ def test_values_and_gradients(row):
 
 @pytest.mark.parametrize("row", running.differentiable(), ids=lambda row: row.name)
 def test_second_derivatives(row):
+    """PyTorch's fused attention has none, so its plain one stands in."""
     for number, call in enumerate(row.samples):
         print("sample", number)
         arrays = running.held_as(ttml.float32, call.arrays())
@@ -53,9 +54,7 @@ def test_second_derivatives(row):
             continue
         with device.configure(engine="numpy"):
             ours = running.second_order(row, call, running.tensors(call, arrays))
-        with torch.nn.attention.sdpa_kernel(
-            torch.nn.attention.SDPBackend.MATH
-        ):  # PyTorch's fused attention has no second derivative
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
             theirs = running.second_order(row, call, running.torch_tensors(torch, call, arrays, torch.float64), torch)
         for one, other in zip(ours, theirs, strict=True):
             running.assert_close(one.to_numpy(), other.numpy(force=True), 8 * running.TOLERANCES[ttml.float32])

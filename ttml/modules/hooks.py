@@ -9,6 +9,7 @@ from typing import Any
 from ttml.autograd import Tensor
 from ttml.autograd.recording import intercept, needs_grad
 from ttml.autograd.tensor import HookHandle, check_hooked
+from ttml.ops.creation import zeros
 
 Hook = Callable[..., Any]
 Gradients = tuple[Tensor | None, ...]
@@ -54,7 +55,7 @@ class Hookable:
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> HookHandle:
         """Call `hook(module, grad_input, grad_output)` when backward leaves it. It may return a new `grad_input`.
 
-        Both are tuples, for the positional arguments and for the results, with None where there is no gradient.
+        Both are tuples, for the positional arguments and the results, with None for what is no Tensor or is unused.
         """
         return HookHandle(self._own_hooks().after_backward, hook, prepend)
 
@@ -93,7 +94,8 @@ class _BackwardHooks:
         self.grad_output: Gradients | None = None
 
     def watch_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        self.arguments, self.has_gradients = len(args), any(map(needs_grad, args))
+        self.specs = [each.value.spec if isinstance(each, Tensor) else None for each in args]
+        self.has_gradients = any(map(needs_grad, args))
         return self._watch(args, self._leave)
 
     def watch_outputs(self, output: Any) -> Any:
@@ -117,11 +119,14 @@ class _BackwardHooks:
             grads = self._changed(grads, hook(self.module, grads))
         self.grad_output = grads
         if not self.has_gradients:  # so backward will never come to the arguments
-            self._leave((None,) * self.arguments)
+            self._leave((None,) * len(self.specs))
         return grads
 
     def _leave(self, grads: Gradients) -> Gradients:
         grad_output, self.grad_output = self.grad_output, None
+        if self.has_gradients:  # then PyTorch gives every Tensor one
+            pairs = zip(grads, self.specs, strict=True)
+            grads = tuple(zeros(spec.shape, dtype=spec.dtype) if spec and g is None else g for g, spec in pairs)
         for hook in () if grad_output is None else self.after:  # a second derivative may not pass the results
             grads = self._changed(grads, hook(self.module, grads, grad_output))
         return grads
