@@ -114,15 +114,24 @@ def test_elementwise(golden, outputs):
             assert_same_bits(result[:rows], expected[:rows], key)
 
 
+def test_bfloat16_exp_and_sums_along_an_axis(golden, outputs):
+    for key, expected in outputs(r"exp_bf16\.default"):
+        assert_same_bits(device.exp(upload(golden["in.exp_bf16.x"])).to_numpy(), expected, key)
+    for key, expected, axis, dst in outputs(r"sum_bf16\.(last|rows)(?:\.HiFi4\.acc(\d+))?"):
+        x, config = upload(golden["in.sum_bf16.x"]), dst and ComputeKernelConfig(fp32_dest_acc_en=dst == "32")
+        result = device.sum(x, {"last": -1, "rows": -2}[axis], compute_kernel_config=config)
+        assert_same_bits(result.to_numpy(), expected, key)
+
+
 def test_ops_without_an_exact_rule_are_as_close_as_the_docs_say(golden, outputs):
     for key, expected, source in outputs(r"exp_(\w+)\.default"):
-        result = device.exp(upload(golden[f"in.exp_{source}.x"], DTYPES[source])).to_numpy()
-        rtol = 2.0**-7 if source == "bf16" else 3e-7
-        np.testing.assert_allclose(result.ravel()[:-16], expected.ravel()[:-16], rtol, atol=2e-38, err_msg=key)
-    for key, expected, source, axis in outputs(r"sum_(\w+)\.(last|rows|all).*"):
+        if source == "f32":
+            result = device.exp(upload(golden["in.exp_f32.x"], FLOAT32)).to_numpy()
+            np.testing.assert_allclose(result.ravel()[:-16], expected.ravel()[:-16], 3e-7, atol=2e-38, err_msg=key)
+    for key, expected, source, axis in outputs(r"sum_(\w+)\.(last|rows|all)"):
         x = upload(golden[f"in.sum_{source}.x"], DTYPES[source])
         result = reductions.sum(x, {"last": -1, "rows": -2, "all": None}[axis]).to_numpy()
         assert abs(result - expected).max() <= (2.0**-7 if source == "bf16" else 3e-7) * abs(expected).max(), key
     for key, expected in outputs(r"softmax_bf16\.default"):
-        result = reductions.softmax(upload(golden["in.softmax_bf16.x"])).to_numpy()
+        result = device.softmax(upload(golden["in.softmax_bf16.x"])).to_numpy()
         np.testing.assert_allclose(result, expected, 0.06, err_msg=key)

@@ -216,7 +216,7 @@ def unbroadcast(gradient: device.Tensor, spec: Spec) -> device.Tensor:
     if gradient.spec.shape != spec.shape:
         stretched, shape = _unbroadcasting(gradient.spec, spec)
         if stretched:
-            gradient = reductions.reduce("sum", "sum", gradient, stretched, True, spec.dtype)
+            gradient = reductions.sum_gradient(gradient, stretched, spec.dtype)
         if gradient.spec.shape != shape:
             gradient = views.view_reshape(gradient, shape)
         if shape != spec.shape:

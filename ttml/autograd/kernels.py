@@ -33,7 +33,8 @@ def launch(
 
 @functools.lru_cache(4096)
 def _derivative(kernel: device.Kernel, results: int, wanted: tuple[bool, ...]) -> device.Kernel:
-    return device.Kernel(derivative(kernel.function, results, wanted), f"{kernel.definition.name}_backward")
+    name, form = f"{kernel.definition.name}_backward", kernel.definition.hardware
+    return device.Kernel(derivative(kernel.function, results, wanted), name, hardware=form and form.derivative(wanted))
 
 
 class _Derived(Several):

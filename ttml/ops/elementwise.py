@@ -11,9 +11,11 @@ from ttml.autograd.kernels import Differentiable
 from ttml.autograd.recording import parents_of, record
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels import special
+from ttml.device.kernels.forms import Form
 from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, FLOATS
+from ttml.device.numerics.hardware import functions, tt_train
 from ttml.device.ops import elementwise
 from ttml.device.ops import elementwise as kernels
 from ttml.device.ops.casts import check_overflow, same_signedness
@@ -166,7 +168,7 @@ def addcdiv(input: Block, tensor1: Block, tensor2: Block, *, value: float = 1) -
 # Powers, logarithms and waves. A gradient from the result saves work, and keeps no input alive.
 
 
-@pointwise(input=lambda grad, result: grad * result)
+@pointwise(input=lambda grad, result: grad * result, hardware=Form(functions.exp))
 def exp(input: Block) -> Block:
     """The exponential."""
     return np.exp(input)
@@ -178,7 +180,7 @@ def expm1(input: Block) -> Block:
     return np.expm1(input)
 
 
-@pointwise()
+@pointwise(hardware=Form(functions.log))
 def log(input: Block) -> Block:
     """The natural logarithm."""
     return np.log(input)
@@ -202,19 +204,19 @@ def log1p(input: Block) -> Block:
     return np.log1p(input)
 
 
-@pointwise(input=lambda grad, result: grad / (2 * result))
+@pointwise(input=lambda grad, result: grad / (2 * result), hardware=Form(functions.sqrt))
 def sqrt(input: Block) -> Block:
     """The square root."""
     return np.sqrt(input)
 
 
-@pointwise(input=lambda grad, result: -0.5 * grad * result**3)
+@pointwise(input=lambda grad, result: -0.5 * grad * result**3, hardware=Form(functions.rsqrt))
 def rsqrt(input: Block) -> Block:
     """One over the square root."""
     return 1 / np.sqrt(input)
 
 
-@pointwise(input=lambda grad, result: -grad * (result * result))
+@pointwise(input=lambda grad, result: -grad * (result * result), hardware=Form(functions.reciprocal))
 def reciprocal(input: Block) -> Block:
     """One over each element."""
     return 1.0 / input
@@ -232,7 +234,7 @@ def cos(input: Block) -> Block:
     return np.cos(input)
 
 
-@pointwise(input=lambda grad, result: grad * (1 - result * result))
+@pointwise(input=lambda grad, result: grad * (1 - result * result), hardware=Form(functions.tanh))
 def tanh(input: Block) -> Block:
     """The hyperbolic tangent."""
     return np.tanh(input)
@@ -335,16 +337,20 @@ def elu(input: Block, alpha: float = 1.0) -> Block:
     return np.where(input > 0, input, alpha * np.expm1(input))
 
 
-@pointwise(input=lambda grad, result: grad * (result * (1 - result)))
+@pointwise(input=lambda grad, result: grad * (result * (1 - result)), hardware=Form(functions.sigmoid))
 def sigmoid(input: Block) -> Block:
     """1 / (1 + exp(-x))."""
     return special.sigmoid(input)
 
 
-@pointwise()
+@pointwise(hardware=Form(functions.silu, gradients=tt_train.silu_backward))
 def silu(input: Block) -> Block:
     """x times sigmoid(x)."""
     return special.silu(input)
+
+
+COMPOSITE_SILU = Differentiable(device.Kernel(special.silu, hardware=Form(functions.silu, functions.silu_backward)))
+"""`silu`, but with ttnn's gradient on the card and not tt-train's own."""
 
 
 def _softplus_gradient(grad: Block, input: Block, beta: Block, threshold: Block) -> Block:
@@ -370,7 +376,10 @@ def _gelu_gradient(grad: Block, x: Block) -> Block:
 
 
 _GELU_FORMS = {
-    "none": Differentiable(device.Kernel(special.gelu), x=_gelu_gradient),
+    "none": Differentiable(
+        device.Kernel(special.gelu, hardware=Form(functions.gelu)),
+        x=device.Kernel(_gelu_gradient, "gelu_backward", hardware=Form(functions.gelu_backward)),
+    ),
     "tanh": Differentiable(device.Kernel(special.tanh_gelu)),
 }
 

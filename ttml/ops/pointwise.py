@@ -10,6 +10,7 @@ import numpy as np
 from ttml import device
 from ttml.autograd.kernels import Differentiable
 from ttml.autograd.tensor import Tensor
+from ttml.device.kernels.forms import Form
 from ttml.device.kernels.tracing import Block
 from ttml.device.ops.casts import check_overflow
 from ttml.ops.in_place import form_of
@@ -21,13 +22,13 @@ DECLARED: list[Callable[..., Tensor]] = []
 
 
 def pointwise(
-    *, exact: np.ufunc | None = None, **rules: Callable[..., Block] | None
+    *, exact: np.ufunc | None = None, hardware: Form | None = None, **rules: Callable[..., Block] | None
 ) -> Callable[[Callable[Arguments, Block]], Callable[Arguments, Tensor]]:
     """Decorates a kernel function, making it the op `NAME` and the methods `Tensor.NAME` and `Tensor.NAME_`.
 
     Every parameter is an operand: the first a tensor, and the others tensors or floats. The derivative comes from the
     kernel's graph, but for operands that have one of `rules`, which are `Differentiable`'s. With `exact`, the same
-    function as a ufunc, an integer result that overflows is an error.
+    function as a ufunc, an integer result that overflows is an error. `hardware` is the op's form on the card.
     """
 
     def declare(formula: Callable[..., Block]) -> Callable[Arguments, Tensor]:
@@ -39,7 +40,7 @@ def pointwise(
         def by_position(*operands: Block) -> Block:
             return formula(**dict(zip(names, operands, strict=True)))
 
-        kernel = Differentiable(device.Kernel(by_position, name), names, **rules)
+        kernel = Differentiable(device.Kernel(by_position, name, hardware=hardware), names, **rules)
 
         def bind(given: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
             rest, known = names[len(given) :], defaults | keywords

@@ -114,7 +114,9 @@ class unary:
 
     @staticmethod
     def silu(tensor: Operand, use_composite_bw: bool = False) -> Tensor:
-        """x times sigmoid(x). One fused gradient serves either `use_composite_bw`."""
+        """x times sigmoid(x). Only `hardware` numerics tell the two gradients of `use_composite_bw` apart."""
+        if use_composite_bw:
+            return elementwise.COMPOSITE_SILU((tensor,), (raw("silu", tensor),))
         return elementwise.silu(tensor)
 
     @staticmethod

@@ -59,7 +59,7 @@ def whole_tiles(what: str, size: int) -> tuple[str, ...]:
 @planner
 def default_program(plan: Plan) -> Program:
     """What the card runs for a job of an op that declares nothing."""
-    job, work = plan.job, Compute()
+    job, work = plan.costed or plan.job, Compute()
     if isinstance(job, MatmulJob):
         # A weight's gradient sums over batches that the host has merged, and that the card pads one by one.
         rows, columns = tile_grid(plan.inputs[0].shape)

@@ -114,6 +114,7 @@ class Plan:
     float32_dst: bool = False
     results: tuple[Spec, ...] | None = None  # how the caller sees the outputs, if as broadcast views
     overwrites: tuple[int, ...] = ()  # for each output, the operand whose memory it takes on the card
+    costed: Job | None = None  # the job that describes the card's work, where `job` only imitates its arithmetic
     run: Runner | None = field(default=None, init=False)  # the compiled job, from its first launch on
 
 

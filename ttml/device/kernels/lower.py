@@ -3,17 +3,17 @@
 import functools
 import numbers
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttml.device import settings
+from ttml.device.kernels import forms
 from ttml.device.kernels.jobs import KernelJob, Plan, Source
 from ttml.device.kernels.tracing import Block, Graph, Input, KernelError, Node, trace
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import (
-    BFLOAT16,
     BLOCK_FLOATS,
     BOOL,
     FLOAT32,
@@ -24,7 +24,6 @@ from ttml.device.numerics.dtypes import (
     DataType,
     promote,
 )
-from ttml.device.numerics.hardware import elementwise
 from ttml.device.tensor.layout import DRAM, L1, ROW_MAJOR, TILE, matrix_shape
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, dense_strides, memory_order
@@ -36,6 +35,7 @@ class Definition:
     name: str
     flush_denormals: bool = False
     in_place: bool = False
+    hardware: forms.Form | None = None
 
 
 class Index(NamedTuple):
@@ -77,9 +77,7 @@ def plan_kernel(
     dtypes = [each or _default_dtype(node, tensors) for each, node in zip(asked, graph.outputs, strict=True)]
     narrow = all(spec.dtype is not FLOAT32 for spec in tensors)
     packers = tuple(_packer(node, each, kinds, narrow) for node, each in zip(graph.outputs, dtypes, strict=True))
-    stored = _as_the_card_runs(kernel, graph, kinds) if dtypes == [BFLOAT16] else kernel
-    constants = constants if stored is kernel else ()
-    packed = _trace(stored, inputs, constants, repr(constants), working_float(), packers)
+    packed = _trace(kernel, inputs, constants, repr(constants), working_float(), packers)
 
     extent, order = shape, None
     if graph.is_pointwise and out:
@@ -111,7 +109,14 @@ def plan_kernel(
     )
     results = tuple(spec.expanded(shape) for spec in outputs) if extent != shape and not out else None
     overwrites = (0, *range(len(kinds) - len(outputs) + 1, len(kinds))) if kernel.in_place else ()
-    return Plan(kernel.name, job, tuple(tensors), outputs, extent, float32_dst, results, overwrites)
+    plan = Plan(kernel.name, job, tuple(tensors), outputs, extent, float32_dst, results, overwrites)
+
+    form = kernel.hardware or (forms.arithmetic(graph) if len(kinds) == 2 and not constants else None)
+    if not (form and form.function and form.applies(plan)):
+        return forms.with_job(plan, form) if form else plan
+    stand_in = _definition(forms.bound(form.function, kernel.function, settings.current().chip.arch), kernel.name)
+    exact = _trace(stand_in, inputs, constants, repr(constants), working_float(), packers)
+    return replace(plan, job=replace(job, graph=exact), costed=job)
 
 
 @functools.lru_cache(settings.PLANS_KEPT)
@@ -168,19 +173,7 @@ def _is_rounded(node: Node) -> bool:
     return bits.op == "bitwise_and" and bits.args[1].op == "constant" and bits.args[1].detail == rounding.BFLOAT16_BITS
 
 
-def _as_the_card_runs(kernel: Definition, graph: Graph, kinds: Sequence[Kind]) -> Definition:
-    """Under `hardware` numerics, the card's own form of a kernel that is one sum or product of two bfloat16 tensors."""
-    chosen = settings.current()
-    if chosen.numerics != "hardware" or [getattr(kind, "dtype", None) for kind in kinds] != [BFLOAT16] * 2:
-        return kernel
-    result, *others = graph.outputs
-    if others or [(arg.op, arg.detail) for arg in result.args] != [("input", 0), ("input", 1)]:
-        return kernel
-    form = elementwise.form_of(result.op, chosen.chip.arch, chosen.compute)
-    return _definition(form, kernel.name) if form else kernel
-
-
-_definition = functools.cache(Definition)
+_definition = functools.lru_cache(settings.PLANS_KEPT)(Definition)
 
 
 def _input(op: str, kind: Kind, shape: Sizes) -> Input | None:

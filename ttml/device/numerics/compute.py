@@ -32,3 +32,6 @@ class ComputeKernelConfig:
 
 TTNN_MATMUL = ComputeKernelConfig(MathFidelity.HiFi2, fp32_dest_acc_en=False)
 """What ttnn's matmul does with bfloat16 operands when it is given no configuration."""
+
+TT_TRAIN_SOFTMAX = ComputeKernelConfig(fp32_dest_acc_en=False)
+"""What tt-train runs ttnn's softmax with."""

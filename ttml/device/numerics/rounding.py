@@ -8,7 +8,7 @@ from ttml.device.numerics.dtypes import BLOCK_FLOATS, FLOAT32, FLOATS, Block, Da
 
 Packer = Callable[[Block], Block]
 
-BFLOAT16_BITS = 0xFFFF0000
+BFLOAT16_BITS, TF32_BITS = 0xFFFF0000, 0xFFFFE000
 HALF_STEP = 0x8000
 SIGN_BIT, EXPONENT_BITS = 0x80000000, 0x7F800000
 
@@ -43,6 +43,11 @@ def nearest_even(x: Block) -> Block:
 
 def toward_zero(x: Block) -> Block:
     return _keep_nan(x, (x.view(np.uint32) & BFLOAT16_BITS).view(np.float32))
+
+
+def to_tf32(x: Block) -> Block:
+    """Cut to 10 fraction bits, as the matrix engine's registers take a float32."""
+    return (x.view(np.uint32) & TF32_BITS).view(np.float32)
 
 
 def stochastic(x: Block, noise: Block) -> Block:

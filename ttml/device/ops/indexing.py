@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device.kernels.exact_sums import ExactEmbeddingBackwardJob
+from ttml.device.kernels.forms import Form, with_job
 from ttml.device.kernels.jobs import Engine, Plan, Runner, ScatterJob, scratch
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, Array, DataType
@@ -311,8 +313,14 @@ def without_row(table: Tensor, row: int | None) -> Tensor:
     return table if row is None else _without_row(table, ROW, row)
 
 
+@planner
+def _plan_embedding_backward(grad: Spec, ids: Spec, rows: int) -> Plan:
+    plan = _plan_sums("embedding_backward", grad, ids, 0, (rows, grad.shape[-1]), grad.dtype)
+    return with_job(plan, Form(job=ExactEmbeddingBackwardJob))
+
+
 def embedding_backward(grad: Tensor, ids: Tensor, rows: int) -> Tensor:
-    """The table's gradient. Repeated ids add up in float32."""
+    """The table's gradient. Repeated ids add up in float32, except on the card."""
     count, width = ids.spec.size, grad.spec.shape[-1]
     grad, ids = view_reshape(grad, (count, width)), view_reshape(ids, (count, 1))
-    return add_at("embedding_backward", grad, ids, 0, (rows, width), grad.spec.dtype)
+    return launch(_plan_embedding_backward(grad.spec, ids.spec, rows), (grad, ids))[0]

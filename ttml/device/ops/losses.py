@@ -1,13 +1,16 @@
 """Losses. Those over classes reduce in the same program; the elementwise ones give a value for each element."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttml.device import settings
+from ttml.device.kernels.forms import Form
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, Array, DataType
+from ttml.device.numerics.hardware import Arch, tt_train
 from ttml.device.ops import reductions
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors, spec_of
@@ -58,12 +61,16 @@ def _shares(target: Block, column: Block, ignore_index: Block, weights: Block, s
     return hit, counted, weight, smoothed if weights is None else smoothed * weights
 
 
-def _class_loss(scores: Block, *classes: Block, logits: bool, reduction: str) -> Block:
+def _row_loss(highest: Block, log_total: Block, right: Block) -> Block:
+    return highest - right + log_total
+
+
+def _class_loss(scores: Block, *classes: Block, logits: bool, reduction: str, row_loss: Any = _row_loss) -> Block:
     hit, counted, weight, smoothed = _shares(*classes)
     highest = scores.max(axis=-1, keepdims=True) if logits else 0.0
     log_total = np.log(np.exp(scores - highest).sum(axis=-1, keepdims=True)) if logits else 0.0
     if smoothed is None:
-        loss = (highest - np.where(hit, scores, 0).sum(axis=-1, keepdims=True) + log_total) * weight
+        loss = row_loss(highest, log_total, np.where(hit, scores, 0).sum(axis=-1, keepdims=True)) * weight
     else:
         loss = ((highest - scores + log_total) * smoothed).sum(axis=-1, keepdims=True)
     loss, count = np.where(counted, loss, 0), np.where(counted, weight, 0.0).sum(axis=0)
@@ -84,9 +91,34 @@ def _class_loss_backward(
     return np.where(counted, slope * (grad if count is None else grad / count), 0)
 
 
+def _is_plain(classes: Sequence[Block]) -> bool:
+    """Whether there are neither class weights nor smoothing, which tt-train's kernels lack."""
+    return all(each is None for each in classes[-2:])
+
+
+def _card_loss(scores: Block, *classes: Block, **options: Any) -> Block:
+    return _class_loss(scores, *classes, **options, row_loss=tt_train.cross_entropy) if _is_plain(classes) else None
+
+
+def _card_backward(
+    grad: Block, count: Block, scores: Block, highest: Block, log_total: Block, *classes: Block, arch: Arch
+) -> Block:
+    if not _is_plain(classes):
+        return None
+    hit, counted, *_ = _shares(*classes)
+    scale = 1.0 if count is None else 1 / count
+    return np.where(counted, tt_train.cross_entropy_backward(grad, scores, highest, hit, scale, arch=arch), 0)
+
+
 _NAMES = {True: "cross_entropy", False: "nll_loss"}
-_FORWARD = {logits: Kernel(_class_loss, name) for logits, name in _NAMES.items()}
-_BACKWARD = {logits: Kernel(_class_loss_backward, f"{name}_backward") for logits, name in _NAMES.items()}
+_FORWARD = {
+    True: Kernel(_class_loss, "cross_entropy", hardware=Form(_card_loss, any_dtype=True)),
+    False: Kernel(_class_loss, "nll_loss"),
+}
+_BACKWARD = {
+    True: Kernel(_class_loss_backward, "cross_entropy_backward", hardware=Form(_card_backward, any_dtype=True)),
+    False: Kernel(_class_loss_backward, "nll_loss_backward"),
+}
 
 
 def class_loss(scores: Tensor, classes: Classes) -> tuple[Tensor, list[Tensor]]:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ttml.device.kernels.forms import Form
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.numerics.hardware import tt_train
 from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
 from ttml.device.ops.views import permute, view_reshape
 from ttml.device.runtime.kernel import Kernel
@@ -43,8 +45,11 @@ def _backward(grad: Block, x: Block, gamma: Block, epsilon: Block, *, centred: b
 
 
 _NAMES = {True: "layernorm", False: "rmsnorm"}
-FORWARD = {centred: Kernel(_forward, name) for centred, name in _NAMES.items()}
-_BACKWARD = {centred: Kernel(_backward, f"{name}_backward") for centred, name in _NAMES.items()}
+FORWARD = {centred: Kernel(_forward, name, hardware=Form(tt_train.norm)) for centred, name in _NAMES.items()}
+_BACKWARD = {
+    centred: Kernel(_backward, f"{name}_backward", hardware=Form(tt_train.norm_backward))
+    for centred, name in _NAMES.items()
+}
 
 
 @planner

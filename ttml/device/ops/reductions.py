@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttml.device.engines.numpy import blas
+from ttml.device.kernels.exact_sums import ExactSoftmaxJob, sum_form
+from ttml.device.kernels.forms import Form, with_job
 from ttml.device.kernels.jobs import Plan
 from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.special import as_float
@@ -61,7 +64,16 @@ def hashable(dim: Dims) -> Dims:
 
 
 @planner
-def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: DataType, divided: bool) -> Plan | None:
+def _plan(
+    name: str,
+    method: str,
+    x: Spec,
+    dims: Dims,
+    keepdim: bool,
+    dtype: DataType,
+    divided: bool,
+    is_gradient: bool = False,
+) -> Plan | None:
     """None for a float sum along a very long row that no width divides."""
     axes, _, count = describe(name, x.shape, dims)
     if not count and method in ("max", "min"):
@@ -81,8 +93,6 @@ def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: Dat
     outer, (strides, out_strides) = merge_axes([x.shape[a] for a in kept], [[x.strides[a] for a in kept], into])
     if along and (width := _fold(sizes[-1])) != sizes[-1]:
         sizes, steps = (*sizes[:-1], sizes[-1] // width, width), (*steps[:-1], steps[-1] * width, steps[-1])
-    if along and sizes[-1] > 16 * LONGEST_ROW and method == "sum" and dtype in FLOATS:
-        return None
     split = len(outer) if along else len(outer) - 1
 
     def arranged(groups: Sizes, rows: Sizes) -> Sizes:
@@ -94,7 +104,11 @@ def _plan(name: str, method: str, x: Spec, dims: Dims, keepdim: bool, dtype: Dat
     groups = len(rows.shape) - len(sizes) - (not along)
     divisor = float if divided else type(None)
     program = plan_kernel(_reduce.definition, rows, divisor, out=(target,), groups=groups, **options)
-    return replace(program, name=name, inputs=(x,), outputs=(out,), extent=x.shape)
+    program = replace(program, name=name, inputs=(x,), outputs=(out,), extent=x.shape)
+    if method != "sum":
+        return program
+    exact = with_job(program, sum_form(x.shape, axes, is_gradient))
+    return None if exact is program and along and sizes[-1] > 16 * LONGEST_ROW and dtype in FLOATS else exact
 
 
 def reduce(
@@ -105,6 +119,12 @@ def reduce(
     if program is None:
         return _sum_in_two(name, tensor, dim, keepdim, dtype, divisor)
     return launch(program, (tensor, divisor))[0]
+
+
+def sum_gradient(grad: Tensor, axes: Sizes, dtype: DataType) -> Tensor:
+    """The sum over the `axes` that an operand was broadcast along, which are kept."""
+    program = _plan("sum", "sum", grad.spec, axes, True, dtype, False, True)
+    return launch(program, (grad, None))[0] if program else _sum_in_two("sum", grad, axes, True, dtype, None)
 
 
 def _sum_in_two(name: str, x: Tensor, dim: Dims, keepdim: bool, dtype: DataType, divisor: float | None) -> Tensor:
@@ -232,7 +252,7 @@ def _shifted(x: Block) -> Block:
     return x - x.max(axis=-1, keepdims=True)
 
 
-@Kernel
+@partial(Kernel, hardware=Form(job=ExactSoftmaxJob))
 def softmax(x: Block) -> Block:
     powers = np.exp(_shifted(x))
     return powers * (1 / powers.sum(axis=-1, keepdims=True))

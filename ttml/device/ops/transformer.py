@@ -7,13 +7,17 @@ Attention takes a block of queries at a time, so that its memory grows linearly 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device import settings
 from ttml.device.card.program import COPY, SERIES_PASSES, Compute, whole_tiles
+from ttml.device.kernels.forms import Form
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, Array, DataType, promote
+from ttml.device.numerics.hardware import Arch, elementwise, functions, tt_train
 from ttml.device.ops import reductions
 from ttml.device.ops.copies import copy_into, typecast
 from ttml.device.ops.creation import empty, full
@@ -57,19 +61,35 @@ class Saved:
     on_card: Sequence[Tensor] = ()  # the result and each row's log-sum-exp
 
 
-@Kernel
-def _attention_softmax(
-    scores: Block, scale: Block, row: Block, column: Block, causal_offset: Block, mask: Block, *, additive: bool
+def _masked_softmax(
+    scores: Block, row: Block, column: Block, causal_offset: Block, mask: Block, *, additive: bool, exp: Any
 ) -> Block:
-    scores = scores * scale
     if mask is not None:
         scores = scores + mask if additive else np.where(mask != 0, scores, -np.inf)
     if causal_offset is not None:
         scores = np.where(column <= row + causal_offset, scores, -np.inf)
     # The two floors make a fully masked row zero, and change no other.
     limits = np.finfo(scores.dtype)
-    powers = np.exp(scores - np.maximum(scores.max(axis=-1, keepdims=True), limits.min))
+    powers = exp(scores - np.maximum(scores.max(axis=-1, keepdims=True), limits.min))
     return powers * (1 / np.maximum(powers.sum(axis=-1, keepdims=True), 0.5))
+
+
+def _softmax(scores: Block, scale: Block, *masking: Block, additive: bool) -> Block:
+    return _masked_softmax(scores * scale, *masking, additive=additive, exp=np.exp)
+
+
+def _card_softmax(scores: Block, scale: Block, *masking: Block, additive: bool, arch: Arch) -> Block:
+    scores, exp = tt_train.attention_scores(scores, scale, arch=arch), partial(tt_train.attention_exp, arch=arch)
+    return _masked_softmax(scores, *masking, additive=additive, exp=exp)
+
+
+_attention_softmax = Kernel(_softmax, "attention_softmax", hardware=Form(_card_softmax, any_dtype=True))
+
+
+@planner
+def _weights_dtype(dtype: DataType) -> DataType:
+    """The card keeps the weights and their gradient in float32. The host saves time by rounding them."""
+    return FLOAT32 if settings.current().numerics == "hardware" else dtype
 
 
 @Kernel
@@ -140,7 +160,8 @@ def _weights(
     scores = matmul(_rows(q, start, stop), _rows(k, 0, seen), transpose_b=True, dtype=FLOAT32)
     causal_offset = None if options.causal_offset is None else options.causal_offset + start
     operands = scores, _scale(q, options), ROW, COLUMN, causal_offset, mask and _part(mask, *span)
-    return _attention_softmax(*operands, additive=options.additive, **({"out": out} if out else {"dtype": q.dtype}))
+    result = {"out": out} if out else {"dtype": _weights_dtype(q.dtype)}
+    return _attention_softmax(*operands, additive=options.additive, **result)
 
 
 def _dropped(block: Tensor, options: AttentionOptions, start: int, keys: int) -> Tensor:
@@ -237,7 +258,7 @@ def attention(query: Tensor, key: Tensor, value: Tensor, options: AttentionOptio
     out = _by_position(query, value.shape[-1], query.dtype)
     blocks = _blocks(queries, keys, options.causal_offset) if keep and keys <= SHORT_CONTEXT else []
     by_head = batch, groups, _group_size(heads, groups)
-    kept = [empty((*by_head, stop - start, seen), query.dtype) for start, stop, seen in blocks]
+    kept = [empty((*by_head, stop - start, seen), _weights_dtype(query.dtype)) for start, stop, seen in blocks]
     _by_group(_attend, options, (query, key, value, out), kept)
     return out, Saved(kept)
 
@@ -280,7 +301,7 @@ def _attend_backward(
             continue
         weights_grad = matmul(upstream, _rows(v, 0, seen), transpose_b=True, dtype=FLOAT32)
         weights_grad = _dropped(weights_grad, options, start, keys)
-        scores_grad = _attention_softmax_backward(weights_grad, weights, _scale(q, options), dtype=q.dtype)
+        scores_grad = _attention_softmax_backward(weights_grad, weights, _scale(q, options), dtype=weights.dtype)
         if query_grad:
             matmul(scores_grad, _rows(k, 0, seen), out=_rows(query_grad, start, stop))
         if key_grad:
@@ -401,7 +422,7 @@ def tables(rates: Array, positions: range) -> Tables:
     return Tables(*(from_numpy(each[None, None], FLOAT32) for each in (cos, sin, quarter_turn)))
 
 
-@Kernel
+@partial(Kernel, hardware=Form(elementwise.rope, any_dtype=True))
 def _rope(x: Block, turned: Block, cos: Block, sin: Block, direction: Block) -> Block:
     return x * cos + turned * (sin * direction)
 
@@ -426,6 +447,6 @@ def rope(x: Tensor, table: Tables, start: int, direction: float = 1.0) -> Tensor
     return _rope(x, turned, cos, sin, direction, out=out)
 
 
-@Kernel
+@partial(Kernel, hardware=Form(functions.swiglu_gate, gradients=tt_train.swiglu_gate_backward))
 def swiglu_gate(gate: Block, up: Block) -> Block:
     return gate / (1 + np.exp(-gate)) * up

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ttml.device.kernels.forms import Form
 from ttml.device.kernels.lower import Definition, Index, plan_kernel
 from ttml.device.kernels.tracing import Block
 from ttml.device.runtime.launch import launch
@@ -28,6 +29,7 @@ class Kernel:
 
     With `in_place`, the card writes the results over the first operand and the last ones: a weight, and then the
     optimizer's state. The host still makes new tensors, so no value changes under a reader.
+    `hardware` is its form on the card, which `hardware` numerics run in its place.
     """
 
     def __init__(
@@ -36,9 +38,11 @@ class Kernel:
         name: str | None = None,
         flush_denormals: bool = False,
         in_place: bool = False,
+        hardware: Form | None = None,
     ) -> None:
         self.function = function
-        self.definition = Definition(function, name or function.__name__.strip("_"), flush_denormals, in_place)
+        name = name or function.__name__.strip("_")
+        self.definition = Definition(function, name, flush_denormals, in_place, hardware)
         functools.update_wrapper(self, function)
 
     def __call__(self, *operands: Any, **keywords: Any) -> Tensor:

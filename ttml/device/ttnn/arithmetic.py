@@ -9,9 +9,11 @@ import numpy as np
 from ttml.device import settings
 from ttml.device.card.cards import Grid
 from ttml.device.kernels import special
+from ttml.device.kernels.forms import Form
 from ttml.device.kernels.tracing import Block
-from ttml.device.numerics.compute import ComputeKernelConfig
+from ttml.device.numerics.compute import TT_TRAIN_SOFTMAX, ComputeKernelConfig, MathFidelity
 from ttml.device.numerics.dtypes import UINT32, DataType
+from ttml.device.numerics.hardware import Arch, functions
 from ttml.device.ops import copies, elementwise, linalg, logic, ordering, reductions, views
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
@@ -22,8 +24,8 @@ from ttml.device.ttnn.calling import ttnn_op
 Op = Callable[..., Tensor]
 
 
-def _unary(name: str, formula: Callable[..., Block]) -> Op:
-    kernel = Kernel(lambda x: formula(x), name)
+def _unary(name: str, formula: Callable[..., Block], on_card: Callable[..., Block] | None = None) -> Op:
+    kernel = Kernel(lambda x: formula(x), name, hardware=on_card and Form(on_card))
 
     def op(tensor: Tensor, *, fast_and_approximate_mode: bool = False) -> Tensor:
         return kernel(tensor)
@@ -50,21 +52,44 @@ def _reduction(name: str, reduce: Op) -> Op:
     return ttnn_op(op)
 
 
+def _summing(name: str, reduce: Op) -> Op:
+    """ttnn's default on Wormhole is HiFi3, which avoids a defect of its float32 DST."""
+
+    def op(
+        tensor: Tensor,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        compute_kernel_config: ComputeKernelConfig | None = None,
+    ) -> Tensor:
+        chosen = settings.current()
+        if chosen.numerics != "hardware":
+            return reduce(tensor, dim, keepdim)
+        default = ComputeKernelConfig(
+            MathFidelity.HiFi3 if chosen.chip.arch is Arch.WORMHOLE_B0 else MathFidelity.HiFi4
+        )
+        with settings.configure(compute=compute_kernel_config or default):
+            return reduce(tensor, dim, keepdim)
+
+    op.__name__ = name
+    return ttnn_op(op)
+
+
 abs = _unary("abs", np.absolute)
 neg = _unary("neg", np.negative)
 sign = _unary("sign", np.sign)
-exp = _unary("exp", np.exp)
-log = _unary("log", np.log)
-sqrt = _unary("sqrt", np.sqrt)
-rsqrt = _unary("rsqrt", lambda x: 1 / np.sqrt(x))
-reciprocal = _unary("reciprocal", np.reciprocal)
+exp = _unary("exp", np.exp, functions.exp)
+log = _unary("log", np.log, functions.log)
+sqrt = _unary("sqrt", np.sqrt, functions.sqrt)
+rsqrt = _unary("rsqrt", lambda x: 1 / np.sqrt(x), functions.rsqrt)
+reciprocal = _unary("reciprocal", np.reciprocal, functions.reciprocal)
 sin = _unary("sin", np.sin)
 cos = _unary("cos", np.cos)
-tanh = _unary("tanh", np.tanh)
-sigmoid = _unary("sigmoid", special.sigmoid)
+tanh = _unary("tanh", np.tanh, functions.tanh)
+sigmoid = _unary("sigmoid", special.sigmoid, functions.sigmoid)
 relu = _unary("relu", lambda x: np.maximum(x, 0))
-silu = _unary("silu", special.silu)
-gelu = _unary("gelu", special.gelu)
+silu = _unary("silu", special.silu, functions.silu)
+gelu = _unary("gelu", special.gelu, functions.gelu)
 
 add = _binary("add", elementwise.add)
 subtract = _binary("subtract", elementwise.subtract)
@@ -79,8 +104,8 @@ le = _binary("le", logic.le, compares=True)
 gt = _binary("gt", logic.gt, compares=True)
 ge = _binary("ge", logic.ge, compares=True)
 
-sum = _reduction("sum", reductions.sum)
-mean = _reduction("mean", reductions.mean)
+sum = _summing("sum", reductions.sum)
+mean = _summing("mean", reductions.mean)
 max = _reduction("max", reductions.amax)
 min = _reduction("min", reductions.amin)
 
@@ -130,9 +155,20 @@ def matmul(
 linear = matmul
 
 
+_float32_softmax = Kernel(reductions.softmax.function)
+
+
 @ttnn_op
-def softmax(tensor: Tensor, dim: int = -1, *, numeric_stable: bool = True) -> Tensor:
-    return reductions.along(reductions.softmax, dim, tensor)
+def softmax(
+    tensor: Tensor,
+    dim: int = -1,
+    *,
+    numeric_stable: bool = True,
+    compute_kernel_config: ComputeKernelConfig | None = None,
+) -> Tensor:
+    """The card's bits are known for tt-train's configuration alone."""
+    known = numeric_stable and compute_kernel_config == TT_TRAIN_SOFTMAX
+    return reductions.along(reductions.softmax if known else _float32_softmax, dim, tensor)
 
 
 @ttnn_op
