@@ -1,10 +1,11 @@
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import pytest
 
 import ttml
-from tests.models.small import llama, train
+from tests.models.small import gradients, ids, llama, loss_of, tokens, train
 from ttml.models import EmbeddingPlacement, WeightTyingType
 from ttml.optimizers import create_optimizer
 
@@ -32,10 +33,40 @@ def test_tensor_parallel_training_with_clipping_matches_one_chip(options):
         np.testing.assert_allclose(losses(True), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "loss_function",
+    [
+        ttml.ops.loss.cross_entropy_loss,
+        lambda logits, targets: ttml.cross_entropy(logits.reshape(24, 16), targets.flatten()),
+        partial(ttml.ops.distributed.vocab_parallel_cross_entropy_loss, cluster_axis=1),
+    ],
+)
+def test_each_chip_has_a_run_of_the_logits_whose_padding_changes_nothing(loss_function):
+    def build(use_tp):
+        return llama(tile_aligned=True, hidden_size=32, max_position_embeddings=32, use_tp=use_tp).to(ttml.float32)
+
+    whole, batch = build(False), tokens(length=13)
+    expected, text = loss_of(whole), list(ttml.generation.generate_ids(whole, [1, 2], 5, temperature=0))
+    expected.backward()
+    with two_chips():
+        split = build(True)
+        logits = split(ids(batch[:, :-1]))
+        assert logits.shape == (2, 1, 12, 16) and ttml.Sharding.from_tensor(logits).gather(logits).shape[-1] == 32
+        loss = loss_function(logits, ttml.tensor(batch[:, 1:]))
+        loss.backward()
+        assert loss.item() == pytest.approx(expected.item(), abs=1e-5)
+        for name, weight in split.named_parameters():
+            found = ttml.Sharding.from_tensor(weight).gather(weight.grad)
+            np.testing.assert_allclose(found, gradients(whole)[name], atol=1e-5, err_msg=name)
+        assert list(ttml.generation.generate_ids(split, [1, 2], 5, temperature=0)) == text
+
+
 def test_what_cannot_be_split_is_refused():
     with two_chips():
         with pytest.raises(ValueError, match="1 key and value heads do not divide over the 2 chips"):
             llama(vocab_size=22, num_key_value_heads=1, use_tp=True)
+        with pytest.raises(ValueError, match="each has the whole vocabulary"):
+            ttml.ops.distributed.vocab_parallel_cross_entropy_loss(llama()(ids(tokens())), ttml.tensor(tokens()), "tp")
         model = llama(vocab_size=22, use_tp=True)
         with pytest.raises(ValueError, match="split over the mesh"):
             train(model, create_optimizer({"type": "Muon"}, model.parameters()), [0])

@@ -12,7 +12,7 @@ from ttml.autograd.graph import unchanged
 from ttml.autograd.kernels import launch
 from ttml.autograd.recording import record_fused
 from ttml.autograd.tensor import Tensor
-from ttml.device.mesh import Axis
+from ttml.device.mesh import Axis, Shard, Sharding, shards
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import collectives, reductions
 from ttml.device.ops.views import view_reshape
@@ -72,6 +72,13 @@ def vocab_parallel_embedding(ids: Tensor, weight: Tensor, cluster_axis: Axis = N
     return all_reduce(elementwise.mul(rows, Tensor(view_reshape(own, (*rows.shape[:-1], 1)))), True, cluster_axis)
 
 
+def split_by_class(logits: Tensor, cluster_axis: Axis) -> Tensor:
+    """Note on fresh logits [B, 1, S, V / chips] that each chip along the axis holds a run of the vocabulary."""
+    for axis in collectives.axes_of(cluster_axis):
+        shards.reshard(logits.value, Sharding.from_tensor(logits).placed(axis, Shard(3)))
+    return logits
+
+
 def vocab_parallel_cross_entropy_loss(
     logits: Tensor, targets: Tensor, cluster_axis: Axis = None, reduce: ReduceType = ReduceType.MEAN
 ) -> Tensor:
@@ -79,6 +86,11 @@ def vocab_parallel_cross_entropy_loss(
     if len(logits.shape) != 4 or targets.shape != (logits.shape[0], logits.shape[2]) or logits.shape[1] != 1:
         raise ValueError(
             f"vocab_parallel_cross_entropy_loss: shapes {logits.shape} and {targets.shape} must be [B,1,S,V] and [B,S]"
+        )
+    if not set(collectives.axes_of(cluster_axis)) <= set(Sharding.from_tensor(logits).axes):
+        raise ValueError(
+            f"vocab_parallel_cross_entropy_loss: the logits {logits.shape} are the same on the chips of cluster_axis "
+            f"{cluster_axis!r}, so each has the whole vocabulary; use cross_entropy_loss"
         )
     column = view_reshape(targets.value, (*logits.shape[:-1], 1))
     x = logits.get_value()

@@ -11,7 +11,8 @@ from ttml.autograd.recording import record_fused
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
-from ttml.device.ops import losses, reductions
+from ttml.device.mesh import Shard, shards
+from ttml.device.ops import collectives, losses, reductions
 from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
 from ttml.device.ops.losses import Classes, loss_dtype
 from ttml.device.ops.reductions import log_softmax
@@ -54,8 +55,22 @@ def reduced(op: str, each: Tensor, reduction: str, keepdim: bool = False) -> Ten
     return apply_linear(op, each, *maps, each.value)
 
 
+def _with_every_class(scores: Tensor, targets: device.Tensor) -> Tensor:
+    """Gather scores that are known to be split by class over chips with the same targets, as in tensor parallelism."""
+    sharding, stored_shape = shards.sharding_of(scores.value), scores.value.buffer.spec.shape
+    if sharding is None or stored_shape[-1:] != scores.shape[-1:]:
+        return scores
+    by_class = {axis for axis, each in enumerate(sharding.placements) if each == Shard(len(stored_shape) - 1)}
+    if not (axes := sorted(by_class - shards.differing_axes([targets]))):
+        return scores
+    maps = lambda x: collectives.all_gather(x, -1, axes), lambda grad: collectives.scatter(grad, -1, axes)
+    return apply_linear("all_gather", scores, *maps)
+
+
 def class_loss(op: str, scores: Tensor, classes: Classes) -> Tensor:
-    x = raw(op, scores)
+    if shards.sharding_of(x := raw(op, scores)):
+        scores = _with_every_class(as_tensor(op, scores), classes.targets)
+        x = raw(op, scores)
     loss, kept = losses.class_loss(x, classes)
 
     def composition(scores: Tensor) -> Tensor:

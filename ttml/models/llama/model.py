@@ -3,6 +3,8 @@
 import math
 from pathlib import Path
 
+import numpy as np
+
 from ttml.autograd import Tensor
 from ttml.core.distributed import mesh
 from ttml.device.tensor.layout import TILE_SIDE
@@ -12,11 +14,13 @@ from ttml.models.llama.safetensors_loader import load_from_safetensors
 from ttml.models.llama.transformer import LlamaBlock, RMSNormLayer
 from ttml.models.transformer import BaseTransformer, WeightTyingType, round_up
 from ttml.modules import ModuleList
-from ttml.ops.collectives import GradOutputType, all_gather
+from ttml.ops.collectives import GradOutputType, all_gather, split_by_class
+
+NEVER = -1e30  # a logit of probability zero, which unlike -inf stays a number when it is multiplied by zero
 
 
 class Llama(BaseTransformer):
-    """Its logits are `vocab_size` wide."""
+    """Its logits are `vocab_size` wide. With `use_tp`, each chip has its own run of `padded_vocab_size` instead."""
 
     def __init__(self, config: LlamaConfig) -> None:
         self.config, self.context_length = config, config.max_position_embeddings
@@ -53,6 +57,14 @@ class Llama(BaseTransformer):
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self.fc(hidden)
-        if self.config.use_tp:
-            logits = all_gather(logits, -1, "tp", GradOutputType.REPLICATED)
-        return logits if self.padded_vocab_size == self.config.vocab_size else logits[..., : self.config.vocab_size]
+        vocabulary, padded = self.config.vocab_size, self.padded_vocab_size
+        if not self.config.use_tp:
+            return logits if padded == vocabulary else logits[..., :vocabulary]
+        if padded != vocabulary:  # chips must hold equal runs, so the padding stays, but takes no part in a softmax
+            penalty = np.where(np.arange(padded) < vocabulary, 0, NEVER).astype(np.float32)
+            logits = logits + Tensor(mesh().axis_mapper("tp", 0).distribute(penalty, logits.dtype))
+        return split_by_class(logits, "tp")
+
+    def whole_logits(self, hidden: Tensor) -> Tensor:
+        logits = self.logits(hidden)
+        return all_gather(logits, -1, "tp", GradOutputType.REPLICATED) if self.config.use_tp else logits
