@@ -30,6 +30,7 @@ def test_the_tracker_reports_each_stretch(capsys):
         (tensor + 1) * 2
         MemoryUsageTracker.end_capture("stepped")
         guard.release()
+        MemoryUsageTracker.end_capture("stepped")  # which scripts call once more, at their end
         built, stepped = map(MemoryUsageTracker.get_dram_usage, ("built", "stepped"))
         assert (built.peak, built.total_allocations, built.total_deallocations) == (BYTES, BYTES, 0)
         assert (stepped.peak, stepped.total_allocations, stepped.total_deallocations) == (2 * BYTES,) * 3

@@ -100,8 +100,10 @@ class MemoryUsageTracker:
 
     @classmethod
     def end_capture(cls, name: str = "END_TRACE") -> None:
-        cls.snapshot(name)
-        cls._stop()
+        """As in tt-train, it does nothing if no capture is running."""
+        if cls.capture is not None:
+            cls.snapshot(name)
+            cls._stop()
 
     @classmethod
     def get_dram_usage(cls, name: str = "END_TRACE") -> DramUsage:
