@@ -24,28 +24,28 @@ from ttml.device.tensor.spec import Spec, make_spec
 if TYPE_CHECKING:
     from ttml.autograd.tensor import Tensor
 
-Look = Callable[[device.Tensor], device.Tensor]
-"""Takes a view of a raw tensor. Of a dense one it makes no copy."""
+ViewFunction = Callable[[device.Tensor], device.Tensor]
+"""Maps the base tensor to a view, without copying when the base is contiguous."""
 
 
 class Shared:
-    _view_of: tuple[Tensor, Look] | None = None
+    _view_of: tuple[Tensor, ViewFunction] | None = None
     _views: set[weakref.ref[Tensor]] | None = None
-    _twins: set[weakref.ref[Tensor]] | None = None  # one set for a tensor that is no view and all its `detach()`es
+    _aliases: set[weakref.ref[Tensor]] | None = None  # one set for a tensor that is no view and all its `detach()`es
     _strided: Spec | None = None  # what `strided` found
 
 
-def as_view(view: Tensor, base: object, look: Look) -> Tensor:
-    """Note that `view` is `look` of `base`, if that is a Tensor."""
+def as_view(view: Tensor, base: object, view_fn: ViewFunction) -> Tensor:
+    """Note that `view` is `view_fn` of `base`, if that is a Tensor."""
     if isinstance(base, type(view)):
         if (views := base._views) is None:
             views = base._views = set()
         views.add(weakref.ref(view, views.discard))
-        view._view_of = base, look
+        view._view_of = base, view_fn
     return view
 
 
-def _lineage(tensor: Tensor) -> tuple[list[tuple[Tensor, Tensor, Look]], Tensor]:
+def _lineage(tensor: Tensor) -> tuple[list[tuple[Tensor, Tensor, ViewFunction]], Tensor]:
     """Each view with its base, from `tensor` up, and the tensor at the top."""
     steps = []
     while tensor._view_of is not None:
@@ -66,22 +66,22 @@ def _alive(references: set[weakref.ref[Tensor]] | None) -> list[Tensor]:
 def detached(tensor: Tensor) -> Tensor:
     """The same view of the same values, outside the graph."""
     steps, top = _lineage(tensor)
-    if (twins := top._twins) is None:
-        twins = top._twins = set()
-        twins.add(weakref.ref(top, twins.discard))
-    twin = type(top)(top.value)
-    twin._twins, twin._write_back = twins, top._write_back
-    twins.add(weakref.ref(twin, twins.discard))
-    for view, _, look in reversed(steps):
-        twin = as_view(type(view)(view.value), twin, look)
-    return twin
+    if (aliases := top._aliases) is None:
+        aliases = top._aliases = set()
+        aliases.add(weakref.ref(top, aliases.discard))
+    alias = type(top)(top.value)
+    alias._aliases, alias._write_back = aliases, top._write_back
+    aliases.add(weakref.ref(alias, aliases.discard))
+    for view, _, view_fn in reversed(steps):
+        alias = as_view(type(view)(view.value), alias, view_fn)
+    return alias
 
 
-def is_twin(one: Tensor, other: Tensor) -> bool:
+def is_alias(one: Tensor, other: Tensor) -> bool:
     """Whether both are the same view of the same values."""
     (steps, top), (other_steps, other_top) = _lineage(one), _lineage(other)
-    same_looks = [look for *_, look in steps] == [look for *_, look in other_steps]
-    return same_looks and top._twins is not None and top._twins is other_top._twins
+    same_views = [view_fn for *_, view_fn in steps] == [view_fn for *_, view_fn in other_steps]
+    return same_views and top._aliases is not None and top._aliases is other_top._aliases
 
 
 def strided(tensor: Tensor) -> Spec:
@@ -91,8 +91,8 @@ def strided(tensor: Tensor) -> Spec:
         unknown.append((tensor, tensor._view_of[1]))
         tensor = tensor._view_of[0]
     spec = tensor._strided or make_spec(tensor.shape, tensor.dtype)
-    for view, look in reversed(unknown):
-        spec = view._strided = look(device.Tensor(spec, tensor.value.buffer)).spec
+    for view, view_fn in reversed(unknown):
+        spec = view._strided = view_fn(device.Tensor(spec, tensor.value.buffer)).spec
     return spec
 
 
@@ -100,18 +100,18 @@ def separate(tensor: Tensor) -> None:
     """Share with nothing from now on."""
     for view in _alive(tensor._views):
         view._view_of = view._strided = None
-    for references in tensor._twins, tensor._view_of and tensor._view_of[0]._views:
+    for references in tensor._aliases, tensor._view_of and tensor._view_of[0]._views:
         if references:
             references -= {reference for reference in list(references) if reference() is tensor}
-    tensor._view_of = tensor._views = tensor._twins = tensor._strided = None
+    tensor._view_of = tensor._views = tensor._aliases = tensor._strided = None
 
 
 def can_overwrite(tensor: Tensor) -> bool:
     """Whether nothing can read the memory of `tensor` but the tensors that must see its changes."""
-    if not (tensor._view_of or tensor._views or tensor._twins):
+    if not (tensor._view_of or tensor._views or tensor._aliases):
         return is_exclusive([tensor.value])
     top = base_of(tensor)
-    family = _alive(top._twins) or [top]
+    family = _alive(top._aliases) or [top]
     for each in family:
         family += _alive(each._views)
     return is_exclusive([each.value for each in family])
@@ -127,9 +127,9 @@ def overwritable_unrounded(tensor: Tensor) -> device.Tensor | None:
     return widened(tensor) if is_exclusive([top.value.buffer.unrounded]) else None
 
 
-def _replaced(whole: device.Tensor, look: Look, part: device.Tensor) -> device.Tensor:
+def _replaced(whole: device.Tensor, view_fn: ViewFunction, part: device.Tensor) -> device.Tensor:
     out = empty(whole.shape, whole.dtype, whole.layout) if part.spec.size == whole.spec.size else copy(whole)
-    copy_into(look(out), part, "index_put")
+    copy_into(view_fn(out), part, "index_put")
     return out
 
 
@@ -143,8 +143,8 @@ def widened(tensor: Tensor) -> device.Tensor:
     steps, top = _lineage(tensor)
     if (wide := unrounded.behind(top.value)) is None:
         return unrounded.widened(tensor.value)
-    for *_, look in reversed(steps):
-        wide = look(wide)
+    for *_, view_fn in reversed(steps):
+        wide = view_fn(wide)
     return wide
 
 
@@ -156,30 +156,32 @@ def write_unrounded(op: str, tensor: Tensor, wide: device.Tensor) -> None:
         current_device.on_host(copy_into, kept, wide)
         copy_into(tensor.value, wide, op)
         return
-    for _, base, look in steps:
-        wide = current_device.on_host(_replaced, current_device.on_host(widened, base), look, wide)
+    for _, base, view_fn in steps:
+        wide = current_device.on_host(_replaced, current_device.on_host(widened, base), view_fn, wide)
     write(op, top, unrounded.rounded(op, wide))
 
 
-def _placed(spec: Spec, look: Look, part: device.Tensor) -> device.Tensor:
-    return _replaced(full(spec.shape, 0.0, part.dtype, spec.layout), look, part)
+def _placed(spec: Spec, view_fn: ViewFunction, part: device.Tensor) -> device.Tensor:
+    return _replaced(full(spec.shape, 0.0, part.dtype, spec.layout), view_fn, part)
 
 
-def _replacing_node(base: Tensor, look: Look, part: Node | None) -> Node | None:
+def _replacing_node(base: Tensor, view_fn: ViewFunction, part: Node | None) -> Node | None:
     spec = base.value.spec
 
     def cleared(whole: device.Tensor) -> device.Tensor:
-        return _replaced(whole, look, full(look(whole).shape, 0.0, whole.dtype))
+        return _replaced(whole, view_fn, full(view_fn(whole).shape, 0.0, whole.dtype))
 
-    maps = (cleared, cleared), (lambda part: _placed(spec, look, part), lambda whole: standalone(look(whole)))
+    maps = (cleared, cleared), (lambda part: _placed(spec, view_fn, part), lambda whole: standalone(view_fn(whole)))
     return Linear(spec, "index_put", [base.node, part], maps) if base.node or part else None
 
 
-def _looking_node(view: Tensor, base: Tensor, look: Look) -> Node | None:
+def _view_node(view: Tensor, base: Tensor, view_fn: ViewFunction) -> Node | None:
     spec = base.value.spec
     if view.numel() > spec.size:
         return base.node and Identity(view.value.spec, "broadcast_to", [base.node])
-    return base.node and Linear(view.value.spec, "view", [base.node], [(look, lambda grad: _placed(spec, look, grad))])
+    return base.node and Linear(
+        view.value.spec, "view", [base.node], [(view_fn, lambda grad: _placed(spec, view_fn, grad))]
+    )
 
 
 def check_writable(op: str, tensor: Tensor, recorded: bool) -> None:
@@ -210,18 +212,18 @@ def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False,
         in_place = True
     if in_place and not (recorded and (node or top.node)):
         return
-    for _, base, look in steps:
-        value = base.value if in_place else _replaced(base.value, look, value)
-        node = _replacing_node(base, look, node) if recorded else None
+    for _, base, view_fn in steps:
+        value = base.value if in_place else _replaced(base.value, view_fn, value)
+        node = _replacing_node(base, view_fn, node) if recorded else None
     if not steps:
         node = node and Identity(value.spec, op, [node])
-    for twin in _alive(top._twins) or [top]:
-        if twin._write_back is not None:
-            twin._write_back(twin.value, value)
-        _spread(twin, value, recorded and twin is top, node)
+    for alias in _alive(top._aliases) or [top]:
+        if alias._write_back is not None:
+            alias._write_back(alias.value, value)
+        _propagate(alias, value, recorded and alias is top, node)
 
 
-def _spread(top: Tensor, value: device.Tensor, recorded: bool, node: Node | None) -> None:
+def _propagate(top: Tensor, value: device.Tensor, recorded: bool, node: Node | None) -> None:
     top.value = value
     pending = [(top, recorded, node)]
     while pending:
@@ -232,8 +234,8 @@ def _spread(top: Tensor, value: device.Tensor, recorded: bool, node: Node | None
             base.raw_grad = None
         for view in _alive(base._views):
             assert view._view_of is not None
-            look = view._view_of[1]
-            view.value = typecast(look(base.value), view.dtype)
+            view_fn = view._view_of[1]
+            view.value = typecast(view_fn(base.value), view.dtype)
             # A leaf stays one, and a view that was taken under no_grad stays outside the graph.
             follows = recorded and (not was_tracked if view.node is None else not view.is_leaf)
-            pending.append((view, follows, _looking_node(view, base, look) if follows else None))
+            pending.append((view, follows, _view_node(view, base, view_fn) if follows else None))

@@ -104,7 +104,7 @@ class Tensor(TensorMethods, sharing.Shared):
         keeps_gradient = spec is before.spec or (spec.shape == self.shape and spec.dtype.is_floating_point)
         if not keeps_gradient and not self.is_leaf:
             raise ValueError(f"set_value: {value} cannot replace an op's result, {before}; detach() it first")
-        if self._views or self._twins or self._view_of:
+        if self._views or self._aliases or self._view_of:
             if keeps_gradient and spec.dtype is before.spec.dtype:
                 sharing.write("set_value", self, value)
                 return
@@ -151,7 +151,7 @@ class Tensor(TensorMethods, sharing.Shared):
     def data(self, other: Tensor) -> None:
         if not isinstance(other, Tensor):
             raise TypeError(f"data: takes a Tensor, not a {type(other).__name__}; use ttml.tensor(data)")
-        if other.value is not self.value and not sharing.is_twin(self, other):  # as after `x.data -= y`
+        if other.value is not self.value and not sharing.is_alias(self, other):  # as after `x.data -= y`
             sharing.separate(self)
             self.set_value(other.value)
 
