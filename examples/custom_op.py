@@ -9,15 +9,8 @@ from ttml.autograd import Function, gradcheck
 
 @ttml.kernel
 def snake(x, alpha):
-    """The Snake activation. It is plain NumPy, and runs as one fused program."""
+    """The Snake activation. It is plain NumPy, and runs as one fused program. So does its derived gradient."""
     return x + np.sin(alpha * x) ** 2 / alpha
-
-
-@snake.gradient
-def snake_backward(grad, x, alpha):
-    """One result for each Tensor operand. Summing alpha's over the rows that shared it is autograd's job."""
-    ripple, slope = np.sin(alpha * x) ** 2, np.sin(2 * alpha * x)
-    return grad * (1 + slope), grad * (x * slope - ripple / alpha) / alpha
 
 
 class Gram(Function):

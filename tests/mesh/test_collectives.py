@@ -74,7 +74,8 @@ def test_gradcheck(case, axis, rng):
         result = CASES[case](own * own, axis)
         return gathered(result * result, axis)
 
-    assert ttml.autograd.gradcheck(function, [ttml.tensor(rng.normal(size=(6, 6)), requires_grad=True)])
+    whole = ttml.tensor(rng.normal(size=(6, 6)), requires_grad=True)
+    assert ttml.autograd.gradcheck(function, [whole]) and ttml.autograd.gradgradcheck(function, [whole], probes=2)
 
 
 def test_gradcheck_notices_a_missing_broadcast(rng):
@@ -116,6 +117,7 @@ def test_vocab_parallel_cross_entropy(reduce, rng):
     expected = {ReduceType.NONE: each, ReduceType.MEAN: each.mean(), ReduceType.SUM: each.sum()}[reduce]
     np.testing.assert_allclose(loss(ttml.tensor(values + 100)).to_numpy(), expected, rtol=1e-4)
     assert ttml.autograd.gradcheck(loss, [ttml.tensor(values, requires_grad=True)])
+    assert ttml.autograd.gradgradcheck(loss, [ttml.tensor(values, requires_grad=True)], probes=2)
     with pytest.raises(IndexError, match="target 12 is out of range; there are 12"):
         loss(ttml.tensor(values), ttml.Tensor.from_numpy(np.full((2, 5), 12, np.uint32)))
 
