@@ -163,6 +163,19 @@ def test_silu_backward_loses_the_slope_of_a_saturated_sigmoid(hardware):
     assert values(gradient(lambda gate: gated(gate, leaf([2])), [6.25], [1])) == [2]
 
 
+def test_attention_keeps_its_weights_in_float32(hardware):
+    """As a bfloat16, 1/15 is 0.34% too large, which would give 1.5078125."""
+    query, keys = leaf(np.zeros((1, 4))), leaf(np.zeros((15, 4)))
+    assert values(ttml.scaled_dot_product_attention(query, keys, leaf(np.full((15, 1), 1.5)))) == [1.5]
+
+
+@pytest.mark.parametrize(("card", "scale"), [("n150", 1), ("p150", 1.0075)])
+def test_wormhole_cuts_attentions_scale(hardware, card, scale):
+    with device.configure(card=card):
+        y = ttml.scaled_dot_product_attention(leaf([[1]]), leaf([[0], [-8]]), leaf([[0], [1]]), scale=1.0075)
+    assert y.item() == pytest.approx(np.exp(-8 * scale), 0.01)
+
+
 TARGETS = np.arange(70).reshape(2, 35) % 40
 LAYERS = {
     "layer_norm": (lambda x, g, b: ttml.layer_norm(x, 40, g, b), [(2, 35, 40), (40,), (40,)]),
