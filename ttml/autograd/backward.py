@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import heapq
+import operator
 import weakref
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ttml import device
-from ttml.autograd.graph import HiddenRefusal, Identity, ManualResult, Node, Op, Parents, thread, unbroadcast
+from ttml.autograd.graph import HiddenRefusal, Identity, ManualResult, Node, Op, thread, unbroadcast
 from ttml.device.card import scopes
 from ttml.device.ops import collectives, elementwise, reductions, unrounded
 from ttml.device.runtime.context import current_device
@@ -115,16 +116,20 @@ class BackwardPass:
             if node.hooks:
                 gradient = _hooked(node, gradient)
             if (owner := node.owner()) is not None:
-                self._accumulate(owner, node, gradient)
+                if owner.raw_grad is None:  # `_accumulate`, without the cost of the call
+                    self._replaced.append((node.owner, None))
+                    owner.raw_grad = gradient
+                else:
+                    self._accumulate(owner, node, gradient)
             if not node.is_leaf:
                 if node.saved is None:
                     raise _freed(node)
                 parents = node.parents
-                for parent, result in zip(parents, node.backward(gradient, parents), strict=True):
+                for parent, result in zip(parents, node.backward(gradient, parents)):  # noqa: B905 (it is slow)
                     if parent is not None and result is not None:
                         send(parent, result)
                 if not retain_graph:
-                    node.release()
+                    node.saved, node.parents = None, ()
 
     def _accumulate(self, owner: Tensor, node: Node, gradient: Any) -> None:
         before = owner.raw_grad
@@ -143,6 +148,8 @@ class GradPass(BackwardPass):
 
     It is also the pass that looks for anomalies.
     """
+
+    records = False
 
     def __init__(self, inputs: Collection[Node] | None = None) -> None:
         super().__init__(reversible=True)
@@ -165,12 +172,15 @@ class GradPass(BackwardPass):
                 self._accumulate(owner, node, gradient)
             if node.is_leaf or (needed is not None and not needed(node)):
                 continue
-            wanted = [parent if parent and (needed is None or needed(parent)) else None for parent in node.parents]
+            wanted = node.parents
+            if needed is not None and not all(map(needed, filter(None, wanted))):
+                wanted = [parent if parent and needed(parent) else None for parent in wanted]
             if inputs is not None and node in inputs and not (any(wanted) or node.has_hidden_inputs):
                 continue
             if node.saved is None:
                 raise _freed(node)
-            for parent, result in zip(wanted, self._rule(node, gradient, wanted), strict=True):
+            rule = node.recorded if self.records else node.backward
+            for parent, result in zip(wanted, rule(gradient, wanted)):  # noqa: B905
                 if parent is not None and result is not None:
                     if thread.detecting:
                         _check_finite(node, result)
@@ -179,9 +189,6 @@ class GradPass(BackwardPass):
                 node.release()
         if inputs is not None:
             self.undo()
-
-    def _rule(self, node: Op, gradient: Any, wanted: Parents) -> Sequence[Any]:
-        return node.backward(gradient, wanted)
 
 
 def _leading_to(inputs: Collection[Node], outputs: Collection[Node]) -> Callable[[Node], bool]:
@@ -197,7 +204,7 @@ def _leading_to(inputs: Collection[Node], outputs: Collection[Node]) -> Callable
             later.add(node)
             stack += node.parents
     needed = set(inputs)
-    for node in sorted(later, key=lambda node: -node.number):
+    for node in sorted(later, key=operator.attrgetter("number"), reverse=True):
         if node.saved is None or not needed.isdisjoint(node.parents):  # a freed node has forgotten where it led
             needed.add(node)
     return needed.__contains__
@@ -205,6 +212,8 @@ def _leading_to(inputs: Collection[Node], outputs: Collection[Node]) -> Callable
 
 class RecordedPass(GradPass):
     """The pass under `create_graph`. Its gradients are Tensors, and what it does to them is recorded."""
+
+    records = True
 
     def start(self, node: Node, gradient: Tensor) -> None:
         self._made_by = gradient.made_by
@@ -214,7 +223,8 @@ class RecordedPass(GradPass):
         earlier, spec = self._pending.get(node), node.spec
         if type(gradient) is device.Tensor:  # from `add_grad`
             gradient = self._made_by(gradient, HiddenRefusal(gradient.spec, "add_backward_node", ()))
-        if spec is not None and (value := unbroadcast(gradient.value, spec)) is not gradient.value:
+        if spec is not None and gradient.value.spec is not spec:
+            value = unbroadcast(gradient.value, spec)
             gradient = self._made_by(value, gradient.node and Identity(value.spec, "sum", [gradient.node]))
         if earlier is None:
             heapq.heappush(self._queue, (node.number, node))
@@ -233,9 +243,6 @@ class RecordedPass(GradPass):
             super().run(retain_graph)
         finally:
             thread.recording = before
-
-    def _rule(self, node: Op, gradient: Any, wanted: Parents) -> Sequence[Any]:
-        return node.recorded(gradient, wanted)
 
     def _accumulate(self, owner: Tensor, node: Node, gradient: Tensor) -> None:
         earlier = None if owner.raw_grad is None else gradient_nodes.get(owner.raw_grad)

@@ -27,6 +27,7 @@ Parents = Sequence[Any]
 RawFunction = Callable[[device.Tensor], device.Tensor]
 
 _numbers = itertools.count(0, -1)  # later nodes sort first, and every node is later than its parents
+SWEEP_EVERY = 257  # nodes
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -36,7 +37,8 @@ class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.recording = True
         self.detecting = False  # anomalies
-        self.nodes: set[weakref.ref[Op]] = set()
+        self.nodes: list[weakref.ref[Op]] = []  # for `release_all`; some are dead
+        self.live = 0  # how many were not, when they were last swept
         self.passes: list[BackwardPass] = []  # a stack: a backward function may start a pass of its own
 
 
@@ -75,15 +77,17 @@ class Op(Node):
     def __init__(self, spec: Spec | None, name: str, parents: Parents, saved: Any = ()) -> None:
         self.spec = spec  # Node's fields are set here, since a call would add a twentieth to a small op
         self.scope = scopes.current
-        self.number = next(_numbers)
+        self.number = number = next(_numbers)
         self.owner = no_owner
         self.hooks = None
         self.name = name
         self.parents = parents
         self.saved = saved  # None once it is freed
         self.origin = _users_line() if thread.detecting else None
-        nodes = thread.nodes
-        nodes.add(weakref.ref(self, nodes.discard))
+        thread.nodes.append(weakref.ref(self))
+        if not number % SWEEP_EVERY and len(thread.nodes) > 2 * thread.live:  # cheaper than a callback for each
+            thread.nodes = [reference for reference in thread.nodes if reference()]
+            thread.live = len(thread.nodes)
 
     def backward(self, grad: Any, wanted: Parents) -> Sequence[Any]:
         """From a raw gradient, a raw one for each `wanted` parent. They may ignore broadcasting and dtype."""
@@ -113,7 +117,7 @@ def release_all() -> None:
     for reference in list(thread.nodes):
         if node := reference():
             node.release()
-    thread.nodes.clear()
+    thread.nodes, thread.live = [], 0
 
 
 class Identity(Op):

@@ -1,20 +1,24 @@
 """Kernels on Tensors. Each has a derivative from its traced graph, unless it is given a gradient by hand."""
 
+# ruff: noqa: B905, RUF005 (the keyword `strict` and unpacking are slow on the path of a small op)
+
 import functools
 import inspect
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ttml import device
 from ttml.autograd.function import as_gradients
-from ttml.autograd.graph import Op, Parents
-from ttml.autograd.recording import Several, parents_of, record, record_several, restored
+from ttml.autograd.graph import Node, Op, Parents, thread
+from ttml.autograd.recording import Several, parents_of, record_several, restored
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.derivatives import derivative
-from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS
 from ttml.device.runtime.kernel import LAUNCH_KEYWORDS
 
+_UNROUNDED = {"dtype": FLOAT32}
 Keywords = dict[str, Any]
 
 
@@ -26,9 +30,7 @@ def launch(
     kernel: device.Kernel, operands: Sequence[Any], keywords: Keywords | None = None, values: Sequence[Any] = ()
 ) -> list[Tensor]:
     """Run a device kernel on Tensors, or on these raw `values` of theirs, and record it with its derived gradient."""
-    values, keywords = values or _raw(operands), keywords or {}
-    results, saved = kernel.launch(values, dict(keywords)), (kernel, values, keywords)
-    return record_several(_Derived, kernel.definition.name, results, parents_of(operands), saved)
+    return _launch(kernel, values or _raw(operands), keywords or {}, parents_of(operands) or ())
 
 
 @functools.lru_cache(4096)
@@ -37,24 +39,42 @@ def _derivative(kernel: device.Kernel, results: int, wanted: tuple[bool, ...]) -
     return device.Kernel(derivative(kernel.function, results, wanted), name, hardware=form and form.derivative(wanted))
 
 
+def _launch(kernel: device.Kernel, values: Sequence[Any], keywords: Keywords, parents: Parents) -> list[Tensor]:
+    results, saved = kernel.launch(values, keywords), (kernel, values, keywords)
+    return record_several(_Derived, kernel.definition.name, results, parents if any(parents) else None, saved)
+
+
 class _Derived(Several):
     __slots__ = ()
 
+    def _rule(self, wanted: Parents) -> tuple[device.Kernel, Keywords, int]:
+        """The derivative's kernel, its keywords, and the number of gradients that it gives."""
+        (kernel, _, keywords), needed = self.saved, tuple(map(bool, wanted))
+        if "dtype" in keywords:
+            keywords = {name: value for name, value in keywords.items() if name != "dtype"}
+        return _derivative(kernel, len(self.results), needed), keywords, needed.count(True)
+
     def backward(self, grad: Any, wanted: Parents) -> Sequence[Any]:
-        return self._gradients(grad, self.saved[1], wanted, device.Kernel.launch)
+        kernel, keywords, count = self._rule(wanted)
+        values = [*self.listed(grad), *self.saved[1]]
+        while len(results := kernel.launch(values, keywords)) > count:  # it asks for a total
+            values.append(kernel.launch(values, keywords | _UNROUNDED)[0])
+        return _in_places(results, wanted)
 
     def recorded(self, grad: Any, wanted: Parents) -> Sequence[Any]:
-        return self._gradients(grad, list(map(restored, self.saved[1], self.parents)), wanted, launch)
+        (kernel, keywords, count), grads = self._rule(wanted), self.listed(grad)
+        values, nodes = [*_raw(grads), *self.saved[1]], [*(parents_of(grads) or [None] * len(grads)), *self.parents]
+        while len(results := _launch(kernel, values, keywords, nodes)) > count:
+            total = _launch(kernel, values, keywords | _UNROUNDED, nodes)[0]
+            values, nodes = [*values, total.value], [*nodes, total.node]
+        return _in_places(results, wanted)
 
-    def _gradients(self, grad: Any, operands: list[Any], wanted: Parents, run: Callable[..., Any]) -> Sequence[Any]:
-        kernel, _, given = self.saved
-        backward = _derivative(kernel, len(self.results), tuple(map(bool, wanted)))
-        keywords = {name: value for name, value in given.items() if name != "dtype"}
-        operands = [*self.listed(grad), *operands]
-        while len(results := run(backward, operands, keywords)) > len(wanted) - wanted.count(None):
-            operands.append(run(backward, operands, keywords | {"dtype": FLOAT32})[0])  # a total, unrounded
-        gradients = iter(results)
-        return [parent and next(gradients) for parent in wanted]
+
+def _in_places(gradients: Sequence[Any], wanted: Parents) -> Sequence[Any]:
+    if len(gradients) == len(wanted):
+        return gradients
+    remaining = iter(gradients)
+    return [parent and next(remaining) for parent in wanted]
 
 
 class _Rule(NamedTuple):
@@ -63,27 +83,27 @@ class _Rule(NamedTuple):
 
 
 class _Ruled(Op):
+    """`saved` has the launch's keywords, and for each parent its rule with the values that the rule reads."""
+
     __slots__ = ()
 
     def backward(self, grad: device.Tensor, wanted: Parents) -> Sequence[device.Tensor | None]:
-        rules, kept, keywords = self.saved
-        gradients: list[device.Tensor | None] = []
-        for parent, (kernel, _), values in zip(wanted, rules, kept, strict=True):
+        (keywords, kept), gradients = self.saved, []
+        for parent, ((kernel, _), values) in zip(wanted, kept):
             if parent is None or kernel is None:
                 gradients.append(grad)
             else:
-                gradients.append(kernel.launch((grad, *values), keywords and _for_rule(keywords, parent))[0])
+                gradients.append(kernel.launch((grad,) + values, keywords and _for_rule(keywords, parent))[0])
         return gradients
 
     def recorded(self, grad: Tensor, wanted: Parents) -> Sequence[Tensor | None]:
-        rules, kept, keywords = self.saved
-        nodes, gradients = (*self.parents, self), []
-        for parent, (kernel, reads), values in zip(wanted, rules, kept, strict=True):
+        (keywords, kept), nodes, gradients = self.saved, (*self.parents, self), []
+        for parent, ((kernel, reads), values) in zip(wanted, kept):
             if parent is None or kernel is None:
                 gradients.append(grad)
             else:
-                operands = grad, *map(restored, values, reads(nodes))
-                gradients.append(launch(kernel, operands, _for_rule(keywords, parent))[0])
+                options = keywords and _for_rule(keywords, parent)
+                gradients += _launch(kernel, (grad.value, *values), options, (grad.node, *reads(nodes)))
         return gradients
 
 
@@ -120,12 +140,23 @@ class Differentiable:
     def __call__(self, operands: Sequence[Any], values: Sequence[Any], **keywords: Any) -> Tensor:
         """Launch on `values`, which are the raw `operands`, and record that."""
         (value,) = self.kernel.launch(values, keywords)
-        if (parents := parents_of(operands)) is None:
-            return Tensor(value)
-        everything, kept = (*values, value), []
-        for parent, rule in zip(parents, self.rules, strict=True):
-            kept.append(parent and rule[1](everything))
-        return record(_Ruled, self.name, value, parents, (self.rules, kept, keywords))
+        result = Tensor(value)
+        if thread.recording and value.spec.dtype in FLOATS:  # `parents_of` and `record`, in one loop
+            everything, tracked = (*values, value), False
+            parents: list[Node | None] = []
+            kept: list[tuple[_Rule, Sequence[Any]]] = []
+            for operand, rule in zip(operands, self.rules):
+                if isinstance(operand, Tensor) and operand.node is not None:
+                    parents.append(operand.node)
+                    kept.append((rule, rule[1](everything)))
+                    tracked = True
+                else:
+                    parents.append(None)
+                    kept.append((rule, ()))
+            if tracked:
+                result.node = node = _Ruled(value.spec, self.name, parents, (keywords, kept))
+                node.owner = weakref.ref(result)
+        return result
 
 
 def _positional(function: Callable[..., Any]) -> list[str]:

@@ -265,7 +265,8 @@ class Tensor(TensorMethods, sharing.Shared):
     def made_by(value: device.Tensor, node: Node | None) -> Tensor:
         """A new Tensor, whose gradient the new `node` carries."""
         tensor = Tensor(value)
-        tensor.attach(node)
+        if node is not None:
+            tensor.node, node.owner = node, weakref.ref(tensor)
         return tensor
 
     def get_node(self) -> Node | None:
@@ -322,7 +323,8 @@ class Tensor(TensorMethods, sharing.Shared):
             raise TypeError(f"backward: gradient is a {type(gradient).__name__}; give ttml.tensor(gradient)")
         backward_pass = new_pass(create_graph)
         if gradient is not None:
-            self._check_gradient("backward", gradient.value)
+            if gradient.value.spec is not self.value.spec:
+                self._check_gradient("backward", gradient.value)
         elif held is not None and self._given_grad is not None and self._given_grad() is held:
             gradient = Tensor(held)
             backward_pass.forget(self, node)
