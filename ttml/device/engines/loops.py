@@ -13,7 +13,7 @@ def merged_kernel(job: KernelJob) -> KernelJob:
     axes = tuple(range(len(job.shape)))
     if job.graph.is_pointwise:
         sections = [(), memory_order(job.outputs[0].strides)]
-    elif job.graph.find("across"):
+    elif job.graph.find("reduce_column"):
         sections = [axes[: job.groups], axes[job.groups : -1], axes[-1:]]
     else:
         sections = [axes[:-1], axes[-1:]]

@@ -84,7 +84,7 @@ class _Reverse:
         if not node.total:
             return Symbol(self.tracer, [node])
         if node not in self.values:
-            if node.op == "across":
+            if node.op == "reduce_column":
                 self.values[node] = self.finished(Symbol(self.tracer, [node]))
             else:
                 args = [self.value(arg).node for arg in node.args]
@@ -115,7 +115,7 @@ class _Reverse:
         if node.op == "view":
             raise KernelError("a value that passes through `view` has no derivative: write the gradient by hand")
         args, reaches = node.args, [None] * len(node.args)
-        if node.op in ("along", "across"):
+        if node.op in ("reduce_row", "reduce_column"):
             gradients = self.of_reduction(node, g)
         elif node.op == "divide" and (exponent := _logistic_exponent(args[1])):
             gate, args = 1 / self.value(args[1]), (args[0], exponent)  # by the chain rule, inf / inf in the tail
@@ -134,7 +134,7 @@ class _Reverse:
 
     def of_reduction(self, node: Node, g: Block) -> tuple[Block, ...]:
         def over(method: str, terms: Block) -> Block:
-            return self.finished(getattr(terms, method)(*((0,) if node.op == "across" else (-1, True))))
+            return self.finished(getattr(terms, method)(*((0,) if node.op == "reduce_column" else (-1, True))))
 
         if node.detail == "add":
             return (g,)

@@ -14,7 +14,7 @@ class Node:
     """One value. `op` is a ufunc's name or one of these, with its `detail`:
 
     input (position), constant (value), width, cast, view (the same bits as another dtype), where,
-    along (a reduction along the row; its ufunc's name) and across (one across rows; likewise).
+    reduce_row (a reduction along the row; its ufunc's name) and reduce_column (one across rows; likewise).
     """
 
     op: str
@@ -50,7 +50,7 @@ class Graph:
     @functools.cached_property
     def is_pointwise(self) -> bool:
         """Whether each element is computed from its own operands alone, so that rows mean nothing."""
-        return not any(self.find(op) for op in ("along", "across", "width"))
+        return not any(self.find(op) for op in ("reduce_row", "reduce_column", "width"))
 
     def find(self, op: str) -> list[Node]:
         return [node for node in self.nodes if node.op == op]

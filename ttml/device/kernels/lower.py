@@ -94,7 +94,7 @@ def plan_kernel(
     place = L1 if tensors and tensors[0].place is L1 else DRAM
     outputs = out or tuple(make_spec(*each, layout, place, order) for each in zip(shapes, dtypes, strict=True))
 
-    adds_up = any(node.detail == "add" for node in graph.find("along") + graph.find("across"))
+    adds_up = any(node.detail == "add" for node in graph.find("reduce_row") + graph.find("reduce_column"))
     float32_dst = not narrow or FLOAT32 in dtypes or (adds_up and settings.current().compute.fp32_dest_acc_en)
     space = matrix_shape(extent)
     job = KernelJob(

@@ -131,7 +131,7 @@ class Symbol(NDArrayOperatorsMixin):
     def _reduce(self, ufunc: str, axis: int | None, keepdims: bool) -> Symbol:
         if axis != 0 and not (axis in (-1, 1) and keepdims):
             refuse(f"a reduction with axis={axis}, keepdims={keepdims}")
-        return self._of(self.tracer.reduce("across" if axis == 0 else "along", ufunc, self.node))
+        return self._of(self.tracer.reduce("reduce_column" if axis == 0 else "reduce_row", ufunc, self.node))
 
     def _of(self, node: Node) -> Symbol:
         return Symbol(self.tracer, [node])
@@ -238,7 +238,7 @@ class Tracer:
     def reduce(self, op: str, ufunc: str, node: Node) -> Node:
         if node.total:
             raise KernelError("a reduction across rows (axis=0) is a result: reduce along the row first")
-        if op == "along":
+        if op == "reduce_row":
             return self.node(op, (node,), node.dtype, ufunc, wide=False) if node.wide else node
         return self.node(op, (node,), node.dtype, ufunc, total=True)
 

@@ -80,7 +80,7 @@ class KernelFunction(Code):
         self.table = self.block + (2 * count + 1 + len(self.split)) * WORD
         self.starts = [self.block.word(number) for number in range(count)]
         self.outputs = list(enumerate(self.graph.outputs, count - len(self.graph.outputs)))
-        self.totals = self.graph.find("across")
+        self.totals = self.graph.find("reduce_column")
         evaluate = Evaluator(self, self.graph, self._number)
         self.uniform = {node: evaluate(node) for node in self.passes.uniform}
 

@@ -40,7 +40,7 @@ class _Finish(KernelFunction):
         return self.finish()
 
     def _total(self, node: Node, slot: Int, at: Int) -> Value | None:
-        if node.op != "across":
+        if node.op != "reduce_column":
             return self.uniform.get(node)
         total = Variable(self, self.start_value(node, self.lanes_of(node)))
         with self.count(0, self.split.chunks) as chunk:
@@ -55,7 +55,7 @@ class _Task(KernelFunction):
     def write_body(self, finish: ir.Function | None) -> ir.Function:
         _, task, thread = self.parameters
         split = self.split
-        self.reductions = self.graph.find("along")
+        self.reductions = self.graph.find("reduce_row")
         self.reduced = self.stack(max(len(self.reductions), 1) * ROWS_AT_ONCE * SLOT)
         self.saved: Pointer = self.scratch + thread * split.thread_bytes
         first_unit = task * split.task_units
@@ -117,7 +117,7 @@ class _Task(KernelFunction):
         passes, lanes = self.passes, self.variant.lanes
 
         def for_row(node: Node) -> Value | None:
-            if node.op == "along":
+            if node.op == "reduce_row":
                 return load_value(self, self._reduced(node, nth), node, 1)
             if node.op == "input" and not node.weak:
                 return self.read(node, offsets[node.detail], 0)
@@ -173,7 +173,7 @@ class _Task(KernelFunction):
 
 def write_kernel(variant: Variant) -> ir.Module:
     module = ir.Module()
-    finish = _Finish(module, "finish", "pii", variant).write_body() if variant.graph.find("across") else None
+    finish = _Finish(module, "finish", "pii", variant).write_body() if variant.graph.find("reduce_column") else None
     task = _Task(module, "task", "pii", variant).write_body(finish)
     entry = KernelFunction(module, "entry", "pi", variant)
     split = entry.split

@@ -61,10 +61,10 @@ def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[KernelSplit,
     graph = variant.graph
     width, groups = job.shape[-1], math.prod(job.shape[: job.groups])
     rows = math.prod(job.shape[job.groups : -1])
-    totals = graph.find("across")
+    totals = graph.find("reduce_column")
     tasks = min(max(_work(job, variant) // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD if threads > 1 else 1)
 
-    whole_rows = graph.find("along") or any(not node.wide for node in totals)
+    whole_rows = graph.find("reduce_row") or any(not node.wide for node in totals)
     transposes = any(spec and 0 < spec.strides[-2] < spec.strides[-1] for spec in job.operands)
     widest = TRANSPOSING_BAND if transposes else WIDEST_BAND if totals else width
     bands = max(ceil_div(tasks, groups * rows), ceil_div(width, widest))
@@ -76,7 +76,7 @@ def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[KernelSplit,
     units = groups * bands * chunks
     task_units = ceil_div(units, tasks)
 
-    at_once = min(max(CACHED_ELEMENTS // width, 1), ROWS_AT_ONCE) if graph.find("along") else rows
+    at_once = min(max(CACHED_ELEMENTS // width, 1), ROWS_AT_ONCE) if graph.find("reduce_row") else rows
     kept = [*variant.passes.saved, *(node for node in totals if node.wide)]
     row_bytes = round_up(max(((band + 2 * MOST_LANES) * node.dtype.itemsize for node in kept), default=SLOT), 64)
     thread_bytes = calls.thread_stride(len(variant.passes.saved) * at_once * row_bytes, threads)
@@ -114,7 +114,7 @@ def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
     width = job.shape[-1]
     graph = elementary.expanded(job.graph)
     lanes = _lanes(graph, width)
-    ragged = bool(width % lanes and job.graph.find("along"))
+    ragged = bool(width % lanes and job.graph.find("reduce_row"))
     accesses = tuple(map(_access, sources, specs))
     variant = Variant(graph, accesses, lanes, ragged, job.flush_denormals, target.current())
 

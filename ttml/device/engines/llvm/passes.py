@@ -18,7 +18,7 @@ class Passes:
         """The first pass in which each node can be known."""
         levels: dict[Node, int] = {}
         for node in self.graph.nodes:
-            levels[node] = max((levels[arg] for arg in node.args), default=0) + (node.op == "along")
+            levels[node] = max((levels[arg] for arg in node.args), default=0) + (node.op == "reduce_row")
         return levels
 
     @property
@@ -30,7 +30,7 @@ class Passes:
         found: set[Node] = set()
         for node in self.graph.nodes:
             is_source = node.op == "input" and node.detail in self.varying_inputs
-            if is_source or (node.op != "along" and found.intersection(node.args)):
+            if is_source or (node.op != "reduce_row" and found.intersection(node.args)):
                 found.add(node)
         return found
 
@@ -39,7 +39,9 @@ class Passes:
         """Nodes that are the same for every element."""
         found: dict[Node, None] = {}
         for node in self.graph.nodes:
-            if node.weak or (node.op not in ("input", "along", "across") and all(arg in found for arg in node.args)):
+            if node.weak or (
+                node.op not in ("input", "reduce_row", "reduce_column") and all(arg in found for arg in node.args)
+            ):
                 found[node] = None
         return list(found)
 
@@ -50,7 +52,7 @@ class Passes:
         saved: dict[Node, None] = {}
         for node in self.graph.nodes:
             for arg in node.args:
-                if node.op != "along" and self.level[arg] < self.level[node] and steps[arg] > CHEAP_STEPS:
+                if node.op != "reduce_row" and self.level[arg] < self.level[node] and steps[arg] > CHEAP_STEPS:
                     saved[arg] = None
             own = node in self.varying and node.dtype.kind != "b"
             steps[node] = 1 + sum(steps[arg] for arg in node.args if arg not in saved) if own else 0

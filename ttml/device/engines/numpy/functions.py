@@ -86,14 +86,14 @@ def overwritable(node: Node) -> Sequence[Node]:
     """The arguments whose memory the function for `node` may write its result to."""
     if node.op == "where":
         return node.args[1:2]
-    return () if node.op in ("cast", "load", "lookup", "along", "across") else node.args
+    return () if node.op in ("cast", "load", "lookup", "reduce_row", "reduce_column") else node.args
 
 
 def reducer(node: Node, given: Sizes, spanned: Sizes, axes: Sizes) -> Function:
     """Reduces an array of shape `given`, broadcast to `spanned`, along `axes`."""
     ufunc, sums_floats = getattr(np, node.detail), node.detail == "add" and node.dtype.kind == "f"
     reduce = functools.partial(ufunc.reduce, axis=axes, keepdims=True, initial=identity(node))
-    short_rows = node.op == "along" and 0 < spanned[-1] <= SHORT_ROW
+    short_rows = node.op == "reduce_row" and 0 < spanned[-1] <= SHORT_ROW
     if given != spanned:
         return lambda x, out: reduce(np.broadcast_to(x, spanned), out=out)
     if short_rows and sums_floats:

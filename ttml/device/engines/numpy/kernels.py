@@ -89,14 +89,14 @@ class BlockedKernel:
             for total in (False, True)
         )
         kept = job.shape[: job.groups] + (1,) * (len(job.shape) - job.groups - 1)
-        self.totals = {node: (*kept, job.shape[-1] if node.wide else 1) for node in graph.find("across")}
+        self.totals = {node: (*kept, job.shape[-1] if node.wide else 1) for node in graph.find("reduce_column")}
         uniform = [*numbers, *graph.find("width")]
         by_row, finished = ([graph.outputs[number] for number, _ in each] for each in (self.direct, self.final))
         self.each_block = _Stage(Graph((*by_row, *self.totals)), job.groups, [*uniform, *indices, *tensors])
         self.at_the_end = _Stage(Graph(tuple(finished)), job.groups, [*uniform, *self.totals])
         work = math.prod(job.shape) * len(graph.nodes)
         self.threads = min(settings.thread_count(), most_threads) if work >= THREADED_WORK else 1
-        self.blocks = list(map(self._block, windows(job.shape, bool(graph.find("along")), self.threads)))
+        self.blocks = list(map(self._block, windows(job.shape, bool(graph.find("reduce_row")), self.threads)))
 
     def _block(self, window: Window) -> BlockViews:
         shape, indices = tuple(cut.stop - cut.start for cut in window), []

@@ -56,11 +56,11 @@ class Steps:
     def _function(self, node: Node) -> Function | None:
         """The call that computes `node`, if it takes one. Also notes the node's shape."""
         shapes = [self._shapes[arg] for arg in node.args]
-        if node.op not in ("along", "across"):
+        if node.op not in ("reduce_row", "reduce_column"):
             self._shapes[node] = np.broadcast_shapes(*shapes)
             return None if node.op in ("constant", "view") else functions.elementwise(node, shapes)
         rank = len(self._block)
-        axes = (rank - 1,) if node.op == "along" else tuple(range(self._groups, rank - 1))
+        axes = (rank - 1,) if node.op == "reduce_row" else tuple(range(self._groups, rank - 1))
         given = shapes[0] or (1,) * rank
         self._shapes[node] = tuple(1 if axis in axes else size for axis, size in enumerate(given))
         spanned = tuple(self._block[axis] if axis in axes else size for axis, size in enumerate(given))

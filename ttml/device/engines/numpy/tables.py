@@ -27,7 +27,7 @@ def with_lookups(graph: Graph, narrow: frozenset[int]) -> Graph:
     """`graph` with a `lookup` node for each costly function of just one of the bfloat16 operands numbered `narrow`."""
     sources: dict[Node, frozenset[Node]] = {}
     for node in graph.nodes:
-        opaque = node.op in ("input", "width", "along", "across")
+        opaque = node.op in ("input", "width", "reduce_row", "reduce_column")
         sources[node] = frozenset([node]) if opaque else frozenset().union(*(sources[arg] for arg in node.args))
     edges = {arg for node in graph.nodes for arg in node.args if sources[arg] != sources[node]} | set(graph.outputs)
     new: dict[Node, Node] = {}

@@ -24,14 +24,14 @@ from ttml.device.tensor.layout import TILE_SIDE, ceil_div, round_up
 def compile_kernel(job: KernelJob) -> Runner:
     in_memory = [spec for spec, source in zip(job.operands, job.sources, strict=True) if source is Source.MEMORY]
     tensors = [*filter(None, in_memory), *job.outputs]
-    blocks = memory.schedule(job.shape, job.float32_dst, tensors, whole_rows=bool(job.graph.find("along")))
+    blocks = memory.schedule(job.shape, job.float32_dst, tensors, whole_rows=bool(job.graph.find("reduce_row")))
 
     @np.errstate(all="ignore")
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         launch = _Launch(job, blocks, operands)
-        for node in job.graph.find("along"):
+        for node in job.graph.find("reduce_row"):
             launch.reduce_along(node)
-        for node in job.graph.find("across"):
+        for node in job.graph.find("reduce_column"):
             launch.reduce_across(node)
         launch.pack([output.stored(spec.compact()) for output, spec in zip(outputs, job.outputs, strict=True)])
 
