@@ -58,7 +58,7 @@ def test_programs_carry_their_module_in_both_directions(step):
     layer = [each for each in step.programs if each.module == "NanoGPT/blocks/1/mlp/fc1" and each.name == "matmul"]
     assert [each.is_backward for each in layer] == [False, True, True]
     assert {each.module for each in step.programs if "adamw" in each.name} == {"optimizer"}
-    assert (scopes.current.path, scopes.current.is_backward) == ("", False)
+    assert (scopes.thread.current.path, scopes.thread.current.is_backward) == ("", False)
     assert not current_device.observers
 
 

@@ -160,3 +160,9 @@ for delay in np.linspace(1e-4, 1e-3, 400):
         TTML_ENGINE=engine,
     )
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_scope_belongs_to_its_thread():
+    with device.profile() as profile, device.scopes.named("here"):
+        in_a_new_thread(third)
+    assert {each.module for each in profile.programs} == {""}

@@ -83,7 +83,7 @@ class BackwardPass:
     def run(self, retain_graph: bool) -> None:
         passes = thread.passes
         passes.append(self)
-        scope = scopes.current
+        scope = scopes.thread.current
         try:
             self._visit_all(retain_graph)
         except BaseException as error:
@@ -95,7 +95,7 @@ class BackwardPass:
             raise
         finally:
             passes.pop()
-            scopes.current = scope
+            scopes.thread.current = scope
             if passes:
                 passes[-1]._added_to |= self._added_to
         if passes:
@@ -112,7 +112,7 @@ class BackwardPass:
         queue, pending, send = self._queue, self._pending, self.send
         while queue:
             node = heapq.heappop(queue)[1]
-            gradient, scopes.current = pending.pop(node), node.scope.backward
+            gradient, scopes.thread.current = pending.pop(node), node.scope.backward
             if node.hooks:
                 gradient = _hooked(node, gradient)
             if (owner := node.owner()) is not None:
@@ -161,7 +161,7 @@ class GradPass(BackwardPass):
         needed = None if inputs is None else _leading_to(inputs, pending)
         while queue:
             node = heapq.heappop(queue)[1]
-            gradient, scopes.current = pending.pop(node), node.scope.backward
+            gradient, scopes.thread.current = pending.pop(node), node.scope.backward
             if node.hooks:
                 gradient = _hooked(node, gradient)
             if inputs is not None and node in inputs:

@@ -57,7 +57,7 @@ class Node:
 
     def __init__(self, spec: Spec | None) -> None:
         self.spec = spec
-        self.scope = scopes.current
+        self.scope = scopes.thread.current
         self.number = next(_numbers)
         self.owner: Callable[[], Tensor | None] = no_owner
         self.hooks: dict[object, Callable[[Any], Any]] | None = None
@@ -76,7 +76,7 @@ class Op(Node):
 
     def __init__(self, spec: Spec | None, name: str, parents: Parents, saved: Any = ()) -> None:
         self.spec = spec  # Node's fields are set here, since a call would add a twentieth to a small op
-        self.scope = scopes.current
+        self.scope = scopes.thread.current
         self.number = number = next(_numbers)
         self.owner = no_owner
         self.hooks = None

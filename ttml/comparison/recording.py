@@ -82,7 +82,7 @@ class _Recorder:
         self._has_culprit = False
 
     def __call__(self, program: Program, operands: Sequence[Any], outputs: Sequence[device.Tensor]) -> None:
-        scope = scopes.current
+        scope = scopes.thread.current
         if scope.is_backward and not self._in_backward:
             self._find_leaves()
         if self._in_backward and not scope.is_backward:
@@ -101,7 +101,7 @@ class _Recorder:
         if has_nan or any(_holds(np.isinf, each) for each in outputs):
             self._has_culprit = has_nan or not any(_holds(np.isinf, each) for each in operands)
             if self._has_culprit or not self.run.non_finite:
-                scope, value = scopes.current, "NaN" if has_nan else "infinity"
+                scope, value = scopes.thread.current, "NaN" if has_nan else "infinity"
                 self.run.non_finite = NonFinite(program.name, scope.path, scope.is_backward, value)
 
     def _find_leaves(self) -> None:

@@ -109,7 +109,7 @@ class _Watcher:
     def _check_program(self, program: Program, *_: Any) -> None:
         """A limit that the forward pass has met is not reported again for the backward pass."""
         for limit in program.limits:
-            if not (scopes.current.is_backward and limit in self._limits):
+            if not (scopes.thread.current.is_backward and limit in self._limits):
                 self._limits.add(limit)
                 self.report(sys._getframe(), f"on the card, {limit}")
 

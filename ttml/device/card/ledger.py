@@ -100,14 +100,16 @@ class Ledger:
                     self.register(old, self.free(old))
                     allocations.append(held)
                 else:
-                    allocations.append(self._place(memory, Allocation(spec, scopes.current.path), _is_enforced()))
+                    allocations.append(
+                        self._place(memory, Allocation(spec, scopes.thread.current.path), _is_enforced())
+                    )
             self._tell(memory)
             return allocations
 
     def require_room(self, spec: Spec) -> None:
         """Raise now what `allocate` would, for a caller that must first make the values on the host."""
         if _is_enforced():
-            self.allocator().find_room(Allocation(spec, scopes.current.path), enforce=True)
+            self.allocator().find_room(Allocation(spec, scopes.thread.current.path), enforce=True)
 
     def require_capacity(self, spec: Spec) -> None:
         """Likewise, but only for a tensor that is larger than the whole card."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
@@ -20,34 +21,36 @@ class Scope:
         return replace(self, is_backward=True)
 
 
-current = Scope()
-"""Read and set it as `scopes.current`. The backward pass sets it to each node's scope in turn."""
+class _Thread(threading.local):
+    current = Scope()  # the backward pass sets it to each node's scope in turn
+
+
+thread = _Thread()
 
 
 @contextmanager
 def _entered(scope: Scope) -> Iterator[None]:
-    global current
-    before, current = current, scope
+    before, thread.current = thread.current, scope
     try:
         yield
     finally:
-        current = before
+        thread.current = before
 
 
 def _below(name: str) -> str:
-    return f"{current.path}/{name}" if current.path else name
+    return f"{thread.current.path}/{name}" if thread.current.path else name
 
 
 def named(name: str) -> AbstractContextManager[None]:
     """Give a name to the programs launched inside a `with` block."""
-    return _entered(Scope(_below(name), current.is_backward, current.paths))
+    return _entered(Scope(_below(name), thread.current.is_backward, thread.current.paths))
 
 
 def within(part: object, members: Callable[[], Iterable[tuple[str, object]]]) -> AbstractContextManager[None]:
     """Enter a part of a model. The outermost is named for its class, and its `members` name the rest, with dots."""
-    paths = current.paths
+    paths = thread.current.paths
     if id(part) not in paths:
         root = _below(type(part).__name__)
         inner = {id(member): f"{root}/{name.replace('.', '/')}" for name, member in members()}
         paths = {**inner, id(part): root, **paths}
-    return _entered(Scope(paths[id(part)], current.is_backward, paths))
+    return _entered(Scope(paths[id(part)], thread.current.is_backward, paths))

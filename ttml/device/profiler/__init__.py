@@ -88,7 +88,7 @@ class Profile:
         return f"{self.table()}\n\n{reports.summary(self)}"
 
     def record(self, program: Program, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        scope = scopes.current
+        scope = scopes.thread.current
         self.programs.append(Launched(*_figures(program), scope.path, scope.is_backward, self._dram_bytes))
 
     def watch(self, memory: Allocator) -> None:
