@@ -8,8 +8,9 @@ from ttml.device.ops.windows import Pair, pair
 from ttml.modules.layers import held
 from ttml.modules.module_base import AbstractModuleBase
 from ttml.modules.parameter import Parameter, Statistic
-from ttml.ops.conv import avg_pool2d, conv2d, max_pool2d
+from ttml.ops.conv import conv2d
 from ttml.ops.norms import batch_norm
+from ttml.ops.pooling import avg_pool2d, max_pool2d
 
 
 class Conv2d(AbstractModuleBase):

@@ -1,23 +1,22 @@
-"""Two-dimensional convolution and pooling."""
+"""Convolutions. Those of one and three axes, and the transposed ones, are made of `conv2d`'s parts."""
 
 import functools
 from collections.abc import Callable, Sequence
 
 from ttml import device
-from ttml.autograd.recording import needs_grad, record_bilinear, record_fused, record_linear
+from ttml.autograd.recording import record_bilinear, record_fused
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import FLOAT32
-from ttml.device.ops import conv, creation, reductions
+from ttml.device.ops import conv, reductions
 from ttml.device.ops.layer_checks import spec_of
 from ttml.device.ops.linalg import autocast
-from ttml.device.ops.windows import Pair, Slides, pair
-from ttml.ops.operands import apply_linear, as_tensor, optional, raw
+from ttml.device.ops.windows import Pair, pair
+from ttml.ops.operands import as_tensor, optional, raw
 from ttml.ops.views import view_reshaped
 
-__all__ = ["avg_pool2d", "conv2d", "max_pool2d"]
+__all__ = ["conv2d"]
 
 
-def _on_images(op: str, tensor: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+def on_images(op: str, tensor: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     """Apply a function of [N, C, H, W] to a batch, or to one image without the batch axis."""
     tensor = as_tensor(op, tensor)
     if len(tensor.shape) == 4:
@@ -74,59 +73,4 @@ def conv2d(
         y, operands = conv.conv2d(x, w, b, plan), (images, weight, bias)
         return record_fused("conv2d", y, operands, (x, w, b), backward, functools.partial(_as_product, plan))
 
-    return _on_images("conv2d", input, convolve)
-
-
-def _slides(
-    op: str, images: Tensor, kernel_size: Pair, stride: Pair | None, padding: Pair, dilation: Pair, ceil_mode: bool
-) -> Slides:
-    taps = pair(op, "kernel_size", kernel_size)
-    steps = taps if stride is None else pair(op, "stride", stride)
-    pooling = conv.Pooling(taps, steps, pair(op, "padding", padding, 0), pair(op, "dilation", dilation), ceil_mode)
-    return conv.plan_pool(op, images.value.spec, pooling)
-
-
-def max_pool2d(
-    input: Tensor,
-    kernel_size: Pair,
-    stride: Pair | None = None,
-    padding: Pair = 0,
-    dilation: Pair = 1,
-    ceil_mode: bool = False,
-) -> Tensor:
-    """The largest value in each window of `input` [N, C, H, W]. Of equal values, the first gets the gradient."""
-
-    def pooled(images: Tensor) -> Tensor:
-        slides = _slides("max_pool2d", images, kernel_size, stride, padding, dilation, ceil_mode)
-        y, winners = conv.max_pool2d(images.get_value(), slides, track=needs_grad(images))
-        if winners is None:
-            return Tensor(y)
-        maps = lambda x: conv.at_winners(x, winners, slides), lambda g: conv.max_pool2d_backward(g, winners, slides)
-        return record_linear("max_pool2d", y, (images, *maps))
-
-    return _on_images("max_pool2d", input, pooled)
-
-
-def avg_pool2d(
-    input: Tensor,
-    kernel_size: Pair,
-    stride: Pair | None = None,
-    padding: Pair = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Tensor:
-    """The mean of each window of `input` [N, C, H, W]."""
-    if divisor_override == 0:
-        raise ValueError("avg_pool2d: divisor_override is 0; give another number, or None for the window's area")
-
-    def pooled(images: Tensor) -> Tensor:
-        slides = _slides("avg_pool2d", images, kernel_size, stride, padding, 1, ceil_mode)
-        if divisor_override is None:
-            divisor = conv.window_areas(slides, count_include_pad)
-        else:
-            divisor = creation.full((), divisor_override, FLOAT32)
-        maps = lambda x: conv.avg_pool2d(x, slides, divisor), lambda g: conv.avg_pool2d_backward(g, divisor, slides)
-        return apply_linear("avg_pool2d", images, *maps)
-
-    return _on_images("avg_pool2d", input, pooled)
+    return on_images("conv2d", input, convolve)

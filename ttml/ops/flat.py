@@ -10,6 +10,7 @@ from ttml.ops.logic import *  # noqa: F403
 from ttml.ops.losses import *  # noqa: F403
 from ttml.ops.norms import *  # noqa: F403
 from ttml.ops.ordering import *  # noqa: F403
+from ttml.ops.pooling import *  # noqa: F403
 from ttml.ops.random import *  # noqa: F403
 from ttml.ops.reductions import *  # noqa: F403
 from ttml.ops.transformer import *  # noqa: F403
