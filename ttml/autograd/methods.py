@@ -132,12 +132,21 @@ class TensorMethods(PythonHabits, PointwiseMethods):
 
     flip = _late(lambda: ops.indexing.flip)
     gather = _late(lambda: ops.indexing.gather)
+    index_add = _late(lambda: ops.indexing.index_add)
+    index_copy = _late(lambda: ops.indexing.index_copy)
+    index_fill = _late(lambda: ops.indexing.index_fill)
     index_select = _late(lambda: ops.indexing.index_select)
     nonzero = _late(lambda: ops.indexing.nonzero)
     scatter = _late(lambda: ops.indexing.scatter)
     scatter_add = _late(lambda: ops.indexing.scatter_add)
     tril = _late(lambda: ops.indexing.tril)
     triu = _late(lambda: ops.indexing.triu)
+    unfold = _late(lambda: ops.indexing.unfold)
+
+    cholesky = _late(lambda: ops.factorizations.cholesky)
+    det = _late(lambda: ops.factorizations.det)
+    inverse = _late(lambda: ops.factorizations.inverse)
+    slogdet = _late(lambda: ops.factorizations.slogdet)
 
     bmm = _late(lambda: ops.linalg.bmm)
     matmul = _late(lambda: ops.linalg.matmul)
@@ -170,6 +179,14 @@ class TensorMethods(PythonHabits, PointwiseMethods):
     min = _late(lambda: ops.ordering.min)
     sort = _late(lambda: ops.ordering.sort)
     topk = _late(lambda: ops.ordering.topk)
+    kthvalue = _late(lambda: ops.ordering.kthvalue)
+    median = _late(lambda: ops.ordering.median)
+    quantile = _late(lambda: ops.ordering.quantile)
+
+    cummax = _late(lambda: ops.scans.cummax)
+    cummin = _late(lambda: ops.scans.cummin)
+    cumprod = _late(lambda: ops.scans.cumprod)
+    logcumsumexp = _late(lambda: ops.scans.logcumsumexp)
 
     multinomial = _late(lambda: ops.random.multinomial)
 
@@ -215,6 +232,9 @@ class TensorMethods(PythonHabits, PointwiseMethods):
     clamp_ = _late(lambda: _in_place(ops.elementwise.clamp))
     masked_fill_ = _late(lambda: _in_place(ops.logic.masked_fill))
     scatter_ = _late(lambda: ops.in_place.scatter_)
+    index_add_ = _late(lambda: _in_place(ops.indexing.index_add))
+    index_copy_ = _late(lambda: _in_place(ops.indexing.index_copy))
+    index_fill_ = _late(lambda: _in_place(ops.indexing.index_fill))
     scatter_add_ = _late(lambda: _in_place(ops.indexing.scatter_add))
     tril_ = _late(lambda: _in_place(ops.indexing.tril))
     triu_ = _late(lambda: _in_place(ops.indexing.triu))

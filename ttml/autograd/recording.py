@@ -124,18 +124,23 @@ class _Fused(Op):
         return gradients
 
     def recorded(self, grad: Tensor, wanted: Parents) -> Sequence[Tensor | None]:
-        _, composition, values = self.saved
-        # Each operand gets a node of its own, so that one tensor given twice has two gradients.
-        inputs = [
-            value and record(Identity, self.name, value, parent and [parent])
-            for value, parent in zip(values, self.parents, strict=True)
-        ]
-        nodes: list[Any] = [parent and each.node for each, parent in zip(inputs, wanted, strict=True)]
-        inner, result = RecordedPass(set(filter(None, nodes))), composition(*inputs)
-        if result.node is not None:
+        return _through_composition(self, [grad], wanted)
+
+
+def _through_composition(op: Op, grads: Sequence[Tensor | None], wanted: Parents) -> list[Tensor | None]:
+    _, composition, values = op.saved
+    # Each operand gets a node of its own, so that one tensor given twice has two gradients.
+    inputs = [
+        value and record(Identity, op.name, value, parent and [parent])
+        for value, parent in zip(values, op.parents, strict=True)
+    ]
+    nodes: list[Any] = [parent and each.node for each, parent in zip(inputs, wanted, strict=True)]
+    inner, made = RecordedPass(set(filter(None, nodes))), composition(*inputs)
+    for result, grad in zip([made] if isinstance(made, Tensor) else made, grads, strict=True):
+        if result.node is not None and grad is not None:
             inner.start(result.node, grad)
-            inner.run(retain_graph=True)
-        return [inner.found.get(node) for node in nodes]
+    inner.run(retain_graph=True)
+    return [inner.found.get(node) for node in nodes]
 
 
 def record_fused(
@@ -185,6 +190,28 @@ def record_several(
     if alone:
         return [Tensor.made_by(values[0], node)]
     return [record(Result, op, value, [node], number) for number, value in enumerate(values)]
+
+
+class _FusedSeveral(Several):
+    __slots__ = ()
+
+    def backward(self, grad: Any, wanted: Parents) -> Any:
+        return self.saved[0](self.listed(grad), tuple(map(bool, wanted)))
+
+    def recorded(self, grad: Any, wanted: Parents) -> Sequence[Tensor | None]:
+        return _through_composition(self, self.listed(grad), wanted)
+
+
+def record_fused_several(
+    op: str,
+    results: Sequence[device.Tensor],
+    operands: Sequence[Any],
+    values: Sequence[device.Tensor | None],
+    backward: Callable[[list[device.Tensor | None], tuple[bool, ...]], Sequence[device.Tensor | None]],
+    composition: Callable[..., Sequence[Tensor]],
+) -> list[Tensor]:
+    """`record_fused` for several results. `backward` gets None as the gradient of one that nothing used."""
+    return record_several(_FusedSeveral, op, results, parents_of(operands), (backward, composition, values))
 
 
 class _Rearrangement(Several):

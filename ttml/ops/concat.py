@@ -113,13 +113,20 @@ def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float
         y = concat.pad(x, pairs, as_element("pad", value or 0, x.dtype))
         undone = [(-before, -after) for before, after in pairs]
         return record_linear("pad", y, (input, lambda x: concat.pad(x, pairs), lambda grad: concat.pad(grad, undone)))
-    if mode not in _PAD_MODES or value or min(pad, default=0) < 0:
-        raise ValueError(f"pad: mode {mode!r} must be constant, or {', '.join(_PAD_MODES)} with no value and no cut")
-    result = reshaped(input, x.shape)
-    for dim, amounts in enumerate(pairs, -len(pairs)):
-        if any(amounts):
-            result = index_select(result, dim, np.pad(np.arange(x.shape[dim]), amounts, _PAD_MODES[mode]))  # type: ignore[call-overload]
-    return result
+    if mode not in _PAD_MODES or value:
+        raise ValueError(f"pad: mode {mode!r} must be constant, or {', '.join(_PAD_MODES)} with no value")
+    if min(pad, default=0) < 0:
+        return _cut_and_padded(input, pad, mode)
+    borders = concat.plan_borders(x.shape, tuple(pairs), _PAD_MODES[mode])
+    return apply_linear(
+        "pad", input, lambda x: concat.with_borders(x, borders), lambda g: concat.fold_borders(g, borders), x
+    )
+
+
+def _cut_and_padded(input: Operand, amounts: Sequence[int], mode: str) -> Tensor:
+    """As in PyTorch, only circular padding wraps around what the cut leaves."""
+    cuts, growth = [min(each, 0) for each in amounts], [max(each, 0) for each in amounts]
+    return pad(pad(input, cuts), growth, mode) if mode == "circular" else pad(pad(input, growth, mode), cuts)
 
 
 def repeat(input: Operand, *repeats: int | Sequence[int]) -> Tensor:

@@ -1,19 +1,25 @@
 """Convolutions. Those of one and three axes, and the transposed ones, are made of `conv2d`'s parts."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from ttml import device
 from ttml.autograd.recording import record_bilinear, record_fused
 from ttml.autograd.tensor import Tensor
-from ttml.device.ops import conv, reductions
+from ttml.device.numerics.dtypes import FLOAT32, Array
+from ttml.device.ops import conv, creation, reductions
 from ttml.device.ops.layer_checks import spec_of
 from ttml.device.ops.linalg import autocast
-from ttml.device.ops.windows import Pair, pair
-from ttml.ops.operands import as_tensor, optional, raw
+from ttml.device.ops.windows import Pair, Slides, by_axis, pair, slide
+from ttml.ops import concat, views
+from ttml.ops.indexing import getitem, index_add
+from ttml.ops.operands import Size, apply_linear, as_tensor, optional, raw
 from ttml.ops.views import view_reshaped
 
-__all__ = ["conv2d"]
+__all__ = ["col2im", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "im2col"]
 
 
 def on_images(op: str, tensor: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -53,7 +59,7 @@ def conv2d(
     if isinstance(padding, str):
         if padding not in ("valid", "same"):
             raise ValueError(f"conv2d: padding is {padding!r}; give numbers, 'valid' or 'same'")
-        margins = None if padding == "same" else (0, 0)
+        margins: tuple[int, ...] | None = None if padding == "same" else (0, 0)
     else:
         margins = pair("conv2d", "padding", padding, least=0)
     settings = pair("conv2d", "stride", stride), margins, pair("conv2d", "dilation", dilation), groups
@@ -74,3 +80,182 @@ def conv2d(
         return record_fused("conv2d", y, operands, (x, w, b), backward, functools.partial(_as_product, plan))
 
     return on_images("conv2d", input, convolve)
+
+
+def _with_axes(op: str, axes: int, input: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    x, w = as_tensor(op, input), as_tensor(op, weight)
+    if x.ndim - axes not in (1, 2) or w.ndim != axes + 2:
+        raise ValueError(
+            f"{op}: the input {x.shape} must have rank {axes + 1} or {axes + 2}, and the weight {w.shape} {axes + 2}"
+        )
+    return x, w
+
+
+def as_row(tensor: Tensor) -> Tensor:
+    """A signal as an image of height one."""
+    return view_reshaped(tensor, (*tensor.shape[:-1], 1, tensor.shape[-1]))
+
+
+def from_row(tensor: Tensor) -> Tensor:
+    return view_reshaped(tensor, (*tensor.shape[:-2], tensor.shape[-1]))
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`conv2d` along one axis: `input` is [N, C, L], and `weight` [O, C / groups, K]."""
+    x, w = map(as_row, _with_axes("conv1d", 1, input, weight))
+    margins = padding if isinstance(padding, str) else (0, *by_axis("conv1d", "padding", padding, 1, 0))
+    steps, gaps = (1, *by_axis("conv1d", "stride", stride, 1)), (1, *by_axis("conv1d", "dilation", dilation, 1))
+    return from_row(conv2d(x, w, bias, steps, margins, gaps, groups))
+
+
+def _depths(places: int, taps: int, stride: int, dilation: int) -> Array:
+    """The plane of a padded volume that each tap sees at each place."""
+    return np.add.outer(np.arange(places) * stride, np.arange(taps) * dilation)
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+) -> Tensor:
+    """`conv2d` along three axes: `input` is [N, C, D, H, W], and `weight` [O, C / groups, KD, KH, KW]."""
+    x, w = _with_axes("conv3d", 3, input, weight)
+    (step, *steps), (gap, *gaps) = by_axis("conv3d", "stride", stride, 3), by_axis("conv3d", "dilation", dilation, 3)
+    (*batch, channels, depth, height, width), (filters, inputs, taps, *kernel) = x.shape, w.shape
+    if isinstance(padding, str):
+        reach = (taps - 1) * gap * (padding == "same")
+        ends, margins = (reach // 2, reach - reach // 2), padding
+        if padding == "same" and step != 1:
+            raise ValueError(f"conv3d: padding 'same' needs stride 1, not {stride}; give the padding as numbers")
+    else:
+        end, *margins = by_axis("conv3d", "padding", padding, 3, 0)  # type: ignore[assignment]
+        ends = end, end
+    # The planes that a window covers are the channels of one image.
+    places = slide("conv3d", depth, taps, step, gap, ends).places
+    planes = getitem(concat.pad(x, (0, 0, 0, 0, *ends)), (..., _depths(places, taps, step, gap), *[slice(None)] * 2))
+    images = view_reshaped(views.transpose(planes, -5, -4), (math.prod(batch) * places, channels * taps, height, width))
+    y = conv2d(images, view_reshaped(w, (filters, inputs * taps, *kernel)), bias, steps, margins, gaps, groups)
+    return views.transpose(view_reshaped(y, (*batch, places, *y.shape[1:])), -4, -3)
+
+
+def conv_transpose2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    output_padding: Pair = 0,
+    groups: int = 1,
+    dilation: Pair = 1,
+) -> Tensor:
+    """The transpose of `conv2d`, which enlarges by `stride`. `weight` is [C, O / groups, KH, KW]."""
+    op = "conv_transpose2d"
+    steps, gaps = pair(op, "stride", stride), pair(op, "dilation", dilation)
+    margins, extras = pair(op, "padding", padding, 0), pair(op, "output_padding", output_padding, 0)
+
+    def spread(images: Tensor) -> Tensor:
+        (x, w), b = autocast(images.get_value(), raw(op, weight)), optional(op, bias)
+        plan = conv.plan_transposed(x.spec, w.spec, spec_of(b), steps, margins, extras, gaps, groups)
+        functions = (
+            lambda x, w: conv.input_backward(conv.channels_last(x), w, plan),
+            lambda grad, w: conv.conv2d(*autocast(grad, w), None, plan),
+            lambda grad, x: conv.weight_backward(conv.channels_last(x), grad, plan),
+        )
+        shift = None if bias is None else view_reshaped(as_tensor(op, bias), (-1, 1, 1))
+        y = conv.input_backward(conv.channels_last(x), w, plan, b)
+        return record_bilinear(op, y, (images, weight, shift), x, w, functions)
+
+    return on_images(op, input, spread)
+
+
+def conv_transpose1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    output_padding: Size = 0,
+    groups: int = 1,
+    dilation: Size = 1,
+) -> Tensor:
+    """The transpose of `conv1d`. `weight` is [C, O / groups, K]."""
+    op = "conv_transpose1d"
+    x, w = map(as_row, _with_axes(op, 1, input, weight))
+    steps, gaps = (1, *by_axis(op, "stride", stride, 1)), (1, *by_axis(op, "dilation", dilation, 1))
+    margins, extras = by_axis(op, "padding", padding, 1, 0), by_axis(op, "output_padding", output_padding, 1, 0)
+    return from_row(conv_transpose2d(x, w, bias, steps, (0, *margins), (0, *extras), groups, gaps))
+
+
+def conv_transpose3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    padding: Size = 0,
+    output_padding: Size = 0,
+    groups: int = 1,
+    dilation: Size = 1,
+) -> Tensor:
+    """The transpose of `conv3d`. `weight` is [C, O / groups, KD, KH, KW]."""
+    op = "conv_transpose3d"
+    x, w = _with_axes(op, 3, input, weight)
+    (step, *steps), (gap, *gaps) = by_axis(op, "stride", stride, 3), by_axis(op, "dilation", dilation, 3)
+    end, *margins = by_axis(op, "padding", padding, 3, 0)
+    extra, *extras = by_axis(op, "output_padding", output_padding, 3, 0)
+    (*batch, channels, places, height, width), (inputs, filters, taps, *kernel) = x.shape, w.shape
+    depth = conv.transposed_size(op, places, taps, step, end, extra, gap)
+    # Each plane is an image, whose channels are then added to the planes that its window covers.
+    images = view_reshaped(views.transpose(x, -4, -3), (math.prod(batch) * places, channels, height, width))
+    w = view_reshaped(w, (inputs, filters * taps, *kernel))
+    sent = views.to(conv_transpose2d(images, w, None, steps, margins, extras, groups, gaps), FLOAT32)
+    area, filters = sent.shape[2:], filters * groups
+    sent = views.transpose(view_reshaped(sent, (*batch, places, filters, taps, *area)), -5, -4)
+    padded = Tensor(creation.full((*batch, filters, depth + 2 * end, *area), 0, FLOAT32))
+    total = index_add(padded, -3, _depths(places, taps, step, gap).ravel(), views.flatten(sent, -4, -3))
+    y = concat.pad(total, (0, 0, 0, 0, -end, -end))
+    return views.to(y if bias is None else y + view_reshaped(as_tensor(op, bias), (filters, 1, 1, 1)), x.dtype)
+
+
+def _patch_slides(
+    op: str, area: Sequence[int], kernel_size: Pair, dilation: Pair, padding: Pair, stride: Pair
+) -> Slides:
+    window = pair(op, "kernel_size", kernel_size), pair(op, "stride", stride), pair(op, "dilation", dilation)
+    margins = [(pad, pad) for pad in pair(op, "padding", padding, 0)]
+    down, across = (slide(op, *each) for each in zip(area, *window, margins, strict=True))
+    return down, across
+
+
+def im2col(input: Tensor, kernel_size: Pair, dilation: Pair = 1, padding: Pair = 0, stride: Pair = 1) -> Tensor:
+    """The patches that a convolution sees, as [N, C * KH * KW, places]. PyTorch calls it `F.unfold`."""
+
+    def patches(images: Tensor) -> Tensor:
+        slides = _patch_slides("im2col", images.shape[2:], kernel_size, dilation, padding, stride)
+        return apply_linear("im2col", images, lambda x: conv.im2col(x, slides), lambda g: conv.col2im(g, slides))
+
+    return on_images("im2col", input, patches)
+
+
+def col2im(
+    input: Tensor, output_size: Pair, kernel_size: Pair, dilation: Pair = 1, padding: Pair = 0, stride: Pair = 1
+) -> Tensor:
+    """The transpose of `im2col`: patches are added up where they overlap. PyTorch calls it `F.fold`."""
+    x, area = as_tensor("col2im", input), pair("col2im", "output_size", output_size)
+    down, across = slides = _patch_slides("col2im", area, kernel_size, dilation, padding, stride)
+    taps, places = down.taps * across.taps, down.places * across.places
+    if x.ndim not in (2, 3) or x.shape[-2] % taps or x.shape[-1] != places:
+        raise ValueError(f"col2im: the input has shape {x.shape}; these settings need [N, C * {taps}, {places}]")
+    maps = lambda x: conv.col2im(x, slides), lambda grad: conv.im2col(grad, slides)
+    images = apply_linear("col2im", view_reshaped(x, (1, *x.shape)[-3:]), *maps)
+    return view_reshaped(images, images.shape[-1 - x.ndim :])

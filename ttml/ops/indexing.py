@@ -24,13 +24,16 @@ from ttml.device.runtime import dry
 from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, normalize_dims
-from ttml.ops.operands import Operand, apply_linear, as_element, raw, raw_or_number, shape_of, sizes, stored
-from ttml.ops.views import part_of
+from ttml.ops.operands import Operand, apply_linear, as_element, as_tensor, raw, raw_or_number, shape_of, sizes, stored
+from ttml.ops.views import movedim, part_of
 
 __all__ = [
     "embedding",
     "flip",
     "gather",
+    "index_add",
+    "index_copy",
+    "index_fill",
     "index_select",
     "nonzero",
     "one_hot",
@@ -38,6 +41,7 @@ __all__ = [
     "scatter_add",
     "tril",
     "triu",
+    "unfold",
 ]
 
 
@@ -314,3 +318,44 @@ def token_rows(ids: device.Tensor) -> device.Tensor:
     """tt-train's ids [B, 1, 1, S] as [B, 1, S], so that their embeddings have rank 4 too."""
     shape = ids.spec.shape
     return views.view_reshape(ids, (shape[0], 1, shape[3])) if len(shape) == 4 and shape[1:3] == (1, 1) else ids
+
+
+def _slices(op: str, input: Operand, dim: int, index: Operand, source: Operand) -> tuple[int, device.Tensor, Tensor]:
+    """The axis, the indices as a vector, and `source`, which must have a slice for each."""
+    shape, places, given = shape_of(op, input), raw(op, index), as_tensor(op, source)
+    axis = normalize_dim(op, dim, len(shape))
+    if len(places.shape) > 1 or given.shape != (*shape[:axis], places.spec.size, *shape[axis + 1 :]):
+        raise ValueError(
+            f"{op}: a source of shape {given.shape} must have a slice of {shape} along dim {dim} for each of a "
+            f"vector of indices, here of shape {places.shape}"
+        )
+    return axis, views.unsqueeze_to_rank(places, 1), given
+
+
+def index_add(input: Operand, dim: int, index: Operand, source: Operand, *, alpha: float = 1) -> Tensor:
+    """Add `alpha` times each slice of `source` to the slice along `dim` that `index` names."""
+    axis, places, terms = _slices("index_add", input, dim, index, source)
+    spread = views.view_reshape(places, (places.spec.size, *[1] * (terms.ndim - 1 - axis)))
+    return scatter_add(input, axis, views.broadcast_to(spread, terms.shape), terms if alpha == 1 else terms * alpha)
+
+
+def index_copy(input: Operand, dim: int, index: Operand, source: Operand) -> Tensor:
+    """Put each slice of `source` at the slice along `dim` that `index` names."""
+    axis, places, slices = _slices("index_copy", input, dim, index, source)
+    return with_item(as_tensor("index_copy", input), (*[slice(None)] * axis, places), slices)
+
+
+def index_fill(input: Operand, dim: int, index: Operand, value: Operand) -> Tensor:
+    """Put one number in the slices along `dim` that `index` names."""
+    x = as_tensor("index_fill", input)
+    return with_item(x, (*[slice(None)] * normalize_dim("index_fill", dim, x.ndim), raw("index_fill", index)), value)
+
+
+def unfold(input: Operand, dimension: int, size: int, step: int) -> Tensor:
+    """A copy of the windows of `size`, `step` apart along `dimension`, each on a new last axis."""
+    shape = shape_of("unfold", input)
+    axis = normalize_dim("unfold", dimension, len(shape))
+    if not shape or step < 1 or not 0 <= size <= shape[axis]:
+        raise ValueError(f"unfold: windows of {size}, {step} apart, do not fit dimension {dimension} of shape {shape}")
+    places = np.add.outer(np.arange(0, shape[axis] - size + 1, step), np.arange(size))
+    return movedim(selected(input, Selection((axis,), [raw("unfold", places)])), axis + 1, -1)

@@ -1,4 +1,4 @@
-"""Layer, RMS and batch normalisation, and vectors of unit length."""
+"""Layer, RMS, batch, group and instance normalisation, and vectors of unit length."""
 
 import math
 from collections.abc import Sequence
@@ -14,10 +14,10 @@ from ttml.device.ops.layer_checks import spec_of
 from ttml.device.ops.views import view_reshape
 from ttml.device.tensor.strides import Dims, broadcast_shapes, normalize_dim
 from ttml.ops import elementwise, reductions, views
-from ttml.ops.operands import as_tensor, constant, optional, raw
+from ttml.ops.operands import as_tensor, constant, optional, raw, shape_of
 from ttml.ops.views import view_reshaped
 
-__all__ = ["batch_norm", "cosine_similarity", "layer_norm", "normalize", "rms_norm"]
+__all__ = ["batch_norm", "cosine_similarity", "group_norm", "instance_norm", "layer_norm", "normalize", "rms_norm"]
 
 
 def normalize_rows(
@@ -99,6 +99,12 @@ def _update(running: Tensor, new: device.Tensor, correction: float, momentum: fl
         running.data.lerp_(new * correction, momentum)
 
 
+def _by_channel(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
+    shape = (x.shape[1], *[1] * (x.ndim - 2))
+    x = x if gamma is None else x * view_reshaped(gamma, shape)
+    return x if beta is None else x + view_reshaped(beta, shape)
+
+
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -136,8 +142,7 @@ def batch_norm(
             x = x * elementwise.rsqrt(reductions.mean(x * x, axes, keepdim=True) + eps)
         else:
             x = (x - view_reshape(stats.mean, by_channel)) * view_reshape(stats.inverse_deviation, by_channel)
-        x = x if gamma is None else x * view_reshaped(gamma, by_channel)
-        return x if beta is None else x + view_reshaped(beta, by_channel)
+        return _by_channel(x, gamma, beta)
 
     return record_fused(
         "batch_norm",
@@ -147,3 +152,51 @@ def batch_norm(
         lambda grad, wanted: norms.batch_norm_backward(grad, x, gamma, channels, stats, training, wanted),
         composition,
     )
+
+
+def _by_groups(
+    op: str, input: Tensor, count: int, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, norms.Statistics]:
+    values = x, gamma, beta = raw(op, input), optional(op, weight), optional(op, bias)
+    groups = norms.plan_groups(op, x.spec, count, spec_of(gamma), spec_of(beta), eps)
+    stats = norms.group_statistics(x, groups, eps)
+
+    def composition(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
+        rows = view_reshaped(views.to(x, FLOAT32), (x.shape[0], count, math.prod(x.shape[1:]) // count))
+        return _by_channel(view_reshaped(normalize_rows(op, rows, None, None, eps, centred=True), x.shape), gamma, beta)
+
+    def backward(grad: device.Tensor, wanted: Sequence[bool]) -> list[device.Tensor | None]:
+        return norms.group_norm_backward(grad, x, gamma, groups, stats, wanted[0])
+
+    y = norms.group_norm(x, gamma, beta, groups, stats)
+    return record_fused(op, y, (input, weight, bias), values, backward, composition), stats
+
+
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Normalise each group of channels in each sample of `input` [N, C, ...]; then scale and shift each channel."""
+    return _by_groups("group_norm", input, num_groups, weight, bias, eps)[0]
+
+
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`batch_norm` of each sample by itself. The running statistics move towards the mean of the samples'."""
+    if not use_input_stats:
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    shape = shape_of("instance_norm", input)
+    if (count := math.prod(shape[2:])) == 1:
+        raise ValueError(f"instance_norm: shape {shape} has one value for each channel; it must be [N, C, ...]")
+    y, stats = _by_groups("instance_norm", input, shape[1], weight, bias, eps)
+    for running, new, correction in (running_mean, stats.mean, 1.0), (running_var, stats.variance, count / (count - 1)):
+        if running is not None and y.numel():
+            _update(running, reductions.mean(new, (0, 2)).value, correction, momentum)
+    return y

@@ -122,3 +122,9 @@ def apply_linear(
 ) -> Tensor:
     """Run and record a linear map of one operand, whose raw value is `x` if the caller has it already."""
     return record_linear(op, forward(x or raw(op, operand)), (operand, forward, transpose))
+
+
+def named(function: Callable[..., Any], op: str, summary: str) -> Callable[..., Any]:
+    """For an op that a function makes, as one of several alike."""
+    function.__name__, function.__qualname__, function.__doc__ = op, op, summary
+    return function

@@ -1,19 +1,34 @@
 """Ops that depend on the order along one axis. Indices are int32, and of equal values the first comes first."""
 
-from typing import NamedTuple, overload
+import math
+from typing import Any, NamedTuple, overload
+
+import numpy as np
 
 from ttml import device
-from ttml.autograd.recording import record_linear
+from ttml.autograd.recording import needs_grad, record_linear
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import indexing, ordering
-from ttml.device.ops.reductions import describe
+from ttml.device.ops.reductions import describe, float_dtype
 from ttml.device.ops.views import view_reshape
 from ttml.device.tensor.strides import normalize_dim
-from ttml.ops import elementwise, reductions
-from ttml.ops.indexing import gather
-from ttml.ops.operands import Operand, raw
+from ttml.ops import creation, elementwise, logic, reductions, views
+from ttml.ops.indexing import gather, index_select
+from ttml.ops.operands import Operand, as_tensor, raw
 
-__all__ = ["argmax", "argmin", "argsort", "max", "min", "sort", "topk"]
+__all__ = [
+    "argmax",
+    "argmin",
+    "argsort",
+    "kthvalue",
+    "max",
+    "median",
+    "min",
+    "quantile",
+    "searchsorted",
+    "sort",
+    "topk",
+]
 
 
 class Found(NamedTuple):
@@ -90,3 +105,72 @@ def sort(input: Operand, dim: int = -1, descending: bool = False, stable: bool =
     """The sorted values along `dim`, and their indices. NaN is the largest."""
     indices = argsort(input, dim, descending)
     return Found(gather(input, dim, indices), indices)
+
+
+def _ranked(op: str, input: Operand, dim: int) -> tuple[Tensor, Tensor, int]:
+    """The input with an axis, the indices that sort it, and how many there are along `dim`."""
+    x = as_tensor(op, input)
+    x = x if x.ndim else views.reshaped(x, (1,))
+    if not (count := x.shape[normalize_dim(op, dim, x.ndim)]):
+        raise ValueError(f"{op}: shape {x.shape} has no elements along dim {dim} to choose from")
+    return x, argsort(x, dim), count
+
+
+def _at_rank(x: Tensor, order: Tensor, rank: Operand, dim: int, keepdim: bool) -> Found:
+    if not isinstance(rank, Tensor):
+        rank = creation.full_like(index_select(order, dim, [0]), rank)  # type: ignore[arg-type]
+    places = gather(order, dim, rank)
+    found = gather(x, dim, places), places
+    return Found(*(found if keepdim else (views.squeeze(each, dim) for each in found)))
+
+
+def kthvalue(input: Operand, k: int, dim: int = -1, keepdim: bool = False) -> Found:
+    """The k-th least value along `dim`, counting from 1, and its index."""
+    x, order, count = _ranked("kthvalue", input, dim)
+    if not 1 <= k <= count:
+        raise IndexError(f"kthvalue: k is {k}; dim {dim} of shape {x.shape} allows 1 to {count}")
+    return _at_rank(x, order, k - 1, dim, keepdim)
+
+
+def median(input: Operand, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle value, or the lower of two, or NaN if there is one; with `dim`, values and indices."""
+    if dim is None:  # equal values share the gradient, as they do in `amax`
+        x = as_tensor("median", input)
+        middle = median(views.flatten(views.detach(x)), 0).values
+        if not x.is_floating_point():
+            return middle
+        return reductions.amax(logic.where((x == middle) | logic.isnan(x), x, -math.inf))
+    x, order, count = _ranked("median", input, dim)
+    nans = reductions.sum(logic.isnan(x), dim, keepdim=True)
+    return _at_rank(x, order, logic.where(nans > 0, count - nans, (count - 1) // 2), dim, keepdim)
+
+
+_ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
+
+
+def quantile(
+    input: Operand, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    """The values below which the shares `q` lie. A vector of shares gives a new first axis."""
+    whole, asked = as_tensor("quantile", input), np.asarray(q, float)
+    if asked.ndim > 1 or not ((asked >= 0) & (asked <= 1)).all() or needs_grad(q):
+        raise ValueError(f"quantile: q is {asked}; give a constant from 0 to 1, or a vector of them")
+    if interpolation not in ("linear", "midpoint", *_ROUNDINGS):
+        raise ValueError(
+            f"quantile: interpolation is {interpolation!r}; give linear, midpoint, {', '.join(_ROUNDINGS)}"
+        )
+    rows = views.flatten(whole) if dim is None or not whole.ndim else views.movedim(whole, dim, 0)
+    rows, order, count = _ranked("quantile", rows, 0)
+    ranks = asked.reshape(-1) * (count - 1)
+    ranks = _ROUNDINGS.get(interpolation, np.asarray)(ranks)
+    low, high = (gather(rows, 0, index_select(order, 0, near(ranks).astype(int))) for near in (np.floor, np.ceil))
+    weights = 0.5 if interpolation == "midpoint" else (ranks % 1).reshape(-1, *[1] * (rows.ndim - 1))
+    values = views.to(elementwise.lerp(low, high, weights), float_dtype(rows.value))
+    values = logic.where(reductions.any(logic.isnan(rows), 0), math.nan, values)
+    kept = describe("quantile", whole.shape, dim).kept_shape if keepdim else rows.shape[1:]
+    return views.reshaped(values, (*asked.shape, *kept))
+
+
+def searchsorted(sorted_sequence: Operand, input: Operand, *, right: bool = False) -> Tensor:
+    """Where each value would go in its sorted row: before equal values, or with `right` after them."""
+    return Tensor(ordering.searchsorted(raw("searchsorted", sorted_sequence), raw("searchsorted", input), right))

@@ -180,14 +180,25 @@ def std(
     return _root(*_spread("std", input, dim, keepdim, _correction("std", dim, unbiased, correction), wide=True))
 
 
+_POWER = Differentiable(  # its gradient too is taken as 0 at 0
+    device.Kernel(lambda x, p: x**p, "power"), x=lambda grad, x, p: np.where(x == 0, 0, grad * p * x ** (p - 1))
+)
+
+
 def norm(input: Operand, p: float | str = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
-    """The vector norm for p of 1, 2 or infinity."""
+    """The vector norm of order `p`. Order 0 counts the nonzero elements."""
     if p in (2, "fro"):
         return _root(*_spread("norm", input, dim, keepdim, None, wide=True))
-    if p not in (1, math.inf):
-        raise ValueError(f"norm: p is {p!r}; use 1, 2 or inf, or write (x.abs() ** p).sum() ** (1 / p)")
+    if isinstance(p, str):
+        raise ValueError(f"norm: p is {p!r}; give a number, or 'fro'")
     lengths = elementwise.abs(input)
-    return sum(lengths, dim, keepdim) if p == 1 else amax(lengths, dim, keepdim)
+    if p in (0, 1):
+        return sum(lengths if p else elementwise.sign(lengths), dim, keepdim)
+    if math.isinf(p):
+        return (amax if p > 0 else amin)(lengths, dim, keepdim)
+    powers = _POWER((lengths, None), (lengths.get_value(), float(p)), dtype=FLOAT32)
+    total = sum(powers, dim, keepdim)
+    return _POWER((total, None), (total.value, 1 / p), dtype=float_dtype(lengths.value))
 
 
 def logsumexp(input: Operand, dim: Dims = None, keepdim: bool = False) -> Tensor:

@@ -121,7 +121,8 @@ ROWS = [
         norm,
         Call(floats(3, 33), 1, dim=1),
         Call(floats(3, 33), np.inf, dim=0),
-        bad=[Bad(Call(floats(2), 3), ValueError, "p is 3")],
+        *(Call(floats(3, 33), p, dim=1) for p in (3, 0.5)),
+        bad=[Bad(Call(floats(2), "nuc"), ValueError, "p is 'nuc'")],
         peer=lambda torch: lambda x, p=2, **keywords: torch.linalg.vector_norm(x, p, **keywords),
     ),
     reduction(

@@ -1,7 +1,7 @@
 """Functions that NumPy lacks, written in the kernel vocabulary."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -83,3 +83,70 @@ def tanh_gelu(x: Block) -> Block:
     """(1 + tanh(u)) / 2 is the sigmoid of 2u, which does not cancel for negative x."""
     x = as_float(x)
     return x * sigmoid(x * (_TANH_GELU_SCALE + _TANH_GELU_SCALE * _TANH_GELU_CUBIC * (x * x)))
+
+
+def atan2(y: Block, x: Block) -> Block:
+    """The series of the arctangent, on half of the angle to the nearer axis."""
+    rise, run = abs(y), abs(x)
+    slope = np.where(rise == run, np.sign(rise), np.minimum(rise, run) / np.maximum(rise, run))
+    half = slope / (1 + np.sqrt(1 + slope * slope))
+    terms = range(20 if half.dtype == np.float64 else 9)[::-1]
+    angle = half * polynomial(half * half, [2 * (-1) ** n / (2 * n + 1) for n in terms])
+    angle = np.where(rise > run, math.pi / 2 - angle, angle)
+    return np.copysign(np.where(np.copysign(np.ones_like(x), x) < 0, math.pi - angle, angle), y)
+
+
+def in_float64(function: Callable[[Block], Block], x: Block) -> Block:
+    """For the functions below, whose terms cancel."""
+    return function(x.astype(np.float64)).astype(as_float(x).dtype)
+
+
+def erfc(x: Block) -> Block:
+    """Erf's series near zero, and Laplace's continued fraction in the tail."""
+    size = fraction = abs(x)
+    for n in range(40, 0, -1):
+        fraction = size + n / 2 / fraction
+    series = polynomial(2 * x * x, [2 / math.prod(range(1, 2 * n + 2, 2)) for n in range(40)[::-1]])
+    scale = np.exp(-x * x) / math.sqrt(math.pi)
+    tail = np.where(size < 2.5, 1 - scale * size * series, scale / fraction)
+    return np.where(x < 0, 2 - tail, tail)
+
+
+def erfinv(x: Block) -> Block:
+    """Winitzki's approximation, and two of Halley's steps."""
+    size, log = abs(x), np.log1p(-x * x)
+    middle = 2 / (math.pi * 0.147) + log / 2
+    root = np.sqrt(-log / 0.147 / (np.sqrt(middle * middle - log / 0.147) + middle))
+    for _ in range(2):
+        step = (1 - size - erfc(root)) * np.exp(root * root) * (math.sqrt(math.pi) / 2)
+        root = root - step / (1 + root * step)
+    near_zero = math.sqrt(math.pi) / 2 * size * (1 + math.pi / 12 * size * size)  # where 1 - size loses digits
+    return np.copysign(np.where(size == 1, np.inf, np.where(size < 1e-3, near_zero, root)), x)
+
+
+_BERNOULLI = {12: -691 / 2730, 10: 5 / 66, 8: -1 / 30, 6: 1 / 42, 4: -1 / 30, 2: 1 / 6}
+_STIRLING_FROM = 10  # the recurrence moves an argument up by this much, to where the series holds
+
+
+def _reflected(x: Block) -> tuple[Block, Block]:
+    """The positive argument that stands for x, and pi times the distance from x to a whole number."""
+    return np.where(x > 0, x, 1 - x), math.pi * (x - np.rint(x))
+
+
+def lgamma(x: Block) -> Block:
+    z, angle = _reflected(x)
+    w = z + _STIRLING_FROM
+    series = polynomial(1 / (w * w), [number / (n * (n - 1)) for n, number in _BERNOULLI.items()]) / w
+    climbed = np.log(math.prod((z + n) / w for n in range(_STIRLING_FROM)))
+    value = (z - 0.5) * np.log(w) - w + 0.5 * math.log(math.tau) + series - climbed
+    value = np.where((x == 1) | (x == 2), 0, value)
+    return np.where(np.isinf(x), np.inf, np.where(x > 0, value, np.log(math.pi / abs(np.sin(angle))) - value))
+
+
+def digamma(x: Block) -> Block:
+    z, angle = _reflected(x)
+    w = z + _STIRLING_FROM
+    series = polynomial(1 / (w * w), [number / n for n, number in _BERNOULLI.items()]) / (w * w)
+    value = np.log(w) - 0.5 / w - series - sum(1 / (z + n) for n in range(_STIRLING_FROM))
+    reflection = np.where((angle == 0) & (x < 0), np.nan, math.pi * np.cos(angle) / np.sin(angle))
+    return np.where(x > 0, value, value - reflection)

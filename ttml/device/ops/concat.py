@@ -2,18 +2,24 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from ttml.device.numerics.dtypes import INT32, Array, promote
+import numpy as np
+
+from ttml.device.numerics.dtypes import FLOAT32, INT32, Array, DataType, promote
 from ttml.device.ops.casts import same_signedness
-from ttml.device.ops.copies import copy_into, standalone
+from ttml.device.ops.copies import copy_into, standalone, typecast
 from ttml.device.ops.creation import full
+from ttml.device.ops.elementwise import add
 from ttml.device.ops.host import run_on_host
+from ttml.device.ops.indexing import Selection, select, select_backward
+from ttml.device.ops.transfer import from_numpy
 from ttml.device.ops.views import WHOLE, Picks, card_copy, pick, slice_dim
 from ttml.device.runtime.launch import allocate
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
-from ttml.device.tensor.strides import Sizes, normalize_dim
+from ttml.device.tensor.strides import Sizes, memory_order, normalize_dim
 
 SMALL_PART = 2048  # up to this many elements, a launch for each part would cost more than copying it
 
@@ -52,7 +58,11 @@ def roll(tensor: Tensor, moves: Sequence[tuple[int, int]]) -> Tensor:
 
 def unstack(tensor: Tensor, axis: int) -> list[Tensor]:
     """A view of each slice along `axis`."""
-    return [pick(tensor, (*[WHOLE] * axis, at)) for at in range(tensor.shape[axis])]
+    if not (count := tensor.spec.shape[axis]):
+        return []
+    spec = pick(tensor, (*[WHOLE] * axis, 0)).spec
+    step = tensor.spec.byte_strides[axis] if spec.size else 0
+    return [Tensor(spec, tensor.buffer, tensor.offset + at * step) for at in range(count)]
 
 
 def _stack(axis: int, *arrays: Array) -> None:
@@ -91,3 +101,59 @@ def pad(tensor: Tensor, padding: Sequence[Sequence[int]], value: float = 0) -> T
     out = full(shape, value, tensor.dtype, tensor.layout)
     copy_into(pick(out, inside), source, "pad")
     return out
+
+
+class Border(NamedTuple):
+    """One side of a padded axis: its `lines` are copies of those at `places` among the `sources`."""
+
+    axis: int
+    lines: Picks
+    sources: Picks
+    places: Array
+
+
+class Borders(NamedTuple):
+    shape: Sizes
+    inside: Picks
+    sides: list[Border]
+
+
+@planner
+def plan_borders(shape: Sizes, padding: tuple[tuple[int, int], ...], mode: Any) -> Borders:
+    """`mode` is NumPy's. Each axis's borders span those of the axes before it, so the corners are filled too."""
+    padded, _, inside = _plan_pad(shape, padding)
+    sides = []
+    for axis, (before, after) in enumerate(padding, len(shape) - len(padding)):
+        copied = np.pad(np.arange(before, before + shape[axis], dtype=np.int32), (before, after), mode)
+        for start, stop in (0, before), (padded[axis] - after, padded[axis]):
+            if len(places := copied[start:stop]):
+                spans = (start, stop, None), (int(places.min()), int(places.max()) + 1, None)
+                lines, sources = ((*[WHOLE] * axis, span, *inside[axis + 1 :]) for span in spans)
+                sides.append(Border(axis, lines, sources, places - places.min()))
+    return Borders(padded, inside, sides)
+
+
+def _laid_out_like(tensor: Tensor, shape: Sizes, dtype: DataType) -> Tensor:
+    return allocate(make_spec(shape, dtype, tensor.layout, order=memory_order(tensor.spec.strides)))
+
+
+def with_borders(tensor: Tensor, borders: Borders) -> Tensor:
+    """Padding with the tensor's own values. The result lies in memory as the tensor does."""
+    out = _laid_out_like(tensor, borders.shape, tensor.dtype)
+    copy_into(pick(out, borders.inside), tensor, "pad")
+    for axis, lines, sources, places in borders.sides:
+        copy_into(pick(out, lines), select(pick(out, sources), Selection((axis,), [from_numpy(places)])), "pad")
+    return out
+
+
+def fold_borders(grad: Tensor, borders: Borders) -> Tensor:
+    """The transpose of `with_borders`."""
+    total = copy_into(_laid_out_like(grad, grad.shape, FLOAT32), grad, "unpad")
+    for axis, lines, sources, places in reversed(borders.sides):
+        target = pick(total, sources)
+        add(
+            target,
+            select_backward(pick(total, lines), Selection((axis,), [from_numpy(places)]), target.shape),
+            out=target,
+        )
+    return typecast(pick(total, borders.inside), grad.dtype)

@@ -1,5 +1,6 @@
 """Convolution of [N, C, H, W] as a matmul of patches, a few images at a time. Results are channels-last views."""
 
+import math
 import numbers
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from ttml.device import settings
 from ttml.device.card.program import Matmul
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, DataType
-from ttml.device.ops.copies import copy_into, dense
+from ttml.device.ops.copies import copy, copy_into, dense, typecast
 from ttml.device.ops.creation import empty
 from ttml.device.ops.layer_checks import require_floats, require_vectors
 from ttml.device.ops.linalg import as_weight, matmul
@@ -165,23 +166,78 @@ def _fold(total: Block, sent: Block) -> Block:
     return sent if total is None else total + sent
 
 
-def _send_back(conv: Convolution, grad: Tensor, out: Tensor, filters: Tensor) -> None:
+@Kernel
+def _unpad(x: Block, bias: Block) -> Block:
+    return x if bias is None else x + bias
+
+
+def _send_back(conv: Convolution, grad: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
     for upstream, images in _batches(conv, grad, out):
         matrices, by_tap = _new_patches(conv, images.shape[0], FLOAT32)
         matmul(_by_group(upstream, conv.groups), filters, out=matrices)
         sent = view_reshape(by_tap, (*by_tap.shape[:5], images.shape[3]))
-        copy_into(images, overlap_add(_fold, sent, (), images.shape, conv.slides, conv.planar), "unpad")
+        _unpad(overlap_add(_fold, sent, (), images.shape, conv.slides, conv.planar), bias, out=images)
 
 
-def _input_backward_on_card(out: Tensor, grad: Tensor, weight: Tensor, conv: Convolution) -> None:
+def _input_backward_on_card(
+    out: Tensor, grad: Tensor, weight: Tensor, conv: Convolution, bias: Tensor | None = None
+) -> None:
     pixels, patch, filters = _sizes(conv, grad.shape[0], grad.shape[3])
-    _product_on_card("conv2d_backward_input", [grad, weight], out, conv.groups, (pixels, filters, patch))
+    _product_on_card("conv2d_backward_input", [grad, weight, bias], out, conv.groups, (pixels, filters, patch))
 
 
 @on_card.declared_by(_input_backward_on_card)
-def input_backward(grad: Tensor, weight: Tensor, conv: Convolution) -> Tensor:
+def input_backward(grad: Tensor, weight: Tensor, conv: Convolution, bias: Tensor | None = None) -> Tensor:
+    """This is also the transposed convolution, which may add a `bias`."""
     (down, across), channels = conv.slides, conv.groups * conv.channels
     shape = (grad.shape[0], down.size, across.size, channels)
     out = allocate(make_spec(shape, grad.dtype, order=CHANNELS_FIRST if conv.planar else None))
-    map_over_batch(_send_back, (conv,), (conv.part,), (grad, out), (_filters(weight, conv.groups),))
+    shared = _filters(weight, conv.groups), bias and view_reshape(bias, (channels,))
+    map_over_batch(_send_back, (conv,), (conv.part,), (grad, out), shared)
     return permute(out, CHANNELS_FIRST)
+
+
+def transposed_size(op: str, size: int, taps: int, stride: int, padding: int, extra: int, dilation: int) -> int:
+    if extra >= max(stride, dilation):
+        raise ValueError(f"{op}: output_padding {extra} must be less than the stride {stride} or dilation {dilation}")
+    result = (size - 1) * stride + (taps - 1) * dilation + 1 - 2 * padding + extra
+    if min(size, result) < 1:
+        raise ValueError(f"{op}: {size} pixels with padding {padding} leave {result}; pad less")
+    return result
+
+
+@planner
+def plan_transposed(
+    x: Spec, weight: Spec, bias: Spec | None, stride: Sizes, padding: Sizes, extra: Sizes, dilation: Sizes, groups: int
+) -> Convolution:
+    """The convolution whose results are shaped like `x`, so that its `input_backward` is the transposed one."""
+    op = "conv_transpose2d"
+    if len(weight.shape) != 4 or weight.shape[0] != x.shape[1] or groups < 1 or x.shape[1] % groups:
+        raise ValueError(
+            f"{op}: a weight of shape {weight.shape} with groups={groups} does not fit {x.shape[1]} input channels; "
+            "it must be [in, out / groups, height, width], with in a multiple of groups"
+        )
+    require_floats(op, input=x, weight=weight)
+    require_vectors(op, weight.shape[1] * groups, bias=bias)
+    by_axes = zip(x.shape[2:], weight.shape[2:], stride, padding, extra, dilation, strict=True)
+    result = make_spec((x.shape[0], weight.shape[1] * groups, *(transposed_size(op, *n) for n in by_axes)), x.dtype)
+    conv = plan_conv(result, weight, None, stride, padding, dilation, groups)
+    down, across = (each._replace(places=size) for each, size in zip(conv.slides, x.shape[2:], strict=True))
+    return conv._replace(slides=(down, across))
+
+
+def im2col(x: Tensor, slides: Slides) -> Tensor:
+    """[N, C, H, W] to [N, C * KH * KW, OH * OW]."""
+    seen = permute(windows(framed(permute(x, CHANNELS_LAST), slides, 0, planar=True), slides), (2, 5, 0, 1, 3, 4))
+    shape = x.shape[0], math.prod(seen.shape[1:4]), math.prod(seen.shape[4:])
+    return view_reshape(copy(seen, name="unfold"), shape)
+
+
+def col2im(patches: Tensor, slides: Slides) -> Tensor:
+    """The transpose of `im2col`."""
+    (down, across), (batch, rows, _) = slides, patches.shape
+    channels = rows // (down.taps * across.taps)
+    split = view_reshape(patches, (batch, channels, down.taps, across.taps, down.places, across.places))
+    shape = (batch, down.size, across.size, channels)
+    images = overlap_add(_fold, permute(split, (2, 3, 0, 4, 5, 1)), (), shape, slides, planar=True)
+    return typecast(permute(images, CHANNELS_FIRST), patches.dtype)

@@ -209,3 +209,97 @@ def batch_norm_backward(
     share = 1 / max(channels.samples, 1) if training else None
     rows = _batch_norm_backward(*common, *channels.vectors(gamma, *sums), share, dtype=x.dtype)
     return [channels.restored(rows), *sums]
+
+
+# Group norm runs batch norm's kernels on each image by itself, and a small one that joins the channels of a group.
+
+
+class Groups(NamedTuple):
+    """Shows tensors to the kernels with contiguous rows: as [N, C, 1, rest] if `planar`, and otherwise [N, rest, C]."""
+
+    shape: Sizes
+    flat: Sizes  # [N, C, rest]
+    number: int
+    planar: bool
+
+    def rows(self, tensor: Tensor) -> Tensor:
+        if self.planar:
+            return view_reshape(tensor, (*self.flat[:2], 1, self.flat[2]))
+        return permute(view_reshape(tensor, self.flat), (0, 2, 1))
+
+    def restored(self, rows: Tensor) -> Tensor:
+        return view_reshape(rows if self.planar else permute(rows, (0, 2, 1)), self.shape)
+
+    def beside_rows(self, *tensors: Tensor | None) -> list[Tensor | None]:
+        """Tensors with a value for each channel, or for each channel of each image."""
+        shape = (-1, self.flat[1], 1, 1) if self.planar else (-1, 1, self.flat[1])
+        return [tensor and view_reshape(tensor, shape) for tensor in tensors]
+
+    def by_group(self, *tensors: Tensor | None) -> list[Tensor | None]:
+        return [tensor and view_reshape(tensor, (-1, self.number, self.flat[1] // self.number)) for tensor in tensors]
+
+    def sums(self, kernel: Kernel, *operands: Tensor | float | None) -> list[Tensor | None]:
+        return self.by_group(*kernel.several(*operands, planar=self.planar, groups=1 + self.planar, dtype=FLOAT32))
+
+
+@planner
+def plan_groups(op: str, x: Spec, count: int, gamma: Spec | None, beta: Spec | None, epsilon: float) -> Groups:
+    if len(x.shape) < 2 or count < 1 or x.shape[1] % count or not x.shape[1]:
+        raise ValueError(f"{op}: the input has shape {x.shape}; it must be [N, C, ...], with C a multiple of {count}")
+    require_floats(op, input=x)
+    require_vectors(op, x.shape[1], weight=gamma, bias=beta)
+    if not epsilon >= 0:
+        raise ValueError(f"{op}: eps is {epsilon}; it must be zero or more")
+    rest = math.prod(x.shape[2:])
+    return Groups(x.shape, (*x.shape[:2], rest), count, planar=rest != 1 and memory_order(x.strides)[-1] != 1)
+
+
+def _over_group(x: Block) -> Block:
+    return x.mean(axis=-1, keepdims=True) + np.zeros_like(x)
+
+
+@Kernel
+def _joined_statistics(mean: Block, variance: Block, epsilon: Block) -> tuple[Block, Block, Block]:
+    centre = _over_group(mean)
+    variance = _over_group(variance + np.square(mean - centre))
+    return centre, variance, 1 / np.sqrt(variance + epsilon)
+
+
+def group_statistics(x: Tensor, groups: Groups, epsilon: float) -> Statistics:
+    """Its group's statistics, for each channel of each image."""
+    rows, samples = groups.rows(x), max(groups.flat[2], 1)
+    (mean,) = groups.sums(_batch_mean, rows, samples)
+    variance, _ = groups.sums(_batch_variance, rows, *groups.beside_rows(mean), samples, epsilon)
+    return Statistics(*_joined_statistics.several(mean, variance, epsilon))
+
+
+_group_norm = Kernel(_batch_norm.function, "group_norm")
+
+
+def group_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, groups: Groups, stats: Statistics) -> Tensor:
+    vectors = groups.beside_rows(stats.mean, stats.inverse_deviation, gamma, beta)
+    return groups.restored(_group_norm(groups.rows(x), *vectors, dtype=x.dtype))
+
+
+@Kernel
+def _group_drifts(gamma_sum: Block, beta_sum: Block, gamma: Block, samples: Block) -> tuple[Block, ...]:
+    return tuple(_over_group(each if gamma is None else each * gamma) / samples for each in (gamma_sum, beta_sum))
+
+
+@Kernel
+def _group_norm_backward(
+    grad: Block, x: Block, mean: Block, inverse: Block, gamma: Block, slope: Block, offset: Block
+) -> Block:
+    return ((grad if gamma is None else grad * gamma) - offset - (x - mean) * (inverse * slope)) * inverse
+
+
+def group_norm_backward(
+    grad: Tensor, x: Tensor, gamma: Tensor | None, groups: Groups, stats: Statistics, to_input: bool
+) -> list[Tensor | None]:
+    """The gradient of x if `to_input`, and those of gamma and beta for each image, as [N, C]."""
+    common = [groups.rows(grad), groups.rows(x), *groups.beside_rows(stats.mean, stats.inverse_deviation)]
+    sums, of_x = groups.sums(_batch_norm_sums, *common), None
+    if to_input:
+        drifts = _group_drifts.several(*sums, *groups.by_group(gamma), max(groups.flat[2], 1), dtype=FLOAT32)
+        of_x = groups.restored(_group_norm_backward(*common, *groups.beside_rows(gamma, *drifts), dtype=x.dtype))
+    return [of_x, *(each and view_reshape(each, groups.flat[:2]) for each in sums)]

@@ -106,3 +106,16 @@ def top_places(tensor: Tensor, k: int, dim: int = -1, largest: bool = True) -> T
 def topk(tensor: Tensor, k: int, dim: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     places = top_places(tensor, k, dim, largest)
     return gather(tensor, dim, places), places
+
+
+def _searchsorted(rows: Array, values: Array, right: bool, out: Array) -> None:
+    for row in np.ndindex(rows.shape[:-1]):
+        out[row] = np.searchsorted(rows[row], values[row], "right" if right else "left")
+
+
+def searchsorted(rows: Tensor, values: Tensor, right: bool) -> Tensor:
+    if not rows.shape or (len(rows.shape) > 1 and rows.shape[:-1] != values.shape[:-1]):
+        raise ValueError(
+            f"searchsorted: shape {rows.shape} must be a vector's, or {values.shape} but for the last axis"
+        )
+    return run_on_host(_searchsorted, (rows, values, right), make_spec(values.shape, INT32))[0]

@@ -53,14 +53,20 @@ class Slide(NamedTuple):
 Slides = tuple[Slide, Slide]  # down, then across
 
 
-def pair(op: str, name: str, value: Pair, least: int = 1) -> tuple[int, int]:
-    """A setting for the height and the width, given as one number or two."""
+def by_axis(op: str, name: str, value: Any, axes: int, least: int = 1) -> Sizes:
+    """A setting for each of some axes, given as one number or as one for each."""
     if type(value) is int and value >= least:
-        return value, value
+        return (value,) * axes
     values = list(value) if isinstance(value, Sequence) else [value]
-    if len(values) not in (1, 2) or not all(isinstance(each, numbers.Integral) and each >= least for each in values):
-        raise ValueError(f"{op}: {name} is {value!r}; give one or two whole numbers of {least} or more")
-    return int(values[0]), int(values[-1])
+    if len(values) not in (1, axes) or not all(isinstance(n, numbers.Integral) and int(n) >= least for n in values):
+        count = "one whole number" if axes == 1 else f"one or {('two', 'three')[axes > 2]} whole numbers"
+        raise ValueError(f"{op}: {name} is {value!r}; give {count} of {least} or more")
+    return tuple(map(int, values)) * (axes // len(values))
+
+
+def pair(op: str, name: str, value: Pair, least: int = 1) -> Sizes:
+    """A setting for the height and the width."""
+    return by_axis(op, name, value, 2, least)
 
 
 def slide(op: str, size: int, taps: int, stride: int, dilation: int, padding: Sizes, ceil_mode: bool = False) -> Slide:

@@ -1,0 +1,154 @@
+"""Recurrent cells, and running one along a sequence: one product and one kernel a step, forward and backward."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ttml.device.kernels.derivatives import derivative
+from ttml.device.kernels.special import sigmoid
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.ops.concat import concat, unstack
+from ttml.device.ops.copies import dense
+from ttml.device.ops.creation import empty
+from ttml.device.ops.linalg import matmul, summed_outer
+from ttml.device.ops.views import slice_dim, transpose, unsqueeze_to_rank, view_reshape
+from ttml.device.runtime.kernel import Kernel
+from ttml.device.tensor import Tensor
+
+
+class Cell(NamedTuple):
+    """`step(*gates, *states, running)` gives the new states, of which the first is the output.
+
+    The gates are those of the input's product plus the state's; or if the cell keeps them `apart`, the state's and
+    then the input's. `running` is None, or false for a sequence that has ended, which keeps its states.
+    """
+
+    step: Kernel
+    gates: int
+    states: int
+    apart: bool = False
+
+
+def _cell(name: str, formula: Callable[..., Sequence[Block]], gates: int, states: int, apart: bool = False) -> Cell:
+    def step(*operands: Block) -> tuple[Block, ...]:
+        *given, running = operands
+        pairs = zip(formula(*given), given[-states:], strict=True)
+        return tuple(new if running is None else np.where(running, new, old) for new, old in pairs)
+
+    return Cell(Kernel(step, f"{name}_cell"), gates, states, apart)
+
+
+def _lstm(admit: Block, keep: Block, news: Block, emit: Block, h: Block, c: Block) -> tuple[Block, Block]:
+    c = sigmoid(keep) * c + sigmoid(admit) * np.tanh(news)
+    return sigmoid(emit) * np.tanh(c), c
+
+
+def _gru(h_reset: Block, h_keep: Block, h_news: Block, reset: Block, keep: Block, news: Block, h: Block) -> Block:
+    news = np.tanh(news + sigmoid(reset + h_reset) * h_news)
+    return (news + sigmoid(keep + h_keep) * (h - news),)
+
+
+LSTM, GRU = _cell("lstm", _lstm, 4, 2), _cell("gru", _gru, 3, 1, apart=True)
+RNN_TANH = _cell("rnn_tanh", lambda gate, h: (np.tanh(gate),), 1, 1)
+RNN_RELU = _cell("rnn_relu", lambda gate, h: (np.where(gate <= 0, 0, gate),), 1, 1)
+
+
+class Scan(NamedTuple):
+    """A finished run, with all that its backward pass reads."""
+
+    cell: Cell
+    order: range  # of the steps
+    weight: Tensor
+    first: Tensor  # the output state that it began with
+    operands: list[tuple[Any, ...]]  # of the cell's kernel at each step, in that order
+    outputs: Tensor
+    last: Sequence[Tensor]
+
+
+def _gates_by_step(cell: Cell, *wholes: Tensor) -> list[tuple[Tensor, ...]]:
+    """Tensors [T, B, gates * H] as views [B, H]."""
+    shape = (*wholes[0].shape[:2], cell.gates, wholes[0].shape[2] // cell.gates)
+    gates = [gate for whole in wholes for gate in unstack(view_reshape(whole, shape), 2)]
+    return list(zip(*[unstack(gate, 0) for gate in gates], strict=True))
+
+
+def scan(
+    cell: Cell,
+    driven: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    states: Sequence[Tensor],
+    running: Tensor | None,
+    reverse: bool,
+) -> Scan:
+    """`driven` [T, B, gates * H] is the input's product, and `running` [T, B, 1] is the cell's.
+
+    `weight` [gates * H, H] multiplies the state. Its `bias` belongs in `driven`, unless the cell keeps gates apart.
+    """
+    steps = driven.shape[0]
+    order, first = range(steps)[:: -1 if reverse else 1], states[0]
+    products = empty(driven.shape, FLOAT32)
+    histories = [empty((steps, *first.shape), FLOAT32 if n else driven.dtype) for n in range(cell.states)]
+    matrix = transpose(weight) if steps == 1 else dense(transpose(weight))
+    added, sums = [bias] * steps if cell.apart else unstack(driven, 0), unstack(products, 0)
+    gates = _gates_by_step(cell, *(products, driven)[: 1 + cell.apart])
+    outs = list(zip(*[unstack(each, 0) for each in histories], strict=True))
+    masks = [None] * steps if running is None else unstack(running, 0)
+    operands = []
+    for t in order:
+        matmul(states[0], matrix, bias=added[t], out=sums[t])
+        operands.append((*gates[t], *states, masks[t]))
+        states = cell.step.launch(operands[-1], {"out": outs[t]})
+    return Scan(cell, order, weight, first, operands, histories[0], states)
+
+
+@functools.cache
+def _step_backward(cell: Cell, wanted: tuple[bool, ...]) -> Kernel:
+    """`(*gradients of the output, *of the other states, *operands)`. Three paths lead back to the output."""
+    rule = derivative(cell.step.function, cell.states, wanted)
+
+    def backward(*given: Block) -> Block:
+        paths = [each for each in given[:3] if each is not None]
+        return rule(sum(paths[1:], paths[0]) if paths else None, *given[3:])
+
+    return Kernel(backward, f"{cell.step.definition.name}_backward")
+
+
+def scan_backward(
+    run: Scan, grad: Tensor | None, of_last: Sequence[Tensor | None], to_first: bool
+) -> tuple[Tensor, Tensor, list[Tensor | None]]:
+    """From the gradients of the outputs and last states: those of `driven`, the state's product, and the first states.
+
+    That of the first output state needs one more product, so it is complete only if `to_first`.
+    """
+    cell, (steps, batch, width) = run.cell, run.outputs.shape
+    wholes = [empty((steps, batch, cell.gates * width), run.outputs.dtype) for _ in range(1 + cell.apart)]
+    gates, products = _gates_by_step(cell, *wholes), unstack(wholes[0], 0)
+    upstream = [None] * steps if grad is None else unstack(grad, 0)
+    reads_output = cell.apart or run.operands[0][-1] is not None  # besides through the product
+    wanted = (True,) * len(gates[0]) + (reads_output,) + (True,) * (cell.states - 1) + (False,)
+    kernel, carried = _step_backward(cell, wanted), reads_output + cell.states - 1
+    spares = [tuple([empty((batch, width), FLOAT32) for _ in range(carried)]) for _ in range(min(steps, 2))]
+    through, direct = None, list(of_last)
+    for t, operands in zip(reversed(run.order), reversed(run.operands), strict=True):
+        spare = spares[t % 2]
+        kernel.launch((upstream[t], through, *direct, *operands), {"out": gates[t] + spare})
+        direct = [*spare] if reads_output else [None, *spare]
+        if t != run.order[0]:
+            through = matmul(products[t], run.weight, dtype=FLOAT32)
+    if to_first:
+        direct[0] = matmul(products[run.order[0]], run.weight, bias=direct[0], dtype=FLOAT32)
+    return wholes[-1], wholes[0], direct
+
+
+def weight_backward(run: Scan, of_products: Tensor) -> Tensor:
+    """One product for the whole sequence."""
+    before = unsqueeze_to_rank(run.first, 3)
+    if len(run.order) > 1 and run.order.step > 0:
+        before = concat([before, slice_dim(run.outputs, 0, 0, -1)])
+    elif len(run.order) > 1:
+        before = concat([slice_dim(run.outputs, 0, 1, None), before])
+    return summed_outer(of_products, before, run.weight.dtype)

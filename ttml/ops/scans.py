@@ -1,0 +1,66 @@
+"""Running products and extremes, made of other ops. `cumsum` has a program of its own, among the reductions."""
+
+from collections.abc import Callable
+
+from ttml.autograd.tensor import Tensor
+from ttml.device.numerics.dtypes import FLOAT32, INT32, DataType
+from ttml.device.ops.reductions import float_dtype
+from ttml.device.tensor.strides import normalize_dim
+from ttml.ops import concat, creation, elementwise, logic, special, views
+from ttml.ops.indexing import gather
+from ttml.ops.operands import Operand, as_tensor
+from ttml.ops.ordering import Found
+
+__all__ = ["cummax", "cummin", "cumprod", "logcumsumexp"]
+
+
+def _scanned(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
+    """The running results of an associative op. Pairs are combined and _scanned, so the work is linear."""
+    count = x.shape[axis] if x.ndim else 1
+    if count < 2:
+        return views.clone(x)
+
+    def every_other(tensor: Tensor, start: int, stop: int | None) -> Tensor:
+        return tensor[(*[slice(None)] * axis, slice(start, stop, 2))]
+
+    evens, odds = every_other(x, 0, None), every_other(x, 1, None)
+    odds = _scanned(combine, combine(every_other(x, 0, count - 1), odds), axis)
+    first, later = concat.split(evens, [1, (count - 1) // 2], axis)
+    evens = concat.cat([first, combine(odds[(*[slice(None)] * axis, slice((count - 1) // 2))], later)], axis)
+    evens, *last = concat.split(evens, [count // 2, *[1] * (count % 2)], axis)
+    woven = views.flatten(concat.stack([evens, odds], axis + 1), axis, axis + 1)
+    return concat.cat([woven, *last], axis) if last else woven
+
+
+def cumprod(input: Operand, dim: int, *, dtype: DataType | None = None) -> Tensor:
+    """Running products along `dim`, with the right gradient at zeros."""
+    x = as_tensor("cumprod", input) if dtype is None else views.to(input, dtype)
+    wide = FLOAT32 if x.is_floating_point() else INT32
+    products = _scanned(elementwise.mul, views.to(x, wide), normalize_dim("cumprod", dim, x.ndim))
+    return views.to(products, x.dtype) if wide is FLOAT32 else products
+
+
+def logcumsumexp(input: Operand, dim: int) -> Tensor:
+    """The running `logsumexp` along `dim`."""
+    x = as_tensor("logcumsumexp", input)
+    totals = _scanned(special.logaddexp, views.to(x, FLOAT32), normalize_dim("logcumsumexp", dim, x.ndim))
+    return views.to(totals, float_dtype(x.value))
+
+
+def _running_extreme(op: str, extreme: Callable[[Tensor, Tensor], Tensor], input: Operand, dim: int) -> Found:
+    x = as_tensor(op, input)
+    axis = normalize_dim(op, dim, x.ndim)
+    places = views.view_reshaped(creation.arange(x.shape[axis]), (x.shape[axis], *[1] * (x.ndim - 1 - axis)))
+    records = (x == _scanned(extreme, views.detach(x), axis)) | logic.isnan(x)
+    indices = _scanned(elementwise.maximum, logic.where(records, places, 0), axis)
+    return Found(gather(x, axis, indices), indices)
+
+
+def cummax(input: Operand, dim: int) -> Found:
+    """The greatest value so far along `dim`, and its latest index."""
+    return _running_extreme("cummax", elementwise.maximum, input, dim)
+
+
+def cummin(input: Operand, dim: int) -> Found:
+    """The least value so far along `dim`, and its latest index."""
+    return _running_extreme("cummin", elementwise.minimum, input, dim)
