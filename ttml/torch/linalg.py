@@ -1,4 +1,4 @@
-"""The norms of `torch.linalg`."""
+"""`torch.linalg`: norms, and what follows from an inverse."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from ttml.torch._adapting import adapted
 from ttml.torch._names import lacking
 
 __getattr__ = lacking(__name__)
+
+cholesky, det, inv, slogdet = ttml.cholesky, ttml.det, ttml.inverse, ttml.slogdet
 
 
 @adapted

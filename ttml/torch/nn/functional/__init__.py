@@ -6,6 +6,8 @@ from ttml.torch._names import lacking
 globals().update(flat_functions())
 
 from ttml.torch.nn.functional.activations import *  # noqa: E402, F403
+from ttml.torch.nn.functional.attention import *  # noqa: E402, F403
+from ttml.torch.nn.functional.images import *  # noqa: E402, F403
 from ttml.torch.nn.functional.layers import *  # noqa: E402, F403
 from ttml.torch.nn.functional.losses import *  # noqa: E402, F403
 

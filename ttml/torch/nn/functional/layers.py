@@ -1,13 +1,11 @@
 """Layers for which PyTorch has more arguments than the flat face."""
 
-from typing import Any
-
 import ttml
 from ttml import Tensor
 from ttml.torch._names import require_defaults
 from ttml.torch.nn.functional.activations import stored
 
-__all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d", "embedding", "max_pool2d", "pairwise_distance"]
+__all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d", "embedding", "pairwise_distance"]
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
@@ -47,19 +45,6 @@ def embedding(
     if max_norm is not None or scale_grad_by_freq:
         require_defaults("embedding", max_norm=max_norm is not None, scale_grad_by_freq=scale_grad_by_freq)
     return ttml.embedding(input, weight, padding_idx)
-
-
-def max_pool2d(
-    input: Tensor,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    dilation: Any = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Tensor:
-    require_defaults("max_pool2d", return_indices=return_indices)
-    return ttml.max_pool2d(input, kernel_size, stride or None, padding, dilation, ceil_mode)
 
 
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:

@@ -1,10 +1,12 @@
-"""Activations as modules."""
+"""Activations as modules, and attention, which PyTorch keeps with them."""
 
 from typing import Any
 
 import ttml
 from ttml import Tensor
 from ttml.torch.nn import functional as F
+from ttml.torch.nn import init
+from ttml.torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 from ttml.torch.nn.modules.module import Module
 from ttml.torch.nn.modules.utils import new_parameter
 
@@ -21,6 +23,7 @@ __all__ = [
     "LogSigmoid",
     "LogSoftmax",
     "Mish",
+    "MultiheadAttention",
     "PReLU",
     "ReLU",
     "ReLU6",
@@ -201,3 +204,71 @@ class PReLU(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.prelu(input, self.weight)
+
+
+class MultiheadAttention(Module):
+    """Projects queries, keys and values to heads, attends, and projects back. A true mask element hides a key."""
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        add_bias_kv: bool = False,
+        add_zero_attn: bool = False,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        if min(embed_dim, num_heads) < 1 or embed_dim % num_heads:
+            raise ValueError(f"MultiheadAttention: embed_dim {embed_dim} must be a multiple of num_heads {num_heads}")
+        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
+        self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
+        self.dropout, self.add_zero_attn, self.batch_first = dropout, add_zero_attn, batch_first
+        self._qkv_same_embed_dim = joined = self.kdim == self.vdim == embed_dim
+
+        def parameter(exists: bool, *shape: int) -> Any:
+            return new_parameter(shape, device, dtype) if exists else None
+
+        self.in_proj_weight = parameter(joined, 3 * embed_dim, embed_dim)
+        self.q_proj_weight, self.k_proj_weight, self.v_proj_weight = (
+            parameter(not joined, embed_dim, size) for size in (embed_dim, self.kdim, self.vdim)
+        )
+        self.in_proj_bias = parameter(bias, 3 * embed_dim)
+        self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
+        self.bias_k, self.bias_v = parameter(add_bias_kv, 1, 1, embed_dim), parameter(add_bias_kv, 1, 1, embed_dim)
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
+        for start, tensors in (
+            (init.xavier_uniform_, (self.in_proj_weight, self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)),
+            (init.zeros_, (self.in_proj_bias, self.out_proj.bias)),
+            (init.xavier_normal_, (self.bias_k, self.bias_v)),
+        ):
+            for each in tensors:
+                if each is not None:
+                    start(each)
+
+    def forward(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        return F.multi_head_attention_forward(
+            *(query, key, value, self.embed_dim, self.num_heads, self.in_proj_weight, self.in_proj_bias),
+            *(self.bias_k, self.bias_v, self.add_zero_attn, self.dropout, self.out_proj.weight, self.out_proj.bias),
+            *(self.training, key_padding_mask, need_weights, attn_mask, not self._qkv_same_embed_dim),
+            *(self.q_proj_weight, self.k_proj_weight, self.v_proj_weight),
+            average_attn_weights=average_attn_weights,
+            is_causal=is_causal,
+            batch_first=self.batch_first,
+        )

@@ -1,4 +1,4 @@
-"""`torch.nn.utils`: clipping, and parameters as one vector."""
+"""`torch.nn.utils`: clipping, weight norms, packed sequences, and parameters as one vector."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,11 @@ import ttml
 from ttml import Tensor
 from ttml.core.clipping import clip_grad_norm as _clip_named
 from ttml.torch._names import lacking
+from ttml.torch.nn.utils import rnn as rnn
+from ttml.torch.nn.utils.reparameterized import remove_spectral_norm as remove_spectral_norm
+from ttml.torch.nn.utils.reparameterized import remove_weight_norm as remove_weight_norm
+from ttml.torch.nn.utils.reparameterized import spectral_norm as spectral_norm
+from ttml.torch.nn.utils.reparameterized import weight_norm as weight_norm
 
 __getattr__ = lacking(__name__)
 

@@ -1,0 +1,171 @@
+"""Distributions over classes and counts."""
+
+# ruff: noqa: RUF012
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import ttml
+from ttml import Tensor
+from ttml.torch.distributions import constraints
+from ttml.torch.distributions.distribution import Distribution
+from ttml.torch.distributions.utils import broadcast_all, drawn_on_host, lazy_property, logits_to_probs, probs_to_logits
+
+__all__ = ["Bernoulli", "Categorical", "OneHotCategorical", "OneHotCategoricalStraightThrough", "Poisson"]
+
+
+class _Odds(Distribution):
+    """Given by `probs` or by `logits`. The other is worked out when it is first read."""
+
+    is_binary = False
+
+    def _given(self, probs: Any, logits: Any) -> Tensor:
+        if (probs is None) == (logits is None):
+            raise ValueError(f"{type(self).__name__}: give either probs or logits, and not both")
+        return broadcast_all(logits if probs is None else probs)[0]
+
+    @lazy_property
+    def logits(self) -> Tensor:
+        return probs_to_logits(self.probs, self.is_binary)
+
+    @lazy_property
+    def probs(self) -> Tensor:
+        return logits_to_probs(self.logits, self.is_binary)
+
+
+class Bernoulli(_Odds):
+    arg_constraints = {"probs": constraints.unit_interval, "logits": constraints.real}
+    support = constraints.boolean
+    is_binary = True
+
+    def __init__(self, probs: Any = None, logits: Any = None, validate_args: bool | None = None) -> None:
+        vars(self)["logits" if probs is None else "probs"] = given = self._given(probs, logits)
+        super().__init__(given.shape, (), validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return ttml.where(self.probs == 0.5, math.nan, (self.probs > 0.5).float())
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return (ttml.rand(self._extended_shape(sample_shape)) < self.probs).to(self.probs.dtype)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return -ttml.binary_cross_entropy_with_logits(*broadcast_all(self.logits, value), reduction="none")
+
+    def entropy(self) -> Tensor:
+        return ttml.softplus(self.logits) - self.logits * self.probs
+
+
+class Categorical(_Odds):
+    """The classes lie along the last axis. `probs` need not sum to one."""
+
+    arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
+
+    def __init__(self, probs: Any = None, logits: Any = None, validate_args: bool | None = None) -> None:
+        given = self._given(probs, logits)
+        if not given.ndim:
+            raise ValueError(f"{type(self).__name__}: got one number; give one for each class")
+        if probs is None:
+            self.logits = ttml.log_softmax(given.float(), -1)
+        else:
+            self.probs = given.float() / given.float().sum(-1, True)
+        self._num_events = given.shape[-1]
+        super().__init__(given.shape[:-1], (), validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.integer_interval(0, self._num_events - 1)
+
+    @property
+    def mode(self) -> Tensor:
+        return self.probs.argmax(-1)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        rows = self.probs if self.probs.ndim == 2 else self.probs.reshape(-1, self._num_events)
+        drawn = ttml.multinomial(rows, math.prod(sample_shape), replacement=True)
+        return (drawn.T if sample_shape else drawn).reshape((*sample_shape, *self.batch_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return self._log_prob(value.long())
+
+    def _log_prob(self, classes: Tensor) -> Tensor:
+        logits = self.logits
+        if classes.shape != self.batch_shape:
+            shape = np.broadcast_shapes(classes.shape, self.batch_shape)
+            classes, logits = classes.expand(shape), logits.expand(*shape, -1)
+        return ttml.gather(logits, -1, classes.unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return -(ttml.nan_to_num(self.logits, math.nan) * self.probs).sum(-1)  # a class may be masked by -inf
+
+
+class OneHotCategorical(Categorical):
+    support: Any = constraints.one_hot
+
+    def __init__(self, probs: Any = None, logits: Any = None, validate_args: bool | None = None) -> None:
+        super().__init__(probs, logits, validate_args)
+        self._event_shape = ttml.device.Shape((self._num_events,))
+
+    def _encoded(self, classes: Tensor) -> Tensor:
+        return ttml.one_hot(classes, self._num_events).float()
+
+    @property
+    def mean(self) -> Tensor:
+        return self.probs
+
+    @property
+    def mode(self) -> Tensor:
+        return self._encoded(super().mode)
+
+    @property
+    def variance(self) -> Tensor:
+        return self.probs * (1 - self.probs)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self._encoded(super().sample(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return self._log_prob(value.argmax(-1))
+
+
+class OneHotCategoricalStraightThrough(OneHotCategorical):
+    has_rsample = True
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self.sample(sample_shape) + (self.probs - self.probs.detach())
+
+
+class Poisson(Distribution):
+    arg_constraints = {"rate": constraints.nonnegative}
+    support = constraints.nonnegative_integer
+
+    def __init__(self, rate: Any, validate_args: bool | None = None) -> None:
+        (self.rate,) = broadcast_all(rate)
+        super().__init__(self.rate.shape, (), validate_args)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.rate
+
+    variance = mean
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return drawn_on_host("poisson", self._extended_shape(sample_shape), self.rate)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        self._validate_sample(value)
+        return ttml.xlogy(value, self.rate) - self.rate - ttml.lgamma(value + 1)

@@ -1,0 +1,42 @@
+"""What the distributions share."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+import ttml
+from ttml import Tensor
+from ttml.torch._dtypes import finfo
+from ttml.torch._functions import broadcast_tensors
+
+lazy_property = functools.cached_property
+
+
+def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
+    """Numbers and tensors, as tensors of one shape."""
+    tensors = [each if isinstance(each, Tensor) else ttml.tensor(each, ttml.float32) for each in values]
+    return tuple(tensors) if len({each.shape for each in tensors}) == 1 else broadcast_tensors(*tensors)
+
+
+def clamp_probs(probs: Tensor) -> Tensor:
+    margin = finfo(probs.dtype).eps
+    return ttml.clamp(probs, margin, 1 - margin)
+
+
+def probs_to_logits(probs: Tensor, is_binary: bool = False) -> Tensor:
+    return ttml.logit(clamp_probs(probs)) if is_binary else ttml.log(clamp_probs(probs))
+
+
+def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
+    return ttml.sigmoid(logits) if is_binary else ttml.softmax(logits, -1)
+
+
+def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
+    return ttml.sum(value, tuple(range(-dim, 0))) if dim else value
+
+
+def drawn_on_host(method: str, shape: tuple[int, ...], *parameters: Tensor) -> Tensor:
+    """A draw that needs rejection sampling, by NumPy's generator with a seed from ttml's."""
+    generator = np.random.default_rng(ttml.randint(0, 2**31 - 1, (2,)).numpy())
+    return ttml.tensor(getattr(generator, method)(*(each.numpy() for each in parameters), shape), ttml.float32)
