@@ -320,3 +320,21 @@ def test_programs_are_named_for_the_module_that_launched_them():
     with device.profile() as profile:
         train(model, create_optimizer({}, model.parameters()), [0])
     assert {"NanoGPT/blocks/1/mlp/fc2", "optimizer"} <= {program.module for program in profile.programs}
+
+
+@every_model
+def test_second_derivatives_match_differences_of_gradients(build, rng):
+    with device.configure(numerics="float64"):
+        model = build().to(ttml.float32)
+        weights = list(model.parameters().values())
+        direction = [ttml.tensor(rng.normal(size=each.shape), dtype=ttml.float32) for each in weights]
+
+        def slope(create_graph=False):
+            grads = ttml.autograd.grad(loss_of(model), weights, create_graph=create_graph)
+            return sum((grad * step).sum() for grad, step in zip(grads, direction, strict=True))
+
+        here = slope(create_graph=True)
+        curvature = sum((a * b).sum() for a, b in zip(ttml.autograd.grad(here, weights), direction, strict=True)).item()
+        for weight, step in zip(weights, direction, strict=True):
+            weight.assign(weight + 1e-9 * step)
+        assert (slope().item() - here.item()) / 1e-9 == pytest.approx(curvature, rel=1e-4)
