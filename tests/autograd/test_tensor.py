@@ -88,8 +88,9 @@ def test_create_tensor():
     later.set_value(raw([3.0]))
     (later * later).backward(False)
     assert values(later.get_grad()) == [6]
-    with pytest.raises(TypeError, match=r"ttml\.tensor"):
-        Tensor([1.0])
+    assert (Tensor([1]).tolist(), Tensor(1, 2).tolist()) == ([1.0], [[0.0, 0.0]])
+    with pytest.raises(TypeError, match="cut its gradient"):
+        Tensor(later)
 
 
 def test_gradient_accessors():

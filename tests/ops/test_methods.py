@@ -36,7 +36,10 @@ def test_each_method_is_the_flat_function_of_its_name():
         name for name in vars(TensorMethods) if inspect.isfunction(vars(ttml).get(name)) and not name.startswith("_")
     }
     assert len(shared) > 80
-    assert {name for name in shared if getattr(ttml.Tensor, name) is not getattr(ttml, name)} == {"where"}
+    # Once ttml.torch is imported, some methods are wrapped or replaced to take PyTorch's further arguments.
+    methods = {name: inspect.unwrap(getattr(ttml.Tensor, name)) for name in shared}
+    own = {name: method for name, method in methods.items() if not method.__module__.startswith("ttml.torch")}
+    assert {name for name in own if own[name] is not inspect.unwrap(getattr(ttml, name))} == {"where"}
 
 
 @pytest.mark.parametrize(
@@ -153,7 +156,7 @@ def test_conversions():
         (float, ValueError, "2 elements"),
         (lambda x: len(x[0]), TypeError, "no length"),
         (lambda x: range(x[0]), TypeError, "integer tensor"),
-        (lambda x: x.to("cuda"), TypeError, "'cuda' is not a dtype"),
+        (lambda x: ttml.to(x, "cuda"), TypeError, "'cuda' is not a dtype"),
         (lambda x: x.sum(dtype="f"), TypeError, "not a dtype"),
         (lambda x: x.mean(dtype=ttml.int32), TypeError, "not a float"),
         (lambda x: (x.requires_grad_() * 2).backward(gradient=np.ones(2)), TypeError, "gradient is a ndarray"),

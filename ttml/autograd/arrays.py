@@ -1,5 +1,6 @@
 """tt-train's rules for moving between NumPy arrays and tensors."""
 
+import operator
 from enum import Enum
 from typing import Any, Protocol
 
@@ -8,7 +9,7 @@ import numpy as np
 from ttml import device
 from ttml.device import settings
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, INT32, NUMPY_BFLOAT16, UINT32, Array
-from ttml.device.ops import copies, transfer
+from ttml.device.ops import copies, creation, transfer
 
 _HOST_TYPES: dict[device.DataType, np.dtype[Any]] = {
     FLOAT32: np.dtype(np.float32),
@@ -63,6 +64,18 @@ def upload(array: Array, layout: device.Layout, dtype: device.DataType | None, m
     _check_target("from_numpy", dtype)
     dtype = dtype or transfer.dtype_of(array)
     return transfer.from_numpy(array, dtype, layout) if mapper is None else mapper.distribute(array, dtype, layout)
+
+
+def from_sizes_or_data(dtype: device.DataType, *given: Any) -> device.Tensor:
+    """The rule of PyTorch's older constructors: whole numbers or a shape give zeros, and anything else is data."""
+    first = given[0] if given else 0
+    if len(given) != 1 or isinstance(first, int | np.integer):
+        return creation.full(tuple(map(operator.index, given or [0])), 0, dtype)
+    if getattr(first, "requires_grad", False):
+        raise TypeError("Tensor: a copy of this tensor would cut its gradient; use it as it is, or detach() it")
+    if isinstance(first, device.Shape):
+        return creation.full(first, 0, dtype)
+    return transfer.from_numpy(np.asarray(first), dtype)
 
 
 def download(

@@ -5,7 +5,9 @@ from typing import Any, overload
 import numpy as np
 
 from ttml import device
+from ttml.autograd.graph import thread
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, INT32, Array
+from ttml.device.runtime import dry
 from ttml.device.tensor.strides import normalize_dim
 
 
@@ -45,6 +47,12 @@ class PythonHabits:
             raise ValueError("a Tensor's values are on the device, so an array of them is always a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __array_wrap__(self: Any, array: Any, *_: Any) -> Any:
+        """The result of a NumPy function such as `np.exp(x)`, which no gradient can pass through."""
+        if self.requires_grad and thread.recording:
+            raise RuntimeError("a NumPy function would cut this tensor's gradient; use ttml's, or detach() it")
+        return type(self)(device.from_numpy(array))
+
     def __len__(self) -> int:
         if not self.value.spec.shape:
             raise TypeError("len: a tensor of shape () has no length; use item()")
@@ -71,8 +79,9 @@ class PythonHabits:
         return int(self.value.item())
 
     def __format__(self, spec: str) -> str:
-        """With a format such as `.4f`, a tensor of one element is its number."""
-        return format(self.value.item(), spec) if spec else repr(self)
+        """A tensor of shape () is its number, and with a format such as `.4f` so is any of one element."""
+        is_number = spec or not (self.value.spec.shape or dry.active())
+        return format(self.value.item(), spec) if is_number else repr(self)
 
     def __repr__(self) -> str:
         shape, dtype = self.value.shape, self.value.dtype

@@ -58,7 +58,7 @@ def _in_place(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 class TensorMethods(PythonHabits, PointwiseMethods):
-    __array_ufunc__ = None  # so that `np.float64(2) * tensor` comes to `__rmul__`
+    __array_priority__ = 1000  # so that `np.float64(2) * tensor` comes to `__rmul__`
     __hash__ = object.__hash__
 
     def __eq__(self: Any, other: Any) -> Any:

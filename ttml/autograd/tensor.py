@@ -33,12 +33,13 @@ class Tensor(TensorMethods, sharing.Shared):
     _write_back: Callable[[device.Tensor, device.Tensor], None] | None = None  # on `x.grad`
     _grad_alias: weakref.ref[Tensor] | None = None  # the latest `x.grad`
 
-    def __init__(self, value: device.Tensor | None = None, requires_grad: bool = False) -> None:
+    def __init__(self, value: Any = None, requires_grad: bool | int = False, *sizes: int) -> None:
+        """Wraps a device tensor. As in PyTorch, `Tensor(data)` and `Tensor(2, 3)` make a float32 one."""
         if not isinstance(value, device.Tensor):
-            if value is not None:
-                raise TypeError(f"Tensor: wraps a device tensor, not a {type(value).__name__}; use ttml.tensor(data)")
-            value = creation.empty((0,))
-        self.value = value
+            if not isinstance(requires_grad, bool):
+                sizes, requires_grad = (requires_grad, *sizes), False
+            value = creation.empty((0,)) if value is None else arrays.from_sizes_or_data(FLOAT32, value, *sizes)
+        self.value: device.Tensor = value
         if requires_grad:
             self.requires_grad = True
 

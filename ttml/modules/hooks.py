@@ -26,10 +26,10 @@ class _Hooks:
 class Hookable:
     """A module's hooks. Each `register_` method returns a handle, whose `remove()` takes the hook away."""
 
-    _hooks: _Hooks | None = None
+    _registered_hooks: _Hooks | None = None
 
     def _own_hooks(self) -> _Hooks:
-        hooks: _Hooks = vars(self).setdefault("_hooks", _Hooks())
+        hooks: _Hooks = vars(self).setdefault("_registered_hooks", _Hooks())
         return hooks
 
     def register_forward_pre_hook(self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False) -> HookHandle:

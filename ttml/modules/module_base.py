@@ -212,10 +212,11 @@ class AbstractModuleBase(ModuleBase):
         self._modules.pop(name, None)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        hooks = self._registered_hooks
         if not current_device.is_watched():
-            return self._call_hooked(self.forward, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
+            return self._call_hooked(self.forward, args, kwargs) if hooks else self.forward(*args, **kwargs)
         with scopes.within(self, self.named_modules):
-            return self._call_hooked(self.forward, args, kwargs) if self._hooks else self.forward(*args, **kwargs)
+            return self._call_hooked(self.forward, args, kwargs) if hooks else self.forward(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward(); define it, or override __call__")

@@ -66,7 +66,8 @@ def mul(input: Operand, other: Operand) -> Tensor:
 
 def div(input: Operand, other: Operand) -> Tensor:
     """True division: integers give float32."""
-    return _DIV((input, other), pair("div", input, other))
+    divisor = float(other) if type(other) is int else other  # so it need not fit an integer input's dtype
+    return _DIV((input, other), pair("div", input, divisor))
 
 
 def maximum(input: Operand, other: Operand) -> Tensor:
