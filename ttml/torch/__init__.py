@@ -14,14 +14,13 @@ import ttml as _ttml
 from ttml import DataType as dtype
 from ttml import Tensor
 from ttml.device import Shape as Size
-from ttml.torch import _creation, _devices, _dtypes, _functions, _methods, amp, autograd, linalg, random
+from ttml.torch import _arranging, _creation, _devices, _dtypes, _functions, _methods, amp, autograd, linalg, random
 from ttml.torch._adapting import adapted as _adapted
 from ttml.torch._adapting import flat_functions as _flat_functions
 from ttml.torch._devices import accelerator, backends, cuda, device, mps, xpu
 from ttml.torch._dtypes import finfo, get_default_dtype, iinfo, set_default_dtype
 from ttml.torch._names import lacking as _lacking
-from ttml.torch._names import namespace as _namespace
-from ttml.torch._names import unsupported as _unsupported
+from ttml.torch._services import __version__, compiler, distributed, hub, jit, multiprocessing, onnx, version
 from ttml.torch.amp import GradScaler, autocast, cpu, is_autocast_enabled
 from ttml.torch.autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from ttml.torch.random import (
@@ -34,8 +33,6 @@ from ttml.torch.random import (
     set_rng_state,
 )
 
-__version__ = "2.13.0"  # of the PyTorch that this follows, for scripts that ask
-
 float32 = float = _ttml.float32
 int64 = long = int32 = int = _ttml.int32
 bfloat16, uint8, uint16, uint32, bool = _ttml.bfloat16, _ttml.uint8, _ttml.uint16, _ttml.uint32, _ttml.bool
@@ -46,14 +43,19 @@ e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 # How memory is laid out is the engine's business, so these select nothing.
 strided = contiguous_format = preserve_format = channels_last = None
 
-_own = {name: getattr(home, name) for home in (_creation, _functions) for name in home.__all__}
+_own = {name: getattr(home, name) for home in (_arranging, _creation, _functions) for name in home.__all__}
 globals().update({name: _adapted(function) for name, function in (_flat_functions() | _own).items()})
 globals().update({name: globals()[meaning] for name, meaning in _functions.SYNONYMS.items()}, **_creation.TENSOR_TYPES)
 _methods.install()
+globals().update({name: getattr(Tensor, name) for name in dir(Tensor) if name[-1] == "_" and name[:-1] in globals()})
 
 set_default_device = _devices.check_device
-set_float32_matmul_precision = use_deterministic_algorithms = set_printoptions = _devices.nothing
+set_float32_matmul_precision = use_deterministic_algorithms = set_printoptions = set_flush_denormal = _devices.nothing
 set_num_threads = set_num_interop_threads = _devices.nothing  # TTML_NUM_THREADS decides
+
+
+def set_default_tensor_type(t: _Any) -> None:
+    set_default_dtype(_creation.zeros(()).type(t).dtype)  # type: ignore[attr-defined]
 
 
 def get_num_threads() -> _Any:
@@ -68,21 +70,6 @@ def compile(model: _Any = None, **options: _Any) -> _Any:
     """The model or function as it is: ttml's kernels are compiled already."""
     return compile if model is None else model
 
-
-def _as_it_is(function: _Any) -> _Any:
-    return function
-
-
-_USE_MPI = "start several processes with mpiexec, and see ttml.mpi"
-distributed = _namespace(
-    "distributed",
-    is_available=lambda: False,
-    is_initialized=lambda: False,
-    **{name: _unsupported(f"distributed.{name}", _USE_MPI) for name in ("init_process_group", "destroy_process_group")},
-)
-jit = _namespace("jit", script=_as_it_is, ignore=_as_it_is, unused=_as_it_is, is_scripting=lambda: False)
-onnx = _namespace("onnx", export=_unsupported("onnx.export", "save the state_dict, and export it from PyTorch"))
-version = _namespace("version", cuda=None, hip=None, __version__=__version__)
 
 _HOMES = {"save": "serialization", "load": "serialization"}
 

@@ -1,6 +1,5 @@
 """New tensors, where PyTorch has names or arguments that the flat face has not."""
 
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 import ttml
 from ttml import DataType, Tensor
-from ttml.device import Shape
+from ttml.autograd.arrays import from_sizes_or_data
 from ttml.torch._dtypes import FLOAT16, FLOAT64, checked_dtype
 
 __all__ = [
@@ -28,6 +27,8 @@ __all__ = [
     "randn",
     "randperm",
     "tensor",
+    "tril_indices",
+    "triu_indices",
     "zeros",
 ]
 
@@ -76,6 +77,14 @@ def from_dlpack(ext_tensor: Any) -> Tensor:
     return ttml.tensor(np.from_dlpack(ext_tensor))
 
 
+def tril_indices(row: int, col: int, offset: int = 0, **keywords: Any) -> Tensor:
+    return ttml.tensor(np.array(np.tril_indices(row, offset, col)), **keywords)
+
+
+def triu_indices(row: int, col: int, offset: int = 0, **keywords: Any) -> Tensor:
+    return ttml.tensor(np.array(np.triu_indices(row, offset, col)), **keywords)
+
+
 def logspace(start: float, end: float, steps: int, base: float = 10.0, **keywords: Any) -> Tensor:
     return ttml.tensor(np.logspace(start, end, steps, base=base), **keywords)
 
@@ -106,13 +115,6 @@ def bernoulli(input: Tensor, p: Any = None) -> Tensor:
     return ttml.to(ttml.rand(input.shape) < (input if p is None else p), input.dtype)
 
 
-def from_sizes_or_data(dtype: DataType, *args: Any) -> Tensor:
-    """The rule of PyTorch's older constructors: whole numbers are sizes, and anything else is data."""
-    if len(args) == 1 and not isinstance(args[0], numbers.Integral | Shape):
-        return as_tensor(args[0], dtype)
-    return ttml.zeros(*args or (0,), dtype=dtype)
-
-
 @dataclass(frozen=True)
 class TensorType:
     """One of `FloatTensor`, `LongTensor` and the rest: a constructor, and a type for `isinstance` and `x.type()`."""
@@ -121,7 +123,7 @@ class TensorType:
     dtype: Any
 
     def __call__(self, *args: Any) -> Tensor:
-        return from_sizes_or_data(checked_dtype(self.dtype), *args)
+        return Tensor(from_sizes_or_data(checked_dtype(self.dtype), *args))
 
     def __instancecheck__(self, instance: Any) -> bool:
         return isinstance(instance, Tensor) and instance.dtype is self.dtype

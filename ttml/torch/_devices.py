@@ -1,24 +1,28 @@
 """Devices. There is one, which programs call "cpu"; the accelerators' namespaces say that none is present."""
 
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from contextlib import nullcontext
+from typing import Any, NoReturn, Self
 
 from ttml.torch._names import namespace
 
 
-@dataclass(frozen=True, init=False)
-class device:
-    """As in PyTorch any device may be named. Putting a tensor there is what fails."""
+class device(str):
+    """As in PyTorch any device may be named, and putting a tensor there is what fails.
 
-    type: str
-    index: int | None
+    It is text, so that the real PyTorch's tensors, which libraries hand out, take it too.
+    """
 
-    def __init__(self, type: Any, index: int | None = None) -> None:
-        kind, _, number = (f"cuda:{type}" if isinstance(type, int) else str(type)).partition(":")
-        vars(self).update(type=kind, index=int(number) if number else index)
+    def __new__(cls, type: Any, index: int | None = None) -> Self:
+        name = f"cuda:{type}" if isinstance(type, int) else str(type)
+        return super().__new__(cls, name if index is None else f"{name}:{index}")
 
-    def __str__(self) -> str:
-        return self.type if self.index is None else f"{self.type}:{self.index}"
+    @property
+    def type(self) -> str:
+        return self.partition(":")[0]
+
+    @property
+    def index(self) -> int | None:  # type: ignore[override]
+        return int(self.partition(":")[2]) if ":" in self else None
 
     def __repr__(self) -> str:
         return f"device(type={self.type!r}{'' if self.index is None else f', index={self.index}'})"
@@ -28,7 +32,7 @@ CPU = device("cpu")
 
 
 def check_device(where: Any) -> None:
-    if where is not None and where is not CPU and where != "cpu" and device(where).type != "cpu":
+    if where is not None and where != "cpu" and device(where).type != "cpu":
         no_accelerator(name=str(device(where)))
 
 
@@ -42,12 +46,18 @@ def nothing(*_: Any, **__: Any) -> None:
     """Stands for a call that tunes or waits for hardware, and changes no result."""
 
 
+def without_effect(*_: Any, **__: Any) -> Any:
+    """`nothing`, for a `with` block."""
+    return nullcontext()
+
+
 def _absent(*_: Any, **__: Any) -> bool:
     return False
 
 
 def _accelerator(path: str, **members: Any) -> Any:
-    idle = "manual_seed", "manual_seed_all", "synchronize", "empty_cache", "reset_peak_memory_stats"
+    idle: tuple[str, ...] = "manual_seed", "manual_seed_all", "synchronize", "empty_cache", "reset_peak_memory_stats"
+    idle += "get_rng_state", "get_rng_state_all", "set_rng_state", "set_rng_state_all"
     counts = "device_count", "memory_allocated", "max_memory_allocated", "memory_reserved"
     needy = "set_device", "current_device", "get_device_name", "get_device_properties", "get_device_capability"
     return namespace(
@@ -62,7 +72,7 @@ def _accelerator(path: str, **members: Any) -> Any:
 
 
 def _backend(name: str, **flags: Any) -> Any:
-    return namespace(f"backends.{name}", is_available=_absent, is_built=_absent, **flags)
+    return namespace(f"backends.{name}", is_available=_absent, is_built=_absent, flags=without_effect, **flags)
 
 
 cuda = _accelerator("cuda", FloatTensor=no_accelerator, LongTensor=no_accelerator)

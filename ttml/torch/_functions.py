@@ -1,68 +1,61 @@
-"""PyTorch's tensor functions that are short compositions of the flat face's ops. Most are methods too."""
+"""PyTorch's arithmetic functions that are short compositions of the flat face's ops. Most are methods too."""
 
-from collections.abc import Sequence
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 import numpy as np
 
 import ttml
 from ttml import Tensor
-from ttml.device.tensor.strides import normalize_dim
 from ttml.torch.amp import autocasting
 
 METHODS = [
     "addmm",
+    "addmv",
     "allclose",
-    "argwhere",
+    "aminmax",
     "baddbmm",
     "bincount",
     "clamp_max",
     "clamp_min",
     "count_nonzero",
-    "diag",
-    "diag_embed",
-    "diff",
+    "cross",
+    "deg2rad",
     "dist",
     "div",
     "dot",
     "equal",
-    "fliplr",
-    "flipud",
     "fmod",
     "frac",
+    "inner",
     "isclose",
-    "masked_select",
+    "kron",
     "mv",
-    "narrow",
-    "ravel",
-    "select",
-    "take",
-    "take_along_dim",
-    "tile",
+    "nanmean",
+    "nansum",
+    "rad2deg",
+    "round",
     "trace",
     "trunc",
-    "unflatten",
     "unique",
 ]
 __all__ = [
-    "broadcast_tensors",
     "cdist",
-    "column_stack",
-    "hstack",
     "is_floating_point",
     "is_tensor",
-    "meshgrid",
+    "isin",
     "numel",
     "std_mean",
     "t",
+    "tensordot",
     "var_mean",
-    "vstack",
     "where",
 ]
 __all__ += METHODS
 
 SYNONYMS = {
     "absolute": "abs",
+    "asarray": "as_tensor",
     "clip": "clamp",
     "concat": "cat",
     "concatenate": "cat",
@@ -75,6 +68,7 @@ SYNONYMS = {
     "multiply": "mul",
     "negative": "neg",
     "not_equal": "ne",
+    "sgn": "sign",
     "subtract": "sub",
     "swapaxes": "transpose",
     "swapdims": "transpose",
@@ -118,6 +112,18 @@ def trunc(input: Tensor) -> Tensor:
     return ttml.where(input < 0, ttml.ceil(input), ttml.floor(input))
 
 
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    return ttml.round(input * 10.0**decimals) / 10.0**decimals if decimals else ttml.round(input)
+
+
+def deg2rad(input: Tensor) -> Tensor:
+    return input * (np.pi / 180)
+
+
+def rad2deg(input: Tensor) -> Tensor:
+    return input * (180 / np.pi)
+
+
 def frac(input: Tensor) -> Tensor:
     return input - trunc(input)
 
@@ -142,113 +148,6 @@ def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     if input is None and other is None:
         return ttml.nonzero(condition, as_tuple=True)
     return ttml.where(condition, input, other)
-
-
-# Selecting and arranging
-
-
-def _along(op: str, input: Tensor, dim: int, key: int | slice) -> Tensor:
-    return input[(*[slice(None)] * normalize_dim(op, dim, input.ndim), key)]
-
-
-def select(input: Tensor, dim: int, index: int) -> Tensor:
-    return _along("select", input, dim, index)
-
-
-def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    size = input.size(dim)
-    first = start + size if start < 0 else start
-    if not 0 <= first <= first + length <= size:
-        raise IndexError(f"narrow: {length} elements from {start} do not lie within the {size} of dim {dim}")
-    return _along("narrow", input, dim, slice(first, first + length))
-
-
-def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
-    for _ in range(n):
-        input = _along("diff", input, dim, slice(1, None)) - _along("diff", input, dim, slice(-1))
-    return input
-
-
-def ravel(input: Tensor) -> Tensor:
-    return ttml.reshape(input, -1)
-
-
-def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
-    axis = normalize_dim("unflatten", dim, input.ndim)
-    return ttml.reshape(input, *input.shape[:axis], *sizes, *input.shape[axis + 1 :])
-
-
-def tile(input: Tensor, *dims: Any) -> Tensor:
-    repeats = np.ravel(dims).tolist()
-    return ttml.repeat(input, *[1] * (input.ndim - len(repeats)), *repeats)
-
-
-def flipud(input: Tensor) -> Tensor:
-    return ttml.flip(input, 0)
-
-
-def fliplr(input: Tensor) -> Tensor:
-    return ttml.flip(input, 1)
-
-
-def take(input: Tensor, index: Tensor) -> Tensor:
-    return ravel(input)[index]
-
-
-def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
-    if dim is None:
-        return take(input, ravel(indices))
-    axis = normalize_dim("take_along_dim", dim, input.ndim)
-    shape = [max(sizes) for sizes in zip(input.shape, indices.shape, strict=True)]
-    source, places = (each.expand(*shape[:axis], -1, *shape[axis + 1 :]) for each in (input, indices))
-    return ttml.gather(source, axis, places)
-
-
-def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    values, chosen = broadcast_tensors(input, mask)
-    return values[chosen]
-
-
-def argwhere(input: Tensor) -> Any:
-    return ttml.nonzero(input)
-
-
-def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
-    shape = np.broadcast_shapes(*(each.shape for each in tensors))
-    return tuple(ttml.broadcast_to(each, shape) for each in tensors)
-
-
-def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
-    if indexing not in (None, "ij", "xy"):
-        raise ValueError(f"meshgrid: indexing is {indexing!r}; give 'ij' or 'xy'")
-    vectors = tensors[0] if isinstance(tensors[0], list | tuple) else tensors
-    grids = broadcast_tensors(*(each.reshape(-1, *[1] * (len(vectors) - 1 - n)) for n, each in enumerate(vectors)))
-    return tuple(each.transpose(0, 1) for each in grids) if indexing == "xy" and len(grids) > 1 else grids
-
-
-def hstack(tensors: Sequence[Tensor]) -> Tensor:
-    return ttml.cat(tensors, 1) if tensors[0].ndim > 1 else ttml.cat([ravel(each) for each in tensors])
-
-
-def vstack(tensors: Sequence[Tensor]) -> Tensor:
-    return ttml.cat([each if each.ndim > 1 else each.reshape(1, -1) for each in tensors])
-
-
-def column_stack(tensors: Sequence[Tensor]) -> Tensor:
-    return ttml.cat([each if each.ndim > 1 else each.reshape(-1, 1) for each in tensors], 1)
-
-
-def diag_embed(input: Tensor, offset: int = 0) -> Tensor:
-    side = input.shape[-1] + abs(offset)
-    matrices = input.new_zeros(*input.shape[:-1], side, side)
-    ttml.diagonal(matrices, offset, -2, -1).copy_(input)
-    return matrices
-
-
-def diag(input: Tensor, diagonal: int = 0) -> Tensor:
-    if input.ndim not in (1, 2):
-        raise ValueError(f"diag: shape {input.shape} must be a vector's or a matrix's")
-    return diag_embed(input, diagonal) if input.ndim == 1 else ttml.diagonal(input, diagonal).clone()
 
 
 # Products and reductions
@@ -300,6 +199,54 @@ def var_mean(input: Tensor, dim: Any = None, unbiased: bool = True, keepdim: boo
 
 def std_mean(input: Tensor, dim: Any = None, unbiased: bool = True, keepdim: bool = False, **keywords: Any) -> Any:
     return ttml.std(input, dim, unbiased, keepdim, **keywords), ttml.mean(input, dim, keepdim)
+
+
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    return _added(input, mv(mat, vec), beta, alpha)
+
+
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    pairs = zip(range(-dims, 0), range(dims), strict=True) if isinstance(dims, int) else zip(*dims, strict=True)
+    left, right = list(ascii_lowercase[: a.ndim]), list(ascii_uppercase[: b.ndim])
+    for of_a, of_b in pairs:
+        right[of_b] = left[of_a]
+    kept = [label for label in left + right if (label in left) != (label in right)]
+    return ttml.einsum(f"{''.join(left)},{''.join(right)}->{''.join(kept)}", a, b)
+
+
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    return tensordot(input, other, ([-1], [-1]))
+
+
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    rank = max(input.ndim, other.ndim)
+    outer, within = ((1,) * (rank - each.ndim) + each.shape for each in (input, other))
+    left = input.reshape([size for each in outer for size in (each, 1)])
+    right = other.reshape([size for each in within for size in (1, each)])
+    return (left * right).reshape(np.multiply(outer, within).tolist())
+
+
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    axis = input.shape.index(3) if dim is None else dim
+    if input.size(axis) != 3:
+        raise ValueError(f"cross: dim {axis} of shape {input.shape} must have size 3")
+    return input.roll(-1, axis) * other.roll(1, axis) - input.roll(1, axis) * other.roll(-1, axis)
+
+
+def nansum(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+    return ttml.sum(ttml.masked_fill(input, ttml.isnan(input), 0), dim, keepdim)
+
+
+def nanmean(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+    return nansum(input, dim, keepdim) / ttml.sum(~ttml.isnan(input), dim, keepdim)
+
+
+def aminmax(input: Tensor, *, dim: Any = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
+    return ttml.amin(input, dim, keepdim), ttml.amax(input, dim, keepdim)
+
+
+def isin(elements: Any, test_elements: Any, *, invert: bool = False) -> Tensor:
+    return ttml.tensor(np.isin(np.asarray(elements), np.asarray(test_elements), invert=invert))
 
 
 # The shapes of these results depend on the values, so the host reads them.

@@ -3,37 +3,48 @@
 Importing `ttml.torch` adds them to the one Tensor class. They add names and arguments, and change no valid call.
 """
 
+import functools
 import inspect
+import math
 from typing import Any
 
 import ttml
 from ttml import DataType, Tensor
+from ttml.autograd.arrays import from_sizes_or_data
+from ttml.device import Shape
 from ttml.ops.in_place import form_of
-from ttml.torch import _creation, _functions
+from ttml.torch import _arranging, _creation, _functions
 from ttml.torch._adapting import adapted
 from ttml.torch._creation import TENSOR_TYPES, TensorType
-from ttml.torch._devices import CPU, check_device, device, no_accelerator
+from ttml.torch._devices import CPU, check_device, no_accelerator
 from ttml.torch._dtypes import FLOAT16, FLOAT64, checked_dtype
 from ttml.torch.amp import autocasting
 
-_IN_PLACE = ("addmm", "clamp_max", "clamp_min", "clip", "div", "fmod", "trunc")
+_IN_PLACE = ("addmm", "clamp_max", "clamp_min", "clip", "div", "fmod", "index_put", "masked_scatter", "round", "trunc")
 _RESHAPED_IN_PLACE = ("squeeze", "t", "transpose", "unsqueeze")
 _WITH_COMMON_KEYWORDS = ("clone", "contiguous", "copy_", "multinomial", "normal_", "uniform_")
+_SCALED = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
+_OTHER_KEYWORDS = {
+    "split": {"split_size": "split_size_or_sections"},
+    "scatter": {"value": "src"},
+    "scatter_": {"value": "src"},
+}
+_SPECIAL = ("__dlpack__", "__dlpack_device__", "__lshift__", "__rshift__")
+_numpy = Tensor.numpy
 _PRODUCTS = ("__matmul__", "matmul", "mm", "bmm")
 
 
-def target_dtype(*args: Any, dtype: Any = None, device: Any = None, **_: Any) -> Any:
-    """The dtype that the arguments of `to` ask for, or None. Its other keywords are about memory."""
+def target_dtype(
+    *args: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False, memory_format: Any = None
+) -> Any:
+    """The dtype that the arguments of `to` ask for, or None."""
     check_device(device)
     for each in args:
-        if isinstance(each, _DEVICES) and not isinstance(each, bool):
+        if isinstance(each, str | int) and not isinstance(each, bool):
             check_device(each)
         elif not isinstance(each, bool | None):
             dtype = each.dtype if isinstance(each, Tensor) else each
     return checked_dtype(dtype)
-
-
-_DEVICES = (device, str, int)
 
 
 class TorchMethods:
@@ -44,6 +55,8 @@ class TorchMethods:
     nelement, ndimension = Tensor.numel, Tensor.dim
 
     def to(self: Any, *args: Any, copy: bool = False, **keywords: Any) -> Any:
+        if len(args) == 1 and type(args[0]) is DataType and not (keywords or copy):
+            return ttml.to(self, args[0])
         dtype = target_dtype(*args, **keywords)
         result = self if dtype is None else ttml.to(self, dtype)
         return ttml.clone(result) if copy else result
@@ -51,7 +64,22 @@ class TorchMethods:
     def cpu(self: Any) -> Any:
         return self
 
-    pin_memory = share_memory_ = cpu
+    pin_memory = cpu
+
+    def numpy(self: Any, *, force: bool = False) -> Any:
+        return _numpy(self)
+
+    def __lshift__(self: Any, places: Any) -> Any:
+        return self * 2**places
+
+    def __rshift__(self: Any, places: Any) -> Any:
+        return self // 2**places
+
+    def get_device(self) -> int:
+        return -1
+
+    def is_complex(self) -> bool:
+        return False
 
     def type(self: Any, dtype: Any = None, non_blocking: bool = False) -> Any:
         if dtype is None:
@@ -74,6 +102,9 @@ class TorchMethods:
     def element_size(self: Any) -> int:
         return {ttml.bfloat16: 2, ttml.uint16: 2, ttml.uint8: 1, ttml.bool: 1}.get(self.dtype, 4)
 
+    itemsize = property(element_size)
+    nbytes = property(lambda self: self.numel() * self.element_size())
+
     def is_contiguous(self: Any) -> bool:
         """Always, since `view` takes any tensor."""
         return True
@@ -87,7 +118,7 @@ class TorchMethods:
         return self
 
     def new(self: Any, *args: Any) -> Tensor:
-        return _creation.from_sizes_or_data(self.dtype, *args)
+        return Tensor(from_sizes_or_data(self.dtype, *args))
 
     def new_tensor(self: Any, data: Any, dtype: DataType | None = None, **keywords: Any) -> Tensor:
         return _creation.tensor(data, dtype or self.dtype, **keywords)
@@ -139,8 +170,36 @@ def _reshaping_in_place(name: str) -> Any:
     return in_place
 
 
+def _scale_first(method: Any, keyword: str, operands: int) -> Any:
+    """Older optimizers write `p.add_(-lr, grad)` for `p.add_(grad, alpha=-lr)`."""
+
+    @functools.wraps(method)
+    def call(tensor: Tensor, *args: Any, **keywords: Any) -> Any:
+        if len(args) > operands:
+            return method(tensor, *args[1:], **{keyword: args[0]})
+        return method(tensor, *args, **keywords)
+
+    return call
+
+
+def _renaming(method: Any, names: dict[str, str]) -> Any:
+    @functools.wraps(method)
+    def call(*args: Any, **keywords: Any) -> Any:
+        return (
+            method(*args, **{names.get(key, key): each for key, each in keywords.items()})
+            if keywords
+            else method(*args)
+        )
+
+    return call
+
+
 def install() -> None:
-    added: dict[str, Any] = {name: getattr(_functions, name) for name in _functions.METHODS}
+    added: dict[str, Any] = {name: getattr(home, name) for home in (_arranging, _functions) for name in home.METHODS}
+    added |= {name: _renaming(getattr(Tensor, name), names) for name, names in _OTHER_KEYWORDS.items()}
+    for name, keyword in _SCALED.items():
+        for form in name, f"{name}_":
+            added[form] = _scale_first(getattr(Tensor, form), keyword, 1 if keyword == "alpha" else 2)
     added["bernoulli"] = _creation.bernoulli
     added |= {name: autocasting(getattr(Tensor, name)) for name in _PRODUCTS}
     added |= {
@@ -150,7 +209,9 @@ def install() -> None:
     }
     added |= {f"{name}_": form_of(added[name]) for name in _IN_PLACE}
     added |= {f"{name}_": _reshaping_in_place(name) for name in _RESHAPED_IN_PLACE}
-    added |= {name: each for name, each in vars(TorchMethods).items() if name[0] != "_" or "dlpack" in name}
+    added |= {name: each for name, each in vars(TorchMethods).items() if name[0] != "_" or name in _SPECIAL}
+    added["square_"] = form_of(ttml.square)
+    Shape.numel = lambda shape: math.prod(shape)  # type: ignore[attr-defined]
     for name, member in added.items():
         setattr(Tensor, name, member)
     for name, method in inspect.getmembers(Tensor, inspect.isfunction):

@@ -6,10 +6,20 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from ttml import Tensor
+from ttml import DataType, Tensor
 from ttml.torch._creation import is_foreign, tensor
+from ttml.torch.autograd import is_grad_enabled
 
-_TORCHVISION = ("utils", "transforms.functional", "transforms.transforms", "transforms.autoaugment", "transforms.v2")
+_TORCHVISION = (
+    "datasets",
+    "io.image",
+    "utils",
+    "transforms.functional",
+    "transforms.transforms",
+    "transforms.autoaugment",
+    "transforms.v2",
+    "transforms.v2.functional",
+)
 
 
 def _mapped(convert: Callable[[Any], Any], value: Any) -> Any:
@@ -23,25 +33,53 @@ def adopted(value: Any) -> Any:
     return _mapped(lambda each: tensor(each) if is_foreign(each) else each, value)
 
 
-def _has_ours(values: Any) -> bool:
-    return any(isinstance(each, Tensor) or (type(each) in (list, tuple) and _has_ours(each)) for each in values)
+def _is_ours(value: Any) -> bool:
+    return any(map(_is_ours, value)) if type(value) in (list, tuple) else isinstance(value, Tensor | DataType)
 
 
 def _lent(value: Any) -> Any:
-    return sys.modules["torch"].from_numpy(value.numpy()) if isinstance(value, Tensor) else value
+    real = sys.modules["torch"]
+    if isinstance(value, DataType):
+        return real.int64 if value is DataType.INT32 else getattr(real, value.name.lower())
+    return real.from_numpy(value.numpy()) if isinstance(value, Tensor) else value
+
+
+def _asked_by_user() -> bool:
+    """Whether the caller's caller is the user's code, which expects ttml's tensors."""
+    return not sys._getframe(2).f_globals.get("__name__", "").startswith(("torch.", "torchvision.", "ttml."))
 
 
 def _crossing(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A library's function that, given ttml's tensors, works on copies and returns ttml's."""
+    """A library's function that works on copies of ttml's tensors, and gives the user ttml's."""
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        if not _has_ours((*args, *keywords.values())):
-            return function(*args, **keywords)
-        return adopted(function(*_mapped(_lent, args), **_mapped(_lent, keywords)))
+        if _is_ours(args) or (keywords and _is_ours([*keywords.values()])):
+            if is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in args) and is_transform:
+                raise RuntimeError(f"{function.__qualname__}: no gradient passes through torchvision; detach() it")
+            return adopted(function(*_mapped(_lent, args), **_mapped(_lent, keywords)))
+        return adopted(function(*args, **keywords)) if _asked_by_user() else function(*args, **keywords)
 
+    is_transform = function.__module__ != "torchvision.utils"
     vars(call)["takes_ttml"] = True
     return call
+
+
+class _Adopted:
+    """A data set's table of images or labels. It becomes ttml's tensor once the user looks at it, and may change it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, dataset: Any, owner: type) -> Any:
+        if dataset is None or self.name not in vars(dataset):
+            raise AttributeError(f"{owner.__name__} has no attribute {self.name!r}")
+        if is_foreign(table := vars(dataset)[self.name]) and _asked_by_user():
+            table = vars(dataset)[self.name] = tensor(table)
+        return table
+
+    def __set__(self, dataset: Any, table: Any) -> None:
+        vars(dataset)[self.name] = table
 
 
 def _open(owner: Any, name: str) -> None:
@@ -50,15 +88,21 @@ def _open(owner: Any, name: str) -> None:
 
 
 def open_torchvision() -> None:
-    """Let torchvision's transforms and image utilities, as far as they are imported, take ttml's tensors."""
+    """Let ttml's tensors cross into and out of torchvision's transforms, image utilities and data sets."""
+    base = sys.modules["torchvision.datasets"].VisionDataset
+    base.data, base.targets = _Adopted("data"), _Adopted("targets")
     for module in filter(None, (sys.modules.get(f"torchvision.{name}") for name in _TORCHVISION)):
         for name, member in list(vars(module).items()):
             if name.startswith("_") or not str(getattr(member, "__module__", "")).startswith(module.__name__):
                 continue
             if inspect.isfunction(member):
                 _open(module, name)
+            elif inspect.isclass(member) and issubclass(member, base):
+                _open(member, "__getitem__")
             elif inspect.isclass(member) and any("__call__" in vars(each) for each in member.__mro__):
                 _open(member, "__call__")
+                if "__init__" in vars(member):
+                    _open(member, "__init__")
 
 
 def open_einops() -> None:

@@ -6,13 +6,15 @@ from typing import Any
 import ttml
 from ttml import Tensor
 from ttml.autograd import AutoContext, FunctionContext, GradMode
-from ttml.torch._names import lacking, namespace
+from ttml.autograd.graph import thread
+from ttml.torch._names import lacking, namespace, require_defaults
 
 __getattr__ = lacking(__name__)
 
 _context = AutoContext.get_instance()
 
-no_grad, enable_grad = ttml.no_grad, ttml.enable_grad
+no_grad, enable_grad, detect_anomaly = ttml.no_grad, ttml.enable_grad, ttml.autograd.detect_anomaly
+gradcheck, gradgradcheck = ttml.autograd.gradcheck, ttml.autograd.gradgradcheck
 
 
 def is_grad_enabled() -> bool:
@@ -40,6 +42,47 @@ class set_grad_enabled:
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         self.__exit__()
         return (enable_grad if self._mode else no_grad)()(function)
+
+
+def grad(
+    outputs: Any,
+    inputs: Any,
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    require_defaults("grad", is_grads_batched=is_grads_batched)
+    options = retain_graph, create_graph, bool(allow_unused or materialize_grads)
+    return ttml.autograd.grad(outputs, inputs, grad_outputs, *options, materialize_grads=materialize_grads)
+
+
+def backward(
+    tensors: Any, grad_tensors: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+) -> None:
+    """One backward pass from several tensors."""
+    outputs = [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    given = [grad_tensors] if isinstance(grad_tensors, Tensor) else grad_tensors or [None] * len(outputs)
+    with enable_grad():
+        sums = [ttml.sum(y if g is None else y * g.detach()) for y, g in zip(outputs, given, strict=True)]
+        total = sum(sums[1:], sums[0])
+    total.backward(retain_graph=retain_graph, create_graph=create_graph)
+
+
+class set_detect_anomaly:
+    """Sets the mode at once. As a `with` block, it then restores the earlier one."""
+
+    def __init__(self, mode: bool, check_nan: bool = True) -> None:
+        self._before, thread.detecting = thread.detecting, mode
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        thread.detecting = self._before
 
 
 class _VariableType(type):
@@ -121,4 +164,22 @@ class Function:
         return [each for each, is_tensor in zip(gradients, are_tensors, strict=False) if is_tensor]
 
 
-function = namespace("autograd.function", Function=Function, FunctionCtx=FunctionCtx)
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Marks a Function's `backward` as having no derivative of its own."""
+
+    def checked(ctx: FunctionCtx, *grads: Any) -> Any:
+        if is_grad_enabled():
+            raise RuntimeError(f"{backward.__qualname__} is once_differentiable, so it cannot take create_graph=True")
+        return backward(ctx, *grads)
+
+    return checked
+
+
+function = namespace(
+    "autograd.function", Function=Function, FunctionCtx=FunctionCtx, once_differentiable=once_differentiable
+)
+functional = namespace(
+    "autograd.functional",
+    **{name: getattr(ttml.autograd, name) for name in ("hessian", "hvp", "jacobian", "jvp", "vhp", "vjp")},
+)
+variable = namespace("autograd.variable", Variable=Variable)

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def evaluate(source, library, **names):
-    return eval(source, {"torch": library, "nn": library.nn, "F": library.nn.functional, **names})
+    return eval(source, {"np": np, "torch": library, "nn": library.nn, "F": library.nn.functional, **names})
 
 
 def flattened(result):

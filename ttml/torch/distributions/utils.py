@@ -7,8 +7,8 @@ import numpy as np
 
 import ttml
 from ttml import Tensor
+from ttml.torch._arranging import broadcast_tensors
 from ttml.torch._dtypes import finfo
-from ttml.torch._functions import broadcast_tensors
 
 lazy_property = functools.cached_property
 

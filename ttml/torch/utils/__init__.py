@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from ttml.torch._names import lacking
+from ttml.torch._services import model_zoo as model_zoo
 from ttml.torch.utils import data as data
 
 

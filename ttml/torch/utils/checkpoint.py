@@ -8,7 +8,7 @@ from ttml import Tensor
 from ttml.torch import random
 from ttml.torch._names import lacking
 from ttml.torch.amp import autocast, is_autocast_enabled
-from ttml.torch.autograd import Function, is_grad_enabled
+from ttml.torch.autograd import Function, backward, is_grad_enabled, once_differentiable
 
 __getattr__ = lacking(__name__)
 
@@ -21,15 +21,15 @@ class _Recompute(Function):
         return run(*args)
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
         needs = zip(ctx.args, ctx.needs_input_grad[2:], strict=True)
         args = [each.clone().requires_grad_() if needed else each for each, needed in needs]
-        with ttml.enable_grad():
-            with ctx.generator.clone_state().drawing(), autocast("cpu", enabled=ctx.autocast):
-                result = ctx.run(*args)
-            pairs = zip(result if isinstance(result, tuple) else [result], grads, strict=True)
-            if products := [(each * grad).sum() for each, grad in pairs if each.requires_grad]:
-                sum(products[1:], products[0]).backward()
+        with ttml.enable_grad(), ctx.generator.clone_state().drawing(), autocast("cpu", enabled=ctx.autocast):
+            result = ctx.run(*args)
+        pairs = zip(result if isinstance(result, tuple) else [result], grads, strict=True)
+        if recorded := [(each, grad) for each, grad in pairs if each.requires_grad]:
+            backward(*zip(*recorded, strict=True))
         return None, None, *(getattr(each, "grad", None) for each in args)
 
 

@@ -28,4 +28,26 @@ CALLS = [
     row("(x * 2).unsqueeze_(0), (x * 2).t_(), (x * 2).clamp_min_(0), (x * 2).fill_diagonal_(3)", SQUARE),
     row("F.softmax(x), F.mse_loss(x, y, weight=z), F.huber_loss(x, y, weight=z)", X, X, uniform(4, 6), constants=(2,)),
     row("torch.finfo(torch.bfloat16).eps, torch.finfo(x.dtype).min, torch.iinfo(torch.uint8).max", X),
+    row("x.tensor_split(4, 1), torch.tensor_split(x, [1, 9]), x.rot90(), torch.rot90(x, -2), torch.dstack([x, x])", X),
+    row("torch.atleast_1d(y[0]), torch.atleast_2d(y), torch.block_diag(x, y), torch.cartesian_prod(y, y)", X, VECTOR),
+    row(
+        "x.index_put((y,), x[0], True), x.index_put((y[:1],), x[0]), x.masked_scatter(z, x)", X, integers(4, 9), mask(6)
+    ),
+    row("torch.tensordot(x, y, ([0], [1])), torch.tensordot(y, x, 1), x.inner(x), x.kron(y[0])", X, SQUARE),
+    row(
+        "x.cross(y, 1), torch.addmv(x[:, 0], x, y[0]), x.round(decimals=1), x.deg2rad(), x.rad2deg()",
+        *[normal(2, 3)] * 2,
+    ),
+    row("x.log().nansum(0), x.log().nanmean(), x.aminmax(dim=1)", X, constants=(0,)),
+    row("x << 2, x >> 1, torch.isin(x, x[:2]), torch.triu_indices(3, 4, 1), torch.tril_indices(3, 3)", WHOLE),
+    row("(x * 2).add_(-0.5, y), (x * 2).addcmul_(2, y, y), torch.relu_(x * 2), x.split(split_size=3)", X, X),
+    row("x.nbytes, x.shape.numel(), f'{x[0, 0]}', torch.__version__ >= '2.3', torch.__version__ < (2, 9)", X),
+    row("torch.autograd.grad((x**3).sum(), x, create_graph=True, only_inputs=True)", X),
+    row("torch.func.functional_call(nn.Linear(6, 4), {'weight': x * 2, 'bias': y}, x)", X, VECTOR),
+    row("torch.testing.assert_close(x, x + 1e-6)", X),
+    row(
+        "torch.Tensor([[1, x[0]]]), torch.Tensor(2, 0, 3), torch.Tensor(2, 1).fill_(3), torch.Tensor(x.shape).shape",
+        WHOLE,
+    ),
+    row("np.exp(x.detach()), np.float32(2) * x, np.float64(2) - x, x.abs().byte() / 510", X),
 ]

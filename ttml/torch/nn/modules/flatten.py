@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ttml import Tensor
-from ttml.torch._functions import unflatten
+from ttml.torch._arranging import unflatten
 from ttml.torch.nn.modules.module import Module
 
 __all__ = ["Flatten", "Unflatten"]

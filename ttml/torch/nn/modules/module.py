@@ -42,6 +42,23 @@ def _every_path(module: ModuleBase, prefix: str) -> Iterator[tuple[str, ModuleBa
         yield from _every_path(child, _dotted(prefix, name))
 
 
+def _state(root: Module, prefix: str) -> Named:
+    for path, module in _every_path(root, ""):
+        is_saved = getattr(module, "_buffer_names", {})
+        for name, tensor in (*_own(module, modules.Parameter), *_own(module, modules.Buffer)):
+            if is_saved.get(name, True):
+                yield prefix + _dotted(path, name), tensor
+
+
+def _named(root: Module, kind: Any, prefix: str, recurse: bool, remove_duplicate: bool) -> Named:
+    seen = set()
+    for path, module in root.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, root)]:
+        for name, tensor in _own(module, kind):
+            if not remove_duplicate or id(tensor) not in seen:
+                seen.add(id(tensor))
+                yield _dotted(path, name), tensor
+
+
 class _Parameters(Iterator[Tensor]):
     """An iterator, as in PyTorch, from which ttml's checkpoints, optimizers and MPI can also get the names."""
 
@@ -109,7 +126,7 @@ class Module(AbstractModuleBase):
             wanted = "Module of ttml" if kind is ModuleBase else kind.__name__
             raise TypeError(f"{type(self).__name__}.{name} must be a {wanted} or None, not a {given}")
 
-    def _hold(self, name: str, tensor: Tensor | None, holder: Any) -> None:
+    def _hold_tensor(self, name: str, tensor: Tensor | None, holder: Any) -> None:
         self._modules.pop(name, None)
         vars(self)[name] = tensor
         if tensor is None:
@@ -120,12 +137,12 @@ class Module(AbstractModuleBase):
     def register_parameter(self, name: str, param: Tensor | None) -> None:
         self._check_member(name, param, Parameter)
         self._buffer_names.pop(name, None)
-        self._hold(name, param, modules.Parameter.of)
+        self._hold_tensor(name, param, modules.Parameter.of)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         self._check_member(name, tensor, Tensor)
         self._buffer_names[name] = persistent
-        self._hold(name, tensor, modules.Buffer)
+        self._hold_tensor(name, tensor, modules.Buffer)
 
     def add_module(self, name: str, module: ModuleBase | None) -> None:
         self._check_member(name, module, ModuleBase)
@@ -171,19 +188,11 @@ class Module(AbstractModuleBase):
     ) -> Iterator[tuple[str, Any]]:
         return super().named_modules(prefix) if remove_duplicate else _every_path(self, prefix)
 
-    def _named(self, kind: Any, prefix: str, recurse: bool, remove_duplicate: bool) -> Named:
-        seen = set()
-        for path, module in self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]:
-            for name, tensor in _own(module, kind):
-                if not remove_duplicate or id(tensor) not in seen:
-                    seen.add(id(tensor))
-                    yield _dotted(path, name), tensor
-
     def named_parameters(self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True) -> Named:
-        return self._named(modules.Parameter, prefix, recurse, remove_duplicate)
+        return _named(self, modules.Parameter, prefix, recurse, remove_duplicate)
 
     def named_buffers(self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True) -> Named:
-        return self._named(modules.Buffer, prefix, recurse, remove_duplicate)
+        return _named(self, modules.Buffer, prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Tensor]:  # type: ignore[override]
         return _Parameters(self, recurse)
@@ -200,24 +209,17 @@ class Module(AbstractModuleBase):
 
     # State
 
-    def _state(self, prefix: str) -> Named:
-        for path, module in _every_path(self, ""):
-            is_saved = getattr(module, "_buffer_names", {})
-            for name, tensor in (*_own(module, modules.Parameter), *_own(module, modules.Buffer)):
-                if is_saved.get(name, True):
-                    yield prefix + _dotted(path, name), tensor
-
     def state_dict(self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
         """Parameters and persistent buffers, under every name that they have. The values follow the module's."""
         state = OrderedDict() if destination is None else destination
-        state.update((name, tensor if keep_vars else tensor.detach()) for name, tensor in self._state(prefix))
+        state.update((name, tensor if keep_vars else tensor.detach()) for name, tensor in _state(self, prefix))
         return state
 
     def load_state_dict(  # type: ignore[override]
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
         """Take the values of `state_dict`, and with `assign` its dtypes too. Nothing changes unless all of it fits."""
-        own = dict(self._state(""))
+        own = dict(_state(self, ""))
         keys = IncompatibleKeys([key for key in own if key not in state_dict], [k for k in state_dict if k not in own])
         given = {
             key: as_tensor(state_dict[key], None if assign else own[key].dtype) for key in own if key in state_dict

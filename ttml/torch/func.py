@@ -1,0 +1,30 @@
+"""`torch.func`: a module called with other weights, as in meta-learning."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from ttml import Tensor
+from ttml.torch._names import lacking
+from ttml.torch.nn import Module
+
+__getattr__ = lacking(__name__)
+
+
+def functional_call(
+    module: Module,
+    parameter_and_buffer_dicts: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]],
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+) -> Any:
+    """`module(*args, **kwargs)` with the given tensors in place of its own. A tied tensor is replaced everywhere."""
+    given = parameter_and_buffer_dicts
+    named = {name: each for part in ([given] if isinstance(given, Mapping) else given) for name, each in part.items()}
+    stand_ins = {id(module.get_parameter(name)): each for name, each in named.items()}
+    with ExitStack() as restore:
+        for attributes in (vars(each) for each in module.modules()):
+            for name, own in list(attributes.items()):
+                if own is not None and id(own) in stand_ins:
+                    restore.callback(attributes.__setitem__, name, own)
+                    attributes[name] = stand_ins[id(own)]
+        return module(*(args if isinstance(args, tuple) else (args,)), **kwargs or {})
