@@ -1,15 +1,26 @@
+import os
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tests.pretrained.tiny import CONFIGS, logits_of, random_tensors, reference_logits, write_model, write_tokenizer
+from tests.pretrained.tiny import (
+    CONFIGS,
+    chat,
+    logits_of,
+    random_tensors,
+    reference_logits,
+    write_chat_model,
+    write_model,
+    write_tokenizer,
+)
 from ttml import init
 from ttml.common.data import CharTokenizer
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16
 from ttml.models.llama import Llama, LlamaConfig
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
 from ttml.modules import LoraConfig, LoraModel
-from ttml.pretrained import load_model, load_pretrained, save_pretrained
+from ttml.pretrained import load_model, load_pretrained, load_tokenizer, save_pretrained
 
 IDS = [3, 1, 4, 1, 5, 9, 2]
 SMALL_GPT = {"vocab_size": 10, "block_size": 8, "n_embd": 8, "n_layer": 1, "n_head": 2, "dropout": 0.0}
@@ -74,6 +85,25 @@ def test_only_an_earlier_export_is_overwritten(tmp_path):
     assert load_model(tmp_path / "out").config.n_embd == 24
 
 
+def test_an_export_keeps_nothing_of_an_earlier_tokenizer(tmp_path):
+    model, with_template = load_pretrained(write_chat_model(tmp_path / "chat"))
+    save_pretrained(model, with_template, out := tmp_path / "out")
+    (out / "README.md").write_text("mine")
+    save_pretrained(model, load_tokenizer(write_tokenizer(tmp_path / "chat")), out)
+    with pytest.raises(ValueError, match="no chat template"):
+        load_tokenizer(out).apply_chat_template(chat("hello"), True)
+    save_pretrained(model, None, out)
+    assert sorted(each.name for each in out.iterdir()) == ["README.md", "config.json", "model.safetensors"]
+
+
+def test_an_export_writes_only_inside_its_folder(tmp_path):
+    """The folder may be a mount point, or its parent read-only. Permissions would not stop a test that runs as root."""
+    (tmp_path / "out").mkdir()
+    os.utime(tmp_path, (0, 0))
+    save_pretrained(NanoGPT(NanoGPTConfig(**SMALL_GPT)), None, tmp_path / "out")
+    assert tmp_path.stat().st_mtime == 0
+
+
 def test_a_failed_write_leaves_the_earlier_export_whole(tmp_path, monkeypatch):
     def full_disk(*arguments):
         raise OSError("No space left on device")
@@ -90,6 +120,8 @@ def test_what_transformers_cannot_hold_is_refused(tmp_path):
     model = NanoGPT(NanoGPTConfig(**SMALL_GPT, positional_embedding_type="fixed"))
     with pytest.raises(ValueError, match="fixed positions"):
         save_pretrained(model, None, tmp_path)
+    with pytest.raises(ValueError, match=r"transformers refuses.*hidden size \(32\)"):
+        save_pretrained(Llama(LlamaConfig(32, 16, 1, 3, 1, head_dim=8)), None, tmp_path)
     with pytest.raises(TypeError, match="CharTokenizer"):
         save_pretrained(model, CharTokenizer("ab"), tmp_path)
     with pytest.raises(TypeError, match="LinearLayer cannot be exported"):

@@ -1,6 +1,4 @@
 import json
-import sys
-from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -8,8 +6,9 @@ import pytest
 from safetensors.numpy import save_file
 
 from tests.models.small import qwen3
-from tests.pretrained.tiny import CONFIGS, logits_of, random_tensors, reference_logits, write_model
+from tests.pretrained.tiny import CONFIGS, CONTEXT, ids_tensor, logits_of, random_tensors, reference_logits, write_model
 from ttml import init
+from ttml.autograd import Tensor
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
 from ttml.pretrained import load_model, save_pretrained
 
@@ -80,6 +79,19 @@ def test_a_config_with_a_bom_and_crlf_in_a_folder_with_a_space(tmp_path):
         ("llama", {"mlp_bias": True}, "mlp_bias"),
         ("llama", {"rope_scaling": {"rope_type": "yarn", "factor": 2}}, "yarn"),
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
+        (
+            "llama",
+            {"rope_scaling": {"type": "linear", "factor": 4}, "rope_parameters": {"rope_type": "default"}},
+            "linear",
+        ),
+        ("llama", {"sliding_window": 8}, "sliding_window is 8"),
+        ("llama", {"attention_chunk_size": 8}, "attention_chunk_size is 8"),
+        ("llama", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types is 'sliding_attention'"),
+        ("llama", {"is_causal": False}, "is_causal is False"),
+        ("gpt2", {"is_causal": False}, "is_causal is False"),
+        ("gpt2", {"sliding_window": 8}, "sliding_window is 8"),
+        ("llama", {"pad_token_id": 301}, "pad_token_id is 301"),
+        ("llama", {"num_hidden_layers": "two"}, "transformers refuses.*num_hidden_layers"),
         ("llama", {"quantization_config": {"bits": 4}}, "quantization_config"),
         ("llama", {"tie_word_embeddings": True}, "head differs"),
     ],
@@ -87,6 +99,69 @@ def test_a_config_with_a_bom_and_crlf_in_a_folder_with_a_space(tmp_path):
 def test_what_would_be_computed_wrongly_is_refused(tmp_path, kind, changes, message):
     with pytest.raises(ValueError, match=message):
         load_model(write_model(tmp_path, kind, **changes))
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("llama", {"hidden_act": "swish"}),
+        ("llama", {"sliding_window": CONTEXT}),
+        (
+            "llama",
+            {"rope_parameters": {"rope_type": "default", "rope_theta": 7.0}, "rope_scaling": {"type": "default"}},
+        ),
+        ("llama", {"auto_map": {"AutoConfig": "absent.Config", "AutoModelForCausalLM": "absent.Model"}}),
+        ("gpt2", {"activation_function": "gelu_python_tanh"}),
+        ("gpt2", {"n_layer": 12, "num_hidden_layers": 2}),
+    ],
+)
+def test_another_spelling_of_the_same_model(tmp_path, kind, changes):
+    assert_computes(write_model(tmp_path, kind, **changes), kind, random_tensors(kind))
+
+
+def test_gelu_python_is_the_exact_gelu(tmp_path):
+    exact, python, tanh = (
+        logits_of(load_model(write_model(tmp_path, "gpt2", activation_function=name), FLOAT32), IDS)
+        for name in ("gelu", "gelu_python", "gelu_new")
+    )
+    assert np.array_equal(python, exact) and not np.array_equal(python, tanh)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"), [("gpt2", "attn_pdrop"), ("gpt2", "embd_pdrop"), ("llama", "attention_dropout")]
+)
+def test_each_dropout_has_its_own_rate(tmp_path, kind, key):
+    off = dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0)
+    for rate in 0.0, 0.5:
+        model = load_model(write_model(tmp_path, kind, **off | {key: rate}), FLOAT32)
+        quiet = logits_of(model, IDS)
+        model.train()
+        assert np.array_equal(logits_of(model, IDS), quiet) == (rate == 0)
+
+
+@pytest.mark.parametrize("padding", [42, -1])
+def test_the_padding_row_gets_no_gradient(tmp_path, padding):
+    model = load_model(write_model(tmp_path, "llama", pad_token_id=padding), FLOAT32)
+    (model(ids_tensor([IDS])) ** 2).mean().backward()
+    moved = np.flatnonzero(model.tok_emb.weight.tensor.grad.to_numpy()[0, 0].any(1))
+    assert set(moved) == set(IDS) - {padding % 301}
+
+
+@kinds
+@pytest.mark.parametrize("sees_itself", [False, True])
+def test_a_prompt_padded_on_the_left(tmp_path, kind, sees_itself):
+    model, rows = load_model(write_model(tmp_path, kind), FLOAT32), [IDS, [9, 9, 9, *IDS[:4]]]
+    mask = np.stack([np.tri(7) * (np.arange(7) >= padding) for padding in (0, 3)]) + sees_itself * np.eye(7)
+    logits = model(ids_tensor(rows), Tensor.from_numpy((mask[:, None] > 0).astype(np.float32))).to_numpy()
+    expected = reference_logits(kind, random_tensors(kind), IDS)
+    np.testing.assert_allclose(logits[0, 0], expected, atol=5e-5, rtol=0)
+    np.testing.assert_allclose(logits[1, 0, 3:], expected[:4], atol=5e-5, rtol=0)
+
+
+def test_a_sliding_mask_is_not_taken_for_padding(tmp_path):
+    model, window = load_model(write_model(tmp_path, "gpt2"), FLOAT32), np.tri(7) - np.tri(7, k=-4)
+    logits = model(ids_tensor([IDS]), Tensor.from_numpy(window[None, None].astype(np.float32))).to_numpy()
+    np.testing.assert_allclose(logits[0, 0, :4], reference_logits("gpt2", random_tensors("gpt2"), IDS[:4]), atol=5e-5)
 
 
 def test_integer_weights_are_refused(tmp_path):
@@ -114,46 +189,6 @@ def test_damaged_and_missing_files_are_named(tmp_path):
     (tmp_path / "config.json").unlink()
     with pytest.raises(FileNotFoundError, match=r"has no config\.json"):
         load_model(tmp_path)
-
-
-def test_a_slow_download_draws_no_bar_in_a_log(tmp_path, monkeypatch, capsys):
-    def snapshot_download(name, tqdm_class, **options):
-        bar = tqdm_class(total=2)
-        bar.start_t = bar.last_print_t = 1.0
-        bar.update()
-        return str(tmp_path)
-
-    write_model(tmp_path, "gpt2")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(snapshot_download=snapshot_download))
-    load_model("someone/tiny")
-    assert not capsys.readouterr().err
-
-
-def test_a_name_goes_to_the_hub_and_a_path_does_not(tmp_path, monkeypatch):
-    asked = []
-
-    def snapshot_download(name, **options):
-        asked.append(name)
-        if name != "someone/tiny":
-            raise OSError("404: not found\nand more")
-        return str(tmp_path)
-
-    write_model(tmp_path, "gpt2")
-    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(snapshot_download=snapshot_download))
-    assert_computes("someone/tiny", "gpt2", random_tensors("gpt2"))
-    with pytest.raises(FileNotFoundError, match=r"no folder someone/else.*404: not found$"):
-        load_model("someone/else")
-    with pytest.raises(FileNotFoundError, match=r"no folder \./absent"):
-        load_model("./absent")
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "runs").mkdir()
-    with pytest.raises(FileNotFoundError, match="no folder runs/typo, though runs/ exists"):
-        load_model("runs/typo")
-    assert set(asked) == {"someone/tiny", "someone/else"}
-
-    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(ImportError, match=r"\[hub\]"):
-        load_model("someone/tiny")
 
 
 def test_qwen2_is_a_llama_with_three_biases_and_is_exported_as_qwen2(tmp_path):

@@ -3,7 +3,7 @@
 import json
 
 import numpy as np
-import pytest
+import tokenizers
 from safetensors.numpy import save_file
 
 from ttml import device
@@ -11,7 +11,11 @@ from ttml.autograd import Tensor
 
 VOCABULARY, WIDTH, HEADS, GROUPS, LAYERS, CONTEXT = 301, 24, 4, 2, 2, 40
 HEAD_SIZE = WIDTH // HEADS
-END = "<|end|>"
+END, BEGIN = "<|end|>", "<s>"
+TEMPLATE = (
+    "{% for each in messages %}<s>{{ each.role[0] }}:{{ each.content }}<|end|>{{ '\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}<s>a:{% endif %}"
+)
 
 GPT2 = {
     "model_type": "gpt2",
@@ -83,19 +87,47 @@ def write_model(folder, kind, tensors=None, **changes):
     return folder
 
 
-def write_tokenizer(folder):
-    """Byte-level BPE, as GPT-2's is, with fewer ids than the models have."""
-    tokenizers = pytest.importorskip("tokenizers", reason="tokenizers come with the [hub] extra")
+def write_tokenizer(folder, template=None, begins=False, **settings):
+    """Byte-level BPE, as GPT-2's is, with fewer ids than the models have. `begins` has it put BEGIN before a text."""
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     text = ["the quick brown fox jumps over the lazy dog"] * 2
-    tokenizer.train_from_iterator(text, 270, special_tokens=[END], show_progress=False)
+    tokenizer.train_from_iterator(text, 290, special_tokens=[END, BEGIN], show_progress=False)
+    if begins:
+        tokenizer.post_processor = tokenizers.processors.TemplateProcessing(f"{BEGIN} $A", special_tokens=[(BEGIN, 1)])
     tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": template, **settings}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
+
+
+def write_chat_model(folder, kind="llama", **changes):
+    """One with room for conversations, and without dropout. Its weights are small enough to train."""
+    tensors = {name: value / 4 + ("norm" in name) for name, value in random_tensors(kind).items()}
+    if kind == "gpt2":
+        tensors["transformer.wpe.weight"] = np.random.default_rng(2).normal(0, 0.1, (128, WIDTH)).astype(np.float32)
+        changes |= {"n_positions": 128, **dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0)}
+    else:
+        changes |= {"max_position_embeddings": 128}
+    return write_tokenizer(write_model(folder, kind, tensors, **{"eos_token_id": 0} | changes), TEMPLATE)
+
+
+def chat(*turns):
+    """A conversation in which the user and the assistant take turns."""
+    return [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(turns)]
+
+
+def write_records(path, records):
+    path.write_text("".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records), "utf-8")
+    return path
+
+
+def ids_tensor(rows):
+    return Tensor(device.from_numpy(np.array(rows)[:, None, None], device.DataType.UINT32))
 
 
 def logits_of(model, ids):
     """Ours, for ids [S]: [S, V]."""
-    return model(Tensor(device.from_numpy(np.reshape(ids, (1, 1, 1, -1)), device.DataType.UINT32))).to_numpy()[0, 0]
+    return model(ids_tensor([ids])).to_numpy()[0, 0]
 
 
 def _heads(x):

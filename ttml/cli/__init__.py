@@ -9,7 +9,7 @@ from typing import NoReturn
 
 COMMANDS = {
     "train": "train, resume or fine-tune a model",
-    "generate": "continue a prompt with a trained or pretrained model",
+    "generate": "continue a prompt, or chat, with a trained or pretrained model",
     "estimate": "see whether a config fits on a card, and how long a step takes there",
     "run": "run a tt-train script, with `import ttnn` resolving to the simulated device",
     "info": "show the version, engine, CPU features, threads and card",
@@ -39,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         choices.add_parser(name, help=summary)
     name = overview.parse_args(words[:1] or ["--help"]).command
 
+    if argv is None and name != "run":  # the process is ours
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]  # or transformers spends seconds importing it
     command = importlib.import_module(f"ttml.cli.{name}")
     parser = Parser(prog=f"ttml {name}", description=COMMANDS[name])
     command.add_arguments(parser)

@@ -30,6 +30,8 @@ def run(args: argparse.Namespace) -> None:
         print(f"\n{outcome.sample}\n")
     if outcome.export:
         print(f"exported to {outcome.export}")
+    if outcome.adapter:
+        print(f"adapter for peft in {outcome.adapter}")
     if outcome.val_loss is not None:
         print(f"val loss {outcome.val_loss:.4f}")
     if outcome.accuracy is not None:

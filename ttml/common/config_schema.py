@@ -111,7 +111,8 @@ TRAINING: Keys = {
     # ttml's own
     "dtype": Key(DTYPES),  # by default that of the model which the run starts from, or bfloat16
     "encoding": Key(str, "utf-8", free=True),
-    "from_model": Key(str),
+    **_each("from_model revision", Key(str)),
+    "batching": Key(("packed", "padded", "windows")),  # by default packed for records, and otherwise windows
     "no_weight_decay": Key([str], []),
     "save_seconds": Key(REAL, 60.0, free=True),
     "validation_fraction": Key(Number(float, 0, 0.9), 0.1),

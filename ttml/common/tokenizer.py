@@ -2,6 +2,7 @@
 
 import json
 import sys
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
@@ -34,7 +35,10 @@ class CharTokenizer:
         return len(self.itos)
 
     def encode(self, text: str) -> list[int]:
-        return list(self.encode_array(text).tolist())
+        """Accents that the vocabulary lacks on their own are composed with their letters (NFC), as a corpus's are."""
+        return list(
+            self.encode_array(text if set(text) <= self.stoi.keys() else unicodedata.normalize("NFC", text)).tolist()
+        )
 
     def encode_array(self, text: str) -> Array:
         """`encode` for a whole corpus: an array of the narrowest unsigned type that holds the ids."""

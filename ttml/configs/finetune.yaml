@@ -8,6 +8,3 @@ training_config:
   scheduler_type: warmup_cosine
   use_clip_grad_norm: true
   optimizer: {type: AdamW, lr: 5e-5}
-
-transformer_config:
-  max_sequence_length: 128 # the length of a training window; the sizes are the model's own

@@ -9,10 +9,7 @@ training_config:
   use_clip_grad_norm: true
   optimizer: {type: AdamW, lr: 1e-3}
 
-transformer_config:
-  max_sequence_length: 128 # the length of a training window; the sizes are the model's own
-
 lora_config:
   rank: 8
   alpha: 16
-  target_modules: ['(attention|attn)\.(\w+_(linear|proj)|w\w+)$']
+  target_modules: ['attn\.(\w_proj|c_attn|w\w+)$'] # by Hugging Face's names, and DeepSeek's

@@ -12,6 +12,7 @@ from ttml.device import DataType, Layout
 from ttml.device.mesh import REPLICATE, Shard, Sharding
 from ttml.device.numerics.dtypes import Array
 from ttml.device.ops.sharding import distribute
+from ttml.models.packing import Packing
 
 IGNORED_LABEL = -100
 
@@ -23,6 +24,8 @@ class Batch:
     loss_mask: Tensor | None = None  # [B, 1, S, 1], scaled to sum to B x S; None counts every token
     copies: int = 1  # the MPI ranks that hold these same examples, because the batch did not divide
     truncated: int = 0  # the examples that had labels, and lost them all to the length limit
+    packing: Packing | None = None  # for the model, in place of a mask; labels are then [1, N], one for each output
+    tokens: int | None = None  # the length of its examples, where that is not the number of labels
 
 
 def upload(rows: Array, dtype: DataType, mapper: Any = None) -> Tensor:

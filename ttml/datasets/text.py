@@ -6,6 +6,7 @@ import reprlib
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 TEXT_SUFFIXES = (".txt", ".text", ".md", *JSON_LINES_SUFFIXES)
 RUN_MARK = ".ttml-run"  # the first file in a run's folder, whose metrics.jsonl is no part of a corpus around it
 OTHER_FORMATS = {
-    ".json": 'rename it to .jsonl if each line is a {"text": ...} record, or to .txt for text',
+    ".json": "rename it to .jsonl if each line is a whole record, or to .txt for text",
     **dict.fromkeys([".gz", ".bz2", ".xz", ".zst", ".zip", ".tar"], "unpack it first"),
     **dict.fromkeys([".rtf", ".doc", ".docx", ".odt", ".pdf", ".epub"], "save it as plain text"),
     **dict.fromkeys([".parquet", ".arrow", ".xlsx"], 'export it as JSON Lines with a "text" field'),
@@ -51,8 +52,7 @@ def read_text(path: str | Path | None = None, encoding: str = "utf-8") -> str:
 
         return DOCUMENT_SEPARATOR.join(topics.values())
     path = Path(path).expanduser()
-    files = _text_files(path) if path.is_dir() else [path]
-    pieces, blocks = _pieces(files, encoding), []
+    pieces, blocks = _pieces(text_files(path), encoding), []
     while block := list(itertools.islice(pieces, PIECES_AT_ONCE)):  # so that the whole text is copied only once
         blocks.append(unicodedata.normalize("NFC", "".join(block)))
     text = "".join(blocks)
@@ -70,7 +70,10 @@ def read_token_ids(path: str | Path) -> Array:
     return np.memmap(path, "<u2", "r")
 
 
-def _text_files(folder: Path) -> list[Path]:
+def text_files(folder: Path) -> list[Path]:
+    """The files of a corpus, which may be just one."""
+    if not folder.is_dir():
+        return [folder]
     named = (file for file in folder.rglob("*") if file.suffix.lower() in TEXT_SUFFIXES and file.is_file())
     shown = (file for file in named if not any(part.startswith(".") for part in file.relative_to(folder).parts))
     files = sorted(file for file in shown if not (file.parent / RUN_MARK).exists())
@@ -93,16 +96,27 @@ def _documents(path: Path, encoding: str) -> Iterator[Iterable[str]]:
     if path.suffix.lower() not in JSON_LINES_SUFFIXES:
         yield read_lines(path, encoding)
         return
+    for where, record in json_lines(path, encoding):
+        yield [_text_field(record, where)]
+
+
+def json_lines(path: Path, encoding: str) -> Iterator[tuple[str, Any]]:
+    """Each record of a JSON Lines file, after the words that name its line."""
     for number, line in enumerate(read_lines(path, encoding), 1):
-        if line.strip():
-            yield [_text_field(line, f"{path}, line {number}")]
+        where = f"{path}, line {number}"
+        try:
+            if line.strip():
+                yield where, json.loads(line)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise ValueError(f"{where} is not JSON ({error}): JSON Lines has one whole record on each line") from None
 
 
-def _text_field(line: str, where: str) -> str:
-    try:
-        record = json.loads(line)
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"{where} is not JSON ({error}): JSON Lines has one whole record on each line") from None
+def _text_field(record: Any, where: str) -> str:
+    if isinstance(record, dict) and "text" not in record and record.keys() & {"messages", "completion"}:
+        raise ValueError(
+            f"{where} has answers to learn, which are not read as a corpus: they need a pretrained tokenizer, "
+            "as --from gives, and data that is all JSON Lines"
+        )
     if not isinstance(record, dict) or not isinstance(record.get("text"), str):
         raise ValueError(f'{where} needs a "text" field that is a string, but is {reprlib.repr(record)}')
     return str(record["text"]).replace("\r\n", "\n")

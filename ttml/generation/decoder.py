@@ -76,12 +76,32 @@ class Decoder:
         window.last_launches = launches
 
     def _forward(self, ids: device.Tensor) -> device.Tensor:
-        model, count = self.model, ids.shape[3]
-        mask = Tensor(self._window.mask_at(self.cache.length)) if count == 1 else None
-        with evaluating(model):
-            x = model.through_blocks(model.embed(Tensor(ids), self.cache.length), mask, self.cache)
-            last = model.final_norm(Tensor(slice_dim(x.value, 2, count - 1, count)))
-            if type(model.fc) is LinearLayer:
-                # GPT-2's logits lie near -100, where bfloat16 would round them to halves.
-                return matmul(last.value, model.fc.weight.tensor.value, transpose_b=True, dtype=FLOAT32)
-            return model.whole_logits(last).value
+        mask = Tensor(self._window.mask_at(self.cache.length)) if ids.shape[3] == 1 else None
+        with evaluating(self.model):
+            return _next_logits(self.model, self.model.embed(Tensor(ids), self.cache.length), mask, self.cache)
+
+
+class BatchDecoder:
+    """A `Decoder` for several sequences, which it pads on the left to one length."""
+
+    def __init__(self, model: BaseTransformer, prompts: Sequence[Sequence[int]]) -> None:
+        self.model, self.cache, longest = model, KvCache(), max(map(len, prompts))
+        self._padding = np.array([longest - len(each) for each in prompts]).reshape(-1, 1, 1, 1)
+        self.feed([[0] * (longest - len(each)) + list(each) for each in prompts])
+
+    def feed(self, rows: Sequence[Sequence[int]]) -> None:
+        """Continue each sequence with as many ids as the others."""
+        start, keys = self.cache.length, np.arange(self.cache.length + len(rows[0]))
+        ids = Tensor(device.from_numpy(np.array(rows)[:, None, None], UINT32, ROW_MAJOR))
+        mask = Tensor(device.from_numpy((self._padding <= keys) & (keys <= keys[start:, None]), FLOAT32))
+        with evaluating(self.model):
+            self.logits = _next_logits(self.model, self.model.embed(ids, start, mask), mask, self.cache)
+
+
+def _next_logits(model: BaseTransformer, embedded: Tensor, mask: Tensor | None, cache: KvCache) -> device.Tensor:
+    x = model.through_blocks(embedded, mask, cache)
+    last = model.final_norm(Tensor(slice_dim(x.value, 2, x.shape[2] - 1, x.shape[2])))
+    if type(model.fc) is LinearLayer:
+        # GPT-2's logits lie near -100, where bfloat16 would round them to halves.
+        return matmul(last.value, model.fc.weight.tensor.value, transpose_b=True, dtype=FLOAT32)
+    return model.whole_logits(last).value

@@ -36,6 +36,14 @@ class Part:
     def stored_shape(self) -> tuple[int, ...]:
         return self.shape[::-1] if self.transposed else self.shape
 
+    @property
+    def module(self) -> str:
+        return self.name.rpartition(".")[0]
+
+    def factor(self, rank: int) -> "Part":
+        """The [out, rank] factor of a low-rank change to this weight."""
+        return replace(self, shape=(self.shape[0], rank), transposed=False)
+
     def _paired_anew(self, array: Array, within_head: tuple[int, int]) -> Array:
         if not self.rotated_heads:
             return array
@@ -51,6 +59,21 @@ class Part:
 
 Layout = dict[str, list[Part]]
 """The parts of each parameter, by its dotted name."""
+
+
+def layout_name(name: str) -> str:
+    """A parameter's dotted name as a `Layout` has it. CppLlama's blocks go by another."""
+    return name.replace("llama_block_", "blocks.", 1)
+
+
+def linear_parts(model: Any) -> Layout:
+    """The parts of each linear layer's weight, by the layer's dotted name in `model`."""
+    layout, found = model.hf_layout(), {}
+    for name, _ in model.named_modules():
+        weight = layout_name(f"{name}.weight")
+        if weight in layout and len(layout[weight][0].shape) == 2 and not name.endswith("_emb"):
+            found[name] = layout[weight]
+    return found
 
 
 def join(parts: Sequence[Part], stored: Sequence[Array]) -> Array:

@@ -1,19 +1,25 @@
 """What every transformer shares: the path from token ids through the blocks to logits."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ttml import device, ops
+from ttml import device
 from ttml.autograd import Tensor, no_grad
+from ttml.device.ops.transformer import AttentionOptions
 from ttml.device.ops.views import slice_dim
 from ttml.device.tensor.layout import TILE_SIDE
+from ttml.models.hf_weights import Layout, linear_parts
 from ttml.models.kv_cache import KvCache
+from ttml.models.packing import Packing
 from ttml.models.runner import ConfigEnum, RunnerType, memory_efficient_runner
 from ttml.modules import AbstractModuleBase
-from ttml.ops import flat
+from ttml.ops import flat, transformer
+from ttml.ops.operands import optional
+from ttml.ops.random import draw_mask
 
-Mask = Tensor | device.Tensor | None
+Mask = Tensor | device.Tensor | Packing | None
 
 
 class WeightTyingType(ConfigEnum):
@@ -50,6 +56,11 @@ def position_in(kv_cache: KvCache | None) -> int:
     return 0 if kv_cache is None else kv_cache.length
 
 
+def rotated(x: Tensor, params: transformer.RotaryEmbeddingParams, mask: Mask, start: int) -> Tensor:
+    """RoPE, from position `start` or at the positions of packed sequences."""
+    return transformer.rotate(x, mask.rope_tables(params) if isinstance(mask, Packing) else params.tables, start)
+
+
 def attend(
     query: Tensor,
     key: Tensor,
@@ -58,16 +69,21 @@ def attend(
     kv_cache: KvCache | None = None,
     layer_idx: int = 0,
     new_tokens: int | None = None,
+    dropout: float = 0.0,
 ) -> Tensor:
-    """Attention over these positions and any cached before them, with its heads fused.
+    """Attention over these positions and any cached before them, with its heads fused. `dropout` is of its weights.
 
     The cache gains the first `new_tokens` positions, and is read as far as the mask is wide.
     """
+    is_causal = mask is None or isinstance(mask, Packing)
+    mask = mask.visible if isinstance(mask, Packing) else mask
     if kv_cache is not None:
         seen = kv_cache.length + key.shape[2] if mask is None else mask.shape[-1]
         kv_cache.update(layer_idx, key.value, value.value, key.shape[2] if new_tokens is None else new_tokens)
         key, value = kv_cache.first(layer_idx, seen)
-    return ops.multi_head_utils.heads_fusion(ops.attention.scaled_dot_product_attention(query, key, value, mask))
+    op, offset = "scaled_dot_product_attention", key.shape[2] - query.shape[2] if is_causal else None
+    options = AttentionOptions(None, offset, optional(op, mask), dropout=draw_mask(op, query.value, dropout))
+    return transformer.join_heads(transformer.attend(query, key, value, options))
 
 
 class BaseTransformer(AbstractModuleBase):
@@ -91,9 +107,24 @@ class BaseTransformer(AbstractModuleBase):
     def runner_type(self, runner_type: RunnerType) -> None:
         self.config = dataclasses.replace(self.config, runner_type=runner_type)
 
-    def embed(self, ids: Tensor, start: int) -> Tensor:
+    def hf_layout(self) -> Layout:
+        """Where the parameters are in Hugging Face's files, if it has this architecture."""
+        return {}
+
+    def linear_aliases(self) -> dict[str, tuple[str, range | None]]:
+        """Hugging Face's names of the linear layers: each one's name here, and its rows if it is a part of that."""
+        return {
+            part.module: (name, range(stop - part.shape[0], stop) if len(parts) > 1 else None)
+            for name, parts in linear_parts(self).items()
+            for part, stop in zip(parts, itertools.accumulate(part.shape[0] for part in parts), strict=True)
+        }
+
+    def embed(self, ids: Tensor, start: int, mask: Mask = None) -> Tensor:
         x: Tensor = self.tok_emb(ids)
-        return x
+        padding = getattr(self.config, "padding_idx", None)
+        if padding is None or not x.requires_grad:
+            return x
+        return flat.where(flat.reshape(ids, (*x.shape[:3], 1)) == padding, x.detach(), x)
 
     def through_blocks(self, x: Tensor, mask: Mask = None, kv_cache: KvCache | None = None) -> Tensor:
         if kv_cache is not None:
@@ -139,6 +170,8 @@ class BaseTransformer(AbstractModuleBase):
         """
         if kv_cache is None:
             return self._logits_of(input, mask, None, last_only)
+        if isinstance(mask, Packing):
+            raise ValueError(f"{self._name}: packed sequences cannot share a kv_cache; pad them on the left instead")
         with no_grad():
             ids, mask = self._unpadded(input, mask, kv_cache.length, new_tokens)
             logits, padding = self._logits_of(ids, mask, kv_cache, last_only), input.shape[3] - ids.shape[3]
@@ -146,7 +179,9 @@ class BaseTransformer(AbstractModuleBase):
 
     def _logits_of(self, ids: Tensor, mask: Mask, kv_cache: KvCache | None, last_only: bool) -> Tensor:
         start = position_in(kv_cache)
-        x = self.through_blocks(self.embed(self._checked(ids, start), start), mask, kv_cache)
+        x = self.through_blocks(self.embed(self._checked(ids, start), start, mask), mask, kv_cache)
+        if isinstance(mask, Packing):
+            x = flat.embedding(mask.outputs, flat.reshape(x, (1, 1, -1, x.shape[3])))
         return self.logits(self.final_norm(x[:, :, -1:] if last_only and x.shape[2] > 1 else x))
 
     def _checked(self, ids: Tensor, start: int) -> Tensor:
@@ -159,7 +194,9 @@ class BaseTransformer(AbstractModuleBase):
             raise ValueError(f"{self._name}: {tokens} do not fit; a sequence has 1 to {self.context_length} tokens")
         return ids
 
-    def _unpadded(self, ids: Tensor, mask: Mask, start: int, new_tokens: int | None) -> tuple[Tensor, Mask]:
+    def _unpadded(
+        self, ids: Tensor, mask: Tensor | device.Tensor | None, start: int, new_tokens: int | None
+    ) -> tuple[Tensor, Mask]:
         given = ids.shape[-1]
         count = given if new_tokens is None else new_tokens
         if not 0 < count <= given:

@@ -8,23 +8,30 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ttml import device, init, ops
 from ttml.autograd import Tensor
 from ttml.device.mesh import Sharding
+from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import sharding
 from ttml.device.ops.copies import typecast
+from ttml.device.ops.views import view_reshape
 from ttml.modules.linear import LinearLayer
 from ttml.modules.module_base import AbstractModuleBase, ModuleBase
 from ttml.modules.parallel import ColumnParallelLinear, RowParallelLinear
 from ttml.modules.parameter import Parameter
+from ttml.ops import flat
 
 Linear = LinearLayer | ColumnParallelLinear | RowParallelLinear
+ALL_BUT_THE_HEAD = re.compile("^(?!lm_head$)").search
 
 
 @dataclass
 class LoraConfig:
     """`target_modules` and `trainable_modules` are regular expressions, searched for in dotted names.
 
+    A target that matches no such name may match Hugging Face's, as `v_proj` does, or be peft's `all-linear`.
     One of `trainable_modules` may also be a piece of the names that `parameters()` gives, such as `blocks/0/mlp`.
     """
 
@@ -48,18 +55,22 @@ class LoraLinear(AbstractModuleBase):
     """`base_layer`, frozen, plus `scaling * x @ lora_A.T @ lora_B.T`, in which `lora_B` starts at zero.
 
     On a parallel layer, the factor that shares the weight's split dimension is split with it.
+    Each of `sections`, which are ranges of outputs such as a fused layer's keys and values, has an adapter of its own.
     """
 
     _base: Linear
 
-    def __init__(self, base_layer: Linear, config: LoraConfig) -> None:
+    def __init__(self, base_layer: Linear, config: LoraConfig, sections: Sequence[range] = ()) -> None:
         weight = base_layer.weight.tensor
         *_, self.out_features, self.in_features = sharding.whole_shape(weight.value)
         split = Sharding.from_tensor(weight)
         of_a = split if isinstance(base_layer, RowParallelLinear) else None
         of_b = split if isinstance(base_layer, ColumnParallelLinear) else None
-        self.lora_A = Parameter(init.kaiming_uniform(a=math.sqrt(5))((1, 1, config.rank, self.in_features), of_a))
-        self.lora_B = Parameter(init.zeros()((1, 1, self.out_features, config.rank), of_b))
+        self.rank, self.sections = config.rank, tuple(sections) or (range(self.out_features),)
+        ranks = self.rank * len(self.sections)
+        self.lora_A = Parameter(init.kaiming_uniform(a=math.sqrt(5))((1, 1, ranks, self.in_features), of_a))
+        self.lora_B = Parameter(init.zeros()((1, 1, self.out_features, self.rank), of_b))
+        self._blocks = self._diagonal_blocks() if sections else None
         self.__dict__["_base"] = base_layer  # not a child, or its weight would have two names
         self.to(weight.dtype)
         self.weight, self.bias, self.training = base_layer.weight, base_layer.bias, base_layer.training
@@ -68,6 +79,20 @@ class LoraLinear(AbstractModuleBase):
             self.bias.tensor.requires_grad = config.is_bias_trainable
         self.scaling = config.alpha / (math.sqrt(config.rank) if config.use_rslora else config.rank)
         self.dropout_prob = config.lora_dropout
+
+    def _diagonal_blocks(self) -> device.Tensor:
+        """[out, sections, 1]: one where an output belongs to a section."""
+        weight, blocks = self.lora_B.tensor.value, np.zeros((1, 1, self.out_features, len(self.sections)), np.float32)
+        for number, section in enumerate(self.sections):
+            blocks[:, :, section, number] = 1
+        return view_reshape(sharding.from_whole(blocks, weight, BFLOAT16), (weight.shape[2], len(self.sections), 1))
+
+    def _up_weight(self) -> Tensor:
+        """`lora_B`, with each section's rows under its own rows of `lora_A`, so that all share two products."""
+        if self._blocks is None:
+            return self.lora_B.tensor
+        spread = flat.reshape(self.lora_B.tensor, (-1, 1, self.rank)) * Tensor(self._blocks)
+        return flat.reshape(spread, (1, 1, spread.shape[0], -1))
 
     def forward(self, x: Tensor) -> Tensor:
         base = self._base
@@ -78,12 +103,12 @@ class LoraLinear(AbstractModuleBase):
             down(ops.dropout.dropout(x, self.dropout_prob) if self.training else x, self.lora_A.tensor) * self.scaling
         )
         bias = self.bias.tensor if self.bias else None
-        return whole(x, self.weight.tensor, bias) + up(narrow, self.lora_B.tensor)
+        return whole(x, self.weight.tensor, bias) + up(narrow, self._up_weight())
 
     def merged(self) -> Linear:
         """A plain layer with a new float32 weight, so a tied embedding keeps the old one. Give it float32 inputs."""
         weight = self.weight.tensor.value
-        down, up = (typecast(each.tensor.value, device.DataType.FLOAT32) for each in (self.lora_A, self.lora_B))
+        down, up = (typecast(each.value, device.DataType.FLOAT32) for each in (self.lora_A.tensor, self._up_weight()))
         merged = Tensor(device.matmul(up * self.scaling, down) + weight)
         layer = copy.deepcopy(self._base)
         layer.weight, layer.bias, layer.training = Parameter(merged), self.bias, self.training
@@ -98,10 +123,11 @@ class LoraRowParallelLinear(LoraLinear):
     """The adapter of a `RowParallelLinear`, whose `lora_A` is split."""
 
 
-def _adapted(layer: Linear, config: LoraConfig) -> LoraLinear:
+def _adapted(layer: Linear, config: LoraConfig, sections: Sequence[range]) -> LoraLinear:
     if isinstance(layer, LinearLayer):
-        return LoraLinear(layer, config)
-    return (LoraRowParallelLinear if isinstance(layer, RowParallelLinear) else LoraColumnParallelLinear)(layer, config)
+        return LoraLinear(layer, config, sections)
+    kind = LoraRowParallelLinear if isinstance(layer, RowParallelLinear) else LoraColumnParallelLinear
+    return kind(layer, config, sections)
 
 
 def _searches(field_name: str, patterns: Sequence[str]) -> dict[str, Callable[[str], Any]]:
@@ -111,15 +137,20 @@ def _searches(field_name: str, patterns: Sequence[str]) -> dict[str, Callable[[s
         raise ValueError(f"LoraModel: {error.pattern!r} in {field_name} is no regular expression: {error}") from None
 
 
-def _chosen(model: AbstractModuleBase, config: LoraConfig) -> tuple[dict[str, Linear], set[str]]:
-    """The layers to adapt and the parameters to leave trainable, by their dotted names."""
+def _chosen(model: AbstractModuleBase, config: LoraConfig) -> tuple[dict[str, tuple[Linear, list[range]]], set[str]]:
+    """The layers to adapt, with any sections, and the parameters to leave trainable, by their dotted names."""
     modules = {name: module for name, module in model.named_modules() if name}
     layers = {name: module for name, module in modules.items() if isinstance(module, Linear)}
     slashed = {name: f"{model.get_name()}/{name.replace('.', '/')}" for name, _ in model.named_parameters()}
-    targets, trainable, idle = set(), set(), []
+    aliases = model.linear_aliases() if hasattr(model, "linear_aliases") else {}
+    aliases = {alias: place for alias, place in aliases.items() if place[0] in layers}
+    targets: set[tuple[str, range | None]] = set()
+    trainable, idle = set(), []
     for pattern, search in _searches("target_modules", config.target_modules).items():
         if found := set(filter(search, layers)):
-            targets |= found
+            targets |= {(name, None) for name in found}
+        elif theirs := set(filter(ALL_BUT_THE_HEAD if pattern == "all-linear" else search, aliases)):
+            targets |= {aliases[alias] for alias in theirs}
         elif other := next(filter(search, modules), None):
             raise RuntimeError(f"LoraModel: {pattern!r} matches {other}, no linear layer; use trainable_modules")
         else:
@@ -133,7 +164,11 @@ def _chosen(model: AbstractModuleBase, config: LoraConfig) -> tuple[dict[str, Li
         raise ValueError(f"LoraModel: nothing would train, since {idle[0]}")
     for problem in idle:
         warnings.warn(f"LoraModel: {problem}", stacklevel=3)
-    return {name: layer for name, layer in layers.items() if name in targets}, trainable
+    sections: dict[str, list[range]] = {name: [] for name, _ in targets}
+    for name, rows in aliases.values():
+        if rows and (name, rows) in targets and (name, None) not in targets:
+            sections[name].append(rows)
+    return {name: (layer, sections[name]) for name, layer in layers.items() if name in sections}, trainable
 
 
 def _replace(root: ModuleBase, replacements: dict[int, ModuleBase]) -> None:
@@ -153,7 +188,7 @@ class LoraModel(AbstractModuleBase):
             trainable |= {f"{name}.bias" for name in targets}
         parameters = dict(model.named_parameters())
         self._trained_before = {name: tensor.requires_grad for name, tensor in parameters.items()}
-        _replace(model, {id(layer): _adapted(layer, config) for layer in targets.values()})
+        _replace(model, {id(layer): _adapted(layer, config, sections) for layer, sections in targets.values()})
         for name, tensor in parameters.items():
             tensor.requires_grad, tensor.raw_grad = name in trainable, None
         if config.verbose:

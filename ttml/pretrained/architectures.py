@@ -1,15 +1,18 @@
 """The kinds of model that can be loaded and exported."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from ttml.autograd import Tensor
 from ttml.models import Llama, NanoGPT, Qwen3
-from ttml.models.hf_weights import HEAD, TABLE, Layout
+from ttml.models.hf_config import require
+from ttml.models.hf_weights import HEAD, TABLE, Layout, layout_name
 from ttml.models.llama import safetensors_loader as llama_files
 from ttml.models.nanogpt import safetensors_loader as gpt2_files
 from ttml.models.qwen3 import safetensors_loader as qwen3_files
 from ttml.pretrained import gpt2, llama
+from ttml.pretrained.files import import_extra
 
 
 class Architecture(NamedTuple):
@@ -28,10 +31,25 @@ ARCHITECTURES = {  # by Hugging Face's `model_type`
 }
 
 
+def resolved(written: Mapping[str, Any]) -> tuple[Architecture, Any]:
+    """The architecture of a `config.json`, and our config for it. `transformers` settles its defaults and synonyms."""
+    require(
+        {**written, "model_type": str(written.get("model_type"))},
+        model_type=list(ARCHITECTURES),
+        quantization_config=[],
+    )
+    auto = import_extra("transformers").AutoConfig
+    try:
+        hf = auto.for_model(**copy.deepcopy(written)).to_dict()  # by its type, so a repository's own code has no say
+    except Exception as error:  # its validators have their own kinds
+        raise ValueError(f"transformers refuses the config: {' '.join(str(error).split())}") from None
+    architecture = ARCHITECTURES[hf["model_type"]]
+    return architecture, architecture.config_from(hf)
+
+
 def parameters_of(model: Any) -> dict[str, Tensor]:
     """By dotted name, with a tied pair under the token table's name alone, as Hugging Face stores it."""
-    named = model.named_parameters()
-    parameters = {name.replace("llama_block_", "blocks.", 1): tensor for name, tensor in named}  # CppLlama's names
+    parameters = {layout_name(name): tensor for name, tensor in model.named_parameters()}
     if model.fc.weight.tensor is model.tok_emb.weight.tensor:
         parameters[TABLE] = parameters.pop(HEAD)
     return parameters

@@ -1,9 +1,9 @@
 """From one of our models to a folder that `transformers` loads."""
 
-import copy
-import json
+import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,48 +12,62 @@ import safetensors
 import safetensors.numpy
 
 from ttml.core.files import is_empty
-from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, NUMPY_BFLOAT16, Array, DataType
+from ttml.device.numerics.dtypes import BFLOAT16, NUMPY_BFLOAT16, Array
 from ttml.device.ops.sharding import to_whole
-from ttml.models.hf_weights import HEAD, split
-from ttml.modules import LoraModel, ModuleBase
-from ttml.pretrained.architectures import ARCHITECTURES, parameters_of
-from ttml.pretrained.files import CONFIG, WEIGHTS, read_json
-from ttml.pretrained.tokenizer import ROLES, PretrainedTokenizer
+from ttml.models.hf_weights import HEAD, layout_name, split
+from ttml.modules import LoraLinear, LoraModel, ModuleBase
+from ttml.pretrained.architectures import ARCHITECTURES, parameters_of, resolved
+from ttml.pretrained.files import CONFIG, WEIGHTS, read_json, write_json
+from ttml.pretrained.tokenizer import FILES, ROLES, PretrainedTokenizer
 
 MARK = "exported_by_ttml"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+STAGING = ".export-"
 
 
-def default_dtype(source: str | Path) -> DataType:
-    """bfloat16, unless `source` is an export in float32: bfloat16 would round much of its tuning away."""
-    path = Path(source, CONFIG).expanduser()
-    config = read_json(path) if path.is_file() else {}
-    return FLOAT32 if config.get(MARK) and config.get("dtype") == "float32" else BFLOAT16
+def _is_ours(folder: Path, config: str) -> bool:
+    """Whether an earlier call wrote `folder`. peft warns of unknown keys, so an adapter's weights bear the mark."""
+    if config == CONFIG:
+        return (folder / CONFIG).is_file() and bool(read_json(folder / CONFIG).get(MARK))
+    with (
+        suppress(OSError, safetensors.SafetensorError),
+        safetensors.safe_open(folder / ADAPTER_WEIGHTS, "numpy") as file,
+    ):
+        return MARK in (file.metadata() or {})
+    return False
 
 
-def _check_free(folder: Path) -> None:
-    occupied = folder.exists() and not is_empty(folder)
-    if occupied and not ((folder / CONFIG).is_file() and read_json(folder / CONFIG).get(MARK)):
-        raise FileExistsError(f"save_pretrained: {folder} holds something other than an export; give a new folder")
-
-
-def _write(
-    folder: Path, config: dict[str, Any], arrays: dict[str, Array], tokenizer: PretrainedTokenizer | None
-) -> None:
-    """Nothing in `folder` is replaced until every file is written."""
+@contextmanager
+def staged(caller: str, folder: str | Path, config: str) -> Iterator[Path]:
+    """A place to write files, which then replace an earlier export's. Until all are written, `folder` is as it was."""
+    folder = Path(folder).expanduser()
+    if not is_empty(folder) and not _is_ours(folder, config):
+        raise FileExistsError(f"{caller}: {folder} holds something other than an export; give a new folder")
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder.resolve().parent) as temporary:
-        staging = Path(temporary)
-        (staging / CONFIG).write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
-        if tokenizer is not None:
-            tokenizer.save(staging)
-        try:
-            safetensors.numpy.save_file(arrays, staging / WEIGHTS, {"format": "pt"})
-        except safetensors.SafetensorError as error:
-            raise OSError(f"save_pretrained: cannot write {folder / WEIGHTS}: {error}") from None
-        with suppress(OSError):  # the library makes it private, but some file systems have no modes
-            (staging / WEIGHTS).chmod((staging / CONFIG).stat().st_mode)
-        for path in sorted(staging.iterdir(), key=lambda path: path.name != CONFIG):
+    for left_by_a_kill in folder.glob(f"{STAGING}*"):
+        shutil.rmtree(left_by_a_kill, ignore_errors=True)
+    # Inside the folder, since it may be a mount point, or its parent read-only.
+    with tempfile.TemporaryDirectory(prefix=STAGING, dir=folder) as temporary:
+        yield (staging := Path(temporary))
+        for stale in (path for pattern in FILES if config == CONFIG for path in list(folder.glob(pattern))):
+            stale.unlink()
+        for path in sorted(staging.iterdir(), key=lambda path: path.name not in (CONFIG, ADAPTER_WEIGHTS)):
             path.replace(folder / path.name)
+
+
+def write_weights(path: Path, arrays: dict[str, Array]) -> None:
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        safetensors.numpy.save_file(arrays, path, {"format": "pt", MARK: "true"})
+    except safetensors.SafetensorError as error:
+        raise OSError(f"cannot write {path}: {error}") from None
+    with suppress(OSError):  # the library makes it private, but some file systems have no modes
+        path.chmod(mode)
+
+
+def _adapted_weights(model: ModuleBase) -> dict[str, LoraLinear]:
+    return {layout_name(f"{name}.weight"): each for name, each in model.named_modules() if isinstance(each, LoraLinear)}
 
 
 def save_pretrained(model: ModuleBase, tokenizer: PretrainedTokenizer | None, folder: str | Path) -> None:
@@ -63,25 +77,36 @@ def save_pretrained(model: ModuleBase, tokenizer: PretrainedTokenizer | None, fo
     """
     if tokenizer is not None and not isinstance(tokenizer, PretrainedTokenizer):
         raise TypeError(f"save_pretrained: transformers cannot read a {type(tokenizer).__name__}; give None instead")
-    folder = Path(folder).expanduser()
-    _check_free(folder)
-    plain: Any = copy.deepcopy(model).to(FLOAT32).merge() if isinstance(model, LoraModel) else model
+    plain: Any = model.model if isinstance(model, LoraModel) else model
     architecture = next((each for each in ARCHITECTURES.values() if isinstance(plain, each.model)), None)
     if architecture is None:
         raise TypeError(f"save_pretrained: a {type(plain).__name__} cannot be exported; give a NanoGPT, Llama or Qwen3")
     parameters = parameters_of(plain)
+    adapted = _adapted_weights(plain) if isinstance(model, LoraModel) else {}
+    parameters = {name: each for name, each in parameters.items() if not (adapted and ".lora_" in name)}
     config, layout = architecture.config_to(plain.config), architecture.layout(plain.config)
     if unplaced := sorted(parameters.keys() - layout.keys()):
         kind = config["model_type"]
         raise ValueError(f"save_pretrained: {kind} has no place for {unplaced[0]}; if it is LoRA's, give the LoraModel")
-    tied = HEAD not in parameters
+    config = (tokenizer.roles if tokenizer else dict.fromkeys(ROLES)) | config
+    try:
+        resolved(config)
+    except ValueError as error:
+        raise ValueError(f"save_pretrained: {error}; save the model with ttml.checkpointing instead") from None
+    tied = HEAD not in parameters and HEAD not in adapted
     if tied:
         del layout[HEAD]
 
-    dtype = NUMPY_BFLOAT16 if all(each.dtype is BFLOAT16 for each in parameters.values()) else np.dtype(np.float32)
+    is_narrow = model is plain and all(each.dtype is BFLOAT16 for each in parameters.values())
+    dtype = NUMPY_BFLOAT16 if is_narrow else np.dtype(np.float32)
     arrays: dict[str, Array] = {}
-    for name, parts in layout.items():
-        values = to_whole(parameters[name].value) if name in parameters else np.zeros(parts[0].shape)  # an absent bias
+    for name, parts in layout.items():  # one at a time, so that no second model is held
+        tensor = adapted[name].merged().weight.tensor if name in adapted else parameters.get(name)
+        values = np.zeros(parts[0].shape) if tensor is None else to_whole(tensor.value)  # an absent bias is zero
         arrays |= split(parts, values.astype(dtype, copy=False))
     config |= {"tie_word_embeddings": tied, "dtype": dtype.name, MARK: True}
-    _write(folder, config | (tokenizer.roles if tokenizer else dict.fromkeys(ROLES)), arrays, tokenizer)
+    with staged("save_pretrained", folder, CONFIG) as staging:
+        write_json(staging / CONFIG, config)
+        if tokenizer is not None:
+            tokenizer.save(staging)
+        write_weights(staging / WEIGHTS, arrays)

@@ -1,10 +1,11 @@
-"""The files of a Hugging Face model, from a folder or from the hub. Only JSON and safetensors are ever read."""
+"""The files of a Hugging Face model, from a folder or from the hub. No pickle and no code is ever fetched or read."""
 
+import glob
 import importlib
 import json
+import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,6 @@ from typing import Any
 from tqdm import tqdm
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
-WEIGHT_FILES = (WEIGHTS, INDEX, "model-*.safetensors")
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 
 
@@ -34,66 +34,95 @@ class _DownloadBar(tqdm):  # type: ignore[type-arg]
 
 
 def import_extra(module: str) -> Any:
+    """Imported late, since most commands need none of them, and `transformers` takes most of a second."""
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # such as that PyTorch is absent
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(f"pretrained models need {module}: install ttml-sim with its [hub] extra") from error
 
 
-def locate(model: str | Path, patterns: Sequence[str]) -> Path:
-    """`model` if it is a folder; otherwise the hub's cache for that name, with the files that match `patterns`."""
-    folder = Path(model).expanduser()
-    if folder.is_dir():
+class Repository:
+    """A folder or, if there is no such folder, a name on the hub, whose files then all come from one commit."""
+
+    def __init__(self, source: str | Path, revision: str | None = None) -> None:
+        self.source, self.revision = source, revision
+        folder = Path(source).expanduser()
+        self._local = folder if folder.is_dir() else None
+        if self._local and revision:
+            raise ValueError(f"{source} is a folder, so it has no revision {revision}: leave the revision out")
+        if self._local:
+            return
+        if folder.exists():
+            raise NotADirectoryError(f"{source} is a file: give the model's folder")
+        if isinstance(source, Path) or not HUB_NAME.fullmatch(source):
+            raise FileNotFoundError(f"there is no folder {source}: give a model's folder, or its Hugging Face name")
+        if "/" in source and folder.parent.is_dir():
+            raise FileNotFoundError(
+                f"there is no folder {source}, though {folder.parent}/ exists: check the name. "
+                f"For a Hugging Face model of that name, run from a folder that has no {folder.parent}/"
+            )
+
+    def __str__(self) -> str:
+        return str(self.source)
+
+    def fetch(self, *patterns: str) -> Path:
+        """A folder with the files that match `patterns`, and maybe others."""
+        if self._local:
+            return self._local
+        hub = import_extra("huggingface_hub")
+        try:
+            with _DownloadBar.opened:
+                options = {"revision": self.revision, "allow_patterns": list(patterns), "tqdm_class": _DownloadBar}
+                folder = Path(hub.snapshot_download(self.source, **options))
+        except Exception as error:  # those of the client's HTTP library have no narrower base that we can name
+            raise self._explained(error) from error
+        self.revision = folder.name  # the cache names a snapshot by its commit
         return folder
-    if folder.exists():
-        raise NotADirectoryError(f"{model} is a file: give the model's folder")
-    if isinstance(model, Path) or not HUB_NAME.fullmatch(model):
-        raise FileNotFoundError(f"there is no folder {model}: give a model's folder, or its Hugging Face name")
-    if "/" in model and folder.parent.is_dir():
-        raise FileNotFoundError(
-            f"there is no folder {model}, though {folder.parent}/ exists: check the name. "
-            f"For a Hugging Face model of that name, run from a folder that has no {folder.parent}/"
-        )
-    hub = import_extra("huggingface_hub")
-    try:
-        with _DownloadBar.opened:
-            return Path(hub.snapshot_download(model, allow_patterns=list(patterns), tqdm_class=_DownloadBar))
-    except (OSError, ValueError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise FileNotFoundError(f"there is no folder {model}, and Hugging Face did not supply it: {cause}") from error
 
+    def _explained(self, error: Exception) -> OSError:
+        errors, cause = import_extra("huggingface_hub.errors"), str(error).strip().partition("\n")[0]
+        if isinstance(error, errors.GatedRepoError):
+            return PermissionError(
+                f"{self} is gated: accept its terms on its Hugging Face page, then run `hf auth login` or set HF_TOKEN"
+            )
+        if isinstance(error, errors.RepositoryNotFoundError):
+            return FileNotFoundError(
+                f"there is no folder {self}, and Hugging Face has no such model: check the name, or if it is "
+                "private, run `hf auth login` or set HF_TOKEN"
+            )
+        if isinstance(error, errors.RevisionNotFoundError):
+            return FileNotFoundError(f"{self} has no revision {self.revision}: give a branch, a tag or a commit")
+        if isinstance(error, errors.LocalEntryNotFoundError | ValueError):
+            return FileNotFoundError(f"there is no folder {self}, and Hugging Face did not supply it: {cause}")
+        return ConnectionError(f"the download of {self} failed ({cause}): run again, and finished files are kept")
 
-def parse_json(content: bytes, source: Path) -> dict[str, Any]:
-    try:
-        parsed = json.loads(content)
-    except ValueError as error:
-        raise ValueError(f"{source} is not valid JSON: {error}") from None
-    if not isinstance(parsed, dict):
-        raise ValueError(f"{source} holds a {type(parsed).__name__}, where a JSON object belongs")
-    return parsed
+    def weight_files(self) -> list[Path]:
+        folder = self.fetch(WEIGHTS, INDEX)
+        if (folder / WEIGHTS).is_file():
+            return [folder / WEIGHTS]
+        if not (folder / INDEX).is_file():
+            raise FileNotFoundError(
+                f"{self} has neither {WEIGHTS} nor {INDEX}. Pickled weights (.bin, .pt) are never loaded: "
+                "convert them with transformers' save_pretrained"
+            )
+        shards = read_json(folder / INDEX).get("weight_map")
+        if not isinstance(shards, dict) or not all(name == Path(str(name)).name for name in shards.values()):
+            raise ValueError(f"{folder / INDEX} needs a weight_map from tensors to files in its own folder")
+        names = sorted(set(shards.values()))
+        folder = self.fetch(*map(glob.escape, names))
+        return [folder / name for name in names]
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    return parse_json(path.read_bytes(), path)
+    try:
+        parsed = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise ValueError(f"{path} holds a {type(parsed).__name__}, where a JSON object belongs")
+    return parsed
 
 
-def weight_files(folder: Path) -> list[Path]:
-    if (folder / WEIGHTS).is_file():
-        return [folder / WEIGHTS]
-    if not (folder / INDEX).is_file():
-        raise FileNotFoundError(
-            f"{folder} has neither {WEIGHTS} nor {INDEX}. Pickled weights (.bin, .pt) are never loaded: "
-            "convert them with transformers' save_pretrained"
-        )
-    shards = read_json(folder / INDEX).get("weight_map")
-    if not isinstance(shards, dict) or not all(name == Path(str(name)).name for name in shards.values()):
-        raise ValueError(f"{folder / INDEX} needs a weight_map from tensors to files in its own folder")
-    return [folder / name for name in sorted(set(shards.values()))]
-
-
-def require(hf_config: Mapping[str, Any], **supported: Sequence[object]) -> None:
-    """Refuse a setting that would make the model compute something that ours does not."""
-    for key, values in supported.items():
-        if hf_config.get(key) is not None and hf_config[key] not in values:
-            ways = " or ".join(map(repr, values)) or "models without it"
-            raise ValueError(f"{key} is {hf_config[key]!r}, and ttml computes only {ways}")
+def write_json(path: Path, contents: dict[str, Any]) -> None:
+    path.write_text(json.dumps(contents, indent=2, sort_keys=True) + "\n")

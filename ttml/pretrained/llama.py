@@ -1,38 +1,42 @@
 """Hugging Face's configs of Llama and of its relatives, Qwen2 and Qwen3, as ours, and back."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from ttml.models.llama import LlamaConfig
 from ttml.models.qwen3 import Qwen3Config, create_qwen3_config_from_hf
-from ttml.pretrained.files import require
 
 _SHARED_KEYS = (
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads", "vocab_size"),
-    *("max_position_embeddings", "rope_theta", "attention_bias", "rms_norm_eps", "attention_dropout"),
+    *("max_position_embeddings", "rope_theta", "attention_bias", "rms_norm_eps"),
 )
-_QWEN_DEFAULTS = {"max_position_embeddings": 32768, "rope_theta": 10000.0, "num_key_value_heads": 32}  # Hugging Face's
 
 
-def _with_whole_rope(hf: Mapping[str, Any]) -> Mapping[str, Any]:
-    for settings in (hf, hf.get("rope_parameters") or {}, hf.get("rope_scaling") or {}):
-        require(settings, partial_rotary_factor=[1])
-    return hf
+def _training_fields(hf: Mapping[str, Any]) -> dict[str, Any]:
+    """What `transformers` does in training, and tt-train does not."""
+    padding = hf.get("pad_token_id")
+    if padding is not None and not -hf["vocab_size"] <= padding < hf["vocab_size"]:
+        raise ValueError(f"pad_token_id is {padding}, outside the vocabulary of {hf['vocab_size']}")
+    return {
+        "attention_dropout": 0.0,
+        "attention_weight_dropout": hf["attention_dropout"] or 0.0,
+        "padding_idx": padding and padding % hf["vocab_size"],
+    }
 
 
 def llama_from(hf: Mapping[str, Any], **overrides: Any) -> LlamaConfig:
-    context = hf.get("max_position_embeddings", 2048)
-    return LlamaConfig.from_hf(_with_whole_rope(hf), context, tile_aligned=False, **overrides)
+    context = hf["max_position_embeddings"]
+    return LlamaConfig.from_hf(hf, context, tile_aligned=False, **_training_fields(hf), **overrides)
 
 
 def qwen2_from(hf: Mapping[str, Any]) -> LlamaConfig:
     """Qwen2 is a Llama with biases on its queries, keys and values."""
-    return llama_from({**_QWEN_DEFAULTS, **hf, "model_type": "llama"}, attention_bias=True, output_bias=False)
+    return llama_from({**hf, "model_type": "llama"}, attention_bias=True, output_bias=False)
 
 
 def qwen3_from(hf: Mapping[str, Any]) -> Qwen3Config:
-    whole = {**_QWEN_DEFAULTS, "head_dim": 128, "attention_bias": False, **_with_whole_rope(hf)}
-    return create_qwen3_config_from_hf(whole, whole["max_position_embeddings"])
+    return dataclasses.replace(create_qwen3_config_from_hf(hf, hf["max_position_embeddings"]), **_training_fields(hf))
 
 
 def config_to(config: LlamaConfig | Qwen3Config) -> dict[str, Any]:
@@ -43,6 +47,7 @@ def config_to(config: LlamaConfig | Qwen3Config) -> dict[str, Any]:
     hf = {key: getattr(config, key) for key in _SHARED_KEYS}
     hf |= {"model_type": name.lower(), "architectures": [f"{name}ForCausalLM"]}
     hf |= {"intermediate_size": config.mlp_width, "head_dim": config.head_size}
+    hf |= {"attention_dropout": config.attention_weight_dropout, "pad_token_id": config.padding_idx}
     scaling = config.rope_scaling
     if scaling.scaling_factor and scaling.original_context_length:
         hf["rope_scaling"] = {

@@ -6,29 +6,32 @@ from typing import Any
 import numpy as np
 
 from ttml import device, init
-from ttml.device.numerics.dtypes import BFLOAT16, DataType
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, DataType
 from ttml.models.hf_weights import HEAD, TABLE, Layout, Weights, join, open_weights, some, stored_names
 from ttml.models.transformer import BaseTransformer, WeightTyingType
-from ttml.pretrained.architectures import ARCHITECTURES, Architecture, parameters_of
-from ttml.pretrained.files import CONFIG, WEIGHT_FILES, locate, read_json, require, weight_files
-from ttml.pretrained.tokenizer import PretrainedTokenizer, load_tokenizer
+from ttml.pretrained.adapters import adapter_config, with_adapter
+from ttml.pretrained.architectures import Architecture, parameters_of, resolved
+from ttml.pretrained.export import ADAPTER_CONFIG, MARK
+from ttml.pretrained.files import CONFIG, Repository, read_json
+from ttml.pretrained.tokenizer import FILES, VOCABULARIES, PretrainedTokenizer, tokenizer_in
 
 
-def _read_config(source: str | Path) -> tuple[Architecture, Any]:
-    """The architecture, and our config for it."""
-    path = locate(source, [CONFIG]) / CONFIG
-    if not path.is_file():
-        raise FileNotFoundError(f"{source} has no {CONFIG}: give a folder that transformers or ttml wrote a model to")
-    hf = read_json(path)
-    try:
-        require(hf | {"model_type": str(hf.get("model_type"))}, model_type=list(ARCHITECTURES), quantization_config=[])
-        architecture = ARCHITECTURES[hf["model_type"]]
-        return architecture, architecture.config_from(hf)
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"cannot load {source}: {error}") from None
+def _base_of(repository: Repository) -> Repository | None:
+    """The model under an adapter, or None if `repository` is a whole model."""
+    folder = repository.fetch(CONFIG, ADAPTER_CONFIG)
+    if (folder / CONFIG).is_file() or not (folder / ADAPTER_CONFIG).is_file():
+        return None
+    config = adapter_config(repository)
+    if not config.get("base_model_name_or_path"):
+        raise ValueError(f"{repository} is an adapter that names no base model: load that, and call load_adapter")
+    return Repository(str(config["base_model_name_or_path"]), config.get("revision"))
 
 
-def _stored_names(source: str | Path, weights: Weights, architecture: Architecture, layout: Layout) -> dict[str, str]:
+def is_adapter(source: str | Path, revision: str | None = None) -> bool:
+    return _base_of(Repository(source, revision)) is not None
+
+
+def _stored_names(source: Repository, weights: Weights, architecture: Architecture, layout: Layout) -> dict[str, str]:
     """What the files call each tensor of `layout`, once they are known to hold just those, in the right shapes."""
     shapes = {part.name: part.stored_shape for parts in layout.values() for part in parts}
     stored = stored_names(weights, layout, architecture.prefix)
@@ -45,13 +48,20 @@ def _stored_names(source: str | Path, weights: Weights, architecture: Architectu
     return stored
 
 
-def load_model(source: str | Path, dtype: DataType = BFLOAT16) -> BaseTransformer:
-    """A GPT-2, Llama, Qwen2 or Qwen3, given by its Hugging Face name or its folder, in eval mode."""
-    architecture, config = _read_config(source)  # before the weights are fetched, so that a refusal is quick
+def _whole_model(source: Repository, dtype: DataType | None) -> BaseTransformer:
+    path = source.fetch(CONFIG) / CONFIG
+    if not path.is_file():
+        raise FileNotFoundError(f"{source} has no {CONFIG}: give a folder that transformers or ttml wrote a model to")
+    written = read_json(path)
+    try:
+        architecture, config = resolved(written)  # before the weights are fetched, so that a refusal is quick
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"cannot load {source}: {error}") from None
+    dtype = dtype or (FLOAT32 if written.get(MARK) and written.get("dtype") == "float32" else BFLOAT16)
     layout = architecture.layout(config)
     if config.weight_tying is WeightTyingType.Enabled:
         del layout[HEAD]
-    with open_weights(weight_files(locate(source, WEIGHT_FILES))) as weights:
+    with open_weights(source.weight_files()) as weights:
         stored = _stored_names(source, weights, architecture, layout)
         with init.skip():
             model: BaseTransformer = architecture.model(config).to(dtype)
@@ -64,6 +74,27 @@ def load_model(source: str | Path, dtype: DataType = BFLOAT16) -> BaseTransforme
     return model
 
 
-def load_pretrained(source: str | Path, dtype: DataType = BFLOAT16) -> tuple[BaseTransformer, PretrainedTokenizer]:
-    """`load_model` and `load_tokenizer`."""
-    return load_model(source, dtype), load_tokenizer(source)
+def _model_in(repository: Repository, base: Repository | None, dtype: DataType | None) -> Any:
+    return with_adapter(_whole_model(base, dtype), repository) if base else _whole_model(repository, dtype)
+
+
+def load_model(source: str | Path, dtype: DataType | None = None, revision: str | None = None) -> Any:
+    """A GPT-2, Llama, Qwen2 or Qwen3, given by its Hugging Face name or its folder, in eval mode.
+
+    One of peft's adapters gives a `LoraModel` around the model that it names. The weights are bfloat16 by default,
+    but an export in float32 stays so, since bfloat16 would round much of its tuning away.
+    """
+    repository = Repository(source, revision)
+    return _model_in(repository, _base_of(repository), dtype)
+
+
+def load_pretrained(
+    source: str | Path, dtype: DataType | None = None, revision: str | None = None
+) -> tuple[Any, PretrainedTokenizer]:
+    """`load_model`, and the tokenizer. An adapter that has none of its own takes its base model's."""
+    repository = Repository(source, revision)
+    base = _base_of(repository)
+    model = _model_in(repository, base, dtype)
+    if base and not any((repository.fetch(*FILES) / name).is_file() for name in VOCABULARIES):
+        return model, tokenizer_in(base)
+    return model, tokenizer_in(repository)

@@ -63,7 +63,8 @@ class Progress:
         for batch in batches:
             if isinstance(batch, Batch) and isinstance(batch.labels, Tensor):
                 unit = "samples" if batch.input_ids.dtype.is_floating_point else "tokens"
-                self._done += math.prod(whole_shape(batch.labels.value)) * mpi.world().size // batch.copies
+                count = batch.tokens or math.prod(whole_shape(batch.labels.value))
+                self._done += count * mpi.world().size // batch.copies
             else:
                 self._done += 1
         if not self._is_shown or (self._bar.disable and not is_due and "val_loss" not in metrics):

@@ -243,7 +243,7 @@ class SFTTrainer:
         return self.step
 
     def _compute_loss(self, batch: Batch) -> Tensor:
-        mask = (self._attention_mask,) if self._takes_mask else ()
+        mask = (getattr(batch, "packing", None) or self._attention_mask,) if self._takes_mask else ()
         return self.compute_loss_func(self.model(batch.input_ids, *mask), batch)
 
     def _lr_schedule(self, step: int) -> float:

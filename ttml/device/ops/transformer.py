@@ -393,7 +393,7 @@ def join_heads(parts: Sequence[Tensor]) -> Tensor:
 class Tables(NamedTuple):
     """Rotary embedding's. As on the card, a matmul swaps each pair of neighbours, so rows stay contiguous."""
 
-    cos: Tensor  # [1, 1, positions, D], each value twice
+    cos: Tensor  # [1, 1, positions, D], or a table for each example; each value twice
     sin: Tensor
     quarter_turn: Tensor  # [1, 1, D, D]: takes each pair (a, b) to (-b, a)
 
@@ -442,7 +442,8 @@ def rope(x: Tensor, table: Tables, start: int, direction: float = 1.0) -> Tensor
     """Turn `x` [..., S, D], whose first row is at position `start`. A `direction` of -1 turns it back."""
     out = allocate(_plan_rope(x.spec, table.cos.spec, start))
     rows, width = x.shape[-2:]
-    cos, sin = (view_reshape(slice_dim(each, 2, start, start + rows), (rows, width)) for each in table[:2])
+    shape = (rows, width) if table.cos.shape[0] == 1 else (table.cos.shape[0], 1, rows, width)
+    cos, sin = (view_reshape(slice_dim(each, 2, start, start + rows), shape) for each in table[:2])
     turned = matmul(x, typecast(view_reshape(table.quarter_turn, (width, width)), x.dtype))
     return _rope(x, turned, cos, sin, direction, out=out)
 

@@ -5,7 +5,7 @@ from ttml.autograd import Tensor
 from ttml.models.deepseek.config import DeepSeekConfig
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.transformer import RMSNormLayer
-from ttml.models.transformer import Mask, attend, position_in
+from ttml.models.transformer import Mask, attend, position_in, rotated
 from ttml.modules import AbstractModuleBase, LinearLayer
 from ttml.ops import flat
 from ttml.ops.transformer import RotaryEmbeddingParams
@@ -45,12 +45,12 @@ class MultiHeadLatentAttention(AbstractModuleBase):
         query_plain, query_turned = flat.split(
             ops.multi_head_utils.split_heads(queries, self.n_heads), (plain, turned), -1
         )
-        query = flat.cat((query_plain, ops.rope.rope(query_turned, self.rope_params, start)), -1)
+        query = flat.cat((query_plain, rotated(query_turned, self.rope_params, mask, start)), -1)
 
         latent, key_turned = flat.split(self.wkv_a(x), (self.kv_lora_rank, turned), -1)
         grown = ops.multi_head_utils.split_heads(self.wkv_b(self.kv_norm(latent)), self.n_heads)
         key_plain, value = flat.split(grown, (plain, self.v_head_dim), -1)
-        shared = flat.broadcast_to(ops.rope.rope(key_turned, self.rope_params, start), query_turned.shape)
+        shared = flat.broadcast_to(rotated(key_turned, self.rope_params, mask, start), query_turned.shape)
         key = flat.cat((key_plain, shared), -1)
         y: Tensor = self.wo(attend(query, key, value, mask, kv_cache, layer_idx, new_tokens))
         return y

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from ttml import ops
 from ttml.device.tensor.layout import TILE_SIDE
+from ttml.models.hf_config import require, require_causal_attention
 from ttml.models.runner import RunnerType
 from ttml.models.transformer import WeightTyingType, check_config, check_multiple, round_up
 from ttml.ops.transformer import RopeScalingParams, RotaryEmbeddingParams
@@ -72,10 +73,12 @@ class LlamaConfig:
     head_dim: int | None = None  # by default the hidden size over the heads
     output_bias: bool = True  # whether `attention_bias` covers the output projection; in Qwen2 it does not
     tile_aligned: bool = True  # pad the vocabulary to a multiple of 32, and demand one of the width and the context
+    attention_weight_dropout: float = 0.0  # what Hugging Face calls `attention_dropout`
+    padding_idx: int | None = None  # the row of the token table that gets no gradient from being looked up
 
     def __post_init__(self) -> None:
         optional = tuple(name for name in ("intermediate_size", "head_dim") if getattr(self, name) is not None)
-        check_config(self, SIZES + optional, ("attention_dropout", "mlp_dropout"))
+        check_config(self, SIZES + optional, ("attention_dropout", "mlp_dropout", "attention_weight_dropout"))
         for name in ("hidden_size", "max_position_embeddings") if self.tile_aligned else ():
             check_multiple(self, name, TILE_SIDE, "32, unless tile_aligned=False")
         if self.head_dim is None:
@@ -127,12 +130,10 @@ def fields_from_hf(
         raise ValueError(f"{owner}: the config's model_type is {found!r}; give that of a {model_type} model")
     if missing := [key for key in (*SIZES[:3], "vocab_size", "intermediate_size") if key not in hf]:
         raise ValueError(f"{owner}: the config has no {', '.join(missing)}; is it a {model_type} model's?")
-    if hf.get("hidden_act", "silu") != "silu" or hf.get("mlp_bias"):
-        found = {key: hf.get(key) for key in ("hidden_act", "mlp_bias")}
-        raise ValueError(f"{owner}: the config has {found}; only silu without biases is supported")
-    if hf.get("use_sliding_window"):
-        raise ValueError(f"{owner}: use_sliding_window is true; only attention over the whole context is supported")
-    rope = {**hf.get("rope_parameters", {}), **hf.get("rope_scaling", {})}
+    rope = hf.get("rope_scaling") or hf.get("rope_parameters", {})  # in transformers too, one replaces the other
+    require(hf, hidden_act=["silu", "swish"], mlp_bias=[False])
+    require({**hf, **rope}, partial_rotary_factor=[1])
+    require_causal_attention(hf, context_length)
     values = {"num_key_value_heads": hf["num_attention_heads"], "rms_norm_eps": 1e-6}  # Hugging Face's defaults
     values |= {each.name: hf[each.name] for each in fields(kind) if each.name in hf}
     if theta := rope.get("rope_theta", hf.get("rope_theta")):

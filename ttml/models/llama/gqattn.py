@@ -4,7 +4,7 @@ from ttml import ops
 from ttml.autograd import Tensor
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.projections import from_stream, to_stream
-from ttml.models.transformer import Mask, attend, position_in
+from ttml.models.transformer import Mask, attend, position_in, rotated
 from ttml.modules import AbstractModuleBase, parallel
 from ttml.ops.transformer import RotaryEmbeddingParams
 
@@ -14,6 +14,8 @@ class GroupedQueryAttention(AbstractModuleBase):
 
     `output_bias=False` leaves `out_linear` without a bias, and `depth`, the model's count of blocks, starts it small.
     """
+
+    weight_dropout = 0.0  # of the attention weights, as Hugging Face has it; `dropout` is of the output
 
     def __init__(
         self,
@@ -62,6 +64,8 @@ class GroupedQueryAttention(AbstractModuleBase):
             self.q_linear(x), self.kv_linear(x), self.num_heads, self.num_groups
         )
         start = position_in(kv_cache)
-        query, key = ops.rope.rope(query, self.rope_params, start), ops.rope.rope(key, self.rope_params, start)
-        x = self.out_linear(attend(query, key, value, mask, kv_cache, layer, new_tokens))
+        query, key = rotated(query, self.rope_params, mask, start), rotated(key, self.rope_params, mask, start)
+        x = self.out_linear(
+            attend(query, key, value, mask, kv_cache, layer, new_tokens, self.weight_dropout * self.training)
+        )
         return ops.dropout.dropout(x, self.dropout_prob) if self.training else x

@@ -8,9 +8,10 @@ import numpy as np
 from ttml.autograd import Tensor
 from ttml.core.distributed import mesh
 from ttml.device.tensor.layout import TILE_SIDE
+from ttml.models.hf_weights import Layout
 from ttml.models.llama.config import LlamaConfig, rope_params_of
 from ttml.models.llama.projections import from_stream, token_table
-from ttml.models.llama.safetensors_loader import load_from_safetensors
+from ttml.models.llama.safetensors_loader import layout, load_from_safetensors
 from ttml.models.llama.transformer import LlamaBlock, RMSNormLayer
 from ttml.models.transformer import BaseTransformer, WeightTyingType, round_up
 from ttml.modules import ModuleList
@@ -49,7 +50,12 @@ class Llama(BaseTransformer):
             )
             for _ in range(config.num_hidden_layers)
         )
+        for block in self.blocks:
+            block.attention.weight_dropout = config.attention_weight_dropout
         self.ln_fc = RMSNormLayer(config.hidden_size, config.rms_norm_eps)
+
+    def hf_layout(self) -> Layout:
+        return layout(self.config)
 
     def load_from_safetensors(self, folder: str | Path) -> None:
         """Take the weights in the files of a Hugging Face Llama."""

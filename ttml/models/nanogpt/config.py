@@ -32,3 +32,5 @@ class NanoGPTConfig:
     layer_norm_eps: float = 1e-6
     gelu_variant: GeluVariant = GeluVariant.Accurate
     tile_aligned: bool = True  # pad an untied token table to a multiple of 32 rows
+    embedding_dropout: float | None = None  # by default `dropout`
+    attention_weight_dropout: float = 0.0

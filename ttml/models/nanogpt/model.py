@@ -4,13 +4,14 @@ from pathlib import Path
 
 from ttml import ops
 from ttml.autograd import Tensor
-from ttml.models.hf_weights import fill_from_folder
+from ttml.models.hf_weights import Layout, fill_from_folder
 from ttml.models.kv_cache import KvCache
 from ttml.models.nanogpt.config import NanoGPTConfig
 from ttml.models.nanogpt.gpt_block import GPTBlock, norm_parameters
 from ttml.models.nanogpt.gpt_mlp import gpt_linear
 from ttml.models.nanogpt.pos_embedding import PositionalEmbedding, TrainablePositionalEmbedding
 from ttml.models.nanogpt.safetensors_loader import PREFIX, layout
+from ttml.models.packing import Packing, positions_after_padding
 from ttml.models.transformer import BaseTransformer, Mask, WeightTyingType, check_config, round_up
 from ttml.modules import Embedding, ModuleList
 
@@ -19,7 +20,9 @@ POSITIONS = {"trainable": TrainablePositionalEmbedding, "fixed": PositionalEmbed
 
 class NanoGPT(BaseTransformer):
     def __init__(self, config: NanoGPTConfig) -> None:
-        check_config(config, ("vocab_size", "block_size", "n_embd", "n_layer", "n_head"), ("dropout",))
+        check_config(
+            config, ("vocab_size", "block_size", "n_embd", "n_layer", "n_head"), ("dropout", "attention_weight_dropout")
+        )
         if config.positional_embedding_type not in POSITIONS:
             kind = config.positional_embedding_type
             raise ValueError(f"NanoGPTConfig: positional_embedding_type is {kind!r}; use 'trainable' or 'fixed'")
@@ -30,7 +33,8 @@ class NanoGPT(BaseTransformer):
         self.tok_emb = Embedding(round_up(vocabulary) if config.tile_aligned else vocabulary, width)
         if config.weight_tying is WeightTyingType.Enabled:
             self.tok_emb.weight = self.fc.weight
-        self.pos_emb = POSITIONS[config.positional_embedding_type](config.block_size, width, config.dropout)
+        dropout = config.dropout if config.embedding_dropout is None else config.embedding_dropout
+        self.pos_emb = POSITIONS[config.positional_embedding_type](config.block_size, width, dropout)
         self.blocks = ModuleList(
             GPTBlock(
                 width,
@@ -43,10 +47,19 @@ class NanoGPT(BaseTransformer):
             )
             for _ in range(config.n_layer)
         )
+        for block in self.blocks:
+            block.attention.weight_dropout = config.attention_weight_dropout
         self.ln_f_gamma, self.ln_f_beta = norm_parameters(width, config.bias)
 
-    def embed(self, ids: Tensor, start: int) -> Tensor:
-        x: Tensor = self.pos_emb(self.tok_emb(ids), start)
+    def hf_layout(self) -> Layout:
+        return layout(self.config)
+
+    def embed(self, ids: Tensor, start: int, mask: Mask = None) -> Tensor:
+        if isinstance(mask, Packing):
+            positions = mask.positions
+        else:
+            positions = None if mask is None else positions_after_padding(ids, mask, start)
+        x: Tensor = self.pos_emb(self.tok_emb(ids), start if positions is None else positions)
         return x
 
     def final_norm(self, x: Tensor) -> Tensor:

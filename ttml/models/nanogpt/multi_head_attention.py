@@ -9,6 +9,8 @@ from ttml.modules import AbstractModuleBase
 
 
 class MultiHeadAttention(AbstractModuleBase):
+    weight_dropout = 0.0  # of the attention weights, as GPT-2 has it; `dropout` is of the output
+
     def __init__(self, embedding_dim: int, num_heads: int, dropout: float = 0.0, *, linear_bias: bool = True) -> None:
         if num_heads < 1 or embedding_dim % num_heads:  # tt-train's type of error
             raise AssertionError(f"embedding_dim must be divisible by num_heads, not {embedding_dim} by {num_heads}")
@@ -26,5 +28,7 @@ class MultiHeadAttention(AbstractModuleBase):
         new_tokens: int | None = None,
     ) -> Tensor:
         query, key, value = ops.multi_head_utils.heads_creation(self.qkv_linear(x), self.num_heads)
-        x = self.out_linear(attend(query, key, value, mask, kv_cache, layer_idx, new_tokens))
+        x = self.out_linear(
+            attend(query, key, value, mask, kv_cache, layer_idx, new_tokens, self.weight_dropout * self.training)
+        )
         return ops.dropout.dropout(x, self.dropout_prob) if self.training else x

@@ -15,12 +15,18 @@ class _Positions(AbstractModuleBase):
     def _table(self, dtype: device.DataType) -> Tensor:
         raise NotImplementedError
 
-    def forward(self, x: Tensor, start: int = 0) -> Tensor:
-        """`x` is [B, 1, S, E], and its first row is at position `start`."""
-        table, stop = self._table(x.dtype), start + x.shape[-2]
+    def _rows(self, table: Tensor, start: int, stop: int) -> Tensor:
         if not 0 <= start <= stop <= self.sequence_length:
             raise ValueError(f"{self._name}: positions {start} to {stop} are outside 0 to {self.sequence_length}")
-        x = x + (table if stop - start == self.sequence_length else table[:, :, start:stop])
+        return table if stop - start == self.sequence_length else table[:, :, start:stop]
+
+    def forward(self, x: Tensor, start: int | Tensor = 0) -> Tensor:
+        """`x` is [B, 1, S, E], and its first row is at position `start`. A Tensor gives every row's position."""
+        table = self._table(x.dtype)
+        if isinstance(start, Tensor):
+            x = x + ops.embedding.embedding(start, table)
+        else:
+            x = x + self._rows(table, start, start + x.shape[-2])
         return ops.dropout.dropout(x, self.dropout_prob) if self.training else x
 
 

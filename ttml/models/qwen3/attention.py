@@ -8,7 +8,7 @@ from ttml.models.kv_cache import KvCache
 from ttml.models.llama.config import rope_params_of
 from ttml.models.nanogpt.gpt_mlp import gpt_linear
 from ttml.models.qwen3.config import Qwen3Config
-from ttml.models.transformer import Mask, attend
+from ttml.models.transformer import Mask, attend, rotated
 from ttml.modules import AbstractModuleBase, Parameter
 from ttml.ops.transformer import RotaryEmbeddingParams
 
@@ -40,6 +40,7 @@ class Qwen3Attention(AbstractModuleBase):
         width, size, bias = config.hidden_size, config.head_dim, config.attention_bias
         self.layer_idx, self.head_dim = layer_idx, size
         self.num_heads, self.num_kv_heads = config.num_attention_heads, config.num_key_value_heads
+        self.weight_dropout = config.attention_weight_dropout
         self.rope_params = rope_params or rope_params_of(config)
         self.q_proj = gpt_linear(width, self.num_heads * size, bias)
         self.k_proj = gpt_linear(width, self.num_kv_heads * size, bias)
@@ -59,11 +60,13 @@ class Qwen3Attention(AbstractModuleBase):
         key = self.k_norm(ops.multi_head_utils.split_heads(self.k_proj(hidden_states), self.num_kv_heads))
         value = ops.multi_head_utils.split_heads(self.v_proj(hidden_states), self.num_kv_heads)
         query, key = (
-            ops.rope.rope(query, self.rope_params, position_offset),
-            ops.rope.rope(key, self.rope_params, position_offset),
+            rotated(query, self.rope_params, mask, position_offset),
+            rotated(key, self.rope_params, mask, position_offset),
         )
         if past_key_values is None or isinstance(past_key_values, KvCache):
-            attended = attend(query, key, value, mask, past_key_values, self.layer_idx)
+            attended = attend(
+                query, key, value, mask, past_key_values, self.layer_idx, dropout=self.weight_dropout * self.training
+            )
         else:
             attended = attend(query, *past_key_values.update(self.layer_idx, key, value), mask)
         y: Tensor = self.o_proj(attended)

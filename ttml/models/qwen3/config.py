@@ -1,6 +1,6 @@
 """Qwen3's sizes, under Hugging Face's names."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from ttml.models.llama.config import SIZES, LlamaRopeScalingConfig, check_heads, fields_from_hf
@@ -27,9 +27,12 @@ class Qwen3Config:
     runner_type: RunnerType = RunnerType.Default
     weight_tying: WeightTyingType = WeightTyingType.Disabled
     rope_scaling: Qwen3RopeScalingConfig = field(default_factory=Qwen3RopeScalingConfig)
+    _: KW_ONLY
+    attention_weight_dropout: float = 0.0  # what Hugging Face calls `attention_dropout`
+    padding_idx: int | None = None  # the row of the token table that gets no gradient from being looked up
 
     def __post_init__(self) -> None:
-        check_config(self, (*SIZES, "intermediate_size", "head_dim"), ())
+        check_config(self, (*SIZES, "intermediate_size", "head_dim"), ("attention_weight_dropout",))
         check_heads(self)
 
     @property

@@ -6,7 +6,7 @@ from typing import Any
 from ttml import device
 from ttml.autograd import Function, Tensor, no_grad
 from ttml.core.utils import MemoryUsageTracker
-from ttml.models.hf_weights import fill_from_folder
+from ttml.models.hf_weights import Layout, fill_from_folder
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.config import rope_params_of
 from ttml.models.nanogpt.gpt_mlp import gpt_linear
@@ -50,11 +50,14 @@ class Qwen3(BaseTransformer):
         """Take the weights in the files of a Hugging Face Qwen3."""
         fill_from_folder(self, folder, layout(self.config), PREFIX)
 
+    def hf_layout(self) -> Layout:
+        return layout(self.config)
+
     def _tracked(self, x: Tensor, place: str) -> Tensor:
         return _MemorySnapshot.apply(x, place) if self.track_memory and MemoryUsageTracker.capture else x
 
-    def embed(self, ids: Tensor, start: int) -> Tensor:
-        return self._tracked(self.tok_emb(ids), "EMBEDDING")
+    def embed(self, ids: Tensor, start: int, mask: Mask = None) -> Tensor:
+        return self._tracked(super().embed(ids, start), "EMBEDDING")
 
     def _through_block(self, layer: int, block: Any, x: Tensor, mask: Mask, kv_cache: KvCache | None) -> Tensor:
         if kv_cache is None:

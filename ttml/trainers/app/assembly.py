@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ttml import checkpointing, mpi
+from ttml import mpi
 from ttml.common.config import DeviceConfig, SchedulerConfig, TransformerConfig, from_section
 from ttml.common.config_schema import Config, section
 from ttml.common.model_factory import check_tensor_parallel, create_transformer
@@ -26,7 +26,6 @@ from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters
 from ttml.models.transformer import WeightTyingType
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
 from ttml.pretrained import load_pretrained
-from ttml.pretrained.export import default_dtype
 from ttml.trainers.app import run_folder
 from ttml.trainers.callback import TrainerCallback
 from ttml.trainers.modelling import DTYPES, without_lora
@@ -86,14 +85,14 @@ def starting_model(config: Config, resumed: Path | None = None) -> tuple[Abstrac
     """
     training = config["training_config"]
     source = training["from_model"]
-    dtype = DTYPES[training.setdefault("dtype", _own_dtype(source, resumed))]
     model: Any
     if resumed:
         model, tokenizer = run_folder.empty_model(resumed, lora=None), run_folder.open_tokenizer(resumed)
-    elif run_folder.is_run(source):
+    elif run_folder.is_run(source) and "revision" not in training:
         model, tokenizer = run_folder.open_model(source), run_folder.open_tokenizer(source)
     else:
-        model, tokenizer = load_pretrained(source, dtype)
+        model, tokenizer = load_pretrained(source, DTYPES.get(training.get("dtype")), training.get("revision"))
+    dtype = DTYPES[training.setdefault("dtype", _own_dtype(model))]
     is_mlp = isinstance(without_lora(model), MultiLayerPerceptron)
     if is_mlp != ("mlp_config" in config):
         kind, fitting = ("an MLP", "mlp") if is_mlp else ("a language model", "finetune")
@@ -108,14 +107,9 @@ def starting_model(config: Config, resumed: Path | None = None) -> tuple[Abstrac
     return model.to(dtype), tokenizer, context
 
 
-def _own_dtype(source: str, resumed: Path | None) -> str:
-    """A run's or an export's. bfloat16 would round away much of what float32 or merged adapters have learned."""
-    if resumed:
-        return str(checkpointing.read_header(resumed / run_folder.CHECKPOINT)["config"]["training_config"]["dtype"])
-    if run_folder.is_run(source):
-        record = run_folder.model_record(source)
-        return "float32" if record["lora"] else str(record["dtype"]).lower()
-    return default_dtype(source).name.lower()
+def _own_dtype(model: AbstractModuleBase) -> str:
+    """bfloat16 would round away much of what float32 weights or merged adapters have learned."""
+    return "float32" if isinstance(model, LoraModel) else next(iter(model.parameters().values())).dtype.name.lower()
 
 
 def build_trainer(

@@ -54,7 +54,9 @@ def resolve(config: files.ConfigOrPath | None, overrides: Mapping[str, Any] | No
 
 def differences(before: Config, after: Config) -> list[str]:
     """The changes that would make a resumed run a different run."""
-    old, new = dict(_leaves(before)), dict(_leaves(after))
+    defaults = {path: key.default for path, key in all_keys() if not isinstance(key.rule, dict)}
+    defaults["training_config.batching"] = "windows"
+    old, new = defaults | dict(_leaves(before)), defaults | dict(_leaves(after))
     free = tuple(f"{path}." for path, key in all_keys() if key.free)
     changed = (key for key in old | new if old.get(key) != new.get(key) and not f"{key}.".startswith(free))
     return [f"{key} was {old.get(key)} and is now {new.get(key)}" for key in changed]
@@ -75,6 +77,8 @@ def _why_unused(key: str, config: Config) -> str | None:
     kind = files.TransformerConfig(config).model_type if key.startswith("transformer_config.") else None
     if kind in MODEL_TYPES and key.split(".")[1] not in ("model_type", *keys_of(MODEL_TYPES[kind][1])):
         return f"a {kind} model has no such size"
+    if name == "revision" and not training.get("from_model"):
+        return "it is that of the model given with --from"
     if name == "clip_grad_norm_max_norm" and not training["use_clip_grad_norm"]:
         return "use_clip_grad_norm is false"
     if name == "tokenizer_path" and training["tokenizer_type"] != "bpe":
@@ -131,6 +135,8 @@ def _normalised(layer: Config, near: list[Path]) -> Config:
 
 
 def _check_supported(config: Config, source: object) -> None:
+    if "lora_config" in config and not config["training_config"].get("from_model"):
+        raise ValueError(f"{source} has a lora_config, which adapts a trained model: name one with --from")
     if not ({"transformer_config", "mlp_config"} & config.keys() or config["training_config"].get("from_model")):
         raise ValueError(f"{source} names no model: add transformer_config, model_config or mlp_config, or use --from")
     if {"transformer_config", "mlp_config"} <= config.keys():
@@ -138,8 +144,6 @@ def _check_supported(config: Config, source: object) -> None:
     groups = config["training_config"]["optimizer"].get("param_groups", [])
     if not (isinstance(groups, list) and all(isinstance(group, dict) for group in groups)):
         raise ValueError(f"param_groups is {groups!r}: give a list such as [{{params: [NAME], lr: 1e-4}}]")
-    if "lora_config" in config and not config["training_config"].get("from_model"):
-        raise ValueError(f"{source} has a lora_config, which adapts a trained model: name one with --from")
     if "lora_config" in config and not config["lora_config"].get("target_modules"):
         raise ValueError(f"{source} has a lora_config with no target_modules: name the layers to adapt")
     if config.get("device_config", {}).get("enable_sp"):

@@ -8,21 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from ttml import checkpointing, mpi
-from ttml.common.config import ConfigOrPath, TransformerConfig
+from ttml.common.config import ConfigOrPath
 from ttml.common.config_schema import Config
 from ttml.common.utils import count_parameters, set_seed
 from ttml.device import settings
 from ttml.generation import generate
-from ttml.modules import AbstractModuleBase
+from ttml.modules import AbstractModuleBase, LoraModel
 from ttml.modules.evaluation import evaluating
-from ttml.pretrained import PretrainedTokenizer, save_pretrained
+from ttml.pretrained import PretrainedTokenizer, save_adapter, save_pretrained
+from ttml.pretrained.adapters import why_not_an_adapter
+from ttml.pretrained.loading import is_adapter
 from ttml.trainers.app import assembly, recipe, run_folder
-from ttml.trainers.app.data import Data, load_corpus, load_for_trained, load_labelled_images
+from ttml.trainers.app.data import Data, load_for_trained, load_labelled_images, load_text
 from ttml.trainers.app.metrics import MetricsRecorder, Plotter, read_metrics
 from ttml.trainers.callback import TrainerCallback
 from ttml.trainers.sft_trainer import SFTTrainer
 
-EXPORT = "export"
+EXPORT, ADAPTER = "export", "adapter"
 
 
 @dataclass
@@ -34,6 +36,7 @@ class Outcome:
     sample: str | None = None  # of a language model
     accuracy: float | None = None  # of a classifier, on its test set
     export: Path | None = None  # of a fine-tuned Hugging Face model
+    adapter: Path | None = None  # its LoRA adapters, for peft
 
 
 def train(
@@ -76,6 +79,7 @@ def train(
                     with suppress(OSError):  # the signal may have ended the reader too
                         print(f"stopped after step {trainer.step}; continue with: {command}", flush=True)
                 raise
+        del trainer  # its weights and moments, before the saved ones are opened
         return _finished(folder, resolved, data) if world.is_first else Outcome(folder)
 
 
@@ -85,17 +89,31 @@ def _name(config: ConfigOrPath | None, resolved: Config) -> str:
     return "run" if config else "finetune" if resolved["training_config"].get("from_model") else "gpt-small"
 
 
+def _keep_choices(config: Config, saved: Config) -> None:
+    """A resumed run keeps its batching, its dtype and its adapted layers, whatever the defaults are by now."""
+    before = {"batching": "windows", **saved.get("training_config", {})}
+    config["training_config"] |= {key: before[key] for key in ("batching", "dtype") if key in before} | config[
+        "training_config"
+    ]
+    if "lora_config" in config and "lora_config" in saved:
+        shipped = recipe.resolve("lora", {"from_model": "any"})["lora_config"]
+        if config["lora_config"]["target_modules"] == shipped["target_modules"]:
+            config["lora_config"]["target_modules"] = saved["lora_config"]["target_modules"]
+
+
 def _assembled(config: Config, resumed: Path | None) -> tuple[SFTTrainer, Data]:
     training = config["training_config"]
     set_seed(training["seed"])
+    if resumed:
+        _keep_choices(config, checkpointing.read_header(resumed / run_folder.CHECKPOINT).get("config", {}))
     if training.get("from_model"):
-        model, tokenizer, context = assembly.starting_model(config, resumed)
-        data = load_for_trained(training, model, tokenizer, context)
+        model, tokenizer, _ = assembly.starting_model(config, resumed)
+        data = load_for_trained(config, model, tokenizer)
     else:
         if "mlp_config" in config:
             data = load_labelled_images(training, assembly.mlp_sizes(config).input_features)
         else:
-            data = load_corpus(training, TransformerConfig(config).max_sequence_length)
+            data = load_text(config)
         model = assembly.new_model(config, data.classes)
     if data.tokenizer:
         data.tokenizer.encode(config["eval_config"].get("prompt", ""))  # a bad prompt should not wait for the end
@@ -143,6 +161,8 @@ def _attach(trainer: SFTTrainer, folder: Path, data: Data) -> None:
     training = config["training_config"]
     if trainer.config.max_steps < training["max_steps"]:
         print(f"num_epochs {training['num_epochs']} ends the run after step {trainer.config.max_steps}", flush=True)
+    if data.report:
+        print(data.report, flush=True)
     if not training["data_path"]:
         stand_in = "generated images" if "mlp_config" in config else "the text of Python's reference manual"
         print(f"no --data, so training on {stand_in}", flush=True)
@@ -155,11 +175,28 @@ def _finished(folder: Path, config: Config, data: Data) -> Outcome:
     if isinstance(data.tokenizer, PretrainedTokenizer) and config["training_config"].get("from_model"):
         outcome.export = folder / EXPORT
         save_pretrained(model, data.tokenizer, outcome.export)
+        if isinstance(model, LoraModel):
+            outcome.adapter = _saved_adapter(model, folder / ADAPTER, config["training_config"])
     if "mlp_config" in config:
         outcome.accuracy = _accuracy(model, data)
     elif data.tokenizer and config["eval_config"]["sample_tokens"]:
         outcome.sample = _sample(model, data, config["eval_config"], config["training_config"]["seed"])
     return outcome
+
+
+def _saved_adapter(model: LoraModel, folder: Path, training: Config) -> Path | None:
+    base, revision, reason = training["from_model"], training.get("revision"), why_not_an_adapter(model)
+    if run_folder.is_run(base):
+        base = Path(base, EXPORT)
+        reason = reason if base.is_dir() else f"there is no {base} for peft to put it on"
+    else:
+        with suppress(OSError):  # a resumed run's base may be out of reach by now
+            reason = f"{base} is an adapter itself, and not a whole model" if is_adapter(base, revision) else reason
+    if reason:
+        print(f"no {folder}, since {reason}", flush=True)
+        return None
+    save_adapter(model, folder, base, revision)
+    return folder
 
 
 def _accuracy(model: AbstractModuleBase, data: Data) -> float:
@@ -172,8 +209,10 @@ def _accuracy(model: AbstractModuleBase, data: Data) -> float:
 
 
 def _sample(model: AbstractModuleBase, data: Data, options: Config, seed: int) -> str:
-    """The continuation of `prompt`, or else of the corpus's first token."""
-    prompt: str = options.get("prompt") or data.tokenizer.decode(data.train.dataset[0, :1])
+    """The continuation of `prompt`, or else of the corpus's first token or of a record's question."""
+    prompt: str = options.get("prompt") or data.tokenizer.decode(data.opening)
+    if options.get("prompt") and data.has_chats:
+        prompt = data.tokenizer.apply_chat_template([{"role": "user", "content": prompt}], add_generation_prompt=True)
     limits = {key: options.get(key) or None for key in ("top_k", "top_p")}
     pieces = generate(
         model, data.tokenizer, prompt, options["sample_tokens"], options["temperature"], seed=seed, **limits

@@ -1,0 +1,130 @@
+"""Records to fine-tune on: JSON Lines of conversations, of prompts and completions, or of texts."""
+
+import reprlib
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ttml.datasets.text import JSON_LINES_SUFFIXES, json_lines, text_files
+from ttml.device.numerics.dtypes import Array
+
+if TYPE_CHECKING:
+    from ttml.pretrained import PretrainedTokenizer
+
+ROLES = ("system", "developer", "user", "assistant", "tool")
+KINDS = '"messages", "prompt" and "completion", or "text"'
+
+
+class Example(NamedTuple):
+    ids: Array
+    learned: Array  # for each id, whether the loss covers predicting it; never the first
+
+
+@dataclass
+class Records:
+    """Each record is one example, or for a long text several."""
+
+    examples: list[list[Example]] = field(default_factory=list)
+    cut: int = 0  # the records that lost some of their answer to the length limit
+    dropped: int = 0  # those that lost all of it, which are not among `examples`
+    has_chats: bool = False
+
+
+def holds_records(path: Path) -> bool:
+    """Whether `path` is a JSON Lines file, or a folder whose text is all in such files."""
+    return all(file.suffix.lower() in JSON_LINES_SUFFIXES for file in text_files(path))
+
+
+def read_records(
+    path: str | Path, tokenizer: "PretrainedTokenizer", max_length: int = 1024, encoding: str = "utf-8"
+) -> Records:
+    """Encode a file's records, or a folder's, into examples of at most `max_length` inputs."""
+    path, records = Path(path).expanduser(), Records()
+    for where, record in (each for file in text_files(path) for each in json_lines(file, encoding)):
+        try:
+            kind, ids, learned = _encoded(record, tokenizer)
+        except ValueError as error:
+            raise ValueError(f"{where}: {error}") from None
+        whole = Example(np.array(ids, np.int32), learned & (np.arange(len(ids)) > 0))
+        if not whole.learned.any():
+            continue  # an empty text
+        examples = list(_pieces(whole, max_length, len(ids) if kind == "text" else 1))
+        records.has_chats |= kind == "chat"
+        if examples:
+            records.examples.append(examples)
+            records.cut += bool(kind != "text" and whole.learned[max_length + 1 :].any())
+        else:
+            records.dropped += 1
+    if records.dropped and not records.examples:
+        raise ValueError(f"no answer in {path} starts within {max_length} tokens: raise max_sequence_length")
+    if not records.examples:
+        raise ValueError(f"{path} holds no records")
+    return records
+
+
+def _pieces(whole: Example, length: int, before: int) -> Iterator[Example]:
+    """The runs of `length` inputs, and the token after them, that start before position `before`."""
+    for start in range(0, before, length):
+        ids, learned = (each[start : start + length + 1].copy() for each in whole)
+        learned[0] = False
+        if learned.any():
+            yield Example(ids, learned)
+
+
+def _encoded(record: Any, tokenizer: "PretrainedTokenizer") -> tuple[str, list[int], Array]:
+    fields = {key: value for key, value in record.items() if value is not None} if isinstance(record, dict) else {}
+    prompt, completion = fields.get("prompt"), fields.get("completion")
+    if "messages" in fields:
+        return "chat", *_conversation([], _messages(fields["messages"], "messages"), fields.get("tools"), tokenizer)
+    if isinstance(prompt, list) and completion is not None:
+        turns = _messages(prompt, "prompt"), _messages(completion, "completion")
+        return "chat", *_conversation(*turns, fields.get("tools"), tokenizer)
+    if prompt is not None and completion is not None:
+        return "completion", *tokenizer.encode_completion(_text(prompt, "prompt"), _text(completion, "completion"))
+    if "text" in fields:
+        return "text", *tokenizer.encode_completion("", _text(fields["text"], "text"))
+    raise ValueError(f"a record needs {KINDS}, but this is {reprlib.repr(record)}")
+
+
+def _conversation(
+    given: list[dict[str, Any]], rest: list[dict[str, Any]], tools: Any, tokenizer: "PretrainedTokenizer"
+) -> tuple[list[int], Array]:
+    """The assistant's messages in `rest` are the answers, except any that OpenAI's `weight` of 0 leaves out."""
+    answers = [n for n, each in enumerate(rest, len(given)) if each["role"] == "assistant" and each.get("weight") != 0]
+    if not answers:
+        raise ValueError('no message has the role "assistant", so there is nothing to learn')
+    return tokenizer.encode_chat(given + rest, answers, tools)
+
+
+def _messages(messages: Any, name: str) -> list[dict[str, Any]]:
+    if not isinstance(messages, list) or not all(isinstance(each, dict) for each in messages):
+        raise ValueError(f'"{name}" must be a list of {{"role": ..., "content": ...}}, not {reprlib.repr(messages)}')
+    return [_message(each, f"message {number}") for number, each in enumerate(messages, 1)]
+
+
+def _message(message: dict[str, Any], name: str) -> dict[str, Any]:
+    """A template would take `Assistant` for some other speaker, and write a list of parts as Python prints it."""
+    role, content = str(message.get("role")).strip().lower(), message.get("content")
+    if role not in ROLES:
+        raise ValueError(f'{name} needs a "role" that is one of {", ".join(ROLES)}, but is {reprlib.repr(message)}')
+    if isinstance(content, list) and _are_text_parts(content):
+        content = "".join(part["text"] for part in content)
+    elif content is None and message.get("tool_calls"):
+        content = ""
+    present = {key: value for key, value in message.items() if value is not None}  # a table's export fills in nulls
+    return present | {"role": role, "content": _text(content, f"the content of {name}")}
+
+
+def _are_text_parts(parts: Sequence[Any]) -> bool:
+    return all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts)
+
+
+def _text(value: Any, name: str) -> str:
+    """As in a corpus, accents are composed and lines end in a line feed."""
+    if not isinstance(value, str):
+        raise ValueError(f"{name} must be a string, not {reprlib.repr(value)}")
+    return unicodedata.normalize("NFC", value.replace("\r\n", "\n"))
