@@ -15,7 +15,7 @@ def test_its_gradients_are_one_chips(tying):
     config = {"transformer_config": {"model_type": "gpt2", "weight_tying": tying, **SIZES}}
     ids, targets = ttml.Tensor.from_numpy(TOKENS[:, None, None, :-1]), ttml.Tensor.from_numpy(TOKENS[:, 1:])
     alone = TransformerModelFactory(config).create_model().to(ttml.float32)
-    ttml.ops.loss.cross_entropy_loss(alone(ids), targets).backward()
+    (loss := ttml.ops.loss.cross_entropy_loss(alone(ids), targets)).backward()
 
     config["device_config"] = {"enable_tp": True, "mesh_shape": [1, 2]}
     ttml.common.utils.initialize_device(config)
@@ -23,6 +23,9 @@ def test_its_gradients_are_one_chips(tying):
     pairs = [(tensor, split.parameters()[name]) for name, tensor in alone.parameters().items()]
     for whole, part in pairs:
         part.set_value(from_whole(whole.to_numpy(), part.value))
+    assert ttml.ops.loss.cross_entropy_loss(split(ids), targets).item() == pytest.approx(loss.item())
+    hidden = ttml.ones(1, 1, 1, 32)
+    np.testing.assert_allclose(split.whole_logits(hidden).to_numpy(), alone.logits(hidden).to_numpy(), atol=1e-6)
     ttml.ops.distributed.vocab_parallel_cross_entropy_loss(split(ids), targets, 1).backward()
     for whole, part in pairs:
         np.testing.assert_allclose(to_whole(part.get_grad(), part.value), whole.grad.to_numpy(), 1e-4, 1e-6)

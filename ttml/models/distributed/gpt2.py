@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from ttml import init
+from ttml.autograd import Tensor
 from ttml.core.distributed import mesh
 from ttml.device.tensor.layout import TILE_SIDE
 from ttml.lazy import is_lazy_init_enabled, lazy_init, materialize_module
@@ -14,6 +15,15 @@ from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
 from ttml.models.transformer import WeightTyingType, round_up
 from ttml.models.yaml_sizes import config_from
 from ttml.modules import parallel
+from ttml.ops.collectives import GradOutputType, all_gather, split_by_class
+
+
+class _SplitGPT(NanoGPT):
+    def logits(self, hidden: Tensor) -> Tensor:
+        return split_by_class(self.fc(hidden), "tp")
+
+    def whole_logits(self, hidden: Tensor) -> Tensor:
+        return all_gather(self.fc(hidden), -1, "tp", GradOutputType.REPLICATED)
 
 
 def _split(layer: Any, kind: Any, **options: Any) -> Any:
@@ -28,7 +38,8 @@ def create_gpt2_model(config: GPT2TransformerConfig | NanoGPTConfig) -> NanoGPT:
     columns = partial(_split, kind=parallel.ColumnParallelLinear)
     rows = partial(_split, kind=parallel.RowParallelLinear, input_is_parallel=True)
     with lazy_init():  # so that the whole layers are never made
-        model = NanoGPT(replace(sizes, vocab_size=vocabulary))
+        model = _SplitGPT(replace(sizes, vocab_size=vocabulary))
+        model.create_name(NanoGPT.__name__)
         model.fc = columns(model.fc)
         if sizes.weight_tying is WeightTyingType.Enabled:
             model.tok_emb = parallel.VocabParallelEmbedding(vocabulary, sizes.n_embd)

@@ -53,7 +53,7 @@ class _Send(Function):
 
 
 class PipelineParallelLlama(CppLlama):
-    """This rank's stage. Every rank calls it with the ids, and only the last gets logits, which are whole.
+    """This rank's stage. Every rank calls it with the ids, and only the last gets logits.
 
     The others get what they passed on. Calling `backward()` on that waits for its gradient from the next stage.
     """
@@ -78,7 +78,7 @@ class PipelineParallelLlama(CppLlama):
             raise ValueError("a pipeline stage only trains: it takes no kv_cache or last_only")
         ranks = AutoContext.get_instance().get_distributed_context()
         x = self.through_blocks(self.embed(self._checked(ids, 0), 0) if self.is_first else _Receive.apply(ranks), mask)
-        passed: Tensor = self.whole_logits(self.final_norm(x)) if self.is_last else _Send.apply(ranks, x)
+        passed: Tensor = self.logits(self.final_norm(x)) if self.is_last else _Send.apply(ranks, x)
         return passed
 
 
