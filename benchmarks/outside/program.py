@@ -63,9 +63,8 @@ class Program:
             result.findings |= set("".join(REPORT.findall(output)).replace(f"{root}/", "").splitlines())
             errors = re.findall(r"^(?:[\w.]*(?:Error|Exception)\b|FAILED |Timed out).*", output, re.MULTILINE)
             if status and (errors or not result.findings):
-                error = errors[-1] if errors else f"exit status {status}"
-                excuse = next((reason for sign, reason in self.excuses.items() if sign in error), None)
-                result.verdict, result.note = ("excused", excuse) if excuse else ("FAILED", error)
+                failed_tests = [each for each in errors if each.startswith("FAILED ")]
+                result.verdict, result.note = self._judged(failed_tests or errors[-1:] or [f"exit status {status}"])
                 break
         result.seconds = time.perf_counter() - started
         result.losses = [float(each) for each in re.findall(self.loss, result.output)] if self.loss else []
@@ -74,6 +73,10 @@ class Program:
             if not last < first:
                 result.verdict, result.note = "FAILED", "the loss did not fall"
         return result
+
+    def _judged(self, errors: Sequence[str]) -> tuple[str, str]:
+        reasons = [next((reason for sign, reason in self.excuses.items() if sign in each), None) for each in errors]
+        return ("FAILED", errors[reasons.index(None)]) if None in reasons else ("excused", "; ".join(reasons))
 
 
 def _as_script(notebook: Path) -> str:

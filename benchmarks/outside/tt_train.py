@@ -17,7 +17,12 @@ HF_SMALL = {"hidden_size": 128, "num_attention_heads": 4, "num_key_value_heads":
 SHORT = {"max_steps": 24, "batch_size": 4, "gradient_accumulation_steps": 1, "eval_every": 8}
 CONFIGS = "{root}/tt-train/configs"
 TEXT = "{root}/tt-train/data/shakespeare.txt"
-ONE_ELEMENT = {"only 0-dimensional arrays": "it calls float() on an array of rank 4, which NumPy 2.4 refuses"}
+OLD_NUMPY = "it calls float() on an array of rank 4, which NumPy 2.4 refuses"
+ONE_ELEMENT = {"only 0-dimensional arrays": OLD_NUMPY}
+KNOWN_FAILURES = {
+    "test_training_loop - TypeErr": OLD_NUMPY,
+    "test_sft_collate_fn_prompt_zeroed": "it expects labels that are left unshifted",
+}
 
 
 def _edit(path: Path, source: Path | None = None, **sections: dict[str, Any]) -> None:
@@ -146,4 +151,5 @@ def programs(clones: Path) -> Iterator[Program]:
     pytest = "-m pytest -q --noconftest -p benchmarks.outside.tt_train_plugin -k 'not test_capitals'"  # a 1B Llama
     for file in sorted(each.name for each in (clones / CLONE / folder).glob("test_*.py")):
         command = file if file == "test_vocab_parallel_loss.py" else f"{pytest} {file}"
-        yield Program(f"tests/{file}", CLONE, folder, [command], prepare, ["--card", "p150"] * ("ccl" in file))
+        options = ["--card", "p150"] * ("ccl" in file)
+        yield Program(f"tests/{file}", CLONE, folder, [command], prepare, options, excuses=KNOWN_FAILURES)
