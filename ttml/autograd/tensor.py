@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from ttml import device
-from ttml.autograd import arrays, graph, sharing
+from ttml.autograd import arrays, graph, views
 from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
 from ttml.autograd.backward import gradient_nodes, new_pass
 from ttml.autograd.graph import Identity, ManualResult, Node, thread
@@ -24,7 +24,7 @@ def _under_hardware() -> bool:
 
 
 @dry.restored
-class Tensor(TensorMethods, sharing.Shared):
+class Tensor(TensorMethods, views.Shared):
     """`value` is the raw device tensor. While anything else can read that, an update gives the Tensor a new one."""
 
     raw_grad: device.Tensor | None = None
@@ -107,9 +107,9 @@ class Tensor(TensorMethods, sharing.Shared):
             raise ValueError(f"set_value: {value} cannot replace an op's result, {before}; detach() it first")
         if self._views or self._aliases or self._view_of:
             if keeps_gradient and spec.dtype is before.spec.dtype:
-                sharing.write("set_value", self, value)
+                views.write("set_value", self, value)
                 return
-            sharing.separate(self)
+            views.separate(self)
         if self._write_back is not None:
             self._write_back(before, value)
         self.value = value
@@ -133,7 +133,7 @@ class Tensor(TensorMethods, sharing.Shared):
         """Finish the in-place op `op`: become `result`, in this tensor's dtype, for every name that holds it."""
         self.check_fits(result, op)
         value = casts.checked_cast(result.value, self.dtype)
-        sharing.write(op, self, value, thread.recording and result is not self, result.node)
+        views.write(op, self, value, thread.recording and result is not self, result.node)
         return self
 
     def check_fits(self, result: Tensor, op: str) -> None:
@@ -146,14 +146,14 @@ class Tensor(TensorMethods, sharing.Shared):
     @property
     def data(self) -> Tensor:
         """The value outside the graph. Changing it in place changes this tensor."""
-        return sharing.detached(self)
+        return views.detached(self)
 
     @data.setter
     def data(self, other: Tensor) -> None:
         if not isinstance(other, Tensor):
             raise TypeError(f"data: takes a Tensor, not a {type(other).__name__}; use ttml.tensor(data)")
-        if other.value is not self.value and not sharing.is_alias(self, other):  # as after `x.data -= y`
-            sharing.separate(self)
+        if other.value is not self.value and not views.is_alias(self, other):  # as after `x.data -= y`
+            views.separate(self)
             self.set_value(other.value)
 
     # The gradient
@@ -336,7 +336,7 @@ class Tensor(TensorMethods, sharing.Shared):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, deep or pickled, has the value, the gradient and any attached attributes, and is a leaf."""
-        left_out = ("value", "node", "_given_grad", "_write_back", "_grad_alias", *sharing.Shared.__annotations__)
+        left_out = ("value", "node", "_given_grad", "_write_back", "_grad_alias", *views.Shared.__annotations__)
         return type(self), (self.value, self.requires_grad), {k: v for k, v in vars(self).items() if k not in left_out}
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd.recording import RawListFunction, record_linear, record_rearrangement
-from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
+from ttml.autograd.views import as_view
 from ttml.device.ops import concat, views
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.strides import normalize_dim

@@ -6,7 +6,7 @@ Outside the graph, a bfloat16 tensor is updated from the float32 values behind i
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec
 
-from ttml.autograd import sharing
+from ttml.autograd import views
 from ttml.autograd.graph import thread
 from ttml.autograd.recording import needs_grad
 from ttml.autograd.tensor import Tensor
@@ -20,22 +20,22 @@ Arguments = ParamSpec("Arguments")
 
 
 def _is_unrounded(tensor: Tensor, operands: Sequence[Any]) -> bool:
-    base = sharing.base_of(tensor)
+    base = views.base_of(tensor)
     return unrounded.applies_to(tensor.value) and not any(map(needs_grad, (tensor, base, *operands)))
 
 
 def _kept(operand: Any) -> bool:
-    return isinstance(operand, Tensor) and sharing.has_unrounded(operand)
+    return isinstance(operand, Tensor) and views.has_unrounded(operand)
 
 
 def _wide(operand: Any) -> Any:
-    return Tensor(sharing.widened(operand)) if _kept(operand) else operand
+    return Tensor(views.widened(operand)) if _kept(operand) else operand
 
 
 def _update_unrounded(name: str, op: Callable[..., Tensor], tensor: Tensor, *args: Any, **keywords: Any) -> Tensor:
-    result = current_device.on_host(lambda: op(Tensor(sharing.widened(tensor)), *map(_wide, args), **keywords))
+    result = current_device.on_host(lambda: op(Tensor(views.widened(tensor)), *map(_wide, args), **keywords))
     tensor.check_fits(result, name)
-    sharing.write_unrounded(name, tensor, result.value)
+    views.write_unrounded(name, tensor, result.value)
     return tensor
 
 
@@ -57,14 +57,14 @@ def _put(name: str, op: Callable[..., Tensor], tensor: Tensor, *args: Any) -> Te
     The elements that stay keep their lower bits, and the new ones bring theirs, as after `x[0] += y`.
     """
     *where, value = args
-    sharing.check_writable(name, tensor, thread.recording)
+    views.check_writable(name, tensor, thread.recording)
     if tensor.value.spec.dtype is BFLOAT16 and (_kept(tensor) or _kept(value)):
         if not _is_unrounded(tensor, [value]):
             return tensor.update(op(tensor, *args), name)
-        if (wide := sharing.overwritable_unrounded(tensor)) is None:
+        if (wide := views.overwritable_unrounded(tensor)) is None:
             return _update_unrounded(name, op, tensor, *args)
         current_device.on_host(lambda: op(Tensor(wide), *where, _wide(value), overwrite=True))
-    elif not sharing.can_overwrite(tensor):
+    elif not views.can_overwrite(tensor):
         return tensor.update(op(tensor, *args), name)
     result = op(tensor, *args, overwrite=True)
     return tensor if result.node is None else tensor.update(result, name)

@@ -10,8 +10,8 @@ import numpy as np
 from ttml import device
 from ttml.autograd.graph import RawFunction, unchanged
 from ttml.autograd.recording import record_identity, record_linear
-from ttml.autograd.sharing import as_view
 from ttml.autograd.tensor import Tensor
+from ttml.autograd.views import as_view
 from ttml.device.numerics.dtypes import BOOL, FLOATS, UINT8
 from ttml.device.ops import concat, indexing, reductions, views
 from ttml.device.ops.casts import checked_cast
@@ -121,15 +121,15 @@ def _positions(mask: device.Tensor, shape: tuple[int, ...]) -> list[device.Tenso
 def getitem(input: Tensor, key: Any) -> Tensor:
     picks, selection = _parse(key, input.value.spec.shape)
 
-    def look(x: device.Tensor) -> device.Tensor:
+    def view_fn(x: device.Tensor) -> device.Tensor:
         return views.pick(x, picks)
 
     if selection is None:
-        return as_view(part_of("index", input, look), input, look)
-    result = selected(part_of("index", input, look) if picks else input, selection)
+        return as_view(part_of("index", input, view_fn), input, view_fn)
+    result = selected(part_of("index", input, view_fn) if picks else input, selection)
     if any(index.spec.shape for index in selection.indices):
         return result
-    return as_view(result, input, lambda x: _at_scalars(look(x), selection))
+    return as_view(result, input, lambda x: _at_scalars(view_fn(x), selection))
 
 
 def _at_scalars(x: device.Tensor, selection: Selection) -> device.Tensor:

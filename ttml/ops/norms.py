@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from ttml import device
 from ttml.autograd.kernels import launch
 from ttml.autograd.recording import record_fused
-from ttml.autograd.sharing import base_of
 from ttml.autograd.tensor import Tensor
+from ttml.autograd.views import base_of
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import norms
 from ttml.device.ops.layer_checks import spec_of

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 from ttml import device
 from ttml.autograd.recording import record_identity, record_linear
-from ttml.autograd.sharing import as_view, detached, strided
 from ttml.autograd.tensor import Tensor
+from ttml.autograd.views import as_view, detached, strided
 from ttml.device.numerics.dtypes import DataType
 from ttml.device.ops import views
 from ttml.device.ops.casts import checked_cast
@@ -192,7 +192,7 @@ def part_of(op: str, input: Operand, view: Callable[[device.Tensor], device.Tens
 def diagonal(input: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """Replace two axes by their diagonal, as the last axis."""
 
-    def look(x: device.Tensor) -> device.Tensor:
+    def view_fn(x: device.Tensor) -> device.Tensor:
         return views.diagonal(x, offset, dim1, dim2)
 
-    return as_view(part_of("diagonal", input, look), input, look)
+    return as_view(part_of("diagonal", input, view_fn), input, view_fn)
