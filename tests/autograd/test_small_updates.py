@@ -138,3 +138,10 @@ def test_a_moving_average_resumes_exactly(engine, rng, tmp_path):
         straight.lerp_(target, 0.001)
         resumed.lerp_(target, 0.001)
     assert values(resumed) == values(straight) != values(ttml.tensor(start, ttml.bfloat16))
+
+
+def test_updates_through_an_index_array_add_up(engine):
+    w, ids = ttml.ones(3, 2, dtype=ttml.bfloat16), ttml.tensor([2, 0])
+    for _ in range(100):
+        w[ids] += 0.001
+    assert w[:, 0].tolist() == pytest.approx([1.1, 1, 1.1], abs=0.005)

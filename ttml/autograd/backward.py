@@ -14,6 +14,7 @@ import numpy as np
 from ttml import device
 from ttml.autograd.graph import HiddenRefusal, Identity, ManualResult, Node, Op, thread, unbroadcast
 from ttml.device.card import scopes
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import collectives, elementwise, reductions, unrounded
 from ttml.device.runtime.context import current_device
 
@@ -69,8 +70,11 @@ class BackwardPass:
             self._pending[node] = self._sum(node, earlier, gradient)
 
     def _sum(self, node: Node, earlier: device.Tensor, gradient: device.Tensor) -> device.Tensor:
-        terms = self._terms[node] = self._terms.get(node, 1) + 1
-        return (elementwise.add if terms <= SHORT_SUM else unrounded.accumulate)(earlier, gradient)
+        if gradient.spec.dtype is not FLOAT32:
+            terms = self._terms[node] = self._terms.get(node, 1) + 1
+            if terms > SHORT_SUM:
+                return unrounded.accumulate(earlier, gradient)
+        return elementwise.add.launch((earlier, gradient), {})[0]
 
     def start(self, node: Node, gradient: Tensor) -> None:
         self.send(node, gradient.value)
@@ -231,11 +235,9 @@ class RecordedPass(GradPass):
         elif spec is None:
             gradient = earlier | gradient
         else:
-            gradient = self._added(self._sum(node, earlier.value, gradient.value), earlier.node, gradient.node)
+            total, terms = self._sum(node, earlier.value, gradient.value), (earlier.node, gradient.node)
+            gradient = self._made_by(total, Identity(total.spec, "add", terms) if any(terms) else None)
         self._pending[node] = gradient
-
-    def _added(self, total: device.Tensor, *terms: Node | None) -> Tensor:
-        return self._made_by(total, Identity(total.spec, "add", terms) if any(terms) else None)
 
     def run(self, retain_graph: bool) -> None:
         before, thread.recording = thread.recording, True

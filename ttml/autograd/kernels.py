@@ -56,10 +56,10 @@ class _Derived(Several):
 
     def backward(self, grad: Any, wanted: Parents) -> Sequence[Any]:
         kernel, keywords, count = self._rule(wanted)
-        values = [*self.listed(grad), *self.saved[1]]
+        values = [grad, *self.saved[1]] if self.spec else [*self.listed(grad), *self.saved[1]]
         while len(results := kernel.launch(values, keywords)) > count:  # it asks for a total
             values.append(kernel.launch(values, keywords | _UNROUNDED)[0])
-        return _in_places(results, wanted)
+        return results if count == len(wanted) else _in_places(results, wanted)
 
     def recorded(self, grad: Any, wanted: Parents) -> Sequence[Any]:
         (kernel, keywords, count), grads = self._rule(wanted), self.listed(grad)
@@ -71,8 +71,6 @@ class _Derived(Several):
 
 
 def _in_places(gradients: Sequence[Any], wanted: Parents) -> Sequence[Any]:
-    if len(gradients) == len(wanted):
-        return gradients
     remaining = iter(gradients)
     return [parent and next(remaining) for parent in wanted]
 

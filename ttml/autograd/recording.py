@@ -91,12 +91,11 @@ class _Bilinear(Op):
         (x, y, (product, of_x, of_y)), g = self.saved, grad.value
         for_x = for_y = None
         if wanted[0]:
-            operands = grad, restored(y, self.parents[1]), None
-            for_x = record_bilinear(self.name, of_x(g, y), operands, g, y, (of_x, product, lambda h, g: of_y(g, h)))
+            functions: Any = of_x, product, lambda h, g: of_y(g, h)
+            for_x = _bilinear(self.name, of_x(g, y), (grad.node, self.parents[1], None), g, y, functions)
         if wanted[1]:
-            operands = grad, restored(x, self.parents[0]), None
-            rules: Any = of_y, lambda h, x: product(x, h), lambda h, g: of_x(g, h)
-            for_y = record_bilinear(self.name, of_y(g, x), operands, g, x, rules)
+            functions = of_y, lambda h, x: product(x, h), lambda h, g: of_x(g, h)
+            for_y = _bilinear(self.name, of_y(g, x), (grad.node, self.parents[0], None), g, x, functions)
         return for_x, for_y, grad
 
 
@@ -113,7 +112,12 @@ def record_bilinear(
     `functions` are `product(x, y)`, `of_x(grad, y)` and `of_y(grad, x)`. The gradients of any one are the other two.
     """
     parents = parents_of(operands)
-    return record(_Bilinear, op, value, parents, parents and (parents[1] and x, parents[0] and y, functions))
+    return _bilinear(op, value, parents, x, y, functions) if parents else Tensor(value)
+
+
+def _bilinear(op: str, value: device.Tensor, parents: Parents, x: Any, y: Any, functions: Any) -> Tensor:
+    saved = parents[1] and x, parents[0] and y, functions  # each factor is kept only for the other's gradient
+    return Tensor.made_by(value, _Bilinear(value.spec, op, parents, saved) if any(parents) else None)
 
 
 class _Fused(Op):
@@ -183,12 +187,12 @@ def record_several(
     """`record` for any number of results."""
     if parents is None:
         return [Tensor(value) for value in values]
-    specs = [value.spec for value in values]
-    alone = len(specs) == 1 and specs[0].dtype in FLOATS
-    node = kind(specs[0] if alone else None, op, parents, saved)
-    node.results = specs
-    if alone:
+    if len(values) == 1 and (spec := values[0].spec).dtype in FLOATS:
+        node = kind(spec, op, parents, saved)
+        node.results = (spec,)
         return [Tensor.made_by(values[0], node)]
+    node = kind(None, op, parents, saved)
+    node.results = [value.spec for value in values]
     return [record(Result, op, value, [node], number) for number, value in enumerate(values)]
 
 

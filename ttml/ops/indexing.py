@@ -11,9 +11,9 @@ from ttml import device
 from ttml.autograd.graph import RawFunction, unchanged
 from ttml.autograd.recording import record_identity, record_linear
 from ttml.autograd.tensor import Tensor
-from ttml.autograd.views import as_view
-from ttml.device.numerics.dtypes import BOOL, FLOATS, UINT8
-from ttml.device.ops import concat, indexing, reductions, views
+from ttml.autograd.views import as_view, has_unrounded, widened
+from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOATS, UINT8
+from ttml.device.ops import concat, indexing, reductions, unrounded, views
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.concat import unstack
 from ttml.device.ops.copies import copy, copy_into, standalone
@@ -21,6 +21,7 @@ from ttml.device.ops.creation import empty, full
 from ttml.device.ops.indexing import Selection
 from ttml.device.ops.views import WHOLE, Pick, Picks
 from ttml.device.runtime import dry
+from ttml.device.runtime.context import current_device
 from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, normalize_dims
@@ -128,6 +129,9 @@ def getitem(input: Tensor, key: Any) -> Tensor:
         return as_view(part_of("index", input, view_fn), input, view_fn)
     result = selected(part_of("index", input, view_fn) if picks else input, selection)
     if any(index.spec.shape for index in selection.indices):
+        if input.value.spec.dtype is BFLOAT16 and unrounded.applies_to(result.value) and has_unrounded(input):
+            wide = current_device.on_host(lambda: indexing.select(view_fn(widened(input)), selection))
+            unrounded.keep(result.value, wide)  # so that `w[ids] += x` adds up
         return result
     return as_view(result, input, lambda x: _at_scalars(view_fn(x), selection))
 
