@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from ttml.autograd.habits import PythonHabits
 from ttml.autograd.pointwise_methods import PointwiseMethods
 from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, INT32, DataType
 
@@ -57,7 +56,7 @@ def _in_place(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return ops.in_place.form_of(op)
 
 
-class TensorMethods(PythonHabits, PointwiseMethods):
+class TensorMethods(PointwiseMethods):
     __array_priority__ = 1000  # so that `np.float64(2) * tensor` comes to `__rmul__`
     __hash__ = object.__hash__
 
