@@ -104,3 +104,9 @@ def test_a_declared_result_that_does_not_fit_is_refused():
         with pytest.raises(device.OutOfMemoryError, match="out of DRAM"):
             ttml.ops.attention.scaled_dot_product_attention(q, q, q)
         assert in_use() == before
+
+
+def test_the_host_does_not_compute_a_result_that_the_card_refuses():
+    x, weight = leaves((1, 1, 1, 1), (64, 1, 1, 1))
+    with device.configure(card="n150"), pytest.raises(device.OutOfMemoryError):
+        ttml.conv2d(x, weight, padding=2**15)  # 512 GiB

@@ -111,11 +111,6 @@ class Ledger:
         if _is_enforced():
             self.allocator().find_room(Allocation(spec, scopes.thread.current.path), enforce=True)
 
-    def require_capacity(self, spec: Spec) -> None:
-        """Likewise, but only for a tensor that is larger than the whole card."""
-        if spec.host_bytes > 2 * cards.current().dram_bytes:  # the host may hold bfloat16 in 32 bits
-            self.require_room(spec)
-
     @contextmanager
     def watching(self, observer: MemoryObserver | None) -> Iterator[None]:
         """Call `observer` now, and after every change to the card's memory inside a `with` block."""

@@ -134,7 +134,7 @@ def _conv2d_on_card(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None,
 def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Convolution) -> Tensor:
     """`x` and `weight` have one dtype."""
     (down, across), filters = conv.slides, _filters(weight, conv.groups)
-    out = empty((x.shape[0], down.places, across.places, weight.shape[0]), x.dtype)
+    out = on_card.new_result(make_spec((x.shape[0], down.places, across.places, weight.shape[0]), x.dtype))
     bias = bias and view_reshape(bias, (conv.groups, 1, filters.shape[1]))
     map_over_batch(_convolve, (conv,), (conv.part,), (permute(x, CHANNELS_LAST), out), (filters, bias))
     return permute(out, CHANNELS_FIRST)

@@ -128,7 +128,7 @@ def _grouped(tensor: Tensor, groups: int) -> Tensor:
 
 def _by_position(like: Tensor, width: int, dtype: DataType) -> Tensor:
     """A new [B, H, S, width] tensor held as [B, S, H, width], so that fusing its heads moves nothing."""
-    return allocate(make_spec((*like.shape[:3], width), dtype, order=(0, 2, 1, 3)))
+    return on_card.new_result(make_spec((*like.shape[:3], width), dtype, order=(0, 2, 1, 3)))
 
 
 def _rows(tensor: Tensor, start: int, stop: int) -> Tensor:

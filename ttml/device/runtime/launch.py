@@ -60,8 +60,6 @@ def _allocate(specs: Sequence[Spec], overwritten: Sequence[Tensor] = ()) -> list
     ledger, tensors = device.ledger, []
     allocations = ledger.allocate(specs, [each.buffer for each in overwritten]) if device.is_watched() else None
     for number, spec in enumerate(specs):
-        if hidden and active.limited and not dry:
-            ledger.require_capacity(spec)
         buffer = MetaBuffer(spec) if dry else Buffer(spec)
         if device.chips:
             buffer = device.chips.replicate(buffer)

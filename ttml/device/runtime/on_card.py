@@ -18,11 +18,12 @@ from typing import Any, ParamSpec, TypeVar
 from ttml.device.card.program import Program
 from ttml.device.numerics.dtypes import FLOAT32, DataType
 from ttml.device.runtime.context import current_device
+from ttml.device.runtime.launch import allocate
 from ttml.device.settings import active
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import MetaBuffer
 from ttml.device.tensor.layout import TILE, Layout
-from ttml.device.tensor.spec import make_spec
+from ttml.device.tensor.spec import Spec, make_spec
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -45,6 +46,13 @@ def declared_by(
         return op
 
     return decorate
+
+
+def new_result(spec: Spec) -> Tensor:
+    """`allocate` for an op's result that may be large: a card without room refuses it before the host does the work."""
+    if active.limited:
+        current_device.ledger.require_room(spec)
+    return allocate(spec)
 
 
 def temporary(shape: Sequence[int], dtype: DataType, layout: Layout = TILE) -> Tensor:
