@@ -12,8 +12,8 @@ import numpy as np
 from ttml import seeding
 from ttml.autograd import AutoContext, Tensor
 from ttml.core.state import by_name
-from ttml.device.mesh import Mesh
-from ttml.device.ops import ranks, sharding
+from ttml.device.mesh import Mesh, ranks
+from ttml.device.ops import sharding
 from ttml.device.runtime.context import current_device
 
 DATA_AXES = ("dp", "fsdp")

@@ -161,7 +161,7 @@ def test_a_launcher_without_mpi4py_is_refused(corpus, tmp_path, launcher):
 def test_tasks_can_be_declared_separate_jobs(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
     monkeypatch.setenv("TTML_MPI", "0")
-    assert ttml.device.ops.ranks.communicator.__wrapped__() is None
+    assert ttml.device.mesh.ranks.communicator.__wrapped__() is None
 
 
 @needs_mpi

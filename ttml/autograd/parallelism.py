@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING
 
-from ttml.device.mesh import Mesh, handle
-from ttml.device.ops import ranks, sockets
+from ttml.device.mesh import Mesh, handle, ranks
+from ttml.device.ops import sockets
 from ttml.device.runtime.context import current_device
 
 if TYPE_CHECKING:

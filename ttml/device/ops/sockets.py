@@ -3,7 +3,7 @@
 import numpy as np
 
 from ttml.device.mesh import Mesh, Sharding, shards
-from ttml.device.ops.ranks import DistributedContext
+from ttml.device.mesh.ranks import DistributedContext
 from ttml.device.ops.sharding import describe
 from ttml.device.runtime.context import current_device
 from ttml.device.tensor import Tensor

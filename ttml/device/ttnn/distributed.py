@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn, Self
 
-from ttml.device.mesh import REPLICATE, Chip, Mesh, MeshMapperConfig, Placement, Shard, Sharding, shards
+from ttml.device.mesh import REPLICATE, Chip, Mesh, MeshMapperConfig, Placement, Shard, Sharding, ranks, shards
 from ttml.device.mesh.handle import MeshDevice
 from ttml.device.mesh.handle import get_num_devices as get_num_devices
-from ttml.device.ops import ranks, sharding
+from ttml.device.ops import sharding
 from ttml.device.runtime.context import current_device
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import Shape

@@ -5,8 +5,8 @@ from typing import Any
 
 from ttml import device
 from ttml.autograd import AutoContext, Function, Tensor
+from ttml.device.mesh.ranks import DistributedContext
 from ttml.device.ops import sockets
-from ttml.device.ops.ranks import DistributedContext
 from ttml.lazy import is_lazy_init_enabled, lazy_init, materialize_module
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.builder import CppLlama, CppLlamaConfig, llama_config
