@@ -8,6 +8,7 @@ from typing import Any
 from ttml import autograd as autograd
 from ttml import device as device
 from ttml import ops as ops
+from ttml import parallel as parallel
 from ttml.autograd import NamedParameters as NamedParameters
 from ttml.autograd import Tensor as Tensor
 from ttml.autograd import enable_grad as enable_grad

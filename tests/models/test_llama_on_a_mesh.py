@@ -1,4 +1,5 @@
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -6,8 +7,9 @@ import pytest
 
 import ttml
 from tests.models.small import gradients, ids, llama, loss_of, tokens, train
-from ttml.models import EmbeddingPlacement, WeightTyingType
+from ttml.models import EmbeddingPlacement, LlamaConfig, WeightTyingType
 from ttml.optimizers import create_optimizer
+from ttml.parallel import TPStrategy
 
 
 @contextmanager
@@ -83,3 +85,13 @@ def test_lora_on_parallel_layers_trains_and_merges_as_on_one_chip():
     expected = losses(False)
     with two_chips():
         np.testing.assert_allclose(losses(True), expected, atol=1e-4)
+
+
+def test_a_strategy_stands_for_use_tp():
+    for use_tp in False, True:
+        config = LlamaConfig(tp_strategy=TPStrategy.from_flags(use_tp))
+        assert replace(config, vocab_size=8) == LlamaConfig(vocab_size=8, use_tp=use_tp)
+    with pytest.raises(ValueError, match="no sequence parallelism"):
+        LlamaConfig(tp_strategy=TPStrategy.from_flags(True, enable_sp=True))
+    with pytest.raises(ValueError, match="enable_sp needs enable_tp"):
+        TPStrategy.from_flags(False, enable_sp=True)

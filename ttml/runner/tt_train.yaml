@@ -322,6 +322,8 @@ ttml.core.distributed:
   - all_reduce(tensor, cluster_axis=None)
   - all_gather(tensor, dim, cluster_axis=None)
   - reduce_scatter(tensor, dim, cluster_axis=None)
+ttml.parallel:
+  - TPStrategy
 ttml.sharding:
   - Sharding
 
@@ -379,7 +381,7 @@ ttml.models.llama:
   - LlamaConfig(*, hidden_size=384, intermediate_size=None, num_hidden_layers=6, num_attention_heads=6,
       num_key_value_heads=2, vocab_size=256, max_position_embeddings=256, rope_theta=10000.0, attention_bias=False,
       rms_norm_eps=1e-5, attention_dropout=0.0, mlp_dropout=0.0, runner_type=Default, weight_tying=Disabled,
-      rope_scaling=..., use_tp=False, embedding_placement=..., use_composite_sdpa=False)
+      rope_scaling=..., use_tp=False, embedding_placement=..., use_composite_sdpa=False, tp_strategy=...)
   - LlamaRopeScalingConfig(scaling_factor=0.0, high_freq_factor=4.0, low_freq_factor=1.0, original_context_length=0)
   - Llama(config)
   - RMSNormLayer(features, epsilon=1e-5, use_composite=False)

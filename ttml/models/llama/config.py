@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, asdict, dataclass, field, fields
+from dataclasses import KW_ONLY, InitVar, asdict, dataclass, field, fields
 from enum import Enum
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +13,7 @@ from ttml.models.hf_config import require, require_causal_attention
 from ttml.models.runner import RunnerType
 from ttml.models.transformer import WeightTyingType, check_config, check_multiple, round_up
 from ttml.ops.transformer import RopeScalingParams, RotaryEmbeddingParams
+from ttml.parallel import TPStrategy
 
 SIZES = (
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads"),
@@ -75,8 +76,13 @@ class LlamaConfig:
     tile_aligned: bool = True  # pad the vocabulary to a multiple of 32, and demand one of the width and the context
     attention_weight_dropout: float = 0.0  # what Hugging Face calls `attention_dropout`
     padding_idx: int | None = None  # the row of the token table that gets no gradient from being looked up
+    tp_strategy: InitVar[TPStrategy | None] = None  # tt-train's later way to say `use_tp`
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, tp_strategy: TPStrategy | None) -> None:
+        if tp_strategy is not None:
+            if tp_strategy.sequence_parallel:
+                raise ValueError("LlamaConfig: ttml has no sequence parallelism; give TPStrategy.TENSOR")
+            object.__setattr__(self, "use_tp", tp_strategy.tensor_parallel)
         optional = tuple(name for name in ("intermediate_size", "head_dim") if getattr(self, name) is not None)
         check_config(self, SIZES + optional, ("attention_dropout", "mlp_dropout", "attention_weight_dropout"))
         for name in ("hidden_size", "max_position_embeddings") if self.tile_aligned else ():
