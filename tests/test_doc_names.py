@@ -11,7 +11,7 @@ from ttml.runner.names import resolve
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PACKAGES = {each.name for each in pkgutil.iter_modules([str(ROOT / "ttml")])}
+PACKAGES = {each.name for each in pkgutil.iter_modules([str(ROOT / "ttml")])} - {"torch"}  # which is PyTorch's own
 SOURCES = [
     path
     for folder in ("ttml", "tests", "examples", "benchmarks")

@@ -54,11 +54,11 @@ class TorchProgram(Program):
         if not len(expected := losses([sys.executable], "record")):
             return False, "PyTorch gave no losses to compare with"
         ours = gap(losses([*TTML_RUN, *self.options], "replay"))
-        note = f"{len(expected)} losses within {ours:.0e} of PyTorch's"
+        note = f"{len(expected)} losses within {ours:.1e} of PyTorch's"
         if ours <= TOLERANCE:
             return True, note
-        own = gap(losses([sys.executable], "replay-plain"))
-        return ours <= own, f"{note}, and PyTorch's without oneDNN within {own:.0e}"
+        plain, nudged = (gap(losses([sys.executable], mode)) for mode in ("plain", "nudged"))
+        return ours <= plain, f"{note}; its own within {plain:.1e} without oneDNN, and {nudged:.1e} from nudged weights"
 
 
 def _write_mnist(folder: Path) -> None:
@@ -108,7 +108,7 @@ def _examples() -> Iterator[TorchProgram]:
         yield example(folder, "main.py --no-accel --epochs 1 --log-interval 1", loss=rf"Loss: {NUMBER}")
     yield example("dcgan", "main.py --dataset fake --workers 0 --batchSize 16 --ngf 16 --ndf 16 --niter 1", passes=3)
     for model, lr in ("LSTM", 20), ("GRU", 20), ("Transformer", 1):
-        train = f"main.py --data ../words --epochs 1 --model {model} --lr {lr} --dropout 0 --log-interval 2"
+        train = f"main.py --data ../words --epochs 1 --model {model} --lr {lr} --log-interval 2"
         commands = train, "generate.py --data ../words --words 50"
         yield example("word_language_model", *commands, name=f"word {model}", loss=rf"\| loss +{NUMBER}")
     yield example("reinforcement_learning", "reinforce.py", name="reinforce")

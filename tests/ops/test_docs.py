@@ -11,6 +11,7 @@ from pathlib import Path
 
 import ttml
 from tests.ops.test_table import public_ops
+from ttml.autograd.methods import TensorMethods
 from ttml.ops import pointwise
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
@@ -37,7 +38,8 @@ def listed_row(name):
         if parameter.kind is parameter.KEYWORD_ONLY and not any(each.startswith("*") for each in arguments):
             arguments.append("*")
         arguments.append(shown(parameter))
-    method = "yes, and in place" if hasattr(ttml.Tensor, f"{name}_") else "yes" if hasattr(ttml.Tensor, name) else ""
+    methods = dir(TensorMethods)  # without those that importing ttml.torch adds to Tensor
+    method = "yes, and in place" if f"{name}_" in methods else "yes" if name in methods else ""
     summary = " ".join((inspect.getdoc(op) or "").split("\n\n")[0].split()).replace("|", "\\|")
     return f"| `{name}` | `{', '.join(arguments)}` | {method * (name != 'tensor')} | {summary} |"
 

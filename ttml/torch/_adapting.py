@@ -14,7 +14,8 @@ Function = Callable[..., Any]
 
 _NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 _ABOUT_MEMORY = ("layout", "memory_format", "pin_memory", "non_blocking")  # these change no value
-_COMMON = frozenset({"device", "dtype", "generator", "out", *_NUMPY_SPELLINGS, *_ABOUT_MEMORY})
+_COMMON = frozenset({"device", "generator", "out", *_NUMPY_SPELLINGS, *_ABOUT_MEMORY})
+_READY_DTYPES = (ttml.DataType, type(None))
 _PRODUCTS = ("matmul", "mm", "bmm", "einsum", "linear", "conv", "scaled_dot_product_attention")
 
 
@@ -25,7 +26,7 @@ def adapted(function: Function) -> Function:
     def call(*args: Any, **keywords: Any) -> Any:
         if not keywords:
             return function(*args)
-        if _COMMON.isdisjoint(keywords):
+        if _COMMON.isdisjoint(keywords) and type(keywords.get("dtype")) in _READY_DTYPES:
             return function(*args, **keywords)
         return _call_with_common_keywords(function, args, keywords)
 

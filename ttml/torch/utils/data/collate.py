@@ -1,6 +1,7 @@
 """Makes a batch of items, and ttml's tensors of what libraries give."""
 
 import numbers
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 import ttml
 from ttml import Tensor
-from ttml.torch._creation import as_tensor, host_array, is_foreign
+from ttml.torch._creation import as_tensor, is_foreign
 
 
 def _rebuilt(like: Any, parts: list[Any]) -> Any:
@@ -22,7 +23,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, Tensor):
         return ttml.stack(batch)
     if is_foreign(first):
-        return ttml.tensor(np.stack([host_array(each) for each in batch]))
+        return as_tensor(sys.modules["torch"].stack(list(batch)))
     if isinstance(first, str | bytes):
         return batch
     if isinstance(first, np.ndarray):
