@@ -47,6 +47,8 @@ def test_values_and_gradients(row):
 @pytest.mark.parametrize("row", running.differentiable(), ids=lambda row: row.name)
 def test_second_derivatives(row):
     """PyTorch's fused attention has none, so its plain one stands in."""
+    if row.name == "ctc_loss":
+        pytest.skip("PyTorch has none")
     for number, call in enumerate(row.samples):
         print("sample", number)
         arrays = running.held_as(ttml.float32, call.arrays())

@@ -1,18 +1,21 @@
-"""Inverses, determinants and factors of square matrices. The card has no such programs, so the host runs them."""
+"""Inverses, determinants and factors of matrices. The card has no such programs, so the host runs them."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from ttml import device
-from ttml.autograd.graph import Op, Parents
-from ttml.autograd.recording import parents_of, record, restored
+from ttml.autograd.graph import Parents
+from ttml.autograd.recording import Several, parents_of, record_several, restored
 from ttml.autograd.tensor import Tensor
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import factorizations
-from ttml.ops import elementwise, linalg, views
+from ttml.ops import concat, creation, elementwise, logic, views
 from ttml.ops.indexing import tril
-from ttml.ops.operands import Operand, as_tensor, raw
+from ttml.ops.linalg import product
+from ttml.ops.operands import Operand, as_tensor
 
-__all__ = ["cholesky", "det", "inverse", "slogdet"]
+__all__ = ["cholesky", "det", "eigh", "inverse", "qr", "slogdet", "svd"]
 
 
 class SignedLog(NamedTuple):
@@ -20,58 +23,119 @@ class SignedLog(NamedTuple):
     logabsdet: Tensor
 
 
-def _sandwiched(left: Tensor, middle: Tensor, right: Tensor) -> Tensor:
-    return linalg.product(linalg.product(left, middle, transpose_a=True), right)
+class Eigen(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
 
 
-class _Factored(Op):
-    """Its rule is made of ops, and takes the gradient, the input and the result."""
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class SVD(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+
+class _Factored(Several):
+    """Its rule is made of ops. It takes the input, the results, and their gradients."""
 
     __slots__ = ()
 
-    def backward(self, grad: device.Tensor, wanted: Parents) -> list[device.Tensor]:
-        rule, *values = self.saved
-        return [rule(*map(Tensor, (grad, *values))).value]
+    def backward(self, grad: Any, wanted: Parents) -> list[device.Tensor]:
+        rule, x, results = self.saved
+        return [rule(*map(Tensor, (x, *results, *self.filled(grad)))).value]
 
-    def recorded(self, grad: Tensor, wanted: Parents) -> list[Tensor]:
-        rule, x, result = self.saved
-        return [rule(grad, restored(x, self.parents[0]), restored(result, self))]
+    def recorded(self, grad: Any, wanted: Parents) -> list[Tensor]:
+        rule, x = self.saved[0], restored(self.saved[1], self.parents[0])
+        return [rule(x, *_factored(self.name, x, rule), *self.filled(grad, Tensor))]
 
 
-def _recorded(op: str, input: Operand, value: device.Tensor, rule: Callable[..., Tensor]) -> Tensor:
-    return record(_Factored, op, value, parents_of([input]), (rule, raw(op, input), value))
+def _factored(op: str, input: Operand, rule: Callable[..., Tensor]) -> Sequence[Tensor]:
+    """In float32, since the rules divide by differences."""
+    x = as_tensor(op, input)
+    wide = views.to(x, FLOAT32) if x.is_floating_point() else x
+    results = getattr(factorizations, op)(wide.value)
+    recorded = record_several(_Factored, op, results, parents_of([wide]), (rule, wide.value, results))
+    return [views.to(each, x.dtype) for each in recorded]
+
+
+def _eye_like(vectors: Tensor) -> Tensor:
+    return creation.eye(vectors.shape[-1], dtype=FLOAT32)
 
 
 def inverse(input: Operand) -> Tensor:
     """The inverse of each matrix."""
-    value = factorizations.inverse(raw("inverse", input))
-    return _recorded("inverse", input, value, lambda grad, _, result: -_sandwiched(result, grad, result.mT))
+    return _factored("inverse", input, lambda _, result, grad: -result.mT @ grad @ result.mT)[0]
 
 
-def _cholesky_gradient(grad: Tensor, _: Tensor, factor: Tensor) -> Tensor:
-    inner = linalg.product(factor, tril(grad), transpose_a=True)
+def _mirrored(matrix: Tensor) -> Tensor:
+    return tril(matrix) + tril(matrix, -1).mT
+
+
+def _cholesky_gradient(_: Tensor, factor: Tensor, grad: Tensor) -> Tensor:
     undo = inverse(factor)
-    return _sandwiched(undo, (tril(inner) + tril(inner, -1).mT) / 2, undo)
+    return undo.mT @ _mirrored(factor.mT @ tril(grad)) @ undo / 2
 
 
 def cholesky(input: Operand, upper: bool = False) -> Tensor:
     """The triangular L for which L @ L.T is the input, which must be symmetric and positive definite."""
-    factor = _recorded("cholesky", input, factorizations.cholesky(raw("cholesky", input)), _cholesky_gradient)
+    (factor,) = _factored("cholesky", as_tensor("cholesky", input).mT if upper else input, _cholesky_gradient)
     return factor.mT if upper else factor
 
 
 def slogdet(input: Operand) -> SignedLog:
     """The sign of each determinant, and the logarithm of its size. A singular matrix has no gradient."""
-    sign, size = factorizations.slogdet(raw("slogdet", input))
-
-    def gradient(grad: Tensor, x: Tensor, _: Tensor) -> Tensor:
-        return views.view_reshaped(grad, (*grad.shape, 1, 1)) * inverse(x).mT
-
-    return SignedLog(Tensor(sign), _recorded("slogdet", input, size, gradient))
+    sign, size = _factored("slogdet", input, lambda x, *rest: rest[-1][..., None, None] * inverse(x).mT)
+    return SignedLog(views.detach(sign), size)
 
 
 def det(input: Operand) -> Tensor:
     """The determinant of each matrix."""
     x = as_tensor("det", input)
-    sign, size = slogdet(views.to(x, device.DataType.FLOAT32) if x.is_floating_point() else x)
+    sign, size = slogdet(views.to(x, FLOAT32) if x.is_floating_point() else x)
     return views.to(sign * elementwise.exp(size), x.dtype)
+
+
+def _turning(vectors: Tensor, grad: Tensor, values: Tensor) -> Tensor:
+    """How `grad` turns each pair of orthonormal vectors, over the gap between their values."""
+    overlap, gaps = vectors.mT @ grad, values[..., None, :] - values[..., None]
+    return (overlap - overlap.mT) / logic.where(gaps == 0, math.inf, gaps)
+
+
+def _eigh_gradient(_: Tensor, values: Tensor, vectors: Tensor, of_values: Tensor, of_vectors: Tensor) -> Tensor:
+    inner = _turning(vectors, of_vectors, values) / 2 + _eye_like(values) * of_values[..., None]
+    return vectors @ inner @ vectors.mT
+
+
+def eigh(input: Operand) -> Eigen:
+    """The eigenvalues of each symmetric matrix, in rising order, and its eigenvectors as columns."""
+    return Eigen(*_factored("eigh", input, _eigh_gradient))
+
+
+def _qr_gradient(_: Tensor, q: Tensor, r: Tensor, of_q: Tensor, of_r: Tensor) -> Tensor:
+    return (of_q + q @ _mirrored(r @ of_r.mT - of_q.mT @ q)) @ inverse(r).mT
+
+
+def qr(input: Operand) -> QR:
+    """Orthonormal columns Q and an upper triangle R, as few as make Q @ R the input."""
+    x = as_tensor("qr", input)
+    if x.ndim < 2 or x.shape[-2] >= x.shape[-1]:
+        return QR(*_factored("qr", x, _qr_gradient))
+    q, r = qr(x[..., : x.shape[-2]])
+    return QR(q, concat.cat([r, product(q, x[..., x.shape[-2] :], transpose_a=True)], -1))
+
+
+def _svd_gradient(_: Tensor, u: Tensor, s: Tensor, v: Tensor, of_u: Tensor, of_s: Tensor, of_v: Tensor) -> Tensor:
+    row, column = s[..., None, :], s[..., None]
+    inner = _turning(u, of_u, s * s) * row + column * _turning(v, of_v, s * s) + _eye_like(s) * of_s[..., None]
+    row = logic.where(row == 0, math.inf, row)
+    leaving_u, leaving_v = ((grad - each @ (each.mT @ grad)) / row for each, grad in ((u, of_u), (v, of_v)))
+    return (u @ inner + leaving_u) @ v.mT + u @ leaving_v.mT
+
+
+def svd(input: Operand) -> SVD:
+    """Orthonormal columns U and V, and falling singular values S, for which (U * S) @ V.T is the input."""
+    return SVD(*_factored("svd", input, _svd_gradient))

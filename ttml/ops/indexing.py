@@ -12,7 +12,7 @@ from ttml.autograd.graph import RawFunction, unchanged
 from ttml.autograd.recording import record_identity, record_linear
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_view, has_unrounded, widened
-from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOATS, UINT8
+from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, INT32, UINT8
 from ttml.device.ops import concat, indexing, reductions, unrounded, views
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.concat import unstack
@@ -25,8 +25,9 @@ from ttml.device.runtime.context import current_device
 from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, normalize_dims
+from ttml.ops.logic import where
 from ttml.ops.operands import Operand, apply_linear, as_element, as_tensor, raw, raw_or_number, shape_of, sizes, stored
-from ttml.ops.views import movedim, part_of
+from ttml.ops.views import movedim, part_of, to
 
 __all__ = [
     "embedding",
@@ -40,6 +41,7 @@ __all__ = [
     "one_hot",
     "scatter",
     "scatter_add",
+    "scatter_reduce",
     "tril",
     "triu",
     "unfold",
@@ -324,6 +326,31 @@ def token_rows(ids: device.Tensor) -> device.Tensor:
     return views.view_reshape(ids, (shape[0], 1, shape[3])) if len(shape) == 4 and shape[1:3] == (1, 1) else ids
 
 
+_EXTREMES: dict[str, np.ufunc] = {"amax": np.maximum, "amin": np.minimum}
+
+
+def scatter_reduce(
+    input: Operand, dim: int, index: Operand, src: Operand, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """`scatter_add` with a choice of "sum", "mean", "amax" or "amin". Ties share the gradient."""
+    op = "scatter_reduce"
+    if reduce not in ("sum", "mean", *_EXTREMES):
+        raise ValueError(f"{op}: reduce is {reduce!r}; give 'sum', 'mean', 'amax' or 'amin'")
+    x, places = as_tensor(op, input), raw(op, index)
+    terms, counted = _used(op, src, places), Tensor(full(places.shape, 1, BOOL))
+    stays = Tensor(full(x.shape, 1, BOOL)) if include_self else scatter(full(x.shape, 1, BOOL), dim, places, 0)
+    if reduce in _EXTREMES:  # the gradient is that of the mean of the winners
+        found = indexing.scatter_extreme(x.value, dim, places, terms.value, _EXTREMES[reduce], include_self)
+        stays, counted = stays & (x == found), terms == indexing.gather(found, dim, places)
+        terms = where(counted, terms, 0)
+    result = scatter_add(x if include_self and reduce not in _EXTREMES else where(stays, x, 0), dim, places, terms)
+    if reduce == "sum":
+        return result
+    counts = scatter_add(to(stays, INT32), dim, places, counted).clamp(1)
+    mean = result / counts if x.is_floating_point() else result // counts
+    return record_identity(op, found, mean) if reduce in _EXTREMES else mean
+
+
 def _slices(op: str, input: Operand, dim: int, index: Operand, source: Operand) -> tuple[int, device.Tensor, Tensor]:
     """The axis, the indices as a vector, and `source`, which must have a slice for each."""
     shape, places, given = shape_of(op, input), raw(op, index), as_tensor(op, source)
@@ -339,8 +366,17 @@ def _slices(op: str, input: Operand, dim: int, index: Operand, source: Operand) 
 def index_add(input: Operand, dim: int, index: Operand, source: Operand, *, alpha: float = 1) -> Tensor:
     """Add `alpha` times each slice of `source` to the slice along `dim` that `index` names."""
     axis, places, terms = _slices("index_add", input, dim, index, source)
-    spread = views.view_reshape(places, (places.spec.size, *[1] * (terms.ndim - 1 - axis)))
-    return scatter_add(input, axis, views.broadcast_to(spread, terms.shape), terms if alpha == 1 else terms * alpha)
+    x, terms = as_tensor("index_add", input), terms if alpha == 1 else terms * alpha
+    if not x.is_floating_point():
+        spread = views.view_reshape(places, (places.spec.size, *[1] * (terms.ndim - 1 - axis)))
+        return scatter_add(x, axis, views.broadcast_to(spread, terms.shape), terms)
+    selection, shape = Selection((axis,), [places]), x.shape
+    indexing.check_places("index_add", shape, axis, places)
+    maps = (
+        lambda terms: indexing.select_backward(terms, selection, shape),
+        lambda grad: indexing.select(grad, selection),
+    )
+    return to(x + apply_linear("index_add", to(terms, FLOAT32), *maps), x.dtype)
 
 
 def index_copy(input: Operand, dim: int, index: Operand, source: Operand) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +13,22 @@ from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
 from ttml.device.mesh import Shard, shards
+from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops import collectives, losses, reductions
 from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
 from ttml.device.ops.losses import Classes, loss_dtype
 from ttml.device.ops.reductions import log_softmax
 from ttml.device.ops.views import view_reshape
-from ttml.ops import elementwise, views
+from ttml.ops import concat, elementwise, indexing, logic, views
 from ttml.ops.operands import apply_linear, as_tensor, constant, raw, shape_of, stored
+from ttml.ops.reductions import logsumexp
 from ttml.ops.views import view_reshaped
 
 __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "cross_entropy",
+    "ctc_loss",
     "kl_div",
     "l1_loss",
     "mse_loss",
@@ -257,3 +261,60 @@ def binary_cross_entropy_with_logits(
     op = "binary_cross_entropy_with_logits"
     weights = constant(op, "weight", weight), constant(op, "pos_weight", pos_weight)
     return reduced(op, _each(op, _BINARY_CROSS_ENTROPY, input, target, *weights, logits=True), reduction)
+
+
+_IMPOSSIBLE = -1e30  # a log probability: minus infinity would give NaN gradients
+
+
+@device.Kernel
+def _ctc_step(stay: Block, move: Block, skip: Block, may_skip: Block, emitted: Block, running: Block) -> Block:
+    paths = stay, move, np.where(may_skip, skip, _IMPOSSIBLE)
+    peak = np.maximum(np.maximum(stay, move), paths[2])
+    total = peak + np.log(sum(np.exp(each - peak) for each in paths)) + emitted
+    return np.where(running, np.maximum(total, _IMPOSSIBLE), stay)
+
+
+def _ctc_states(targets: Any, sizes: Array, blank: int, classes: int) -> Array:
+    """Each target with a blank before, between and after its labels, as rows."""
+    labels, used = np.asarray(targets), np.arange(sizes.max(initial=0)) < sizes[:, None]
+    if labels.ndim == 2 and len(labels) == len(used) and labels.shape[1] >= used.shape[1]:
+        labels = labels[:, : used.shape[1]][used]
+    if labels.shape != (sizes.sum(),) or not np.isin([*labels, blank], np.arange(classes)).all():
+        raise ValueError(f"ctc_loss: targets must be rows, or one run, of {sizes} labels, with blank below {classes}")
+    states = np.full((len(sizes), 2 * used.shape[1] + 1), blank)
+    states[:, 1::2][used] = labels
+    return states
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Any,
+    input_lengths: Any,
+    target_lengths: Any,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+) -> Tensor:
+    """Connectionist temporal classification: minus the log probability of all alignments to `log_probs` [T, N, C].
+
+    The mean is of each loss over its target's length.
+    """
+    given = as_tensor("ctc_loss", log_probs)
+    x = views.to(views.unsqueeze(given, 1) if given.ndim == 2 else given, FLOAT32)
+    lengths, sizes = (np.asarray(each).reshape(-1) for each in (input_lengths, target_lengths))
+    if x.ndim != 3 or not len(lengths) == len(sizes) == x.shape[1] or not np.isin(lengths, range(len(x) + 1)).all():
+        raise ValueError(f"ctc_loss: shape {given.shape} must be [T, N, C], with N lengths up to T, not {lengths}")
+    states = _ctc_states(targets, sizes, blank, x.shape[2])
+    places = np.arange(states.shape[1])
+    may_skip = raw("ctc_loss", states != np.roll(states, 2, 1))
+    running = Tensor(raw("ctc_loss", np.arange(len(x))[:, None, None] < lengths[:, None]))
+    emitted = indexing.gather(x, 2, np.broadcast_to(states, (len(x), *states.shape)))
+    alpha = as_tensor("ctc_loss", np.broadcast_to(np.where(places, _IMPOSSIBLE, 0), states.shape))
+    for step in zip(concat.unbind(emitted), concat.unbind(running), strict=True):
+        earlier = concat.pad(alpha, (2, 0), value=_IMPOSSIBLE)
+        (alpha,) = launch(_ctc_step, (alpha, earlier[:, 1:-1], earlier[:, :-2], may_skip, *step))
+    is_end = (places == 2 * sizes[:, None]) | (places == 2 * sizes[:, None] - 1)
+    each = -logsumexp(logic.where(is_end, alpha, _IMPOSSIBLE), 1)
+    each = logic.where(each > -_IMPOSSIBLE / 2, 0.0 if zero_infinity else math.inf, each)
+    each = each / np.maximum(sizes, 1) if reduction == "mean" else each
+    return reduced("ctc_loss", each if given.ndim == 3 else each[0], reduction)

@@ -84,7 +84,8 @@ def interpolate(
     if factors is None or recompute_scale_factor:
         scales = [each / result for each, result in zip(sizes, results, strict=True)]
     else:
-        scales = [1 / factor for factor in factors]
+        is_copied = kind != "cubic" or antialias  # an axis whose size does not change, in PyTorch
+        scales = [1 if is_copied and n == m else 1 / by for n, m, by in zip(sizes, results, factors, strict=True)]
     wholes = [result // each for each, result in zip(sizes, results, strict=True)]
     if kind[0] == "n" and axes == 2 and x.is_floating_point() and scales == [1 / max(n, 1) for n in wholes]:
         return _repeated(x, wholes)

@@ -1,9 +1,14 @@
-"""Running products and extremes, made of other ops. `cumsum` has a program of its own, among the reductions."""
+"""Running products and extremes. `cumsum` is among the reductions."""
 
+import functools
+import math
 from collections.abc import Callable
 
+from ttml import device
+from ttml.autograd.recording import record_fused
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOAT32, INT32, DataType
+from ttml.device.ops import reductions
 from ttml.device.ops.reductions import float_dtype
 from ttml.device.tensor.strides import normalize_dim
 from ttml.ops import concat, creation, elementwise, logic, special, views
@@ -35,9 +40,17 @@ def _scanned(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) 
 def cumprod(input: Operand, dim: int, *, dtype: DataType | None = None) -> Tensor:
     """Running products along `dim`, with the right gradient at zeros."""
     x = as_tensor("cumprod", input) if dtype is None else views.to(input, dtype)
-    wide = FLOAT32 if x.is_floating_point() else INT32
-    products = _scanned(elementwise.mul, views.to(x, wide), normalize_dim("cumprod", dim, x.ndim))
-    return views.to(products, x.dtype) if wide is FLOAT32 else products
+    axis = normalize_dim("cumprod", dim, x.ndim)
+    by_pairs = functools.partial(_scanned, elementwise.mul, axis=axis)
+    if not (x.is_floating_point() and x.ndim):
+        return by_pairs(x if x.is_floating_point() else views.to(x, INT32))
+    wide = views.to(x, FLOAT32)
+    values, y = wide.value, reductions.cumprod(wide.value, axis)
+
+    def backward(grad: device.Tensor, _: object) -> list[device.Tensor]:
+        return [reductions.cumprod_backward(grad, values, y, axis)]
+
+    return views.to(record_fused("cumprod", y, (wide,), (values,), backward, by_pairs), x.dtype)
 
 
 def logcumsumexp(input: Operand, dim: int) -> Tensor:
@@ -50,7 +63,8 @@ def logcumsumexp(input: Operand, dim: int) -> Tensor:
 def _running_extreme(op: str, extreme: Callable[[Tensor, Tensor], Tensor], input: Operand, dim: int) -> Found:
     x = as_tensor(op, input)
     axis = normalize_dim(op, dim, x.ndim)
-    places = views.view_reshaped(creation.arange(x.shape[axis]), (x.shape[axis], *[1] * (x.ndim - 1 - axis)))
+    shape = (*x.shape[axis : axis + 1], *[1] * (x.ndim - 1 - axis))
+    places = views.view_reshaped(creation.arange(math.prod(shape)), shape)
     records = (x == _scanned(extreme, views.detach(x), axis)) | logic.isnan(x)
     indices = _scanned(elementwise.maximum, logic.where(records, places, 0), axis)
     return Found(gather(x, axis, indices), indices)

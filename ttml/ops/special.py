@@ -83,7 +83,8 @@ def hypot(input: Block, other: Block) -> Block:
     """The root of the sum of two squares, without overflow."""
     a, b = abs(as_float(input)), abs(as_float(other))
     longer = np.maximum(a, b)
-    return longer * np.sqrt(1 + np.square(np.where(a == b, 1, np.minimum(a, b) / longer)))
+    length = longer * np.sqrt(1 + np.square(np.where(a == b, 1, np.minimum(a, b) / longer)))
+    return np.where(np.isinf(a) | np.isinf(b), np.inf, length)
 
 
 def _cosh(x: Block) -> Block:

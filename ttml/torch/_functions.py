@@ -30,6 +30,8 @@ METHODS = [
     "inner",
     "isclose",
     "kron",
+    "logdet",
+    "logit",
     "mv",
     "nanmean",
     "nansum",
@@ -40,11 +42,13 @@ METHODS = [
     "unique",
 ]
 __all__ = [
+    "bucketize",
     "cdist",
     "is_floating_point",
     "is_tensor",
     "isin",
     "numel",
+    "searchsorted",
     "std_mean",
     "t",
     "tensordot",
@@ -56,6 +60,13 @@ __all__ += METHODS
 SYNONYMS = {
     "absolute": "abs",
     "asarray": "as_tensor",
+    "arccos": "acos",
+    "arccosh": "acosh",
+    "arcsin": "asin",
+    "arcsinh": "asinh",
+    "arctan": "atan",
+    "arctan2": "atan2",
+    "arctanh": "atanh",
     "clip": "clamp",
     "concat": "cat",
     "concatenate": "cat",
@@ -144,6 +155,22 @@ def div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Tensor:
     return ttml.where((input < 0) != (other < 0), -size, size)
 
 
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    return ttml.logit(input if eps is None else ttml.clamp(input, eps, 1 - eps))
+
+
+def searchsorted(
+    sorted_sequence: Tensor, input: Any, *, out_int32: bool = False, right: bool = False, side: str | None = None
+) -> Tensor:
+    if side not in (None, "left", "right"):
+        raise ValueError(f"searchsorted: side is {side!r}; give 'left' or 'right'")
+    return ttml.searchsorted(sorted_sequence, input, right=right or side == "right")
+
+
+def bucketize(input: Any, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    return ttml.searchsorted(boundaries, input, right=right)
+
+
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     if input is None and other is None:
         return ttml.nonzero(condition, as_tuple=True)
@@ -175,6 +202,11 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: 
 @autocasting
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     return _added(input, ttml.bmm(batch1, batch2), beta, alpha)
+
+
+def logdet(input: Tensor) -> Tensor:
+    sign, size = ttml.slogdet(input)
+    return ttml.where(sign < 0, np.nan, size)
 
 
 def trace(input: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The less common pointwise functions, scans, order statistics, slices by index, and square matrices."""
 
+import itertools
 import math
 import statistics
 
@@ -113,6 +114,59 @@ def of_symmetric(cholesky):
     return lambda x: cholesky(-(x + x.mT) / 2)
 
 
+def factor_row(name, reference, shapes, through):
+    """`through(function)` hides what is arbitrary in a factorization, such as the signs of its vectors."""
+    samples = [Call(spread_out(*shape)) for shape in shapes]
+    timed = Call(floats(16, 16)), Call(floats(64, 64, 64))
+
+    def peer(torch):
+        return through(torch.svd if name == "svd" else getattr(torch.linalg, name))
+
+    return Row(name, through(reference), samples, *timed, peer=peer, adapter=through(getattr(ttml, name)))
+
+
+def spread_out(*shape):
+    """Matrices whose singular values and eigenvalues lie well apart."""
+    return Input(lambda rng: rng.uniform(-0.3, 0.3, shape) + np.eye(*shape[-2:]) * np.arange(1, shape[-1] + 1), True)
+
+
+def numpy_svd(x):
+    u, s, vh = np.linalg.svd(x, full_matrices=False)
+    return u, s, vh.mT
+
+
+def svd_without_signs(svd):
+    return lambda x: (lambda u, s, v: (u @ v.mT, s, u * u))(*svd(x))
+
+
+def eigh_without_signs(eigh):
+    return lambda x: (lambda values, vectors: (values, vectors * vectors[..., :1, :]))(*eigh((x + x.mT) / 2))
+
+
+def scatter_reduce(x, dim, index, src, reduce, include_self=True):
+    terms = {cell: [x[cell]] * include_self for cell in np.ndindex(x.shape)}
+    for cell in np.ndindex(index.shape):
+        terms[(*cell[:dim], index[cell], *cell[dim + 1 :])].append(src[cell])
+    return np.reshape([getattr(np, reduce)(each or [x[cell]]) for cell, each in terms.items()], x.shape)
+
+
+def ctc_loss(x, targets, lengths, sizes, blank=0, reduction="mean"):
+    """Tries every path."""
+    probabilities, losses = np.exp(x) / np.exp(x).sum(-1, keepdims=True), []
+    for n, (target, length, size) in enumerate(zip(targets, lengths, sizes, strict=True)):
+        paths = itertools.product(range(x.shape[2]), repeat=length)
+        right = [p for p in paths if [c for c, _ in itertools.groupby(p) if c != blank] == list(target[:size])]
+        losses.append(-np.log(sum(probabilities[range(length), n, path].prod() for path in right)))
+    return np.mean(losses / np.maximum(sizes, 1)) if reduction == "mean" else np.array(losses)
+
+
+def from_logits(loss):
+    """PyTorch's gradient is right only through a log softmax."""
+    return lambda x, *arguments, **keywords: loss(x.log_softmax(-1), *arguments, **keywords)
+
+
+CTC_TARGETS = exactly([[1, 1], [2, 1], [1, 2]]), (4, 3, 2)
+WITH_ZEROS = Input(lambda rng: np.array([[2.0, 0, 3, 0, 5], [0, 1, 2, 3, 4]]), grad=True)
 SCANS = [Call(distinct(3, 7), 1), Call(distinct(6, 5), 0), Call(distinct(1, 4), 0)]
 SLICES = (
     Call(floats(*SMALL), 0, exactly([3, 1]), floats(2, 64)),
@@ -128,7 +182,12 @@ ROWS = [
         for name, (reference, other) in PAIRWISE.items()
         for timed in [[Call(floats(*shape), other(*shape)) for shape in (SMALL, LARGE)]]
     ],
-    along_rows("cumprod", np.cumprod, [*SCANS, Call(ints(2, 6, low=-3, high=4), 1), Call(floats(2, 0), 1)], 1),
+    along_rows(
+        "cumprod",
+        np.cumprod,
+        [*SCANS, Call(ints(2, 6, low=-3, high=4), 1), Call(floats(2, 0), 1), Call(WITH_ZEROS, 1)],
+        1,
+    ),
     along_rows("logcumsumexp", lambda x, dim: np.logaddexp.accumulate(x, dim), SCANS, 1),
     along_rows("cummax", running(np.maximum), [*SCANS, Call(ints(9, high=3), 0)], 1),
     along_rows("cummin", running(np.minimum), [*SCANS, Call(ints(9, high=3), 0)], 1),
@@ -204,6 +263,30 @@ ROWS = [
         peer=lambda torch: torch.Tensor.unfold,
     ),
     matrix_row("inverse", np.linalg.inv, [NOT_SQUARE, Bad(Call(exactly([[0.0]])), ValueError, "singular")]),
+    factor_row("qr", np.linalg.qr, [(3, 3), (2, 5, 3), (2, 4)], lambda qr: qr),
+    factor_row("svd", numpy_svd, [(3, 3), (2, 5, 3), (2, 4)], svd_without_signs),
+    factor_row("eigh", np.linalg.eigh, [(3, 3), (2, 4, 4)], eigh_without_signs),
+    Row(
+        "scatter_reduce",
+        scatter_reduce,
+        [
+            Call(floats(5, 3), 0, ints(4, 3, high=5), floats(4, 3), way, include_self=own)
+            for way in ("mean", "amax", "amin", "sum")
+            for own in (False, True)
+        ],
+        *[Call(floats(*shape), 0, ints(*shape), floats(*shape), "amax") for shape in (SMALL, LARGE)],
+        [Bad(Call(floats(2), 0, ints(2, high=2), floats(2), "prod"), ValueError, "reduce is 'prod'")],
+    ),
+    Row(
+        "ctc_loss",
+        ctc_loss,
+        [Call(floats(4, 3, 3), *CTC_TARGETS, (2, 2, 0)), Call(floats(4, 3, 4), *CTC_TARGETS, (2, 1, 2), 3, "none")],
+        *[Call(floats(t, n, 32), ints(n, 8, low=1), (t,) * n, (8,) * n) for t, n in ((20, 4), (100, 64))],
+        [Bad(Call(floats(4, 3, 2), *CTC_TARGETS, (2, 2, 2)), ValueError, "below 2")],
+        peer=lambda torch: from_logits(torch.nn.functional.ctc_loss),
+        adapter=from_logits(ttml.ctc_loss),
+        float32=True,
+    ),
     matrix_row("det", np.linalg.det, [NOT_SQUARE]),
     matrix_row(
         "slogdet",

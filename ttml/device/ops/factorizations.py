@@ -1,49 +1,51 @@
-"""LAPACK's inverse, Cholesky factor and determinant, as host programs that work in float64."""
+"""LAPACK's factorizations of float32 matrices, as host programs that work in float64."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from ttml.device.numerics.dtypes import FLOAT32, Array
-from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.layer_checks import require_floats
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import make_spec
-from ttml.device.tensor.strides import Sizes
 
 
-def _on_matrices(function: Callable[..., None], x: Tensor, *shapes: Sizes) -> list[Tensor]:
-    op = function.__name__.strip("_")
-    require_floats(op, input=x.spec)
-    if len(x.shape) < 2 or x.shape[-1] != x.shape[-2]:
-        raise ValueError(f"{op}: the input has shape {x.shape}; it must end in a square matrix")
-    try:
-        results = run_on_host(function, (x,), *(make_spec(shape, FLOAT32, x.layout) for shape in shapes))
-    except np.linalg.LinAlgError as error:
-        raise ValueError(f"{op}: {str(error).lower()}; adding a little to its diagonal may help") from None
-    return [typecast(each, x.dtype) for each in results]
+def _program(op: str, function: Callable[[Array], Any], signature: str) -> Callable[[Tensor], Sequence[Tensor]]:
+    """`signature` gives the last axes of the input and each result. An m by n matrix has k = min(m, n)."""
+    given, *results = signature.replace("->", ",").split(",")
+
+    def program(x: Array, *outs: Array) -> None:
+        try:
+            values = function(x.astype(np.float64))
+        except np.linalg.LinAlgError as error:
+            raise ValueError(f"{op}: {str(error).lower()}; adding a little to its diagonal may help") from None
+        for out, value in zip(outs, values if len(outs) > 1 else [values], strict=True):
+            out[...] = value
+
+    def run(x: Tensor) -> Sequence[Tensor]:
+        require_floats(op, input=x.spec)
+        if len(x.shape) < 2 or (given == "nn" and x.shape[-1] != x.shape[-2]):
+            raise ValueError(
+                f"{op}: the input has shape {x.shape}; it must end in a{' square' * (given == 'nn')} matrix"
+            )
+        sizes = {"m": x.shape[-2], "n": x.shape[-1], "k": min(x.shape[-2:])}
+        specs = [make_spec((*x.shape[:-2], *(sizes[n] for n in axes)), FLOAT32, x.layout) for axes in results]
+        return run_on_host(program, (x,), *specs)
+
+    program.__name__ = op
+    return run
 
 
-def _inverse(x: Array, out: Array) -> None:
-    out[...] = np.linalg.inv(x.astype(np.float64))
+def _svd(x: Array) -> tuple[Array, Array, Array]:
+    u, s, v = np.linalg.svd(x, full_matrices=False)
+    return u, s, v.swapaxes(-1, -2)
 
 
-def _cholesky(x: Array, out: Array) -> None:
-    out[...] = np.linalg.cholesky(x.astype(np.float64))
-
-
-def _slogdet(x: Array, sign: Array, size: Array) -> None:
-    sign[...], size[...] = np.linalg.slogdet(x.astype(np.float64))
-
-
-def inverse(x: Tensor) -> Tensor:
-    return _on_matrices(_inverse, x, x.shape)[0]
-
-
-def cholesky(x: Tensor) -> Tensor:
-    return _on_matrices(_cholesky, x, x.shape)[0]
-
-
-def slogdet(x: Tensor) -> list[Tensor]:
-    return _on_matrices(_slogdet, x, x.shape[:-2], x.shape[:-2])
+inverse = _program("inverse", np.linalg.inv, "nn->nn")
+cholesky = _program("cholesky", np.linalg.cholesky, "nn->nn")
+slogdet = _program("slogdet", np.linalg.slogdet, "nn->,")
+eigh = _program("eigh", np.linalg.eigh, "nn->n,nn")
+qr = _program("qr", np.linalg.qr, "mn->mk,kn")
+svd = _program("svd", _svd, "mn->mk,k,nk")

@@ -185,6 +185,11 @@ def _check_places(op: str, shape: Sizes, axis: int, index: Array) -> None:
     check_range(op, "index", index, shape[axis] if shape else 1)
 
 
+def check_places(op: str, shape: Sizes, axis: int, index: Tensor) -> None:
+    _check_integers(op, index.spec)
+    run_on_host(_check_places, (op, shape, axis, index))
+
+
 def _gather(x: Array, axis: int, index: Array, out: Array) -> None:
     _check_places("gather", x.shape, axis, index)
     x.astype(out.dtype, copy=False).take(cell_numbers(x.shape, axis, index.shape, index), None, out, "clip")
@@ -233,7 +238,7 @@ def scatter_add(tensor: Tensor, dim: int, index: Tensor, values: Tensor) -> Tens
     shape, dtype = tensor.shape, tensor.dtype
     axis = _gather_axis("scatter_add", shape, dim, index.spec)
     if dtype in FLOATS:
-        run_on_host(_check_places, ("scatter_add", shape, axis, index))
+        check_places("scatter_add", shape, axis, index)
         return add(tensor, gather_backward(values, dim, index, shape, FLOAT32), dtype=dtype)
     if values.dtype in FLOATS:
         raise TypeError(f"scatter_add: {values.dtype.name} terms do not fit {dtype.name}; cast one of the two")
@@ -324,3 +329,21 @@ def embedding_backward(grad: Tensor, ids: Tensor, rows: int) -> Tensor:
     count, width = ids.spec.size, grad.spec.shape[-1]
     grad, ids = view_reshape(grad, (count, width)), view_reshape(ids, (count, 1))
     return launch(_plan_embedding_backward(grad.spec, ids.spec, rows), (grad, ids))[0]
+
+
+def _scatter_extreme(
+    x: Array, axis: int, index: Array, values: Array, extreme: np.ufunc, own: bool, out: Array
+) -> None:
+    _check_places("scatter_reduce", x.shape, axis, index)
+    cells, found = cell_numbers(x.shape, axis, index.shape, index), x.flatten()
+    if not own:
+        found[cells] = values
+    extreme.at(found, cells, values)
+    out[...] = found.reshape(x.shape)
+
+
+def scatter_extreme(tensor: Tensor, dim: int, index: Tensor, values: Tensor, extreme: np.ufunc, own: bool) -> Tensor:
+    """The `extreme` of the values that go to each place, and if `own`, of what is there."""
+    axis = _gather_axis("scatter_reduce", tensor.shape, dim, index.spec)
+    spec = make_spec(tensor.shape, tensor.dtype, tensor.layout)
+    return run_on_host(_scatter_extreme, (tensor, axis, index, typecast(values, tensor.dtype), extreme, own), spec)[0]

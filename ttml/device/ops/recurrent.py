@@ -18,6 +18,9 @@ from ttml.device.ops.views import slice_dim, transpose, unsqueeze_to_rank, view_
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
 
+WORTH_A_COPY = 4  # steps
+FEW_ROWS = 2
+
 
 class Cell(NamedTuple):
     """`step(*gates, *states, running)` gives the new states, of which the first is the output.
@@ -75,6 +78,13 @@ def _gates_by_step(cell: Cell, *wholes: Tensor) -> list[tuple[Tensor, ...]]:
     return list(zip(*[unstack(gate, 0) for gate in gates], strict=True))
 
 
+def _for_steps(matrix: Tensor, steps: int, batch: int) -> Tensor:
+    """The same matrix, laid out once as every step's product reads it fastest: by columns for a few dot products."""
+    if steps < WORTH_A_COPY:
+        return matrix
+    return transpose(dense(transpose(matrix))) if batch <= FEW_ROWS else dense(matrix)
+
+
 def scan(
     cell: Cell,
     driven: Tensor,
@@ -92,7 +102,7 @@ def scan(
     order, first = range(steps)[:: -1 if reverse else 1], states[0]
     products = empty(driven.shape, FLOAT32)
     histories = [empty((steps, *first.shape), FLOAT32 if n else driven.dtype) for n in range(cell.states)]
-    matrix = transpose(weight) if steps == 1 else dense(transpose(weight))
+    matrix = _for_steps(transpose(weight), steps, first.shape[0])
     added, sums = [bias] * steps if cell.apart else unstack(driven, 0), unstack(products, 0)
     gates = _gates_by_step(cell, *(products, driven)[: 1 + cell.apart])
     outs = list(zip(*[unstack(each, 0) for each in histories], strict=True))
@@ -132,15 +142,15 @@ def scan_backward(
     wanted = (True,) * len(gates[0]) + (reads_output,) + (True,) * (cell.states - 1) + (False,)
     kernel, carried = _step_backward(cell, wanted), reads_output + cell.states - 1
     spares = [tuple([empty((batch, width), FLOAT32) for _ in range(carried)]) for _ in range(min(steps, 2))]
-    through, direct = None, list(of_last)
+    through, direct, matrix = None, list(of_last), _for_steps(run.weight, steps, batch)
     for t, operands in zip(reversed(run.order), reversed(run.operands), strict=True):
         spare = spares[t % 2]
         kernel.launch((upstream[t], through, *direct, *operands), {"out": gates[t] + spare})
         direct = [*spare] if reads_output else [None, *spare]
         if t != run.order[0]:
-            through = matmul(products[t], run.weight, dtype=FLOAT32)
+            through = matmul(products[t], matrix, dtype=FLOAT32)
     if to_first:
-        direct[0] = matmul(products[run.order[0]], run.weight, bias=direct[0], dtype=FLOAT32)
+        direct[0] = matmul(products[run.order[0]], matrix, bias=direct[0], dtype=FLOAT32)
     return wholes[-1], wholes[0], direct
 
 

@@ -322,3 +322,28 @@ def cumsum(tensor: Tensor, dim: int, reverse: bool = False) -> Tensor:
     spec = make_spec(tensor.shape, FLOAT32 if floating else INT32, tensor.layout)
     (sums,) = run_on_host(_cumsum, (tensor, axis, reverse), spec)
     return typecast(sums, tensor.dtype) if floating else sums
+
+
+def _cumprod(x: Array, axis: int, out: Array) -> None:
+    np.multiply.accumulate(x, axis, np.float64, out)
+
+
+def cumprod(x: Tensor, axis: int) -> Tensor:
+    """Of float32."""
+    return run_on_host(_cumprod, (x, axis), make_spec(x.shape, FLOAT32, x.layout))[0]
+
+
+def _cumprod_backward(grad: Array, x: Array, y: Array, axis: int, out: Array) -> None:
+    """A product over one of its factors. A first zero takes the products without it, and what follows it nothing."""
+    if (zero := x == 0).any():
+        first = zero & (np.cumsum(zero, axis) == 1)
+        _cumprod_backward(grad, np.where(zero, 1, x), y, axis, out)
+        _cumsum(grad * np.cumprod(np.where(first, 1, x), axis), axis, True, without := np.empty_like(out))
+        np.copyto(out, without, where=first)
+    else:
+        _cumsum(grad * y, axis, True, out)
+        out /= x
+
+
+def cumprod_backward(grad: Tensor, x: Tensor, y: Tensor, axis: int) -> Tensor:
+    return run_on_host(_cumprod_backward, (grad, x, y, axis), y.spec)[0]

@@ -11,20 +11,24 @@ __all__ = [
     "elu",
     "glu",
     "gumbel_softmax",
+    "hardshrink",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
     "leaky_relu",
+    "leaky_relu_",
     "log_softmax",
     "mish",
     "prelu",
     "relu",
     "relu6",
     "relu_",
+    "rrelu",
     "selu",
     "silu",
     "softmax",
     "softmin",
+    "softshrink",
     "softsign",
     "tanhshrink",
     "threshold",
@@ -135,3 +139,22 @@ def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: floa
     if not hard:
         return soft
     return ttml.scatter(ttml.zeros_like(soft), dim, soft.argmax(dim, keepdim=True), 1.0) + (soft - soft.detach())
+
+
+def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    return leaky_relu(input, negative_slope, inplace=True)
+
+
+def rrelu(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    slope: Any = lower + (upper - lower) * (ttml.rand(input.shape, dtype=input.dtype) if training else 0.5)
+    return stored(ttml.leaky_relu(input, slope), input, inplace)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    return ttml.where(abs(input) <= lambd, 0.0, input)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    return input - ttml.clamp(input, -lambd, lambd)

@@ -18,6 +18,8 @@ __all__ = [
     "channel_shuffle",
     "fold",
     "local_response_norm",
+    "lp_pool1d",
+    "lp_pool2d",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -79,6 +81,15 @@ def _max_unpool(
     return ttml.scatter(empty, -1, indices.flatten(-axes), input.flatten(-axes)).reshape(*leading, *area)
 
 
+def _lp_pool(
+    axes: int, input: Tensor, norm_type: float, kernel_size: Any, stride: Any = None, ceil_mode: bool = False
+) -> Any:
+    means = (ttml.avg_pool1d, ttml.avg_pool2d)[axes - 1](input**norm_type, kernel_size, stride, 0, ceil_mode)
+    sums = means * int(np.broadcast_to(kernel_size, axes).prod())
+    return ttml.where(sums == 0, 0.0, sums) ** (1 / norm_type)  # with no gradient at zero
+
+
+lp_pool1d, lp_pool2d = (functools.partial(_lp_pool, axes) for axes in (1, 2))
 max_pool1d, max_pool2d, max_pool3d = map(_max_pool, (ttml.max_pool1d, ttml.max_pool2d, ttml.max_pool3d), (1, 2, 3))
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = map(
     _adaptive_max_pool, (ttml.adaptive_max_pool1d, ttml.adaptive_max_pool2d, ttml.adaptive_max_pool3d), (1, 2, 3)

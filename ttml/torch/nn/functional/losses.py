@@ -1,5 +1,7 @@
 """Losses. All but the newest take `size_average` and `reduce`, PyTorch's older spelling of `reduction`."""
 
+import math
+
 import ttml
 from ttml import Tensor
 from ttml.torch.nn.functional.layers import pairwise_distance
@@ -9,13 +11,17 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "cosine_embedding_loss",
     "cross_entropy",
+    "gaussian_nll_loss",
     "hinge_embedding_loss",
     "huber_loss",
     "kl_div",
     "l1_loss",
     "margin_ranking_loss",
     "mse_loss",
+    "multi_margin_loss",
+    "multilabel_soft_margin_loss",
     "nll_loss",
+    "poisson_nll_loss",
     "smooth_l1_loss",
     "soft_margin_loss",
     "triplet_margin_loss",
@@ -215,4 +221,62 @@ def triplet_margin_loss(
     if swap:
         far = ttml.minimum(far, pairwise_distance(positive, negative, p, eps))
     each = ttml.clamp(margin + pairwise_distance(anchor, positive, p, eps) - far, 0, None)
+    return _reduced(each, chosen_reduction(size_average, reduce, reduction))
+
+
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """A variance below `eps` counts as `eps`, and still gets the gradient."""
+    var = var if isinstance(var, Tensor) else ttml.tensor(float(var))
+    if var.numel() and (least := var.min().item()) < 0:
+        raise ValueError(f"gaussian_nll_loss: var holds {least}; a variance is zero or more")
+    var = var[..., None] if var.shape == input.shape[:-1] else var
+    var = var - var.detach() + var.detach().clamp(eps)
+    return _reduced(0.5 * (var.log() + (input - target) ** 2 / var + full * math.log(math.tau)), reduction)
+
+
+def poisson_nll_loss(
+    input: Tensor,
+    target: Tensor,
+    log_input: bool = True,
+    full: bool = False,
+    size_average: Flag = None,
+    eps: float = 1e-8,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    each = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:  # Stirling's formula for the factorial
+        n = target.clamp(1)
+        each = each + ttml.where(target > 1, n * n.log() - n + 0.5 * (math.tau * n).log(), 0.0)
+    return _reduced(each, chosen_reduction(size_average, reduce, reduction))
+
+
+def multi_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    p: int = 1,
+    margin: float = 1.0,
+    weight: Tensor | None = None,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    right = target.reshape(*input.shape[:-1], 1)
+    each = (ttml.relu(margin - input.gather(-1, right) + input) ** p).scatter(-1, right, 0.0).mean(-1)
+    return _reduced(
+        each if weight is None else each * weight[target], chosen_reduction(size_average, reduce, reduction)
+    )
+
+
+def multilabel_soft_margin_loss(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Flag = None,
+    reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:
+    each = ttml.binary_cross_entropy_with_logits(input, target.to(input.dtype), weight, reduction="none").mean(-1)
     return _reduced(each, chosen_reduction(size_average, reduce, reduction))

@@ -1,16 +1,17 @@
-"""The embedding layer."""
+"""The embedding layers."""
 
 from typing import Any, Self
 
 import ttml
 from ttml import Tensor
 from ttml.torch._names import require_defaults
+from ttml.torch.nn import functional as F
 from ttml.torch.nn import init
 from ttml.torch.nn.modules.module import Module
 from ttml.torch.nn.modules.utils import filled
 from ttml.torch.nn.parameter import Parameter
 
-__all__ = ["Embedding"]
+__all__ = ["Embedding", "EmbeddingBag"]
 
 
 class Embedding(Module):
@@ -49,3 +50,32 @@ class Embedding(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return ttml.embedding(input, self.weight, self.padding_idx)
+
+
+class EmbeddingBag(Embedding):
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        options = max_norm, norm_type, scale_grad_by_freq, sparse, _weight, False, device, dtype
+        super().__init__(num_embeddings, embedding_dim, padding_idx, *options)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    @classmethod
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **keywords: Any) -> Self:
+        return cls(*(*embeddings.shape, *args), **keywords, _weight=embeddings).requires_grad_(not freeze)  # type: ignore[misc]
+
+    def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
+        options = per_sample_weights, self.include_last_offset, self.padding_idx
+        return F.embedding_bag(input, self.weight, offsets, None, 2, False, self.mode, False, *options)

@@ -1,0 +1,58 @@
+"""What the op table does not cover of the recurrent layers: lengths, cost, and use one step at a time."""
+
+import numpy as np
+import pytest
+
+import ttml
+from ttml import device
+from ttml.autograd import gradcheck, gradgradcheck
+
+
+def gru_weights(features=3, hidden=4):
+    shapes = (3 * hidden, features), (3 * hidden, hidden), (3 * hidden,), (3 * hidden,)
+    return [(ttml.randn(shape) / 2).requires_grad_() for shape in shapes]
+
+
+def test_each_sequence_runs_as_it_would_alone_and_unpadded(engine):
+    x, h, params = ttml.randn(5, 3, 3), ttml.randn(2, 3, 4), gru_weights() + gru_weights()
+    lengths = [2, 5, 1]
+    outputs, last = ttml.gru(x, h, params, bidirectional=True, lengths=lengths)
+    for n, length in enumerate(lengths):
+        alone = ttml.gru(x[:length, n : n + 1], h[:, n : n + 1], params, bidirectional=True)
+        np.testing.assert_allclose(outputs[:length, n].numpy(), alone[0][:, 0].numpy(), atol=1e-6)
+        np.testing.assert_allclose(last[:, n].numpy(), alone[1][:, 0].numpy(), atol=1e-6)
+
+
+@pytest.mark.parametrize("check", [gradcheck, gradgradcheck])
+def test_lengths_have_right_derivatives(check):
+    def run(x, h, c, w_ih, w_hh):
+        return ttml.cat(ttml.lstm(x, (h, c), [w_ih, w_hh], False, lengths=[1, 3]))
+
+    shapes = (3, 2, 2), (1, 2, 2), (1, 2, 2), (8, 2), (8, 2)
+    assert check(run, [ttml.randn(shape, requires_grad=True) for shape in shapes])
+
+
+@pytest.mark.parametrize("lengths", [[1], [1, 4], [1, -1], [1, 1.5]])
+def test_bad_lengths_are_refused(lengths):
+    with pytest.raises(ValueError, match="2 whole numbers from 0 to 3"):
+        ttml.gru(ttml.randn(3, 2, 3), ttml.zeros(1, 2, 4), gru_weights(), lengths=lengths)
+
+
+def test_a_step_costs_a_product_and_a_kernel_each_way():
+    def programs(steps):
+        x, h, params = ttml.randn(steps, 8, 3), ttml.zeros(1, 8, 4), gru_weights()
+        with device.profile() as profile:
+            ttml.gru(x, h, params)[0].sum().backward()
+        return len(profile.programs)
+
+    assert programs(20) - programs(10) == 4 * 10
+
+
+def test_changing_the_outputs_in_place_leaves_the_state_and_the_gradient(engine):
+    x, params = ttml.randn(3, 2, 3), gru_weights()
+    expected = ttml.gru(x, ttml.zeros(1, 2, 4), params)[1]
+    outputs, last = ttml.gru(x, ttml.zeros(1, 2, 4), params)
+    outputs[1:] = 0
+    np.testing.assert_array_equal(last.numpy(), expected.numpy())
+    ours, theirs = (ttml.autograd.grad(each.sum(), params[1])[0].numpy() for each in (last, expected))
+    np.testing.assert_array_equal(ours, theirs)
