@@ -11,8 +11,8 @@ from pathlib import Path
 
 import ttml
 from tests.ops.test_table import public_ops
-from ttml.autograd.methods import TensorMethods
 from ttml.ops import pointwise
+from ttml.torch._methods import ADDED_NAMES
 
 PAGE = Path(__file__).parents[2] / "docs" / "ops.md"
 STUB = Path(ttml.autograd.__file__).with_name("pointwise_methods.py")
@@ -38,7 +38,7 @@ def listed_row(name):
         if parameter.kind is parameter.KEYWORD_ONLY and not any(each.startswith("*") for each in arguments):
             arguments.append("*")
         arguments.append(shown(parameter))
-    methods = dir(TensorMethods)  # without those that importing ttml.torch adds to Tensor
+    methods = set(dir(ttml.Tensor)) - ADDED_NAMES
     method = "yes, and in place" if f"{name}_" in methods else "yes" if name in methods else ""
     summary = " ".join((inspect.getdoc(op) or "").split("\n\n")[0].split()).replace("|", "\\|")
     return f"| `{name}` | `{', '.join(arguments)}` | {method * (name != 'tensor')} | {summary} |"

@@ -31,6 +31,10 @@ _OTHER_KEYWORDS = {
 }
 _SPECIAL = ("__dlpack__", "__dlpack_device__", "__lshift__", "__rshift__")
 _numpy = Tensor.numpy
+
+ADDED_NAMES: set[str] = set()
+"""Those that Tensor has only because `ttml.torch` is imported."""
+
 _PRODUCTS = ("__matmul__", "matmul", "mm", "bmm")
 
 
@@ -212,6 +216,7 @@ def install() -> None:
     added |= {name: each for name, each in vars(TorchMethods).items() if name[0] != "_" or name in _SPECIAL}
     added["square_"] = form_of(ttml.square)
     Shape.numel = lambda shape: math.prod(shape)  # type: ignore[attr-defined]
+    ADDED_NAMES.update(added.keys() - dir(Tensor))
     for name, member in added.items():
         setattr(Tensor, name, member)
     for name, method in inspect.getmembers(Tensor, inspect.isfunction):
