@@ -65,8 +65,8 @@ def main(arguments: list[str]) -> int:
                 peer = program.run(root, [sys.executable], prepared[key], options.patience)
                 seconds += f" (PyTorch: {peer.seconds:.1f})" if peer.verdict == "ran" else " (fails on PyTorch)"
             if options.losses and is_torch and result.verdict != "FAILED":
-                agrees, closeness = program.agreement(root, prepared[key], options.patience)
-                result.verdict = result.verdict if agrees else "FAILED"
+                verdict, closeness = program.agreement(root, prepared[key], options.patience)
+                result.verdict = result.verdict if verdict == "ran" else verdict
                 result.note = "; ".join(filter(None, [closeness, result.note]))
             counts = _test_counts(result)
             loss = "{:.3g} to {:.3g}".format(*result.first_and_last()) if result.losses else ""

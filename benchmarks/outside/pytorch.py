@@ -36,8 +36,12 @@ class TorchProgram(Program):
     trains_in: int = 0  # which of its commands trains
     passes: int = 1  # backward passes in a step
 
-    def agreement(self, root: Path, variables: Mapping[str, str], patience: float) -> tuple[bool, str]:
-        """Whether, from the same weights and batches, the losses of the first steps are PyTorch's, and how closely."""
+    def agreement(self, root: Path, variables: Mapping[str, str], patience: float) -> tuple[str, str]:
+        """A verdict and a note: whether, from the same weights and batches, the first losses are PyTorch's.
+
+        They "drift" if they are further off than PyTorch is from itself without oneDNN, but no further than a few times
+        what rounding alone does to PyTorch's own.
+        """
         tape = root / "lockstep.tape"
 
         def losses(launcher: list[str], mode: str) -> np.ndarray:
@@ -52,13 +56,14 @@ class TorchProgram(Program):
             return float(np.max(abs(other - expected) / np.maximum(abs(expected), 1))) if is_whole else np.inf
 
         if not len(expected := losses([sys.executable], "record")):
-            return False, "PyTorch gave no losses to compare with"
+            return "FAILED", "PyTorch gave no losses to compare with"
         ours = gap(losses([*TTML_RUN, *self.options], "replay"))
         note = f"{len(expected)} losses within {ours:.1e} of PyTorch's"
         if ours <= TOLERANCE:
-            return True, note
+            return "ran", note
         plain, nudged = (gap(losses([sys.executable], mode)) for mode in ("plain", "nudged"))
-        return ours <= plain, f"{note}; its own within {plain:.1e} without oneDNN, and {nudged:.1e} from nudged weights"
+        verdict = "ran" if ours <= plain < np.inf else "drifts" if ours <= 3 * max(plain, nudged) < np.inf else "FAILED"
+        return verdict, f"{note}; its own within {plain:.1e} without oneDNN, and {nudged:.1e} from nudged weights"
 
 
 def _write_mnist(folder: Path) -> None:

@@ -21,13 +21,13 @@ import ttml
 from ttml import DataType, Tensor
 from ttml.device import Shape
 from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, Array
-from ttml.modules import ModuleBase
 from ttml.torch import _creation
 from ttml.torch._devices import device
 from ttml.torch.nn import Parameter
 
 _FROZEN = {"tuple": tuple, "set": set, "Size": Shape}
 _MAPS = {each.__name__: each for each in (dict, collections.OrderedDict, collections.Counter)}
+_FACTORIES: dict[str, Any] = {each.__name__: each for each in (dict, list, set, int, float)}
 _TEXTS = {"device": device, "Path": pathlib.Path}
 _ALWAYS_SAFE = (argparse.Namespace, types.SimpleNamespace)
 
@@ -40,6 +40,19 @@ def _name(thing: Any) -> str:
     if "<" in name:
         raise TypeError(f"save: {name} is a lambda or is local, so load could not find it; save a state_dict()")
     return f"{module}:{name}"
+
+
+def _is_only_attributes(value: Any) -> bool:
+    """Whether a bare instance of its class, given the same attributes, would be the same."""
+    kind = type(value)
+    if hasattr(kind, "__del__"):
+        return False
+    try:
+        object.__new__(kind)
+    except TypeError:  # part of it is written in C
+        return False
+    has_slots = any(vars(each).get("__slots__") for each in kind.__mro__)
+    return hasattr(value, "__dict__") and not has_slots
 
 
 class Encoder:
@@ -76,11 +89,15 @@ class Encoder:
             return ["tensor", self._store(array, path), tensor.requires_grad, isinstance(value, Parameter)]
         if isinstance(value, np.ndarray):
             return ["array", self._store(value, path)]
-        if isinstance(value, list | collections.deque):
+        if isinstance(value, list):
             return ["list", *self._items(value, path)]
+        if isinstance(value, collections.deque):
+            return ["deque", value.maxlen, *self._items(value, path)]
+        if isinstance(value, collections.defaultdict) and value.default_factory in _FACTORIES.values():
+            return ["defaultdict", getattr(value.default_factory, "__name__", None), *self._pairs(value, path)]
         if isinstance(value, dict):
             return [type(value).__name__ if type(value) in _MAPS.values() else "dict", *self._pairs(value, path)]
-        if not hasattr(value, "__dict__") or (callable(value) and not isinstance(value, ModuleBase)):
+        if type(value) not in _ALWAYS_SAFE and not _is_only_attributes(value):
             raise TypeError(f"save: {path or 'the value'} is a {type(value).__name__}, which cannot be saved")
         return ["object", _name(type(value)), *self._pairs(vars(value), path)]
 
@@ -137,12 +154,20 @@ class Decoder:
             case ["list", *items]:
                 (found := self._meet([])).extend(map(self.decode, items))
                 return found
+            case ["deque", most, *items]:
+                (found := self._meet(collections.deque(maxlen=most))).extend(map(self.decode, items))
+                return found
+            case ["defaultdict", factory, *pairs]:
+                return self._fill(self._meet(collections.defaultdict(_FACTORIES[factory])), pairs)
             case [kind, *pairs] if kind in _MAPS:
                 return self._fill(self._meet(_MAPS[kind]()), pairs)
             case ["object", name, *pairs]:
-                self._fill(vars(found := self._meet(object.__new__(self._global(name)))), pairs)
+                self._fill(vars(found := self._meet(self._bare(self._global(name)))), pairs)
                 return found
         raise ValueError(f"load: the file is damaged, or newer than this ttml; it has {str(node)[:60]}")
+
+    def _bare(self, kind: type) -> Any:
+        return kind() if kind in _ALWAYS_SAFE else object.__new__(kind)
 
     def _meet(self, value: Any) -> Any:
         self._met.append(value)

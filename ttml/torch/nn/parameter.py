@@ -19,8 +19,12 @@ class _Mark(type):
 def _marked(role: type, data: Tensor, requires_grad: bool) -> Any:
     if not isinstance(data, Tensor):
         raise TypeError(f"{role.__name__}: got a {type(data).__name__}; give torch.as_tensor(data)")
-    tensor: Any = ttml.detach(data).requires_grad_(requires_grad)
-    tensor._role = role
+    return mark(ttml.detach(data).requires_grad_(requires_grad), role)
+
+
+def mark(tensor: Tensor, role: type) -> Any:
+    """Make `tensor` itself a Parameter or a Buffer."""
+    tensor._role = role  # type: ignore[attr-defined]
     return tensor
 
 

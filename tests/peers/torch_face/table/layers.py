@@ -39,7 +39,7 @@ LAYERS = [
     # Containers
     row("nn.Sequential(nn.Linear(5, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 2))", X),
     row("nn.Sequential(*[nn.Linear(5, 5)] * 2)", X),
-    row("nn.ModuleList([nn.Linear(5, 5), nn.Linear(5, 2)])", X, call="layer[-1](layer[:1][0](x))"),
+    row("nn.ModuleList([nn.Linear(5, 5), None, nn.Linear(5, 2)])", X, call="layer[-1](layer[:1][0](x)), layer[1]"),
     row("nn.ModuleDict({'b': nn.Linear(5, 5), 'a': nn.Linear(5, 2)})", X, call="layer.a(layer['b'](x))"),
     row("nn.ParameterList([torch.ones(5), nn.Parameter(torch.zeros(5))])", X, call="x * layer[0] + layer[-1]"),
     row("nn.ParameterDict({'b': torch.ones(5), 'a': torch.zeros(5)})", X, call="x * layer.b + layer['a']"),

@@ -16,7 +16,7 @@ class _Sequence(Module, modules.ModuleList):
     """Children in order. Replacing or slicing keeps their names, and other changes number them again."""
 
     def __getitem__(self, index: Any) -> Any:
-        found = list(self._modules.values())[index]
+        found = list(self)[index]
         return ModuleList(found) if isinstance(index, slice) else found
 
     def __setitem__(self, index: Any, module: Any) -> None:
@@ -35,9 +35,22 @@ class _Sequence(Module, modules.ModuleList):
         return self
 
 
+class _Absent(Module):
+    """Keeps the place of a None in a ModuleList, since the tree holds only modules."""
+
+
 class ModuleList(_Sequence):
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         self.extend(() if modules is None else modules)
+
+    def add_module(self, name: str, module: Any) -> None:
+        super().add_module(name, _Absent() if module is None and name.isdecimal() else module)
+
+    def _store(self, modules: Iterable[Any]) -> None:
+        super()._store(_Absent() if each is None else each for each in modules)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter([None if type(each) is _Absent else each for each in self._modules.values()])
 
     def __add__(self, other: Iterable[Module]) -> ModuleList:
         return ModuleList([*self, *other])

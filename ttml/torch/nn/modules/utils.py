@@ -9,7 +9,7 @@ from ttml import Tensor
 from ttml.torch._devices import check_device
 from ttml.torch._dtypes import checked_dtype
 from ttml.torch.nn import init
-from ttml.torch.nn.parameter import Parameter
+from ttml.torch.nn.parameter import Parameter, mark
 
 
 def filled(shape: Sequence[int], device: Any, dtype: Any, value: float = 0.0) -> Tensor:
@@ -18,7 +18,8 @@ def filled(shape: Sequence[int], device: Any, dtype: Any, value: float = 0.0) ->
 
 
 def new_parameter(shape: Sequence[int], device: Any, dtype: Any, value: float = 0.0) -> Tensor:
-    return Parameter(filled(shape, device, dtype, value))
+    parameter: Tensor = mark(filled(shape, device, dtype, value).requires_grad_(), Parameter)  # sharing with nothing
+    return parameter
 
 
 def reset_by_fan_in(weight: Tensor, bias: Tensor | None) -> None:
