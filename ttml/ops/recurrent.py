@@ -13,6 +13,8 @@ from ttml.device.ops import recurrent
 from ttml.device.ops.layer_checks import require_floats
 from ttml.device.ops.linalg import as_weight
 from ttml.device.ops.recurrent import Cell
+from ttml.device.settings import planner
+from ttml.device.tensor.spec import Spec
 from ttml.ops import concat, logic, random, views
 from ttml.ops.linalg import linear
 from ttml.ops.operands import Operand, as_tensor, named, optional, raw
@@ -57,16 +59,17 @@ def _step_by_step(
     return [concat.stack(outputs[::order]), *states]
 
 
-def _check(op: str, cell: Cell, x: Tensor, states: Sequence[Tensor], weights: _Weights) -> None:
-    require_floats(op, input=x.value.spec, state=states[0].value.spec)
-    rows, output = (*weights.w_hh.shape, 0, 0)[:2]
-    if x.shape[-1:] != weights.w_ih.shape[1:] or rows != weights.w_ih.shape[0] or rows % cell.gates:
+@planner
+def _check(op: str, cell: Cell, projects: bool, x: Spec, w_ih: Spec, w_hh: Spec, *states: Spec) -> None:
+    require_floats(op, input=x, state=states[0])
+    rows, output = (*w_hh.shape, 0, 0)[:2]
+    if x.shape[-1:] != w_ih.shape[1:] or rows != w_ih.shape[0] or rows % cell.gates:
         raise ValueError(
             f"{op}: {x.shape[-1]} input features need weights [{cell.gates} * hidden, {x.shape[-1]}] and "
-            f"[{cell.gates} * hidden, hidden], not {weights.w_ih.shape} and {weights.w_hh.shape}"
+            f"[{cell.gates} * hidden, hidden], not {w_ih.shape} and {w_hh.shape}"
         )
     hidden = rows // cell.gates
-    expected = [(x.shape[-2], size) for size in (hidden if weights.w_hr is None else output, hidden)[: cell.states]]
+    expected = [(x.shape[-2], size) for size in (output if projects else hidden, hidden)[: cell.states]]
     if (given := [each.shape for each in states]) != expected or output != expected[0][1]:
         raise ValueError(f"{op}: a layer's state has shapes {given}; this input and these weights need {expected}")
 
@@ -81,8 +84,8 @@ def _scan(
     reverse: bool = False,
 ) -> list[Tensor]:
     """One layer in one direction, on `x` [T, B, features]: its outputs, then its last states."""
-    _check(op, cell, x, states, weights)
     w_ih, weight, b_ih, bias, projection = weights
+    _check(op, cell, projection is not None, *[each.value.spec for each in (x, w_ih, weight, *states)])
     if not cell.apart and bias is not None:
         b_ih, bias = bias if b_ih is None else b_ih + bias, None
     driven = linear(x, w_ih, b_ih)

@@ -56,13 +56,19 @@ def roll(tensor: Tensor, moves: Sequence[tuple[int, int]]) -> Tensor:
     return tensor
 
 
+@planner
+def plan_unstack(spec: Spec, axis: int) -> tuple[Spec, Sequence[int]]:
+    """The spec of a slice along `axis`, and the bytes before each."""
+    shape, strides = ((*sizes[:axis], *sizes[axis + 1 :]) for sizes in (spec.shape, spec.strides))
+    part = spec.view(shape, strides)
+    count, step = spec.shape[axis], spec.byte_strides[axis] if part.size else 0
+    return part, range(0, count * step, step) if step else [0] * count
+
+
 def unstack(tensor: Tensor, axis: int) -> list[Tensor]:
     """A view of each slice along `axis`."""
-    if not (count := tensor.spec.shape[axis]):
-        return []
-    spec = pick(tensor, (*[WHOLE] * axis, 0)).spec
-    step = tensor.spec.byte_strides[axis] if spec.size else 0
-    return [Tensor(spec, tensor.buffer, tensor.offset + at * step) for at in range(count)]
+    (spec, skips), buffer, offset = plan_unstack(tensor.spec, axis), tensor.buffer, tensor.offset
+    return [Tensor(spec, buffer, offset + skip) for skip in skips]
 
 
 def _stack(axis: int, *arrays: Array) -> None:

@@ -10,13 +10,15 @@ from ttml.device.kernels.derivatives import derivative
 from ttml.device.kernels.special import sigmoid
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
-from ttml.device.ops.concat import concat, unstack
+from ttml.device.ops.concat import concat, plan_unstack, unstack
 from ttml.device.ops.copies import dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.linalg import matmul, summed_outer
-from ttml.device.ops.views import slice_dim, transpose, unsqueeze_to_rank, view_reshape
+from ttml.device.ops.views import slice_dim, transpose, unsqueeze_to_rank
 from ttml.device.runtime.kernel import Kernel
+from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.spec import Spec
 
 WORTH_A_COPY = 4  # steps
 FEW_ROWS = 2
@@ -71,11 +73,24 @@ class Scan(NamedTuple):
     last: Sequence[Tensor]
 
 
+@planner
+def _plan_gates(whole: Spec, count: int) -> tuple[Spec, Sequence[int], Sequence[int]]:
+    """A gate's spec, and the bytes before each step and, within a step, before each gate."""
+    step, steps = plan_unstack(whole, 0)
+    (batch, columns), (down, across) = step.shape, step.strides
+    gate, gates = plan_unstack(
+        step.view((batch, count, columns // count), (down, columns // count * across, across)), 1
+    )
+    return gate, steps, gates
+
+
 def _gates_by_step(cell: Cell, *wholes: Tensor) -> list[tuple[Tensor, ...]]:
     """Tensors [T, B, gates * H] as views [B, H]."""
-    shape = (*wholes[0].shape[:2], cell.gates, wholes[0].shape[2] // cell.gates)
-    gates = [gate for whole in wholes for gate in unstack(view_reshape(whole, shape), 2)]
-    return list(zip(*[unstack(gate, 0) for gate in gates], strict=True))
+    views = []
+    for whole in wholes:
+        (spec, steps, gates), buffer, offset = _plan_gates(whole.spec, cell.gates), whole.buffer, whole.offset
+        views += [[Tensor(spec, buffer, offset + gate + step) for step in steps] for gate in gates]
+    return list(zip(*views, strict=True))
 
 
 def _for_steps(matrix: Tensor, steps: int, batch: int) -> Tensor:
