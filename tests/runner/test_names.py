@@ -48,9 +48,10 @@ def test_the_name_exists_and_takes_tt_trains_arguments(path):
         if wanted.kind in VARIADIC:
             assert wanted.kind in [each.kind for each in actual]
             continue
-        own = actual[place] if wanted.kind in POSITIONAL else unmatched[wanted.name]
+        by_place = wanted.kind in POSITIONAL and actual[place].kind is not Parameter.VAR_POSITIONAL
+        own = actual[place] if by_place else unmatched[wanted.name]  # `backward` sorts its own positional arguments
         del unmatched[own.name]
-        if wanted.kind in POSITIONAL:
+        if by_place:
             assert own.kind in POSITIONAL
         if wanted.kind is not Parameter.POSITIONAL_ONLY and wanted.name != "self":
             assert (own.name, own.kind is Parameter.POSITIONAL_ONLY) == (wanted.name, False)
