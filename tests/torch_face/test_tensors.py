@@ -136,3 +136,10 @@ def test_a_checkpointed_block_has_the_same_gradients_and_dropout():
         run(x * 2).square().sum().backward()
         found.append([x.grad, block[0].weight.grad, torch.rand(1)])
     assert all(map(torch.allclose, *found))
+
+
+def test_a_recorded_backward_pass_depends_on_its_grad_tensors():
+    x, v = torch.tensor([1.0, 2.0], requires_grad=True), torch.tensor([3.0, 4.0], requires_grad=True)
+    torch.autograd.backward(x * x, v, create_graph=True)
+    assert v.grad is None
+    assert torch.autograd.grad(x.grad.sum(), v)[0].tolist() == [2, 4]

@@ -67,7 +67,7 @@ def backward(
     outputs = [tensors] if isinstance(tensors, Tensor) else list(tensors)
     given = [grad_tensors] if isinstance(grad_tensors, Tensor) else grad_tensors or [None] * len(outputs)
     with enable_grad():
-        sums = [ttml.sum(y if g is None else y * g.detach()) for y, g in zip(outputs, given, strict=True)]
+        sums = [ttml.sum(y if g is None else y * g) for y, g in zip(outputs, given, strict=True)]
         total = sum(sums[1:], sums[0])
     total.backward(retain_graph=retain_graph, create_graph=create_graph)
 

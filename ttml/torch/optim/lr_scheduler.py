@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from ttml.device.runtime import dry
 from ttml.torch._names import lacking
 from ttml.torch.optim.optimizer import Optimizer
 
@@ -26,6 +27,7 @@ def _falling_cosine(progress: float) -> float:
     return (1 + math.cos(math.pi * progress)) / 2
 
 
+@dry.restored
 class LRScheduler:
     """Derive from this and write `get_lr`, from `last_epoch` and `base_lrs`."""
 
