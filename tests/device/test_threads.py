@@ -10,6 +10,7 @@ import pytest
 
 import ttml
 from tests.engines.scripts import run_script
+from tests.trainers.test_mpi import needs_mpi, on_two_ranks
 from ttml import device
 from ttml.device import settings
 
@@ -64,12 +65,8 @@ def test_threads_compute_side_by_side(engine):
         assert list(pool.map(wrong_results, range(3))) == [0, 0, 0]
 
 
-def test_the_thread_count_may_fall_after_the_first_op(engine):
-    if settings.thread_count() < 2:
-        pytest.skip("needs two cores")
-    result = run_script(
-        """
-import numpy as np
+FEWER_THREADS = """
+import numpy as np, ttml
 from ttml import device
 from ttml.device import settings
 
@@ -82,15 +79,26 @@ values = np.random.default_rng(0).normal(size=(600, 500)).astype(np.float32)
 x = device.from_numpy(values)
 for _ in range(30):
     summed_softmax(x + x)
-settings.limit_threads(1)
-assert settings.thread_count() == 1
+before = settings.thread_count()
+{fall}
+assert settings.thread_count() < before
 for _ in range(30):
     np.testing.assert_allclose(summed_softmax(x + 0.0).to_numpy()[0], summed_softmax.function(values), rtol=1e-4)
-""",
-        TTML_ENGINE=engine,
-        TTML_NUM_THREADS="",
-    )
+"""
+needs_two_cores = pytest.mark.skipif(settings.thread_count() < 2, reason="needs two cores")
+
+
+@needs_two_cores
+def test_the_thread_count_may_fall_after_the_first_op(engine):
+    result = run_script(FEWER_THREADS.format(fall="settings.limit_threads(1)"), TTML_ENGINE=engine, TTML_NUM_THREADS="")
     assert (result.returncode, result.stderr) == (0, "")
+
+
+@needs_mpi
+@needs_two_cores
+def test_mpi_may_start_after_the_first_op(engine):
+    status, printed = on_two_ranks(FEWER_THREADS.format(fall="ttml.mpi.world()"), preamble="", engine=engine)
+    assert status == 0, printed
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -35,13 +35,13 @@ def before_step_4_on_rank_1(action):
 """
 
 
-def on_two_ranks(script, **configs):
+def on_two_ranks(script, preamble=PREAMBLE, engine="numpy", **configs):
     for name, config in configs.items():
         Path(f"{name}.yaml").write_text(yaml.dump(config))
     environment = {name: value for name, value in os.environ.items() if name != "TTML_NUM_THREADS"}
-    command = [MPIEXEC, "-n", "2", sys.executable, "-c", PREAMBLE + script]
+    command = [MPIEXEC, "-n", "2", sys.executable, "-c", preamble + script]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(command, env=environment | ENVIRONMENT | LOOPBACK, **pipes) as job:
+    with subprocess.Popen(command, env=environment | ENVIRONMENT | LOOPBACK | {"TTML_ENGINE": engine}, **pipes) as job:
         try:
             printed = job.communicate(timeout=30)[0]
         except subprocess.TimeoutExpired:
