@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 
 from ttml import init
 from ttml.autograd import Tensor
@@ -104,6 +103,8 @@ class Weights:
 
 @contextmanager
 def open_weights(paths: Iterable[Path]) -> Iterator[Weights]:
+    import safetensors  # here, since a model that loads no file can do without its megabyte
+
     with ExitStack() as stack:
         files = []
         for path in paths:

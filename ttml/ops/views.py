@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from ttml import device
-from ttml.autograd.recording import record_identity, record_linear
+from ttml.autograd.graph import Linear, thread
+from ttml.autograd.recording import record, record_identity, record_linear
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_view, detached, strided
 from ttml.device.numerics.dtypes import DataType
@@ -57,9 +58,12 @@ def clone(input: Operand) -> Tensor:
 def reshaped(input: Operand, shape: Sequence[int]) -> Tensor:
     """`reshape`, whose result shares nothing with `input`."""
     x = raw("reshape", input)
-    y, before = views.reshape(x, shape), x.spec.shape
-    after = y.spec.shape
-    return record_linear("reshape", y, (input, lambda x: views.reshape(x, after), lambda g: views.reshape(g, before)))
+    y = views.reshape(x, shape)
+    if not isinstance(input, Tensor) or input.node is None or not thread.recording:
+        return Tensor(y)
+    before, after = x.spec.shape, y.spec.shape
+    maps = lambda x: views.reshape(x, after), lambda grad: views.reshape(grad, before)
+    return record(Linear, "reshape", y, [input.node], [maps])
 
 
 def view_reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:

@@ -8,22 +8,18 @@ from ttml.device.card.program import COPY
 from ttml.device.ops.copies import copy
 from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
-from ttml.device.settings import planner
+from ttml.device.settings import active, planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import MAX_RANK, ROW_MAJOR, TILE, TILE_SIDE, Layout, matrix_shape
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, reshaped_strides
 
 
-def _view(tensor: Tensor, spec: Spec, skip: int = 0) -> Tensor:
-    return Tensor(spec, tensor.buffer, tensor.offset + skip)
-
-
 def card_copy(view: Tensor, name: str) -> Tensor:
     """Mark a view as one that the card makes by copying, in a program called `name`. The host copies nothing."""
     if not current_device.is_watched():
         return view
-    result = _view(view, view.spec)
+    result = Tensor(view.spec, view.buffer, view.offset)
     on_card.run(name, [view], [result], work=COPY)
     return result
 
@@ -39,7 +35,7 @@ def _broadcast(spec: Spec, shape: Sizes) -> Spec:
 
 def broadcast_to(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """A size of -1 keeps that axis as it is."""
-    return _view(tensor, _broadcast(tensor.spec, tuple(shape)))
+    return Tensor(_broadcast(tensor.spec, tuple(shape)), tensor.buffer, tensor.offset)
 
 
 @planner
@@ -51,7 +47,7 @@ def _permuted(spec: Spec, dims: Sizes) -> Spec:
 
 
 def permute(tensor: Tensor, dims: Sequence[int]) -> Tensor:
-    return _view(tensor, _permuted(tensor.spec, tuple(dims)))
+    return Tensor(_permuted(tensor.spec, tuple(dims)), tensor.buffer, tensor.offset)
 
 
 @planner
@@ -62,7 +58,7 @@ def _transposed(spec: Spec, dim0: int, dim1: int) -> Spec:
 
 
 def transpose(tensor: Tensor, dim0: int = -2, dim1: int = -1) -> Tensor:
-    return _view(tensor, _transposed(tensor.spec, dim0, dim1))
+    return Tensor(_transposed(tensor.spec, dim0, dim1), tensor.buffer, tensor.offset)
 
 
 @planner
@@ -78,7 +74,8 @@ def _narrowed(spec: Spec, dim: int, start: int | None, stop: int | None, step: i
 
 def slice_dim(tensor: Tensor, dim: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
     """`start:stop:step` along `dim`, with Python's rules for the ends."""
-    return _view(tensor, *_narrowed(tensor.spec, dim, start, stop, step))
+    spec, skip = _narrowed(tensor.spec, dim, start, stop, step)
+    return Tensor(spec, tensor.buffer, tensor.offset + skip)
 
 
 @planner
@@ -121,7 +118,7 @@ def _same_tiles(before: Sizes, after: Sizes) -> bool:
 
 def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """The same elements in row-major order; one size may be -1. If tiles change, the card untilizes and tilizes."""
-    if not current_device.is_watched() or tensor.layout is not TILE:
+    if not (current_device.special or active.limited) or not current_device.is_watched() or tensor.layout is not TILE:
         return view_reshape(tensor, shape)
     target = reshaped_spec(tensor.spec.view((tensor.spec.size,), (1,)), tuple(shape))
     if not target or _same_tiles(tensor.shape, target.shape):
@@ -165,7 +162,8 @@ def _diagonal(spec: Spec, offset: int, dim1: int, dim2: int) -> tuple[Spec, int]
 
 def diagonal(tensor: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The two axes are replaced by their diagonal, as the last axis."""
-    return _view(tensor, *_diagonal(tensor.spec, offset, dim1, dim2))
+    spec, skip = _diagonal(tensor.spec, offset, dim1, dim2)
+    return Tensor(spec, tensor.buffer, tensor.offset + skip)
 
 
 Pick = int | tuple[int | None, int | None, int | None] | None
@@ -224,7 +222,7 @@ def pick(tensor: Tensor, picks: Picks) -> Tensor:
 def to_layout(tensor: Tensor, layout: Layout) -> Tensor:
     if tensor.layout is layout:
         return tensor
-    result = _view(tensor, tensor.spec.view(tensor.shape, tensor.spec.strides, layout))
+    result = Tensor(tensor.spec.view(tensor.shape, tensor.spec.strides, layout), tensor.buffer, tensor.offset)
     if current_device.is_watched():
         name = "tilize" if layout is TILE else "untilize"
         on_card.run(name, [tensor], [result], work=COPY)
