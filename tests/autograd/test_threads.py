@@ -1,9 +1,12 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 import ttml
 from tests.autograd.support import leaf, raw, values
 from ttml.autograd import AutoContext, Function
+from ttml.models import memory_efficient_runner
 
 
 def in_thread(work):
@@ -59,3 +62,23 @@ def test_a_running_backward_pass_belongs_to_its_thread(engine):
 
     Waiting.apply(x).backward()
     assert values(x.grad) == values(other.grad) == [5]
+
+
+def torch_checkpoint(function, x):
+    from ttml.torch.utils.checkpoint import checkpoint
+
+    return checkpoint(function, x, None)
+
+
+@pytest.mark.parametrize("recompute", [memory_efficient_runner, torch_checkpoint])
+def test_another_threads_draws_leave_a_recomputed_dropout_alone(engine, recompute):
+    x, beside = leaf([1.0] * 256), []
+
+    def block(x, mask):
+        for _ in range(1 + len(beside)):
+            beside.append(in_thread(lambda: ttml.rand(1).item()))
+        return ttml.dropout(x, 0.5)
+
+    y = recompute(block, x)
+    y.sum().backward()
+    assert values(x.grad) == values(y) and len(set(beside)) == 3

@@ -7,7 +7,9 @@ import inspect
 import os
 import random
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from enum import Enum
 from typing import Any, Self, TypeVar, cast, overload
 
@@ -18,6 +20,8 @@ from ttml.device.mesh import handle
 from ttml.device.runtime import dry
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_seed_source = ContextVar[Callable[[], int] | None]("seed_source", default=None)
 
 
 class GradMode(Enum):
@@ -83,21 +87,58 @@ class AutoContext(ParallelismMethods):
 
     def next_seed(self) -> int:
         """A seed for one random program, such as a dropout."""
+        source = _seed_source.get()
+        return source() if source else self._shared_seed()
+
+    def _shared_seed(self) -> int:
         return self._generator.getrandbits(63)
 
     def get_generator_state(self) -> str:
-        return " ".join(map(str, self._generator.getstate()[1]))
+        return state_of(self._generator)
 
     def set_generator_state(self, state: str) -> None:
-        try:
-            self._generator.setstate((self._generator.VERSION, tuple(map(int, state.split())), None))
-        except (ValueError, OverflowError):
-            raise ValueError(f"set_generator_state: {state[:40]!r} did not come from get_generator_state()") from None
+        restore(self._generator, state)
+
+
+def state_of(generator: random.Random) -> str:
+    return " ".join(map(str, generator.getstate()[1]))
+
+
+def restore(generator: random.Random, state: str) -> None:
+    try:
+        generator.setstate((generator.VERSION, tuple(map(int, state.split())), None))
+    except (ValueError, OverflowError):
+        raise ValueError(f"set_generator_state: {state[:40]!r} did not come from get_generator_state()") from None
 
 
 context = AutoContext()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=context._seed_at_random)
+
+
+@contextmanager
+def seeds_from(source: Callable[[], int]) -> Iterator[None]:
+    """Inside a `with` block, this thread's random ops take their seeds from `source`."""
+    before = _seed_source.set(source)
+    try:
+        yield
+    finally:
+        _seed_source.reset(before)
+
+
+def repeating(seeds: list[int]) -> AbstractContextManager[None]:
+    """Inside a `with` block this thread draws `seeds`, and then new ones, which are added to the list.
+
+    So two blocks with one list have the same dropout, whatever other threads draw meanwhile.
+    """
+    known, outer = iter(seeds.copy()), _seed_source.get() or context._shared_seed
+
+    def source() -> int:
+        if (seed := next(known, None)) is None:
+            seeds.append(seed := outer())
+        return seed
+
+    return seeds_from(source)
 
 
 class _Mode:

@@ -7,6 +7,7 @@ from enum import Enum
 from typing import Any, Self
 
 from ttml.autograd import AutoContext, Tensor
+from ttml.autograd.context import repeating
 from ttml.autograd.recording import recomputed
 from ttml.modules import ModuleBase
 
@@ -28,16 +29,14 @@ class RunnerType(ConfigEnum):
 
 
 class _Conditions:
-    """What a call depends on besides its arguments: the random generator, and a module's weights and run modes."""
+    """What a call depends on besides its arguments and its seeds: a module's weights and run modes."""
 
     def __init__(self, tensors: Sequence[Tensor], modules: Sequence[ModuleBase]) -> None:
         self.tensors, self.modules = tensors, modules
-        self.generator = AutoContext.get_instance().get_generator_state()
         self.values = [tensor.value for tensor in tensors]
         self.modes = [module.training for module in modules]
 
     def _apply(self) -> None:
-        AutoContext.get_instance().set_generator_state(self.generator)
         for tensor, value in zip(self.tensors, self.values, strict=True):
             tensor.value = value
         for module, training in zip(self.modules, self.modes, strict=True):
@@ -58,13 +57,15 @@ def memory_efficient_runner(
 ) -> Tensor:
     """`forward_impl(input, mask, ...)`, which keeps only `input` and runs again in backward, with the same dropout."""
 
-    def forward(x: Tensor) -> Tensor:
-        return forward_impl(x, mask, *args, **kwargs)
-
     if not AutoContext.get_instance().recording:
-        return forward(input)
+        return forward_impl(input, mask, *args, **kwargs)
+    seeds: list[int] = []
     module = forward_impl if isinstance(forward_impl, ModuleBase) else ModuleBase()
     conditions = _Conditions(list(module.state_dict().values()), list(module.modules()))
+
+    def forward(x: Tensor) -> Tensor:
+        with repeating(seeds):
+            return forward_impl(x, mask, *args, **kwargs)
 
     def again(x: Tensor) -> Tensor:
         with conditions.again():

@@ -2,13 +2,13 @@
 
 import random
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import ttml
 from ttml import Tensor
 from ttml.autograd import AutoContext
+from ttml.autograd.context import restore, seeds_from, state_of
 from ttml.torch._devices import CPU, check_device
 from ttml.torch._names import lacking
 
@@ -31,11 +31,11 @@ def initial_seed() -> int:
 
 
 def get_rng_state() -> Tensor:
-    return ttml.tensor(list(_context.get_generator_state().encode()), ttml.uint8)
+    return default_generator.get_state()
 
 
 def set_rng_state(new_state: Tensor) -> None:
-    _context.set_generator_state(bytes(new_state.tolist()).decode())
+    default_generator.set_state(new_state)
 
 
 class Generator:
@@ -58,29 +58,21 @@ class Generator:
         return self._seed
 
     def get_state(self) -> Tensor:
-        with self.drawing():
-            return get_rng_state()
+        return ttml.tensor(list(state_of(self._stream).encode()), ttml.uint8)
 
     def set_state(self, new_state: Tensor) -> Self:
-        with self.drawing():
-            set_rng_state(new_state)
+        restore(self._stream, bytes(new_state.tolist()).decode())
         return self
 
     def clone_state(self) -> "Generator":
         """A generator that will draw what this one would."""
         twin = Generator().manual_seed(self.initial_seed())
-        with self.drawing():
-            twin._stream.setstate(_context._generator.getstate())
+        twin._stream.setstate(self._stream.getstate())
         return twin
 
-    @contextmanager
-    def drawing(self) -> Iterator[None]:
-        """Inside a `with` block, random ops draw from this generator."""
-        before, _context._generator = _context._generator, self._stream
-        try:
-            yield
-        finally:
-            _context._generator = before
+    def drawing(self) -> AbstractContextManager[None]:
+        """Inside a `with` block, this thread's random ops draw from this generator."""
+        return seeds_from(lambda: self._stream.getrandbits(63))
 
 
 class _DefaultGenerator(Generator):
@@ -94,9 +86,12 @@ class _DefaultGenerator(Generator):
     def initial_seed(self) -> int:
         return initial_seed()
 
-    @contextmanager
-    def drawing(self) -> Iterator[None]:
-        yield
+    @property
+    def _stream(self) -> random.Random:  # type: ignore[override]
+        return _context._generator
+
+    def drawing(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 default_generator: Generator = _DefaultGenerator()

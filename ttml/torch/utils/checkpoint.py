@@ -5,7 +5,7 @@ from typing import Any
 
 import ttml
 from ttml import Tensor
-from ttml.torch import random
+from ttml.autograd.context import repeating
 from ttml.torch._names import lacking
 from ttml.torch.amp import autocast, is_autocast_enabled
 from ttml.torch.autograd import Function, backward, is_grad_enabled, once_differentiable
@@ -17,15 +17,16 @@ class _Recompute(Function):
     @staticmethod
     def forward(ctx: Any, run: Callable[..., Any], anchor: Tensor, *args: Any) -> Any:
         ctx.run, ctx.args = run, [each.clone() if isinstance(each, Tensor) else each for each in args]
-        ctx.generator, ctx.autocast = random.default_generator.clone_state(), is_autocast_enabled("cpu")
-        return run(*args)
+        ctx.seeds, ctx.autocast = [], is_autocast_enabled("cpu")
+        with repeating(ctx.seeds):
+            return run(*args)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *grads: Tensor) -> tuple[Any, ...]:
         needs = zip(ctx.args, ctx.needs_input_grad[2:], strict=True)
         args = [each.clone().requires_grad_() if needed else each for each, needed in needs]
-        with ttml.enable_grad(), ctx.generator.clone_state().drawing(), autocast("cpu", enabled=ctx.autocast):
+        with ttml.enable_grad(), repeating(ctx.seeds), autocast("cpu", enabled=ctx.autocast):
             result = ctx.run(*args)
         pairs = zip(result if isinstance(result, tuple) else [result], grads, strict=True)
         if recorded := [(each, grad) for each, grad in pairs if each.requires_grad]:
