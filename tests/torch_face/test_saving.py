@@ -81,3 +81,13 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path):
     with pytest.raises(TypeError, match="lambda"):
         torch.save({"schedule": lambda step: 1}, tmp_path / "state.pt")
     assert torch.load(tmp_path / "state.pt") == 1
+
+
+def test_a_file_under_the_home_folder_is_checked_for_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    torch.save({"weight": torch.ones(100)}, "~/model.pt")
+    assert torch.load("~/model.pt")["weight"].sum().item() == 100
+    (tmp_path / "model.pt").write_bytes((tmp_path / "model.pt").read_bytes()[:-40] + bytes(40))
+    with pytest.raises(ValueError, match="damaged"):
+        torch.load("~/model.pt")

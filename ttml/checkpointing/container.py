@@ -25,9 +25,14 @@ FOREIGN = {  # by their first bytes
 
 
 def write(path: Path, arrays: dict[str, Array], records: Mapping[str, Any]) -> None:
-    checksums = {name: _checksum(array) for name, array in arrays.items()}
+    checksums = {name: checksum(array) for name, array in arrays.items()}
     text = json.dumps(encoding.encode({**records, "checksums": checksums}))
     metadata = {"format": FORMAT, "version": str(FORMAT_VERSION), "records": text, "checksum": _text_checksum(text)}
+    write_safetensors(path, arrays, metadata)
+
+
+def write_safetensors(path: Path, arrays: dict[str, Array], metadata: dict[str, str]) -> None:
+    """Replace `path` with a file that is known to open."""
     try:
         with replacing(path) as staged:
             save_file(arrays, staged, metadata)
@@ -72,7 +77,7 @@ class Reader:
 
     def array(self, name: str) -> Array:
         array: Array = self._file.get_tensor(name)
-        if self._is_checked and _checksum(array) != self._records["checksums"][name]:
+        if self._is_checked and checksum(array) != self._records["checksums"][name]:
             raise ValueError(
                 f"{self.path} is damaged: {name} is not what was saved, so nothing was loaded; "
                 "use an earlier checkpoint, or another copy"
@@ -97,7 +102,7 @@ def reading(path: str | Path) -> Iterator[Reader]:
         raise ValueError(f"{path} is cut short or is not a safetensors file ({error})") from None
 
 
-def _checksum(array: Array) -> int:
+def checksum(array: Array) -> int:
     described = zlib.crc32(f"{array.dtype.name} {list(array.shape)}".encode())
     return zlib.crc32(array.reshape(-1).view(np.uint8).data, described)
 

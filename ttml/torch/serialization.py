@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ttml.core.files import replacing
+from ttml.checkpointing.container import checksum, write_safetensors
 from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, Array
 from ttml.torch import _nesting
 from ttml.torch._devices import check_device
@@ -51,11 +52,15 @@ def save(obj: Any, f: Any, *_: Any, **__: Any) -> None:
     arrays: dict[str, Array] = {}
     nesting = json.dumps(_nesting.Encoder(arrays).encode(obj, ""))
     metadata = {"format": "pt", "ttml_version": FORMAT_VERSION, "ttml_nesting": nesting}
-    if not isinstance(f, str | os.PathLike):
+    metadata["ttml_checksum"] = _checksum(arrays, nesting)
+    if isinstance(f, str | os.PathLike):
+        write_safetensors(Path(f).expanduser(), arrays, metadata)
+    else:
         f.write(safetensors.numpy.save(arrays, metadata))
-        return
-    with replacing(Path(f)) as staged:
-        safetensors.numpy.save_file(arrays, staged, metadata)
+
+
+def _checksum(arrays: dict[str, Array], nesting: str) -> str:
+    return str(zlib.crc32(json.dumps([nesting, {key: checksum(arrays[key]) for key in sorted(arrays)}]).encode()))
 
 
 def load(f: Any, map_location: Any = None, *, weights_only: bool | None = None, mmap: bool | None = None) -> Any:
@@ -66,7 +71,7 @@ def load(f: Any, map_location: Any = None, *, weights_only: bool | None = None, 
     """
     if not callable(map_location) and not isinstance(map_location, dict):
         check_device(map_location)
-    data = Path(f).read_bytes() if isinstance(f, str | os.PathLike) else f.read()
+    data = Path(f).expanduser().read_bytes() if isinstance(f, str | os.PathLike) else f.read()
     name = getattr(f, "name", "the file") if hasattr(f, "read") else f
     if data.startswith(PICKLE_STARTS) and data[8:9] != b"{":
         raise ValueError(
@@ -81,6 +86,8 @@ def load(f: Any, map_location: Any = None, *, weights_only: bool | None = None, 
     metadata = json.loads(data[8 : 8 + length]).get("__metadata__") or {}
     if metadata.get("ttml_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise ValueError(f"load: {name} has format version {metadata['ttml_version']}; upgrade ttml")
+    if "ttml_checksum" in metadata and metadata["ttml_checksum"] != _checksum(arrays, metadata.get("ttml_nesting", "")):
+        raise ValueError(f"load: {name} is damaged: it is not what was saved; use an earlier file, or another copy")
     decoder = _nesting.Decoder(arrays, _safe, trusting=weights_only is False)
     if "ttml_nesting" in metadata:
         return decoder.decode(json.loads(metadata["ttml_nesting"]))
