@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 
 import numpy as np
 import pytest
@@ -110,9 +111,10 @@ def test_new_values_leave_nothing_of_earlier_updates(engine):
         assert values(w.mul_(1000)) == [0, 0]
 
 
-def test_a_copy_goes_on_from_where_the_updates_stood(engine):
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda w: pickle.loads(pickle.dumps(w))])
+def test_a_copy_goes_on_from_where_the_updates_stood(engine, copied):
     w = ttml.ones(1, dtype=ttml.bfloat16).add_(0.003)
-    twin = copy.deepcopy(w)
+    twin = copied(w)
     assert values(w) == [1] and values(w.add_(0.003)) == values(twin.add_(0.003)) == [1 + 2 * HALF_STEP]
 
 

@@ -36,6 +36,8 @@ class Tensor:
     __rtruediv__: ClassVar[Callable[[Tensor, Tensor | float], Tensor]]
     __neg__: ClassVar[Callable[[Tensor], Tensor]]
     _from_numpy: ClassVar[Callable[..., Tensor]]
+    _unrounded: ClassVar[Callable[[Tensor], Tensor | None]]
+    __setstate__: ClassVar[Callable[[Tensor, Tensor], Tensor]]
     to_numpy: ClassVar[Callable[..., Array]]
     to_bytes: ClassVar[Callable[[Tensor], bytes]]
     device: ClassVar[Callable[..., Any]]
@@ -100,7 +102,7 @@ class Tensor:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tensor._from_numpy, (self.to_numpy(), self.dtype, self.layout, self.spec.place)
+        return Tensor._from_numpy, (self.to_numpy(), self.dtype, self.layout, self.spec.place), self._unrounded()
 
     def __repr__(self) -> str:
         return f"device.Tensor(shape={self.shape}, dtype={self.dtype.name}, layout={self.layout.name})"

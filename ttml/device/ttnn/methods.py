@@ -3,7 +3,7 @@
 from typing import Any
 
 from ttml.device.mesh import Sharding, handle
-from ttml.device.ops import elementwise, transfer
+from ttml.device.ops import elementwise, transfer, unrounded
 from ttml.device.tensor import Tensor
 from ttml.device.ttnn import distributed, movement
 from ttml.device.ttnn.memory_config import memory_config_of
@@ -24,6 +24,8 @@ METHODS: dict[str, Any] = {
     "__rtruediv__": lambda tensor, other: elementwise.divide(other, tensor),
     "__neg__": lambda tensor: elementwise.neg(tensor),
     "_from_numpy": staticmethod(transfer.from_numpy),
+    "_unrounded": unrounded.behind,
+    "__setstate__": unrounded.keep,
     "to_numpy": _to_numpy,
     "to_bytes": transfer.to_bytes,
     "device": lambda tensor: handle.get_device(),
