@@ -51,6 +51,10 @@ WRITES = {
     "flat view": lambda x, i: x.view(-1).__setitem__(slice(i * WIDTH, (i + 1) * WIDTH), 1),
     "transposed": lambda x, i: x.T.__setitem__((slice(None), i), 1),
     "scatter_": lambda x, i: x.scatter_(0, ttml.full((1, WIDTH), i), 1),
+    "scatter_add_": lambda x, i: x.scatter_add_(0, ttml.full((2, WIDTH), i), ttml.full((2, WIDTH), 0.5)),
+    "index_add_": lambda x, i: x.index_add_(0, ttml.tensor([i, i]), ttml.ones(2, WIDTH), alpha=0.5),
+    "index_copy_": lambda x, i: x.index_copy_(0, ttml.tensor([i]), ttml.ones(1, WIDTH)),
+    "index_fill_": lambda x, i: x.index_fill_(0, ttml.tensor([i]), 1),
     "iteration": through_iteration,
     "with gradients": lambda x, i: x.__setitem__(i, ttml.ones(WIDTH, requires_grad=True)),
 }
@@ -65,6 +69,55 @@ def test_writing_a_row_does_not_copy_the_tensor(name, dtype):
         WRITES[name](x, i)
     assert bytes_taken(lambda: WRITES[name](x, 2)) < ROWS * WIDTH
     assert x.float().sum(1).tolist() == [WIDTH] * 3 + [0] * (ROWS - 4) + [WIDTH]
+
+
+@pytest.mark.parametrize("dtype", [ttml.float32, ttml.bfloat16, ttml.int32])
+@pytest.mark.parametrize("dim", [0, -1])
+def test_adding_to_a_few_places_counts_every_repeat(rng, dtype, dim):
+    x, expected = ttml.ones(ROWS, WIDTH, dtype=dtype), np.ones((ROWS, WIDTH))
+    index, terms = rng.integers(0, 4, (7, 6)), rng.integers(0, 5, (7, 6))
+    x.scatter_add_(dim, ttml.tensor(index), ttml.tensor(terms, dtype))
+    rows, columns = np.indices(index.shape)
+    np.add.at(expected, (rows, index) if dim else (index, columns), terms)
+    slices = rng.integers(0, 5, (ROWS, 3) if dim else (3, WIDTH))
+    x.index_add_(dim, ttml.tensor([5, 2, 5]), ttml.tensor(slices, dtype))
+    np.add.at(expected, (slice(None), [5, 2, 5]) if dim else [5, 2, 5], slices)
+    with pytest.raises(IndexError, match="index_add_: index -1"):
+        x.index_add_(dim, ttml.tensor([5, 2, -1]), ttml.tensor(slices, dtype))
+    np.testing.assert_equal(x.numpy(), expected)
+
+
+def test_small_terms_add_up_in_a_few_places():
+    x, index, terms = ttml.ones(ROWS, WIDTH, dtype=ttml.bfloat16), ttml.tensor([0]), ttml.full((1, WIDTH), 2.0**-9)
+    for _ in range(8):
+        x.index_add_(0, index, terms).scatter_add_(0, index.expand(1, WIDTH), terms)
+    assert x[:2, 0].tolist() == [1 + 2.0**-5, 1]
+
+
+def test_writing_a_row_of_a_gradient_copies_it_only_if_it_is_shared():
+    w, twin = (ttml.zeros(ROWS, WIDTH, requires_grad=True) for _ in range(2))
+    ((w + twin) * ttml.ones(ROWS, WIDTH)).sum().backward()
+    for i in 0, 1:
+        w.grad[i] = 0
+    assert bytes_taken(lambda: w.grad.__setitem__(2, 0)) < ROWS * WIDTH
+    snapshot = w.grad.clone()
+    w.grad.data[3] = 0
+    assert [each.sum().item() / WIDTH for each in (twin.grad, snapshot, w.grad)] == [ROWS, ROWS - 3, ROWS - 4]
+
+
+@pytest.mark.parametrize("cut", [ttml.unbind, lambda x: x.split(1)])
+def test_a_write_through_one_piece_visits_no_other(cut):
+    x = ttml.zeros(10 * ROWS, 4)
+    pieces = cut(x)
+    for i in 0, 1:
+        pieces[i].add_(1)
+    assert bytes_taken(lambda: pieces[2].add_(1)) < len(pieces)
+    for i, reader in enumerate([pieces[3].clone, x.clone, pieces[5][None].clone], 3):
+        held = reader()
+        before = held.sum().item()
+        pieces[i].add_(1)
+        assert held.sum().item() == before
+    assert x.sum().item() == 6 * 4
 
 
 READERS = {

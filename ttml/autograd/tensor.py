@@ -33,7 +33,6 @@ class Tensor(TensorMethods, views.Shared):
     raw_grad: device.Tensor | None = None
     node: Node | None = None  # set exactly when the tensor requires a gradient
     _given_grad: weakref.ref[device.Tensor] | None = None  # a gradient that the user set, and backward() starts from
-    _write_back: Callable[[device.Tensor, device.Tensor], None] | None = None  # on `x.grad`
     _grad_alias: weakref.ref[Tensor] | None = None  # the latest `x.grad`
 
     def __init__(self, value: Any = None, requires_grad: bool | int = False, *sizes: int) -> None:
@@ -198,8 +197,8 @@ class Tensor(TensorMethods, views.Shared):
                 views.write("set_value", self, value)
                 return
             views.separate(self)
-        if self._write_back is not None:
-            self._write_back(before, value)
+        if self._gradient_of is not None:
+            views.follow_as_gradient(self, value)
         self.value = value
         if not keeps_gradient:
             self.raw_grad = None
@@ -280,16 +279,12 @@ class Tensor(TensorMethods, views.Shared):
         if alias is None or alias.value is not self.raw_grad:
             made = gradient_nodes.get(self.raw_grad) if gradient_nodes else None
             alias = Tensor.made_by(self.raw_grad, made and Identity(made.spec, "grad", [made]))
-            alias._write_back, self._grad_alias = self._follow_gradient, weakref.ref(alias)
+            alias._gradient_of, self._grad_alias = self, weakref.ref(alias)
         return alias
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
         self.set_grad_from_tensor(gradient)
-
-    def _follow_gradient(self, before: device.Tensor, after: device.Tensor) -> None:
-        if self.raw_grad is before:
-            self.set_grad(after)
 
     def is_grad_initialized(self) -> bool:
         return self.raw_grad is not None
@@ -424,7 +419,7 @@ class Tensor(TensorMethods, views.Shared):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, deep or pickled, has the value, the gradient and any attached attributes, and is a leaf."""
-        left_out = ("value", "node", "_given_grad", "_write_back", "_grad_alias", *views.Shared.__annotations__)
+        left_out = ("value", "node", "_given_grad", "_grad_alias", *views.Shared.__annotations__)
         return type(self), (self.value, self.requires_grad), {k: v for k, v in vars(self).items() if k not in left_out}
 
 

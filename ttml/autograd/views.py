@@ -28,11 +28,16 @@ ViewFunction = Callable[[device.Tensor], device.Tensor]
 """Maps the base tensor to a view, without copying when the base is contiguous."""
 
 
+_FEW = 16
+
+
 class Shared:
     _view_of: tuple[Tensor, ViewFunction] | None = None
     _views: set[weakref.ref[Tensor]] | None = None
     _aliases: set[weakref.ref[Tensor]] | None = None  # one set for a tensor that is no view and all its `detach()`es
     _strided: Spec | None = None  # what `strided` found
+    _pieces: set[weakref.ref[Tensor]] | None = None  # those of `_views` that one cut made, so that none overlap
+    _gradient_of: Tensor | None = None  # on `x.grad`
 
 
 def as_view(view: Tensor, base: object, view_fn: ViewFunction) -> Tensor:
@@ -43,6 +48,14 @@ def as_view(view: Tensor, base: object, view_fn: ViewFunction) -> Tensor:
         views.add(weakref.ref(view, views.discard))
         view._view_of = base, view_fn
     return view
+
+
+def as_pieces(pieces: tuple[Tensor, ...], base: object) -> tuple[Tensor, ...]:
+    """Note that these views of `base` do not overlap, so that a write through one need not visit the others."""
+    if len(pieces) > _FEW and isinstance(base, Shared):
+        base._pieces = references = set()
+        references.update(weakref.ref(piece, references.discard) for piece in pieces if piece.numel())
+    return pieces
 
 
 def _lineage(tensor: Tensor) -> tuple[list[tuple[Tensor, Tensor, ViewFunction]], Tensor]:
@@ -63,15 +76,20 @@ def _alive(references: set[weakref.ref[Tensor]] | None) -> list[Tensor]:
     return [tensor for reference in list(references or ()) if (tensor := reference()) is not None]
 
 
+def aliases(top: Tensor) -> list[Tensor]:
+    """A tensor and its `detach()`es."""
+    return _alive(top._aliases) or [top]
+
+
 def detached(tensor: Tensor) -> Tensor:
     """The same view of the same values, outside the graph."""
     steps, top = _lineage(tensor)
-    if (aliases := top._aliases) is None:
-        aliases = top._aliases = set()
-        aliases.add(weakref.ref(top, aliases.discard))
+    if (group := top._aliases) is None:
+        group = top._aliases = set()
+        group.add(weakref.ref(top, group.discard))
     alias = type(top)(top.value)
-    alias._aliases, alias._write_back = aliases, top._write_back
-    aliases.add(weakref.ref(alias, aliases.discard))
+    alias._aliases, alias._gradient_of = group, top._gradient_of
+    group.add(weakref.ref(alias, group.discard))
     for view, _, view_fn in reversed(steps):
         alias = as_view(type(view)(view.value), alias, view_fn)
     return alias
@@ -103,18 +121,34 @@ def separate(tensor: Tensor) -> None:
     for references in tensor._aliases, tensor._view_of and tensor._view_of[0]._views:
         if references:
             references -= {reference for reference in list(references) if reference() is tensor}
-    tensor._view_of = tensor._views = tensor._aliases = tensor._strided = None
+    if tensor._view_of:
+        tensor._view_of[0]._pieces = None
+    tensor._view_of = tensor._views = tensor._aliases = tensor._strided = tensor._pieces = None
 
 
 def can_overwrite(tensor: Tensor) -> bool:
     """Whether nothing can read the memory of `tensor` but the tensors that must see its changes."""
-    if not (tensor._view_of or tensor._views or tensor._aliases):
+    if not (tensor._view_of or tensor._views or tensor._aliases or tensor._gradient_of is not None):
         return is_exclusive([tensor.value])
-    top = base_of(tensor)
-    family = _alive(top._aliases) or [top]
+    steps, top = _lineage(tensor)
+    if not top.value.buffer.owner:  # or else each piece has a buffer of its own
+        for piece, base, _ in steps:
+            if base._pieces and len(base._pieces) == len(base._views or ()):
+                values = _values_sharing(top, base, piece)
+                if piece.value.buffer is top.value.buffer and is_exclusive(values, len(base._pieces) - 1):
+                    return True
+                del values  # which would count as readers
+    return is_exclusive(_values_sharing(top))
+
+
+def _values_sharing(top: Tensor, cut: Tensor | None = None, piece: Tensor | None = None) -> list[device.Tensor]:
+    """The value of each tensor that follows `top`. Of the views of `cut`, only `piece` is visited."""
+    family = aliases(top)
     for each in family:
-        family += _alive(each._views)
-    return is_exclusive([each.value for each in family])
+        family += [piece] if piece is not None and each is cut else _alive(each._views)
+    owner = top._gradient_of
+    is_gradient = owner is not None and owner.is_leaf and owner.raw_grad is top.value and top.node is None
+    return [each.value for each in family] + [top.value] * is_gradient
 
 
 def overwritable_unrounded(tensor: Tensor) -> device.Tensor | None:
@@ -217,10 +251,15 @@ def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False,
         node = _replacing_node(base, view_fn, node) if recorded else None
     if not steps:
         node = node and Identity(value.spec, op, [node])
-    for alias in _alive(top._aliases) or [top]:
-        if alias._write_back is not None:
-            alias._write_back(alias.value, value)
+    for alias in aliases(top):
+        follow_as_gradient(alias, value)
         _propagate(alias, value, recorded and alias is top, node)
+
+
+def follow_as_gradient(tensor: Tensor, value: device.Tensor) -> None:
+    """If `tensor` is still the gradient of another, that one takes its new `value`."""
+    if (owner := tensor._gradient_of) is not None and owner.raw_grad is tensor.value:
+        owner.set_grad(value)
 
 
 def _propagate(top: Tensor, value: device.Tensor, recorded: bool, node: Node | None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ttml import device
 from ttml.autograd.recording import RawListFunction, record_linear, record_rearrangement
 from ttml.autograd.tensor import Tensor
-from ttml.autograd.views import as_view
+from ttml.autograd.views import as_pieces, as_view
 from ttml.device.ops import concat, views
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.strides import normalize_dim
@@ -61,7 +61,7 @@ def unbind(input: Operand, dim: int = 0) -> tuple[Tensor, ...]:
     parts = [views.card_copy(part, "unbind") for part in concat.unstack(x, axis)]
     join, cut = _stacking(axis)
     results = record_rearrangement("unbind", parts, [input], cut, join)
-    return tuple([_piece(result, input, axis, place) for place, result in enumerate(results)])
+    return as_pieces(tuple([_piece(result, input, axis, place) for place, result in enumerate(results)]), input)
 
 
 def _piece(result: Tensor, whole: Operand, axis: int, place: views.Pick) -> Tensor:
@@ -91,7 +91,8 @@ def split(tensor: Operand, split_size_or_sections: int | Sequence[int], dim: int
         return [views.card_copy(views.slice_dim(whole[0], axis, *span), "split") for span in spans]
 
     results = record_rearrangement("split", cut([x]), [tensor], cut, lambda parts: [concat.concat(parts, axis)])
-    return tuple([_piece(result, tensor, axis, span) for result, span in zip(results, spans, strict=True)])
+    pieces = [_piece(result, tensor, axis, span) for result, span in zip(results, spans, strict=True)]
+    return as_pieces(tuple(pieces), tensor)
 
 
 def chunk(input: Operand, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:

@@ -4,6 +4,7 @@ Outside the graph, a bfloat16 tensor is updated from the float32 values behind i
 """
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, Concatenate, ParamSpec
 
 from ttml.autograd import views
@@ -12,9 +13,10 @@ from ttml.autograd.recording import needs_grad
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import unrounded
+from ttml.device.ops.indexing import first_places
 from ttml.device.runtime.context import current_device
 from ttml.ops import indexing, random
-from ttml.ops.operands import Operand
+from ttml.ops.operands import Operand, raw, shape_of
 
 Arguments = ParamSpec("Arguments")
 
@@ -72,6 +74,50 @@ def _put(name: str, op: Callable[..., Tensor], tensor: Tensor, *args: Any) -> Te
 
 def scatter_(tensor: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
     return _put("scatter_", indexing.scattered, tensor, dim, index, src)
+
+
+def index_copy_(tensor: Tensor, dim: int, index: Operand, source: Operand) -> Tensor:
+    item = indexing.slices_item("index_copy_", tensor, dim, index, source)
+    return _put("index_copy_", indexing.with_item, tensor, *item)
+
+
+def index_fill_(tensor: Tensor, dim: int, index: Operand, value: Operand) -> Tensor:
+    key = indexing.slices_key("index_fill_", tensor, dim, index)
+    return _put("index_fill_", indexing.with_item, tensor, key, value)
+
+
+_scatter_add_all, _index_add_all = form_of(indexing.scatter_add), form_of(indexing.index_add)
+
+
+def _adds_to_few(op: str, tensor: Tensor, terms: Operand) -> bool:
+    """Whether it pays to take out the elements that get `terms`, add to those, and put them back."""
+    few = tensor.numel() > 100_000 + 64 * prod(shape_of(op, terms))
+    return few and not any(map(needs_grad, (tensor, views.base_of(tensor), terms)))
+
+
+def _gathered(tensor: Tensor, dim: int, index: Operand) -> Tensor:
+    """`gather`, with the lower bits."""
+    result = indexing.gather(tensor, dim, index)
+    if _kept(tensor) and unrounded.applies_to(result.value):
+        unrounded.keep(result.value, current_device.on_host(lambda: indexing.gather(_wide(tensor), dim, index).value))
+    return result
+
+
+def scatter_add_(tensor: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
+    if not _adds_to_few("scatter_add_", tensor, src):
+        return _scatter_add_all(tensor, dim, index, src)
+    first = first_places("scatter_add_", tensor.shape, dim, raw("scatter_add_", index))
+    sums = _scatter_add_all(_gathered(tensor, dim, index), dim, first, src)
+    return scatter_(tensor, dim, index, _gathered(sums, dim, first))
+
+
+def index_add_(tensor: Tensor, dim: int, index: Operand, source: Operand, *, alpha: float = 1) -> Tensor:
+    if not _adds_to_few("index_add_", tensor, source):
+        return _index_add_all(tensor, dim, index, source, alpha=alpha)
+    (*before, places), terms = indexing.slices_item("index_add_", tensor, dim, index, source)
+    first = first_places("index_add_", (tensor.size(dim),), 0, places)
+    sums = _index_add_all(tensor[*before, places], dim, first, terms, alpha=alpha)
+    return _put("index_add_", indexing.with_item, tensor, (*before, places), sums[*before, first])
 
 
 def setitem(tensor: Tensor, key: Any, value: Operand) -> None:

@@ -381,14 +381,22 @@ def index_add(input: Operand, dim: int, index: Operand, source: Operand, *, alph
 
 def index_copy(input: Operand, dim: int, index: Operand, source: Operand) -> Tensor:
     """Put each slice of `source` at the slice along `dim` that `index` names."""
-    axis, places, slices = _slices("index_copy", input, dim, index, source)
-    return with_item(as_tensor("index_copy", input), (*[slice(None)] * axis, places), slices)
+    return with_item(as_tensor("index_copy", input), *slices_item("index_copy", input, dim, index, source))
+
+
+def slices_item(op: str, input: Operand, dim: int, index: Operand, source: Operand) -> tuple[tuple[Any, ...], Tensor]:
+    """The key and the value with which `input[key] = value` is `index_copy`."""
+    axis, places, slices = _slices(op, input, dim, index, source)
+    return slices_key(op, input, axis, places), slices
+
+
+def slices_key(op: str, input: Operand, dim: int, index: Operand) -> tuple[Any, ...]:
+    return *[slice(None)] * normalize_dim(op, dim, len(shape_of(op, input))), raw(op, index)
 
 
 def index_fill(input: Operand, dim: int, index: Operand, value: Operand) -> Tensor:
     """Put one number in the slices along `dim` that `index` names."""
-    x = as_tensor("index_fill", input)
-    return with_item(x, (*[slice(None)] * normalize_dim("index_fill", dim, x.ndim), raw("index_fill", index)), value)
+    return with_item(as_tensor("index_fill", input), slices_key("index_fill", input, dim, index), value)
 
 
 def unfold(input: Operand, dimension: int, size: int, step: int) -> Tensor:

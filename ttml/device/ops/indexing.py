@@ -245,6 +245,18 @@ def scatter_add(tensor: Tensor, dim: int, index: Tensor, values: Tensor) -> Tens
     return run_on_host(_scatter_add, (tensor, axis, index, values, dtype), make_spec(shape, dtype, tensor.layout))[0]
 
 
+def _first_places(op: str, shape: Sizes, axis: int, index: Array, out: Array) -> None:
+    _check_places(op, shape, axis, index)
+    _, first, which = np.unique(cell_numbers(shape, axis, index.shape, index), return_index=True, return_inverse=True)
+    out[...] = np.unravel_index(first, index.shape)[axis][which].reshape(index.shape)
+
+
+def first_places(op: str, shape: Sizes, dim: int, index: Tensor) -> Tensor:
+    """For each element of a scatter's `index`, the position along `dim` of the first that names the same place."""
+    axis = _gather_axis(op, shape, dim, index.spec)
+    return run_on_host(_first_places, (op, shape, axis, index), make_spec(index.shape, INT32))[0]
+
+
 @planner
 def _reversed(spec: Spec, axes: Sizes) -> tuple[Spec, int]:
     """A view that walks `axes` backwards, and where it starts. No op but `flip` sees one."""

@@ -15,11 +15,12 @@ def _references(objects: list[Any]) -> int:
 _OWN_REFERENCES = _references([object()])  # those of the list and of the counting, which vary with Python's version
 
 
-def is_exclusive(held: list[Tensor]) -> bool:
+def is_exclusive(held: list[Tensor], elsewhere: int = 0) -> bool:
     """Whether a buffer can be read only through `held`: a dense tensor, and then any views of it.
 
     Each entry stands for one attribute that holds the tensor. Any other reference, be it a saved activation, a clone
-    or a local variable of the caller, makes the answer False. The list is used up.
+    or a local variable of the caller, makes the answer False. The list is used up. `elsewhere` counts further
+    views of the buffer, which lie apart from what will be written.
     """
     spec, block = held[0].spec, held[0].buffer.block
     if current_device.chips or spec is not make_spec(spec.shape, spec.dtype, spec.layout, spec.place):
@@ -36,5 +37,5 @@ def is_exclusive(held: list[Tensor]) -> bool:
         return False
     return (
         _references(held) == holders + len(held) * _OWN_REFERENCES
-        and _references(buffers) == len(held) + len(buffers) * _OWN_REFERENCES
+        and _references(buffers) == len(held) + elsewhere + len(buffers) * _OWN_REFERENCES
     )
