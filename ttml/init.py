@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 
-from ttml.autograd import Tensor
+from ttml.autograd import Tensor, views
 from ttml.device.numerics.dtypes import BFLOAT16, NUMPY_BFLOAT16, Array
 from ttml.device.ops import sharding
 from ttml.device.runtime import dry
@@ -82,6 +82,7 @@ class TensorMetadata:
     init_fn: Init
     mapper: Any = None
     requires_grad: bool = True
+    holds_filters: bool = False
     number: int = field(default_factory=itertools.count().__next__, repr=False)  # in the order of asking
 
 
@@ -118,7 +119,8 @@ class Initializer:
     def refill(self, target: Target) -> Target:
         tensor = target.tensor
         shape = sharding.whole_shape(tensor.value)
-        flat = (*shape[:2], math.prod(shape[2:])) if getattr(tensor, "holds_filters", False) else shape
+        are_filters = any(hasattr(each, "holds_filters") for each in views.aliases(tensor))
+        flat = (*shape[:2], math.prod(shape[2:])) if are_filters else shape
         tensor.set_value(sharding.from_whole(self._values(flat).reshape(shape), tensor.value))
         return target
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ttml.init import TensorMetadata, is_lazy_init_enabled, lazy_init
+from ttml.init import TensorMetadata, is_lazy_init_enabled, lazy_init, mark_as_filters
 from ttml.modules.module_base import ModuleBase, checked_module
 from ttml.modules.parameter import Holder
 
@@ -34,4 +34,6 @@ def materialize_module(
             with lazy_init(False):
                 made[metadata.number] = metadata.init_fn(metadata.shape, mapper=mapper)
         holder.materialize(made[metadata.number])
+        if metadata.holds_filters:
+            mark_as_filters(holder.tensor)
     return root

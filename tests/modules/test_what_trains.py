@@ -102,3 +102,24 @@ def test_batch_norm_updates_statistics_that_are_views(engine):
     for _ in range(100):
         ttml.batch_norm(ttml.zeros(2, 1), statistics[0], statistics[1], training=True, momentum=0.001)
     np.testing.assert_allclose(statistics.to_numpy(), 0.999**100, rtol=2**-8)
+
+
+@pytest.mark.parametrize("route", ["data", "lazy"])
+def test_one_filter_has_its_fans_however_it_is_reached(route):
+    with init.lazy_init(route == "lazy"):
+        layer = Conv2d(1, 1, 40)
+        layer.weight.requires_grad = False
+    ttml.materialize_module(layer)
+    init.kaiming_normal_(layer.weight.data if route == "data" else layer.weight)
+    assert layer.weight.to_numpy().std() == pytest.approx(2**0.5 / 40, rel=0.1)
+
+
+@pytest.mark.parametrize("held", [lambda layer: layer, lambda layer: {"a": (layer,)}, lambda layer: layer.weight])
+def test_weights_in_a_plain_list_are_not_left_untrained(held):
+    model, layer = AbstractModuleBase(), LinearLayer(2, 2)
+    model.head, model.layers = LinearLayer(2, 2), []
+    model.layers.append(held(layer))
+    with pytest.raises(TypeError, match=r"layers is a plain list.*ModuleList"):
+        create_optimizer({"lr": 0.1}, model.parameters())
+    model.also, model._teacher = layer, [LinearLayer(2, 2)]
+    create_optimizer({"lr": 0.1}, model.parameters())

@@ -95,6 +95,19 @@ class ModuleBase(Hookable):
         vars(found)["module"] = self  # a checkpoint saves its buffers too
         return found
 
+    def check_registered(self) -> None:
+        """Refuse a model that keeps weights in a plain list or dictionary, where no optimizer would find them."""
+        known = set(map(id, self.state_dict().values()))
+        for module in () if AbstractModuleBase.trains_bare_tensors else self.modules():
+            for name, value in vars(module).items():
+                is_plain = isinstance(value, list | tuple | dict) and not name.startswith("_")
+                if is_plain and not known.issuperset(map(id, _trainable_in(value))):
+                    raise TypeError(
+                        f"{type(module).__name__}.{name} is a plain {type(value).__name__}, so its weights would be "
+                        "neither trained nor saved: keep modules in a ModuleList or ModuleDict, and each Parameter "
+                        f"in an attribute. To leave them out, call it _{name}"
+                    )
+
     def named_parameters(self, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
         """As `parameters()`, under names such as `blocks.0.mlp.fc1.weight`."""
         return self._walk(Parameter, prefix, ".")
@@ -161,6 +174,15 @@ class ModuleBase(Hookable):
     def __repr__(self) -> str:
         members = "".join(f"{name}: {member!r}\n" for name, member in (self._tensors | self._modules).items())
         return f"{type(self).__name__}(\n{indent(members, '  ')})" if members else f"{type(self).__name__}()"
+
+
+def _trainable_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _trainable_in(each)
+    elif isinstance(value, ModuleBase | Parameter):
+        tensors = [value.tensor] if isinstance(value, Parameter) else value.state_dict().values()
+        yield from (each for each in tensors if each.requires_grad)
 
 
 def checked_module(op: str, module: Any) -> ModuleBase:

@@ -54,6 +54,8 @@ class OptimizerBase:
     ) -> None:
         if not isinstance(parameters := by_name(parameters), Mapping):
             raise TypeError(f"optimizer: got a {type(parameters).__name__}; give a map such as model.parameters()")
+        if (module := getattr(parameters, "module", None)) is not None:
+            module.check_registered()
         first_names: dict[int, str] = {}
         aliases = {name: first_names.setdefault(id(each.tensor), name) for name, each in parameters.items()}
         self._parameters = NamedParameters({name: parameters[name].tensor for name in first_names.values()})
