@@ -53,7 +53,8 @@ def as_view(view: Tensor, base: object, view_fn: ViewFunction) -> Tensor:
 def as_pieces(pieces: tuple[Tensor, ...], base: object) -> tuple[Tensor, ...]:
     """Note that these views of `base` do not overlap, so that a write through one need not visit the others."""
     if len(pieces) > _FEW and isinstance(base, Shared):
-        base._pieces = references = set()
+        references: set[weakref.ref[Tensor]] = set()
+        base._pieces = references
         references.update(weakref.ref(piece, references.discard) for piece in pieces if piece.numel())
     return pieces
 
