@@ -252,7 +252,7 @@ def test_a_file_that_the_library_cannot_read_back_replaces_nothing(path, monkeyp
         staged.write_bytes((10**8 + 8).to_bytes(8, "little") + b"{}")
 
     save_checkpoint(path, {"step": 1})
-    monkeypatch.setattr("ttml.checkpointing.container.save_file", write_a_long_header)
+    monkeypatch.setattr("ttml.core.tensor_files.save_file", write_a_long_header)
     with pytest.raises(OSError, match="earlier checkpoint there is whole"):
         save_checkpoint(path, {"step": 2})
     assert read_header(path) == {"step": 1}

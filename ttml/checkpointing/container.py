@@ -7,12 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from ttml.checkpointing import encoding
-from ttml.core.files import replacing
+from ttml.core.tensor_files import checksum, write_safetensors
 from ttml.device.numerics.dtypes import Array
 
 FORMAT = "ttml-checkpoint"
@@ -29,17 +27,6 @@ def write(path: Path, arrays: dict[str, Array], records: Mapping[str, Any]) -> N
     text = json.dumps(encoding.encode({**records, "checksums": checksums}))
     metadata = {"format": FORMAT, "version": str(FORMAT_VERSION), "records": text, "checksum": _text_checksum(text)}
     write_safetensors(path, arrays, metadata)
-
-
-def write_safetensors(path: Path, arrays: dict[str, Array], metadata: dict[str, str]) -> None:
-    """Replace `path` with a file that is known to open."""
-    try:
-        with replacing(path) as staged:
-            save_file(arrays, staged, metadata)
-            with safe_open(staged, "numpy"):  # some versions write a header that is too long for them to read
-                pass
-    except SafetensorError as error:
-        raise OSError(f"could not write {path} ({error}); any earlier checkpoint there is whole") from None
 
 
 class Reader:
@@ -100,11 +87,6 @@ def reading(path: str | Path) -> Iterator[Reader]:
             yield Reader(path, file)
     except SafetensorError as error:
         raise ValueError(f"{path} is cut short or is not a safetensors file ({error})") from None
-
-
-def checksum(array: Array) -> int:
-    described = zlib.crc32(f"{array.dtype.name} {list(array.shape)}".encode())
-    return zlib.crc32(array.reshape(-1).view(np.uint8).data, described)
 
 
 def _text_checksum(text: str) -> str:

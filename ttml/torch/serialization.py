@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ttml.checkpointing.container import checksum, write_safetensors
+from ttml.core.tensor_files import checksum, write_safetensors
 from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, Array
 from ttml.torch import _nesting
 from ttml.torch._devices import check_device
