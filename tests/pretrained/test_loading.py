@@ -6,11 +6,20 @@ import pytest
 from safetensors.numpy import save_file
 
 from tests.models.small import qwen3
-from tests.pretrained.tiny import CONFIGS, CONTEXT, ids_tensor, logits_of, random_tensors, reference_logits, write_model
+from tests.pretrained.tiny import (
+    CONFIGS,
+    CONTEXT,
+    ids_tensor,
+    logits_of,
+    random_tensors,
+    reference_logits,
+    write_model,
+    write_tokenizer,
+)
 from ttml import init
 from ttml.autograd import Tensor
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
-from ttml.pretrained import load_model, save_pretrained
+from ttml.pretrained import load_model, load_tokenizer, save_pretrained
 
 IDS = [7, 300, 0, 42, 42, 13, 299]
 kinds = pytest.mark.parametrize("kind", CONFIGS)
@@ -59,6 +68,7 @@ def test_a_config_with_a_bom_and_crlf_in_a_folder_with_a_space(tmp_path):
     folder = write_model(tmp_path / "my model", "gpt2")
     (folder / "config.json").write_text(json.dumps(CONFIGS["gpt2"], indent=2), "utf-8-sig", newline="\r\n")
     assert_computes(str(folder), "gpt2", random_tensors("gpt2"))
+    assert load_tokenizer(write_tokenizer(folder)).end_ids == [0]
 
 
 @pytest.mark.parametrize(

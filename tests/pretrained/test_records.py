@@ -11,6 +11,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.models.small import deepseek
 from tests.pretrained.tiny import (
     END,
     TEMPLATE,
@@ -144,8 +145,10 @@ def test_a_conversation_needs_a_template_that_takes_it(tmp_path, template, messa
         learned_text(tmp_path, RECORDS, tokenizer_with(tmp_path, template))
 
 
-@pytest.fixture(scope="module", params=["gpt2", "llama", "qwen3"])
+@pytest.fixture(scope="module", params=["gpt2", "llama", "qwen3", "deepseek"])
 def model(request, tmp_path_factory):
+    if request.param == "deepseek":
+        return deepseek(max_seq_len=64).to(FLOAT32)
     if request.param == "qwen3":
         return Qwen3(Qwen3Config(16, 24, 1, 2, 1, 8, 301, 64)).to(FLOAT32)
     return load_model(write_model(tmp_path_factory.mktemp("model"), request.param, pad_token_id=1), FLOAT32)
@@ -194,6 +197,7 @@ def tuned(out, config="lora", records=RECORDS * 4, **changes):
         {"mesh_shape": [2, 1], "enable_fsdp": True},
     ],
 )
+@pytest.mark.filterwarnings("ignore:fully_shard")  # the table's 301 rows stay whole
 def test_every_layout_trains_alike(tmp_path, changes):
     write_chat_model(tmp_path / "base")
     tuned(tmp_path / "packed", lr=0.02), tuned(tmp_path / "other", lr=0.02, **changes)
@@ -217,9 +221,9 @@ def test_a_run_of_the_first_release_on_json_lines_opens_and_resumes_on_windows(t
     config = yaml.safe_load((run / "config.yaml").read_text())
     del config["training_config"]["batching"]
     (run / "config.yaml").write_text(yaml.safe_dump(config))
-    for name in "tokenizer_config.json", "chat_template.jinja":
-        (run / "tokenizer" / name).unlink()
-    shutil.copy(base / "tokenizer.json", run / "tokenizer")  # which was copied as it was, and could be alone
+    shutil.copy(base / "tokenizer.json", run / "tokenizer")  # it copied the model's files, and heeded only this one
+    unheeded = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.Own", "own.Own"]}}
+    (run / "tokenizer/tokenizer_config.json").write_text(json.dumps(unheeded))
     assert main(["generate", str(run), "--prompt", "the", "--tokens", "2"]) == 0
     tuned(run, records=texts, max_sequence_length=16)
     assert saved_bits(run) == saved_bits(tmp_path / "whole")

@@ -1,6 +1,7 @@
 """A pretrained model's tokenizer and chat template, as `transformers` resolves them."""
 
 import bisect
+import copy
 import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -12,12 +13,13 @@ import numpy as np
 from ttml.device.numerics.dtypes import Array
 from ttml.pretrained.files import CONFIG, Repository, import_extra, read_json, write_json
 
-TOKENIZER, GENERATION = "tokenizer.json", "generation_config.json"
+TOKENIZER, SETTINGS, GENERATION = "tokenizer.json", "tokenizer_config.json", "generation_config.json"
 VOCABULARIES = (TOKENIZER, "vocab.json", "tokenizer.model")
-FILES = (
-    *(*VOCABULARIES, "merges.txt", "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json"),
-    *(GENERATION, "chat_template.jinja", "additional_chat_templates/*.jinja"),
+USUAL_FILES = (
+    *(TOKENIZER, SETTINGS, GENERATION, "added_tokens.json", "special_tokens_map.json"),
+    *("chat_template.jinja", "additional_chat_templates/*.jinja"),
 )
+FILES = (*USUAL_FILES, *VOCABULARIES[1:], "merges.txt")  # with those that tokenizer.json replaces
 ROLES = ("bos_token_id", "eos_token_id", "pad_token_id")
 CHARACTERS_AT_ONCE = 1 << 16  # the library takes about a hundred times the size of what it encodes
 CONTEXT = 512  # the characters on each side of a cut that may decide its tokens
@@ -29,24 +31,32 @@ Span = tuple[int, int]
 
 
 class PretrainedTokenizer:
-    """Wraps the tokenizer that `transformers` makes of a folder, and keeps the model's generation settings with it."""
+    """Wraps the tokenizer that `transformers` makes of a folder, and keeps the model's generation settings with it.
+
+    `name` is the model's on the hub, by which `transformers` corrects a few. `as_stored` takes `tokenizer.json` as it
+    is, whatever class the files name.
+    """
 
     FILE_NAME = TOKENIZER
 
-    def __init__(self, folder: Path) -> None:
-        if not any((folder / name).is_file() for name in VOCABULARIES):  # transformers would make an empty one
+    def __init__(self, folder: Path, name: str = "", as_stored: bool = False) -> None:
+        if not any((folder / each).is_file() for each in VOCABULARIES):  # transformers would make an empty one
             raise FileNotFoundError(
                 f"{folder} has no {TOKENIZER}: write one with a transformers tokenizer's save_pretrained"
             )
-        auto = import_extra("transformers").AutoTokenizer
+        config, self._generation = (
+            read_json(folder / each) if (folder / each).is_file() else {} for each in (CONFIG, GENERATION)
+        )
+        transformers, options = import_extra("transformers"), {}
         try:
-            self._tokenizer = auto.from_pretrained(folder, trust_remote_code=False, local_files_only=True)
+            if config.get("model_type") in transformers.CONFIG_MAPPING:
+                options["config"] = transformers.AutoConfig.for_model(**copy.deepcopy(config))
+                options["config"].name_or_path = name
+            kind = transformers.PreTrainedTokenizerFast if as_stored else transformers.AutoTokenizer
+            self._tokenizer = kind.from_pretrained(folder, trust_remote_code=False, local_files_only=True, **options)
         except Exception as error:  # the library raises every kind
             raise ValueError(f"what {folder} holds is not a tokenizer that transformers reads: {error!r}") from None
         self.vocab_size: int = max(self._tokenizer.get_vocab().values(), default=-1) + 1
-        config, self._generation = (
-            read_json(folder / name) if (folder / name).is_file() else {} for name in (CONFIG, GENERATION)
-        )
         self._roles = {key: self._generation.get(key, config.get(key)) for key in ROLES}
 
         probe = self._tokenizer("a", return_special_tokens_mask=True)
@@ -191,7 +201,16 @@ def _shared(first: str, second: str) -> int:
 
 
 def tokenizer_in(repository: Repository) -> PretrainedTokenizer:
-    return PretrainedTokenizer(repository.fetch(CONFIG, *FILES))
+    folder = repository.fetch(CONFIG, *USUAL_FILES)
+    return PretrainedTokenizer(folder if (folder / TOKENIZER).is_file() else repository.fetch(*FILES), str(repository))
+
+
+def saved_tokenizer(folder: Path) -> PretrainedTokenizer:
+    """A run's. Release 0.1 copied the model's files and read `tokenizer.json` alone, so those are its runs' ids."""
+    is_resolved = (folder / SETTINGS).is_file() and "backend" in read_json(
+        folder / SETTINGS
+    )  # transformers 5 writes it
+    return PretrainedTokenizer(folder, as_stored=not is_resolved)
 
 
 def load_tokenizer(source: str | Path, revision: str | None = None) -> PretrainedTokenizer:

@@ -7,6 +7,7 @@ from ttml.models.deepseek.mla import MultiHeadLatentAttention
 from ttml.models.deepseek.moe import MoE
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.transformer import LlamaMLP, RMSNormLayer
+from ttml.models.packing import Packing
 from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase
 from ttml.ops.transformer import RotaryEmbeddingParams
@@ -29,8 +30,7 @@ class DeepSeekBlock(AbstractModuleBase):
         layer_idx: int = 0,
         new_tokens: int | None = None,
     ) -> Tensor:
-        """Without a cache, attention is causal whatever the mask, as in tt-train."""
-        x = ops.binary.add(
-            x, self.attn(self.attn_norm(x), None if kv_cache is None else mask, kv_cache, layer_idx, new_tokens)
-        )
+        """Without a cache, attention is causal whatever the mask, as in tt-train. Packed sequences stay apart."""
+        mask = mask if kv_cache is not None or isinstance(mask, Packing) else None
+        x = ops.binary.add(x, self.attn(self.attn_norm(x), mask, kv_cache, layer_idx, new_tokens))
         return ops.binary.add(x, self.ffn(self.ffn_norm(x)))

@@ -1,5 +1,6 @@
 """`ttml train` as a Python call."""
 
+import gc
 import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -80,6 +81,7 @@ def train(
                         print(f"stopped after step {trainer.step}; continue with: {command}", flush=True)
                 raise
         del trainer  # its weights and moments, before the saved ones are opened
+        gc.collect()
         return _finished(folder, resolved, data) if world.is_first else Outcome(folder)
 
 

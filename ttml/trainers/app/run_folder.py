@@ -15,13 +15,14 @@ import yaml
 
 from ttml import checkpointing, init
 from ttml.common.config_schema import Config
-from ttml.common.data import CharTokenizer, load_bpe
+from ttml.common.data import CharTokenizer
 from ttml.core.files import is_empty, replacing
 from ttml.datasets.text import RUN_MARK
 from ttml.device import DataType
 from ttml.models import MODEL_TYPES
 from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
+from ttml.pretrained.tokenizer import saved_tokenizer
 from ttml.trainers.app.metrics import METRICS, read_metrics
 from ttml.trainers.modelling import without_lora
 
@@ -67,7 +68,7 @@ def open_tokenizer(path: str | Path) -> Any:
     folder = Path(path).expanduser() / TOKENIZER
     if not folder.is_dir():
         return None
-    return CharTokenizer.load(folder) if (folder / CharTokenizer.FILE_NAME).is_file() else load_bpe(str(folder))
+    return CharTokenizer.load(folder) if (folder / CharTokenizer.FILE_NAME).is_file() else saved_tokenizer(folder)
 
 
 def open_run(path: str | Path) -> tuple[AbstractModuleBase, Any]:
