@@ -56,7 +56,7 @@ class TorchProgram(Program):
             return float(np.max(abs(other - expected) / np.maximum(abs(expected), 1))) if is_whole else np.inf
 
         if not len(expected := losses([sys.executable], "record")):
-            return "FAILED", "PyTorch gave no losses to compare with"
+            return "excused", "PyTorch gave no losses to compare with"
         ours = gap(losses([*TTML_RUN, *self.options], "replay"))
         note = f"{len(expected)} losses within {ours:.1e} of PyTorch's"
         if ours <= TOLERANCE:
@@ -139,7 +139,8 @@ def programs(clones: Path) -> Iterator[TorchProgram]:
     for script in TWO_LAYER_NETS.split():
         yield TorchProgram(Path(script).name, "pytorch-examples", "", [f"{script}.py"], loss=rf"(?m)^\d+ {NUMBER}$")
     for model in CIFAR_MODELS.split():
-        yield _network("pytorch-cifar", "", "models", model, "8,3,32,32")
+        excuses = {"'float' object": "it passes a float as a size, which PyTorch refuses too"} if "G2" in model else {}
+        yield _network("pytorch-cifar", "", "models", model, "8,3,32,32", excuses=excuses)
     vit = "ViT(image_size=32, patch_size=4, num_classes=10, dim=128, depth=4, heads=4, mlp_dim=256)"
     yield _network("vit-pytorch", "vit_pytorch", "vit", vit, "16,3,32,32")
     for gan in "wgan_gp", "dcgan", "cgan":
