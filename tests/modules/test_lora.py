@@ -99,3 +99,14 @@ def test_merging_a_bfloat16_model_keeps_what_is_below_its_last_bit(engine):
     tuned = copy.deepcopy(model).to(ttml.float32)(ids(tokens())).to_numpy()
     merged = model.merge().to(ttml.float32)(ids(tokens())).to_numpy()
     assert np.linalg.norm(merged - tuned) < 0.01 * np.linalg.norm(tuned - untuned)
+
+
+def test_an_adapters_correction_counts_below_the_outputs_last_bit(engine, rng):
+    layer = LoraLinear(LinearLayer(64, 8, bias_init=ttml.init.constant(3)), LoraConfig(rank=1, alpha=1))
+    layer.lora_A.data.fill_(1 / 64)
+    layer.lora_B.data.fill_(2**-9)  # an eighth of a step of bfloat16 at 3
+    x = ttml.tensor(rng.normal(1, 0.2, (1, 1, 4096, 64)), ttml.bfloat16)
+    y, exact = layer(x), layer.merged()(x.float())
+    assert y.dtype is ttml.bfloat16 and abs((y.float() - exact).mean().item()) < 2**-12
+    y.sum().backward()
+    np.testing.assert_allclose(layer.lora_B.grad.to_numpy(), 4096, rtol=0.01)

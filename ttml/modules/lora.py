@@ -12,6 +12,7 @@ import numpy as np
 
 from ttml import device, init, ops
 from ttml.autograd import Tensor
+from ttml.device import settings
 from ttml.device.mesh import Sharding
 from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import sharding
@@ -22,6 +23,7 @@ from ttml.modules.module_base import AbstractModuleBase, ModuleBase
 from ttml.modules.parallel import ColumnParallelLinear, RowParallelLinear
 from ttml.modules.parameter import Parameter
 from ttml.ops import flat
+from ttml.ops.linalg import linear_sum
 
 Linear = LinearLayer | ColumnParallelLinear | RowParallelLinear
 ALL_BUT_THE_HEAD = re.compile("^(?!lm_head$)").search
@@ -103,6 +105,9 @@ class LoraLinear(AbstractModuleBase):
             down(ops.dropout.dropout(x, self.dropout_prob) if self.training else x, self.lora_A.tensor) * self.scaling
         )
         bias = self.bias.tensor if self.bias else None
+        if isinstance(base, LinearLayer) and x.ndim > 1 and settings.current().numerics != "hardware":
+            # Added to an output that is rounded already, a correction below its last bit would be lost.
+            return linear_sum(x, self.weight.tensor, bias, narrow, self._up_weight())
         return whole(x, self.weight.tensor, bias) + up(narrow, self._up_weight())
 
     def merged(self) -> Linear:

@@ -68,6 +68,16 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return record_bilinear("linear", y, (input, weight, bias), x, w, _linear_functions(stored.spec.dtype))
 
 
+def linear_sum(input: Tensor, weight: Tensor, bias: Tensor | None, other: Tensor, other_weight: Tensor) -> Tensor:
+    """`linear(input, weight, bias) + linear(other, other_weight)`, rounded once, so that a small term still counts."""
+    x, w, b = linear_operands(raw("linear", input), raw("linear", weight), optional("linear", bias))
+    u, v, _ = linear_operands(raw("linear", other), raw("linear", other_weight), None)
+    y = device_matmul(x, w, transpose_b=True, bias=device_matmul(u, v, transpose_b=True, bias=b, dtype=FLOAT32))
+    # The graph has each product as the bias of the next, and reads only the shape and dtype of the first's value.
+    first = record_bilinear("linear", y, (other, other_weight, bias), u, v, _linear_functions(other_weight.dtype))
+    return record_bilinear("linear", y, (input, weight, first), x, w, _linear_functions(weight.dtype))
+
+
 Labels = list[str]
 _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
