@@ -20,7 +20,7 @@ from ttml.torch._devices import CPU, check_device, no_accelerator
 from ttml.torch._dtypes import FLOAT16, FLOAT64, checked_dtype
 from ttml.torch.amp import autocasting
 
-_IN_PLACE = ("addmm", "clamp_max", "clamp_min", "clip", "div", "fmod", "index_put", "masked_scatter", "round", "trunc")
+_IN_PLACE = ("addmm", "clamp_max", "clamp_min", "clip", "div", "fmod", "masked_scatter", "round", "trunc")
 _RESHAPED_IN_PLACE = ("squeeze", "t", "transpose", "unsqueeze")
 _WITH_COMMON_KEYWORDS = ("clone", "contiguous", "copy_", "multinomial", "normal_", "uniform_")
 _SCALED = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
@@ -57,6 +57,12 @@ class TorchMethods:
     is_cuda = is_mps = is_xpu = is_meta = is_sparse = False
     cuda = no_accelerator
     nelement, ndimension = Tensor.numel, Tensor.dim
+
+    def index_put_(self: Any, indices: Any, values: Tensor, accumulate: bool = False) -> Any:
+        if accumulate:
+            return form_of(_arranging.index_put)(self, indices, values, True)
+        self[tuple(indices)] = values
+        return self
 
     def to(self: Any, *args: Any, copy: bool = False, **keywords: Any) -> Any:
         if len(args) == 1 and type(args[0]) is DataType and not (keywords or copy):
