@@ -116,7 +116,7 @@ def measure(contender: str, steps: int) -> dict[str, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=24, help="that are timed (%(default)s)")
+    parser.add_argument("--steps", type=int, default=20, help="that are timed (%(default)s)")
     parser.add_argument("--only", choices=CONTENDERS, help="measure one contender, in this process")
     args = parser.parse_args()
     if args.only:

@@ -12,7 +12,7 @@ from ttml.models.hf_config import require
 from ttml.models.hf_weights import HEAD, Part, linear_parts, open_weights, some
 from ttml.models.transformer import BaseTransformer
 from ttml.modules import LoraConfig, LoraLinear, LoraModel
-from ttml.pretrained.export import ADAPTER_CONFIG, ADAPTER_WEIGHTS, staged, write_weights
+from ttml.pretrained.export import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MARK, staged, write_weights
 from ttml.pretrained.files import Repository, read_json, write_json
 
 PREFIX = "base_model.model."
@@ -81,7 +81,7 @@ def save_adapter(model: LoraModel, folder: str | Path, base: str | Path, revisio
     }
     with staged("save_adapter", folder, ADAPTER_CONFIG) as staging:
         write_json(staging / ADAPTER_CONFIG, config)
-        write_weights(staging / ADAPTER_WEIGHTS, arrays)
+        write_weights(staging / ADAPTER_WEIGHTS, arrays, **{MARK: "true"})
 
 
 def adapter_config(repository: Repository) -> dict[str, Any]:

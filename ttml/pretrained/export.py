@@ -55,11 +55,11 @@ def staged(caller: str, folder: str | Path, config: str) -> Iterator[Path]:
             path.replace(folder / path.name)
 
 
-def write_weights(path: Path, arrays: dict[str, Array]) -> None:
+def write_weights(path: Path, arrays: dict[str, Array], **metadata: str) -> None:
     path.touch()
     mode = path.stat().st_mode
     try:
-        safetensors.numpy.save_file(arrays, path, {"format": "pt", MARK: "true"})
+        safetensors.numpy.save_file(arrays, path, metadata)
     except safetensors.SafetensorError as error:
         raise OSError(f"cannot write {path}: {error}") from None
     with suppress(OSError):  # the library makes it private, but some file systems have no modes
@@ -109,4 +109,4 @@ def save_pretrained(model: ModuleBase, tokenizer: PretrainedTokenizer | None, fo
         write_json(staging / CONFIG, config)
         if tokenizer is not None:
             tokenizer.save(staging)
-        write_weights(staging / WEIGHTS, arrays)
+        write_weights(staging / WEIGHTS, arrays, format="pt")

@@ -13,6 +13,7 @@ from ttml.common.config import ConfigOrPath
 from ttml.common.config_schema import Config
 from ttml.common.utils import count_parameters, set_seed
 from ttml.device import settings
+from ttml.device.tensor.pool import pool
 from ttml.generation import generate
 from ttml.modules import AbstractModuleBase, LoraModel
 from ttml.modules.evaluation import evaluating
@@ -176,6 +177,7 @@ def _finished(folder: Path, config: Config, data: Data) -> Outcome:
     outcome = Outcome(folder, records[-1].get("val_loss") if records else None)
     if isinstance(data.tokenizer, PretrainedTokenizer) and config["training_config"].get("from_model"):
         outcome.export = folder / EXPORT
+        pool.release()  # or the export would come on top of what training held
         save_pretrained(model, data.tokenizer, outcome.export)
         if isinstance(model, LoraModel):
             outcome.adapter = _saved_adapter(model, folder / ADAPTER, config["training_config"])
