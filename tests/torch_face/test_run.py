@@ -5,13 +5,13 @@ import subprocess
 import sys
 
 SCRIPT = """
-import multiprocessing
+import multiprocessing, sys
 import torch.nn.functional as F
 from torch.utils.data import DataLoader
 import torch, library, mine
 
 def report():
-    print("child", torch.__name__, library.torch.__name__, flush=True)
+    print("child", torch.__name__, library.torch.__name__, sys.customized, flush=True)
 
 if __name__ == "__main__":
     print(torch.__name__, F.__name__, mine.nn.__name__, library.torch.__name__, flush=True)
@@ -19,7 +19,7 @@ if __name__ == "__main__":
     child.start()
     child.join()
     print([each.tolist() for each in DataLoader(mine.Squares(), 2, num_workers=1, multiprocessing_context="spawn")])
-    from torch.nn import CTCLoss
+    from torch.nn import LazyLinear
 """
 MINE = """
 import torch
@@ -39,7 +39,7 @@ def test_the_users_files_and_workers_get_ttml_and_libraries_keep_their_torch(tmp
     installed.mkdir()
     (installed / "torch.py").write_text("manual_seed = set_num_threads = int")
     (installed / "library.py").write_text("import torch")
-    (installed / "sitecustomize.py").write_text("print('customized', flush=True)")
+    (installed / "sitecustomize.py").write_text("import sys; sys.customized = True")
     (tmp_path / "script.py").write_text(SCRIPT)
     (tmp_path / "mine.py").write_text(MINE)
     path = os.pathsep.join(filter(None, [str(installed), os.environ.get("PYTHONPATH")]))
@@ -50,11 +50,9 @@ def test_the_users_files_and_workers_get_ttml_and_libraries_keep_their_torch(tmp
         text=True,
         timeout=120,
     )
-    lines = result.stdout.splitlines()
-    assert [line for line in lines if line != "customized"] == [
+    assert result.stdout.splitlines() == [
         "ttml.torch ttml.torch.nn.functional ttml.torch.nn torch",
-        "child ttml.torch torch",
+        "child ttml.torch torch True",
         "[[0, 1], [4]]",
     ], result.stderr
-    assert lines.count("customized") >= 3
-    assert result.returncode == 1 and "ttml has no torch.nn.CTCLoss" in result.stderr
+    assert result.returncode == 1 and "ttml has no torch.nn.LazyLinear" in result.stderr

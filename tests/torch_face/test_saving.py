@@ -3,9 +3,11 @@
 import argparse
 import io
 import json
+import random
 import zipfile
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -33,6 +35,7 @@ def test_plain_values_come_back(value):
 def test_tensors_and_the_other_things_in_checkpoints_come_back():
     tensors = [torch.randn(2, 3).T, torch.randn(2).bfloat16(), torch.tensor(3), torch.ones(0, 2) > 0]
     others = [argparse.Namespace(lr=0.1), Path("a/b"), torch.device("cpu"), torch.int32, np.float64(0.1), {1}]
+    others += [deque([1], 2), SimpleNamespace(a=1)]
     found = again(OrderedDict(a=tensors, b=others, c=np.arange(3) / 7, d=tensors[0]))
     assert [each.dtype for each in found["a"]] == [each.dtype for each in tensors]
     assert all(map(torch.equal, found["a"], tensors)) and found["d"] is found["a"][0]
@@ -80,6 +83,8 @@ def test_a_failed_save_leaves_the_earlier_file(tmp_path):
     torch.save(1, tmp_path / "state.pt")
     with pytest.raises(TypeError, match="lambda"):
         torch.save({"schedule": lambda step: 1}, tmp_path / "state.pt")
+    with pytest.raises(TypeError, match="draws is a Random"):
+        torch.save({"draws": random.Random()}, tmp_path / "state.pt")
     assert torch.load(tmp_path / "state.pt") == 1
 
 
@@ -91,3 +96,18 @@ def test_a_file_under_the_home_folder_is_checked_for_damage(tmp_path, monkeypatc
     (tmp_path / "model.pt").write_bytes((tmp_path / "model.pt").read_bytes()[:-40] + bytes(40))
     with pytest.raises(ValueError, match="damaged"):
         torch.load("~/model.pt")
+
+
+def test_saving_through_a_link_keeps_the_link(tmp_path):
+    (tmp_path / "last.pt").symlink_to("state.pt")
+    torch.save(1, tmp_path / "last.pt")
+    assert torch.load(tmp_path / "state.pt") == 1
+
+
+def test_a_whole_optimizer_goes_on_with_its_model():
+    model = nn.Linear(2, 1)
+    model, optimizer = again((model, torch.optim.Adam(model.parameters(), 1.0)), weights_only=False)
+    before = model.bias.item()
+    model(torch.ones(2)).sum().backward()
+    optimizer.step()
+    assert model.bias.item() == pytest.approx(before - 1, abs=1e-4)

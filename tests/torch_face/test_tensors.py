@@ -56,8 +56,8 @@ def test_an_integer_beyond_int32_raises():
 def test_a_missing_name_or_argument_says_so():
     with pytest.raises(AttributeError, match=r"ttml has no torch\.fft"):
         torch.fft  # noqa: B018
-    with pytest.raises(AttributeError, match=r"ttml has no torch\.nn\.CTCLoss"):
-        nn.CTCLoss  # noqa: B018
+    with pytest.raises(AttributeError, match=r"ttml has no torch\.nn\.LazyLinear"):
+        nn.LazyLinear  # noqa: B018
     with pytest.raises(NotImplementedError, match="max_norm"):
         nn.Embedding(3, 3, max_norm=1)
     assert importlib.import_module("ttml.torch.backends.cudnn") is torch.backends.cudnn

@@ -53,10 +53,12 @@ def save(obj: Any, f: Any, *_: Any, **__: Any) -> None:
     nesting = json.dumps(_nesting.Encoder(arrays).encode(obj, ""))
     metadata = {"format": "pt", "ttml_version": FORMAT_VERSION, "ttml_nesting": nesting}
     metadata["ttml_checksum"] = _checksum(arrays, nesting)
-    if isinstance(f, str | os.PathLike):
-        write_safetensors(Path(f).expanduser(), arrays, metadata)
-    else:
+    if not isinstance(f, str | os.PathLike):
         f.write(safetensors.numpy.save(arrays, metadata))
+    elif (path := Path(f).expanduser()).exists() and not path.is_file():  # a pipe or a device is not to be replaced
+        path.write_bytes(safetensors.numpy.save(arrays, metadata))
+    else:
+        write_safetensors(path.resolve(), arrays, metadata)
 
 
 def _checksum(arrays: dict[str, Array], nesting: str) -> str:
