@@ -238,3 +238,28 @@ def test_an_anomaly_names_the_op_and_the_line(engine, differentiate):
         assert x.grad is None
         (x + 1).sqrt().backward(gradient=ttml.Tensor(raw([2.0, 0.0])))
     assert values(x.grad) == [1, 0]
+
+
+def test_a_recomputed_block_sees_its_arguments_as_they_were():
+    x, mask = leaf([1.0, 2.0]), ttml.tensor([3.0, 4.0])
+    y = memory_efficient_runner(lambda x, mask: x * mask, x, mask)
+    mask.zero_()
+    assert grad(y.sum(), x)[0].tolist() == [3, 4]
+
+
+def test_a_gradient_that_is_assigned_or_changed_in_place_keeps_its_graph():
+    x = leaf([1.0, 2.0])
+    (x.grad,) = grad((x**3).sum(), x, create_graph=True)
+    x.grad.mul_(2)
+    held = x.grad
+    held[0] *= 10
+    held += x
+    assert grad((x.grad + x).sum(), x)[0].tolist() == [122, 26]
+
+
+def test_a_hook_outlasts_freezing_and_records_nothing():
+    x, scale, recorded = leaf([1.0]), leaf([5.0]), []
+    x.register_hook(lambda gradient: recorded.append((gradient * scale).requires_grad) or gradient * 3)
+    x.requires_grad_(False).requires_grad_(True)
+    (x * 2).backward()
+    assert (x.grad.tolist(), recorded) == ([6], [False])

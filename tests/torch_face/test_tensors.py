@@ -143,3 +143,19 @@ def test_a_recorded_backward_pass_depends_on_its_grad_tensors():
     torch.autograd.backward(x * x, v, create_graph=True)
     assert v.grad is None
     assert torch.autograd.grad(x.grad.sum(), v)[0].tolist() == [2, 4]
+
+
+def test_a_checkpointed_block_serves_grad_to_any_order():
+    x, w = torch.tensor([1.0, 2.0], requires_grad=True), torch.tensor([3.0, 4.0], requires_grad=True)
+    made = w * 1  # by an op, and read by both blocks without being an argument
+
+    def block(x):
+        return x * made**2, None, x
+
+    first, nothing, _ = checkpoint(block, x, use_reentrant=False)
+    loss = (first + checkpoint(block, x=x)[0] + w).sum()
+    (slope,) = torch.autograd.grad(loss, w, create_graph=True)
+    assert (nothing, slope.tolist()) == (None, [13, 33])
+    assert [each.tolist() for each in torch.autograd.grad(slope.sum(), [x, w])] == [[12, 16], [4, 8]]
+    with pytest.raises(TypeError, match="gave a dict"):
+        checkpoint(lambda x: {"y": x * 2}, x)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ttml import device
-from ttml.autograd.backward import GradPass, RecordedPass
+from ttml.autograd.backward import BackwardPass, GradPass, RecordedPass, new_pass
 from ttml.autograd.context import enable_grad
-from ttml.autograd.graph import Identity
+from ttml.autograd.graph import Identity, Node
 from ttml.autograd.recording import record, record_rearrangement
 from ttml.autograd.tensor import Tensor
 from ttml.device.ops import concat, creation
@@ -32,6 +32,40 @@ def _zeros(like: Tensor) -> Tensor:
     return Tensor(creation.zeros_like(like.value))
 
 
+def _start(op: str, backward_pass: BackwardPass, outputs: Any, grad_outputs: Any) -> None:
+    results = _listed(op, "outputs", outputs)
+    starts = [None] * len(results) if grad_outputs is None else _listed(op, "grad_outputs", grad_outputs, True)
+    if len(starts) != len(results):
+        raise ValueError(f"{op}: there are {len(results)} outputs and {len(starts)} grad_outputs; give one for each")
+    for node, result, start in zip(_nodes(op, "output", results), results, starts, strict=True):
+        if start is None and result.numel() != 1:
+            raise RuntimeError(f"{op}: an output of shape {result.shape} needs grad_outputs; or take its sum() first")
+        if start is not None and start.shape != result.shape:
+            raise ValueError(f"{op}: grad_outputs of shape {start.shape} do not match shape {result.shape}")
+        backward_pass.start(node, Tensor(creation.ones_like(result.value)) if start is None else start)
+
+
+def _nodes(op: str, what: str, tensors: Sequence[Any]) -> list[Node]:
+    nodes = [each.node for each in tensors]
+    if None in nodes:
+        raise RuntimeError(
+            f"{op}: {what} {nodes.index(None)} does not require a gradient; set requires_grad on the inputs before the "
+            "forward pass, outside no_grad, and pass create_graph=True to differentiate a gradient"
+        )
+    return nodes
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+) -> None:
+    """One backward pass from several tensors."""
+    _start("backward", backward_pass := new_pass(create_graph), tensors, grad_tensors)
+    backward_pass.run(create_graph if retain_graph is None else retain_graph)
+
+
 def grad(
     outputs: Tensors,
     inputs: Tensor | Iterable[Tensor],
@@ -48,24 +82,9 @@ def grad(
     be differentiated in their turn, and the graph is retained by default. An input that no output depends on is an
     error, or gives None with `allow_unused`, or zeros with `materialize_grads`.
     """
-    results, sources = _listed("grad", "outputs", outputs), _listed("grad", "inputs", inputs)
-    starts = [None] * len(results) if grad_outputs is None else _listed("grad", "grad_outputs", grad_outputs, True)
-    if len(starts) != len(results):
-        raise ValueError(f"grad: there are {len(results)} outputs and {len(starts)} grad_outputs; give one for each")
-    for what, tensors in ("output", results), ("input", sources):
-        for number, each in enumerate(tensors):
-            if each.node is None:
-                raise RuntimeError(
-                    f"grad: {what} {number} does not require a gradient; set requires_grad on the inputs before the "
-                    "forward pass, outside no_grad, and pass create_graph=True to differentiate a gradient"
-                )
-    backward_pass = (RecordedPass if create_graph else GradPass)({each.node for each in sources})
-    for result, start in zip(results, starts, strict=True):
-        if start is None and result.numel() != 1:
-            raise RuntimeError(f"grad: an output of shape {result.shape} needs grad_outputs; or take its sum() first")
-        if start is not None and start.shape != result.shape:
-            raise ValueError(f"grad: grad_outputs of shape {start.shape} do not match shape {result.shape}")
-        backward_pass.start(result.node, Tensor(creation.ones_like(result.value)) if start is None else start)
+    sources = _listed("grad", "inputs", inputs)
+    backward_pass = (RecordedPass if create_graph else GradPass)(set(_nodes("grad", "input", sources)))
+    _start("grad", backward_pass, outputs, grad_outputs)
     backward_pass.run(create_graph if retain_graph is None else retain_graph)
     gradients: list[Tensor | None] = []
     for number, source in enumerate(sources):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, overload
 
 import numpy as np
@@ -12,6 +12,7 @@ from ttml import device
 from ttml.autograd import arrays, graph, views
 from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
 from ttml.autograd.backward import gradient_nodes, new_pass
+from ttml.autograd.context import enable_grad, no_grad
 from ttml.autograd.graph import Identity, ManualResult, Node, thread
 from ttml.autograd.methods import TensorMethods
 from ttml.device import settings
@@ -33,6 +34,7 @@ class Tensor(TensorMethods, views.Shared):
     raw_grad: device.Tensor | None = None
     node: Node | None = None  # set exactly when the tensor requires a gradient
     _given_grad: weakref.ref[device.Tensor] | None = None  # a gradient that the user set, and backward() starts from
+    _leaf_hooks: dict[object, Any] | None = None  # they outlast the node, which freezing drops
     _grad_alias: weakref.ref[Tensor] | None = None  # the latest `x.grad`
 
     def __init__(self, value: Any = None, requires_grad: bool | int = False, *sizes: int) -> None:
@@ -202,10 +204,7 @@ class Tensor(TensorMethods, views.Shared):
         self.value = value
         if not keeps_gradient:
             self.raw_grad = None
-            node = self.node
-            self.attach(Node(spec) if node is not None and spec.dtype.is_floating_point else None)
-            if node and self.node:
-                self.node.hooks = node.hooks
+            self._become_leaf(self.node is not None and spec.dtype.is_floating_point)
         elif spec.dtype is not before.spec.dtype:
             if self.raw_grad is not None:
                 self.raw_grad = copies.typecast(self.raw_grad, spec.dtype)
@@ -254,7 +253,12 @@ class Tensor(TensorMethods, views.Shared):
         if required and not self.dtype.is_floating_point:
             raise TypeError(f"requires_grad: a {self.dtype.name} tensor has no gradient; cast it to a float first")
         if bool(required) != self.requires_grad:
-            self.attach(Node(self.value.spec) if required else None)
+            self._become_leaf(required)
+
+    def _become_leaf(self, requires_grad: bool) -> None:
+        self.attach(Node(self.value.spec) if requires_grad else None)
+        if self.node is not None:
+            self.node.hooks = self._leaf_hooks
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
@@ -307,7 +311,8 @@ class Tensor(TensorMethods, views.Shared):
         if grad_tensor is None:
             self.raw_grad = None
         elif isinstance(grad_tensor, Tensor):
-            self.set_grad(grad_tensor.value)
+            value = self._as_gradient("grad", grad_tensor.value)
+            self.set_grad(value if grad_tensor.node is None else with_graph(value, [grad_tensor.node]))
         else:
             raise TypeError(f"grad: takes a Tensor or None, not a {type(grad_tensor).__name__}")
 
@@ -377,11 +382,14 @@ class Tensor(TensorMethods, views.Shared):
         def on_gradient(gradient: Any) -> Any:
             recorded = isinstance(gradient, Tensor)
             given = gradient.clone() if recorded else Tensor(gradient)
-            result = check_hooked("a tensor's hook", given, hook(given))
+            with enable_grad() if recorded else no_grad():
+                result = check_hooked("a tensor's hook", given, hook(given))
             return result if recorded else result.value
 
         if self.node.hooks is None:
             self.node.hooks = {}
+        if self.is_leaf:
+            self._leaf_hooks = self.node.hooks
         return HookHandle(self.node.hooks, on_gradient)
 
     def backward(
@@ -419,7 +427,7 @@ class Tensor(TensorMethods, views.Shared):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, deep or pickled, has the value, the gradient and any attached attributes, and is a leaf."""
-        left_out = ("value", "node", "_given_grad", "_grad_alias", *views.Shared.__annotations__)
+        left_out = ("value", "node", "_given_grad", "_grad_alias", "_leaf_hooks", *views.Shared.__annotations__)
         return type(self), (self.value, self.requires_grad), {k: v for k, v in vars(self).items() if k not in left_out}
 
 
@@ -453,6 +461,13 @@ def check_hooked(source: str, given: Tensor, returned: Any) -> Tensor:
     if returned.shape != given.shape:
         raise ValueError(f"{source} returned shape {returned.shape} for a gradient of shape {given.shape}")
     return returned.to(given.dtype)
+
+
+def with_graph(gradient: device.Tensor, made_by: Sequence[Node | None]) -> device.Tensor:
+    """`gradient` as a `raw_grad` that can be differentiated. It is a new object, which no op has saved."""
+    key = device.Tensor(gradient.spec, gradient.buffer, gradient.offset)
+    gradient_nodes[key] = Identity(key.spec, "add", made_by)
+    return key
 
 
 def create_tensor(value: device.Tensor | None = None, requires_grad: bool = True) -> Tensor:

@@ -255,6 +255,9 @@ def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False,
     for alias in aliases(top):
         follow_as_gradient(alias, value)
         _propagate(alias, value, recorded and alias is top, node)
+    if node and (owner := top._gradient_of) is not None and owner.raw_grad is value:  # the gradient keeps its graph
+        owner.grad = top
+        top.value = owner.get_grad()
 
 
 def follow_as_gradient(tensor: Tensor, value: device.Tensor) -> None:

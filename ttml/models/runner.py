@@ -7,8 +7,7 @@ from enum import Enum
 from typing import Any, Self
 
 from ttml.autograd import AutoContext, Tensor
-from ttml.autograd.context import repeating
-from ttml.autograd.recording import recomputed
+from ttml.autograd.recompute import recomputed
 from ttml.modules import ModuleBase
 
 
@@ -59,16 +58,7 @@ def memory_efficient_runner(
 
     if not AutoContext.get_instance().recording:
         return forward_impl(input, mask, *args, **kwargs)
-    seeds: list[int] = []
     module = forward_impl if isinstance(forward_impl, ModuleBase) else ModuleBase()
     conditions = _Conditions(list(module.state_dict().values()), list(module.modules()))
-
-    def forward(x: Tensor) -> Tensor:
-        with repeating(seeds):
-            return forward_impl(x, mask, *args, **kwargs)
-
-    def again(x: Tensor) -> Tensor:
-        with conditions.again():
-            return forward(x)
-
-    return recomputed(input, forward, again)
+    result: Tensor = recomputed(forward_impl, (input, mask, *args), kwargs, conditions.again)
+    return result

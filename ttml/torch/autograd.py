@@ -6,6 +6,7 @@ from typing import Any
 import ttml
 from ttml import Tensor
 from ttml.autograd import AutoContext, FunctionContext, GradMode
+from ttml.autograd.functional import backward as backward
 from ttml.autograd.graph import thread
 from ttml.torch._names import lacking, namespace, require_defaults
 
@@ -58,18 +59,6 @@ def grad(
     require_defaults("grad", is_grads_batched=is_grads_batched)
     options = retain_graph, create_graph, bool(allow_unused or materialize_grads)
     return ttml.autograd.grad(outputs, inputs, grad_outputs, *options, materialize_grads=materialize_grads)
-
-
-def backward(
-    tensors: Any, grad_tensors: Any = None, retain_graph: bool | None = None, create_graph: bool = False
-) -> None:
-    """One backward pass from several tensors."""
-    outputs = [tensors] if isinstance(tensors, Tensor) else list(tensors)
-    given = [grad_tensors] if isinstance(grad_tensors, Tensor) else grad_tensors or [None] * len(outputs)
-    with enable_grad():
-        sums = [ttml.sum(y if g is None else y * g) for y, g in zip(outputs, given, strict=True)]
-        total = sum(sums[1:], sums[0])
-    total.backward(retain_graph=retain_graph, create_graph=create_graph)
 
 
 class set_detect_anomaly:
