@@ -9,6 +9,7 @@ from hypothesis import settings as hypothesis_settings
 from tests import poison
 from ttml import device
 from ttml.device import settings
+from ttml.device.runtime.context import current_device
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -40,3 +41,9 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the reference data (golden vectors, timings, corpus) is not beside this checkout")
     return SHARED_DATA
+
+
+@pytest.fixture(autouse=True)
+def no_stale_graph():
+    """A named card keeps a forward pass that has no backward pass, and would keep it into the next test."""
+    current_device.ledger.forget_stale_graphs()

@@ -130,7 +130,9 @@ def test_estimate_says_what_does_not_fit(ttml_):
     status, printed, _ = ttml_("estimate tiny.yaml --card N150 --set embedding_dim=16384 --by op")
     assert status == 0
     assert re.search(
-        r"does not fit: \d\d\.\d\d GiB of 12.00 GiB.*optimizer.*fits: none.*step time.*adamw", printed, re.S
+        r"estimated time.*at worst.*does not fit: \d\d\.\d\d GiB of 12.00 GiB.*optimizer.*fits: none.*adamw",
+        printed,
+        re.S,
     )
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import cost_model
+from benchmarks import card_figures, cost_model
 from ttml.device.card import cost
 
 COLUMNS = "card,grid,config,trace,m,k,n,dtype,fidelity,in0_memory,in1_memory,out_memory,time_ns"
@@ -14,34 +14,58 @@ p150,13x10,tuned,1,4160,4160,4160,bfloat16,HiFi4,DRAM,DRAM,DRAM,909598
 """
 
 
+@pytest.fixture(scope="module")
+def published():
+    return list(cost_model.published())
+
+
 @pytest.fixture
-def timings(shared_data):
-    return list(cost_model.read_timings(shared_data / "matmul-measured.csv"))
+def timings(shared_data, published):
+    return [*published, *cost_model.read_matmuls(shared_data / "matmul-measured.csv")]
 
 
-def test_a_few_published_times(tmp_path):
+def spread(errors):
+    """The median, the 90th percentile and the worst."""
+    return np.percentile(abs(errors), [50, 90, 100])
+
+
+def test_a_few_published_matmuls(tmp_path):
     (tmp_path / "times.csv").write_text(f"{COLUMNS}\n{PUBLISHED}")
-    ratios = cost_model.ratios(list(cost_model.read_timings(tmp_path / "times.csv")), cost.FITTED)
+    ratios = cost_model.Comparison(list(cost_model.read_matmuls(tmp_path / "times.csv"))).ratios(cost.FITTED)
     np.testing.assert_allclose(ratios, np.ones(5), rtol=0.15)
 
 
-def test_error_with_each_shape_left_out(timings):
-    errors = cost_model.left_out_errors([each for each in timings if each.is_default])
-    assert len(errors) == 78
-    assert np.median(errors) <= 0.15
-    assert np.percentile(errors, 90) <= 0.35
+@pytest.mark.parametrize(("kind", "bounds"), [("step", [0.04, 0.065, 0.07]), ("program", [0.11, 0.27, 0.34])])
+def test_the_shipped_constants_give_the_published_times(published, kind, bounds):
+    np.testing.assert_array_less(spread(cost_model.errors(published, kind)), bounds)
+
+
+def test_a_profile_gives_the_time_that_was_scored(published):
+    figure = card_figures.STEPS[0]
+    assert figure.run().wall_seconds / figure.value - 1 == pytest.approx(cost_model.errors(published, "step")[0])
+
+
+def test_published_memory():
+    np.testing.assert_array_less(abs(cost_model.memory_errors()), 0.005)
+
+
+def test_the_stated_error_is_that_of_steps_left_out(timings):
+    median, _, worst = spread(cost_model.left_out_errors(timings, "step"))
+    assert (median, worst) == pytest.approx(cost.STEP_ERROR, abs=0.006)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rows", "bounds"), [("program", 22, [0.11, 0.27, 0.35]), ("default matmul", 78, [0.07, 0.25, 0.57])]
+)
+def test_error_with_each_left_out(timings, kind, rows, bounds):
+    errors = cost_model.left_out_errors(timings, kind)
+    assert len(errors) == rows
+    np.testing.assert_array_less(spread(errors), bounds)
 
 
 def test_error_at_hifi4_which_was_never_fitted(timings):
-    errors = abs(cost_model.ratios([each for each in timings if each.fidelity == "HiFi4"], cost.FITTED) - 1)
-    assert np.median(errors) <= 0.15
-    assert np.percentile(errors, 90) <= 0.35
+    np.testing.assert_array_less(spread(cost_model.errors(timings, "tuned matmul")), [0.07, 0.19, 0.24])
 
 
-def test_the_shipped_constants_are_the_fit_to_matmuls_alone(timings):
-    np.testing.assert_allclose(cost.FITTED, cost_model.fit([each for each in timings if each.is_default]), rtol=0.03)
-
-
-@pytest.mark.xfail(strict=True, reason="45% low: most ops declare none of the programs that tt-train adds to them")
-def test_the_published_nanogpt_step():
-    assert cost_model.nanogpt_step().seconds == pytest.approx(74.4e-3, rel=0.3)
+def test_the_shipped_constants_are_the_fit(timings):
+    np.testing.assert_allclose(cost.FITTED, cost_model.fit(timings), rtol=0.02)

@@ -49,7 +49,7 @@ def test_a_program_says_what_bounds_it(function, side, bound):
 
 def test_no_estimate_beats_the_cards_peaks():
     product = only_program(device.matmul, (4096, 4096), (4096, 4096))
-    assert 0.7 < 2 * 4096**3 / 65.5e12 / product.seconds < 1
+    assert 0.66 < 2 * 4096**3 / 65.5e12 / product.seconds < 1  # the least share published for a large one
     total = only_program(device.add, (4096, 4096), (4096, 4096))
     assert 0.6 < 3 * 2 * 4096**2 / 288e9 / total.seconds < 0.92
 
@@ -72,7 +72,7 @@ def test_checks_on_the_host_are_not_programs(step):
 def test_a_table_adds_up(step, by, label):
     _, *rows = step.table(by).splitlines()
     assert any(row.startswith(label) for row in rows)
-    assert sum(float(row.split()[-4]) for row in rows) == pytest.approx(step.seconds * 1e3, abs=5e-4 * len(rows))
+    assert sum(float(row.split()[-5]) for row in rows) == pytest.approx(step.seconds * 1e3, abs=5e-4 * len(rows))
 
 
 def test_the_summary_keeps_host_time_apart(step):

@@ -113,7 +113,7 @@ class BackwardPass:
                 owner.raw_grad = before
 
     def _visit_all(self, retain_graph: bool) -> None:
-        queue, pending, send = self._queue, self._pending, self.send
+        queue, pending, send, on_card = self._queue, self._pending, self.send, current_device.ledger.graph
         while queue:
             node = heapq.heappop(queue)[1]
             gradient, scopes.thread.current = pending.pop(node), node.scope.backward
@@ -134,6 +134,8 @@ class BackwardPass:
                         send(parent, result)
                 if not retain_graph:
                     node.saved, node.parents = None, ()
+                    if on_card:
+                        current_device.ledger.release(node)
 
     def _accumulate(self, owner: Tensor, node: Node, gradient: Any) -> None:
         before = owner.raw_grad

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ttml import device
 from ttml.device.card import scopes
 from ttml.device.ops import copies, reductions, views
+from ttml.device.runtime.context import current_device
 from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
@@ -99,6 +100,8 @@ class Op(Node):
 
     def release(self) -> None:
         self.saved, self.parents = None, ()
+        if current_device.ledger.graph:
+            current_device.ledger.release(self)
 
     def __repr__(self) -> str:
         return f"<backward of {self.name}>"
@@ -118,6 +121,7 @@ def release_all() -> None:
         if node := reference():
             node.release()
     thread.nodes, thread.live = [], 0
+    current_device.ledger.reset_graph()
 
 
 class Identity(Op):

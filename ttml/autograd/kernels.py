@@ -16,9 +16,12 @@ from ttml.autograd.recording import Several, parents_of, record_several, restore
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.derivatives import derivative
 from ttml.device.numerics.dtypes import FLOAT32, FLOATS
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import LAUNCH_KEYWORDS
+from ttml.device.settings import active
 
 _UNROUNDED = {"dtype": FLOAT32}
+_observers = current_device.observers
 Keywords = dict[str, Any]
 
 
@@ -154,6 +157,8 @@ class Differentiable:
             if tracked:
                 result.node = node = _Ruled(value.spec, self.name, parents, (keywords, kept))
                 node.owner = weakref.ref(result)
+                if _observers or active.limited:
+                    current_device.hold(node, value)
         return result
 
 

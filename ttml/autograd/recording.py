@@ -15,10 +15,14 @@ from ttml.autograd.graph import Identity, Linear, Node, Op, Parents, RawFunction
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOATS
 from ttml.device.ops import creation
+from ttml.device.runtime.context import current_device
+from ttml.device.settings import active
 from ttml.device.tensor.spec import Spec
 
 RawPairFunction = Callable[[device.Tensor, device.Tensor], device.Tensor]
 RawListFunction = Callable[[Sequence[device.Tensor]], Sequence[device.Tensor]]
+
+_observers = current_device.observers
 
 
 def needs_grad(operand: Any) -> bool:
@@ -52,6 +56,8 @@ def record(kind: type[Op], op: str, value: device.Tensor, parents: Parents | Non
     if parents is not None and value.spec.dtype in FLOATS:
         result.node = node = kind(value.spec, op, parents, saved)
         node.owner = weakref.ref(result)
+        if _observers or active.limited:
+            current_device.hold(node, value)
     return result
 
 
@@ -117,7 +123,7 @@ def record_bilinear(
 
 def _bilinear(op: str, value: device.Tensor, parents: Parents, x: Any, y: Any, functions: Any) -> Tensor:
     saved = parents[1] and x, parents[0] and y, functions  # each factor is kept only for the other's gradient
-    return Tensor.made_by(value, _Bilinear(value.spec, op, parents, saved) if any(parents) else None)
+    return record(_Bilinear, op, value, parents if any(parents) else None, saved)
 
 
 class _Fused(Op):
@@ -188,9 +194,9 @@ def record_several(
     if parents is None:
         return [Tensor(value) for value in values]
     if len(values) == 1 and (spec := values[0].spec).dtype in FLOATS:
-        node = kind(spec, op, parents, saved)
-        node.results = (spec,)
-        return [Tensor.made_by(values[0], node)]
+        result: Any = record(kind, op, values[0], parents, saved)
+        result.node.results = (spec,)
+        return [result]
     node = kind(None, op, parents, saved)
     node.results = [value.spec for value in values]
     return [record(Result, op, value, [node], number) for number, value in enumerate(values)]

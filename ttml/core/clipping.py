@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 
 from ttml import device
 from ttml.autograd import Tensor
-from ttml.device.ops import clipping, elementwise
+from ttml.device.ops import clipping
 
 
 def measure(tensors: Iterable[Tensor], max_norm: float, order: float = 2.0) -> tuple[device.Tensor, device.Tensor]:
     """The norm of the tensors' gradients, and the factor that clips it."""
     if not (max_norm >= 0 and order > 0):
         raise ValueError(f"clip_grad_norm: max_norm {max_norm} must be 0 or more, and the norm type {order} above 0")
-    parts = clipping.norm_parts([(each.raw_grad, each.value) for each in tensors if each.raw_grad is not None], order)
-    return clipping.clip_factor(parts, float(max_norm), order)
+    pairs = [(each.raw_grad, each.value) for each in tensors if each.raw_grad is not None]
+    return clipping.measure(pairs, float(max_norm), order)
 
 
 def clip_grad_norm(
@@ -26,5 +26,5 @@ def clip_grad_norm(
         raise RuntimeError(f"clip_grad_norm: the gradients' norm is {norm.item()}; try a lower learning rate")
     for tensor in tensors:
         if (grad := tensor.raw_grad) is not None:
-            tensor.raw_grad = elementwise.multiply(grad, factor, dtype=grad.spec.dtype)
+            tensor.raw_grad = clipping.scaled(grad, factor)
     return Tensor(norm)

@@ -21,16 +21,16 @@ __all__ = ["batch_norm", "cosine_similarity", "group_norm", "instance_norm", "la
 
 
 def normalize_rows(
-    op: str, input: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float, centred: bool
+    op: str, input: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float, centred: bool, fused: bool = True
 ) -> Tensor:
-    """The one op behind layer norm (`centred`) and RMS norm."""
+    """The one op behind layer norm (`centred`) and RMS norm. `fused` changes only the card's programs."""
     values = x, gain, shift = raw(op, input), optional(op, gamma), optional(op, beta)
     return record_fused(
         op,
-        norms.normalize(x, gain, shift, epsilon, centred),
+        norms.normalize(x, gain, shift, epsilon, centred, fused),
         (input, gamma, beta),
         values,
-        lambda grad, wanted: norms.normalize_backward(grad, x, gain, epsilon, centred, wanted),
+        lambda grad, wanted: norms.normalize_backward(grad, x, gain, epsilon, centred, wanted, fused),
         lambda *operands: launch(norms.FORWARD[centred], (*operands, epsilon), {"centred": centred})[0],
     )
 

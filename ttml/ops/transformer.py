@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from ttml import device
 from ttml.autograd.kernels import launch
@@ -105,8 +106,8 @@ def scaled_dot_product_attention(
     return view_reshaped(attend(q, k, v, options, attn_mask if additive else None), shape)
 
 
-def _head_maps(counts: Sequence[int]) -> tuple[RawListFunction, RawListFunction]:
-    return lambda whole: transformer.split_heads(whole[0], counts), lambda parts: [transformer.join_heads(parts)]
+def _head_maps(counts: Sequence[int], split: Any = transformer.split_heads) -> tuple[RawListFunction, RawListFunction]:
+    return lambda whole: split(whole[0], counts), lambda parts: [transformer.join_heads(parts)]
 
 
 def split_heads(input: Tensor, *counts: int) -> list[Tensor]:
@@ -118,7 +119,7 @@ def split_heads(input: Tensor, *counts: int) -> list[Tensor]:
 def join_heads(input: Tensor) -> Tensor:
     """[B, H, S, D] to [B, 1, S, H * D]."""
     x = raw("heads_fusion", input)
-    split, join = _head_maps(x.spec.shape[1:2])
+    split, join = _head_maps(x.spec.shape[1:2], transformer.unfuse_heads)
     return record_rearrangement("heads_fusion", join([x]), [input], join, split)[0]
 
 

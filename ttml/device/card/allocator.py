@@ -109,6 +109,7 @@ class Allocator:
         ways_out = [
             "use a smaller batch with gradient accumulation",
             "recompute activations (runner_type memory_efficient)",
+            "after a forward pass that has no backward pass, call reset_graph(), or run it under no_grad",
             "use a narrower dtype",
             "shard the model over a mesh",
             *([f"name a larger card: {' or '.join(larger)}"] if larger else []),

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 from weakref import ref
 
 from ttml.device.card import cards, scopes
@@ -45,6 +46,8 @@ class Ledger:
         self._freed: deque[ref[Allocation]] = deque()
         self._allocator: Allocator | None = None
         self._observers: list[MemoryObserver] = []
+        # What each node of a graph holds, with the thread that recorded it. As in tt-train, that outlives the node.
+        self.graph: dict[ref[Any], tuple[int, list[Allocation | None]]] = {}
 
     def register(self, buffer: Buffer, spec: Spec | None = None) -> None:
         """Note that the card holds `buffer`, without finding it a place."""
@@ -54,6 +57,13 @@ class Ledger:
         """Take `buffer` off the card, and give the spec that it had there, if any."""
         allocation, buffer.allocation = buffer.allocation, None
         return self.unplaced.pop(ref(buffer), allocation.spec if allocation else None)
+
+    def deallocate(self, buffer: Buffer) -> None:
+        """`free`, even if a graph holds it."""
+        if buffer.allocation:
+            self._freed.append(ref(buffer.allocation))
+            self.allocator()  # while the key is alive, and so equal to the allocator's
+        self.free(buffer)
 
     def move(self, source: Buffer, target: Buffer) -> Spec | None:
         """Let `target` take the place of `source`, which is freed."""
@@ -66,6 +76,27 @@ class Ledger:
     def restart(self) -> None:
         """Forget where the tensors lie, and so the gaps between them."""
         self._allocator = None
+
+    def hold(self, node: object, result: Buffer, inputs: Sequence[Buffer]) -> None:
+        """Keep an op's tensors on the card until `release(node)` or `reset_graph()`, whenever the host frees them."""
+        if made := result.allocation:
+            self.graph[ref(node)] = threading.get_ident(), [made, *made.saved, *[each.allocation for each in inputs]]
+            made.saved = ()
+
+    def release(self, node: object) -> None:
+        self.graph.pop(ref(node), None)
+
+    def reset_graph(self) -> None:
+        """Release every node that this thread recorded."""
+        for key, (thread, _) in list(self.graph.items()):
+            if thread == threading.get_ident():
+                self.graph.pop(key, None)
+
+    def forget_stale_graphs(self) -> None:
+        """From now on, let what the nodes so far hold go when they do."""
+        for key in list(self.graph):
+            if (held := self.graph.pop(key, None)) and (node := key()):
+                self.graph[ref(node, self.graph.pop)] = held
 
     def allocator(self) -> Allocator:
         """The card's memory, brought up to date."""

@@ -1,20 +1,29 @@
 """The norm of many tensors taken as one vector, and the factor that clips it. Nothing is read back to the host."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from ttml.device.card import cards
+from ttml.device.card.program import ARITHMETIC, EXP_CYCLES, SERIES_CYCLES, Compute, tile_count
 from ttml.device.kernels.tracing import Block
 from ttml.device.mesh.shards import sharding_of
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.collectives import total_over_shards
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty, full
+from ttml.device.ops.elementwise import multiply
 from ttml.device.ops.views import slice_dim, view_reshape
+from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import TILE_SIDE
+
+Pairs = Sequence[tuple[Tensor, Tensor]]
+POWER = Compute(14, SERIES_CYCLES + EXP_CYCLES)  # ttnn takes a logarithm and an exponential even for squares
 
 
 @Kernel
@@ -39,7 +48,7 @@ def square_sum(tensor: Tensor) -> Tensor:
     return _norm_part(tensor, order=2.0, dtype=FLOAT32)
 
 
-def norm_parts(pairs: Sequence[tuple[Tensor, Tensor]], order: float) -> Tensor:
+def _norm_parts(pairs: Pairs, order: float) -> Tensor:
     """A float32 vector of each gradient's sum of powers, or its largest magnitude for the infinite order.
 
     Each gradient comes with its weight, which knows whether the chips of a mesh hold parts of it.
@@ -58,7 +67,44 @@ def norm_parts(pairs: Sequence[tuple[Tensor, Tensor]], order: float) -> Tensor:
     return parts
 
 
-def clip_factor(parts: Tensor, max_norm: float, order: float) -> tuple[Tensor, Tensor]:
-    """The norm as [1, 1, 1, 1], and at rank 0 the factor that brings it down to `max_norm`."""
-    norm, factor = _clip_factor.several(parts, max_norm, order=order)
+def _measure(pairs: Pairs, max_norm: float, order: float) -> tuple[Tensor, Tensor]:
+    norm, factor = _clip_factor.several(_norm_parts(pairs, order), max_norm, order=order)
     return view_reshape(norm, (1, 1, 1, 1)), view_reshape(factor, ())
+
+
+def _a_core_each(pairs: Pairs) -> Iterator[tuple[list[Tensor], dict[str, Any]]]:
+    """As many gradients as there are cores, with the details of a program that gives each to one core."""
+    cores = cards.current().cores
+    for first in range(0, len(pairs), cores):
+        grads = [grad for grad, _ in pairs[first : first + cores]]
+        tiles = [tile_count(each.spec.shape) for each in grads]
+        extent = sum(tiles) * TILE_SIDE, TILE_SIDE
+        yield grads, {"extent": extent, "units": len(grads), "largest_unit": max(tiles), "basis": "source"}
+
+
+def _clip_on_card(result: tuple[Tensor, Tensor], pairs: Pairs, max_norm: float, order: float) -> None:
+    """The card also scales the gradients here, in place."""
+    (norm, factor), groups = result, list(_a_core_each(pairs))
+    parts = [on_card.temporary((len(grads), 1, 1), FLOAT32) for grads, _ in groups]
+    for (grads, details), part in zip(groups, parts, strict=True):
+        on_card.step("clip_norm", grads, part, work=POWER, **details)
+    on_card.step("clip_factor", parts, norm, work=POWER)
+    on_card.step("clip_factor", [on_card.step("clip_factor", [on_card.step("clip_factor", [norm])])], factor)
+    for grads, details in groups:
+        on_card.run("clip_scale", [*grads, factor], [], updates=grads, work=ARITHMETIC, **details)
+
+
+_measure_and_clip = on_card.declared_by(_clip_on_card)(_measure)
+
+
+def measure(pairs: Pairs, max_norm: float, order: float) -> tuple[Tensor, Tensor]:
+    """The norm as [1, 1, 1, 1], and at rank 0 the factor that brings it down to `max_norm`."""
+    if current_device.mesh and any(sharding_of(weight) for _, weight in pairs):  # which tt-train cannot clip
+        return _measure(pairs, max_norm, order)
+    return _measure_and_clip(pairs, max_norm, order)
+
+
+@on_card.declared_by(lambda result, grad, factor: on_card.share(result, grad))
+def scaled(grad: Tensor, factor: Tensor) -> Tensor:
+    """`grad` times the factor from `measure`."""
+    return multiply(grad, factor, dtype=grad.spec.dtype)

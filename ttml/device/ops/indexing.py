@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device.card.program import COPY, Compute, tile_count
 from ttml.device.kernels.exact_sums import ExactEmbeddingBackwardJob
 from ttml.device.kernels.forms import Form, with_job
 from ttml.device.kernels.jobs import Engine, Plan, Runner, ScatterJob, scratch
@@ -21,10 +22,12 @@ from ttml.device.ops.host import check_range, in_range, run_on_host, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, trailing
 from ttml.device.ops.transfer import check_fits, from_numpy
 from ttml.device.ops.views import permute, view_reshape
+from ttml.device.runtime import on_card
 from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
 from ttml.device.runtime.launch import launch
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import ROW_MAJOR, TILE_SIDE, ceil_div
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, cell_numbers, normalize_dim
 
@@ -315,6 +318,14 @@ def _embedding(ids: Array, table: Array, out: Array) -> None:
         out[...] = table[ids]
 
 
+def _embedding_on_card(found: Tensor, ids: Tensor, table: Tensor) -> None:
+    """tt-train copies the whole table to row-major at each lookup."""
+    rows = on_card.temporary(table.shape, table.dtype, ROW_MAJOR)
+    on_card.step("embedding_untilize", [table], rows, **on_card.by_rows(table, COPY, "measured"))
+    on_card.step("embedding", [rows, ids], found, **on_card.by_rows(found, COPY), tiles_read=tile_count(found.shape))
+
+
+@on_card.declared_by(_embedding_on_card)
 def embedding(ids: Tensor, table: Tensor) -> Tensor:
     """The rows of `table` [V, E] that `ids` name, in shape [*ids, E]."""
     return run_on_host(_embedding, (ids, table), _plan_embedding(ids.spec, table.spec))[0]
@@ -336,6 +347,18 @@ def _plan_embedding_backward(grad: Spec, ids: Spec, rows: int) -> Plan:
     return with_job(plan, Form(job=ExactEmbeddingBackwardJob))
 
 
+def _embedding_backward_on_card(table: Tensor, grad: Tensor, ids: Tensor, rows: int) -> None:
+    """A core takes a column of tiles. It reads, adds to and writes each tile of the table that 32 tokens touch.
+
+    The ids are taken to be spread evenly over the table.
+    """
+    blocks, columns = max(ceil_div(rows, TILE_SIDE), 1), ceil_div(table.shape[-1], TILE_SIDE)
+    touched = blocks * (1 - (1 - 1 / blocks) ** TILE_SIDE)
+    work = Compute(passes=7 * touched, round_trips=2 + 2 * touched, serial=True)
+    on_card.step("embedding_backward", [grad, ids], table, extent=grad.shape, units=columns, work=work)
+
+
+@on_card.declared_by(_embedding_backward_on_card)
 def embedding_backward(grad: Tensor, ids: Tensor, rows: int) -> Tensor:
     """The table's gradient. Repeated ids add up in float32, except on the card."""
     count, width = ids.spec.size, grad.spec.shape[-1]

@@ -7,15 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttml.device import settings
+from ttml.device.card import cards, pages
+from ttml.device.card.program import ARITHMETIC, EXP_CYCLES, Compute, tile_count
 from ttml.device.kernels.forms import Form
+from ttml.device.kernels.schedule import tile_grid
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, Array, DataType
 from ttml.device.numerics.hardware import Arch, tt_train
 from ttml.device.ops import reductions
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors, spec_of
+from ttml.device.runtime import on_card
 from ttml.device.runtime.kernel import COLUMN, Kernel
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import TILE_SIDE
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import broadcast_shapes
 
@@ -121,6 +126,29 @@ _BACKWARD = {
 }
 
 
+def _over_classes(scores: Tensor, classes: Classes, passes: int, exponentials: int) -> dict[str, Any]:
+    """A row that does not fit L1 is read again for each exponential. Each target's tile is fetched by itself."""
+    columns, exponentials = max(tile_grid(scores.shape)[1], 1), exponentials * classes.logits
+    fits = columns * pages.TILE_BYTES[scores.dtype] < cards.current().l1_allocatable_bytes
+    sweeps = 1 if fits else 1 + exponentials
+    work = Compute(passes, exponentials * EXP_CYCLES, sweeps / 4 + TILE_SIDE / columns)
+    details = on_card.by_rows(scores, work, "source" if classes.logits else "default")
+    return details | {"tiles_read": sweeps * tile_count(scores.shape)}
+
+
+def _loss_on_card(result: tuple[Tensor, list[Tensor]], scores: Tensor, classes: Classes) -> None:
+    """tt-train keeps no statistics. It reduces the rows' losses one axis at a time."""
+    loss, shape = result[0], (*scores.shape[:-1], 1)
+    losses = loss if classes.reduction == "none" else on_card.temporary(shape, scores.dtype)
+    reads = [scores, classes.targets, classes.weights]
+    on_card.run(_NAMES[classes.logits], reads, [losses], **_over_classes(scores, classes, 5, 1))
+    if classes.reduction != "none":
+        for axis in reversed(range(len(shape))):
+            shape = (*shape[:axis], 1, *shape[axis + 1 :])
+            losses = on_card.reduced(classes.reduction, losses, shape, None if axis else loss)
+
+
+@on_card.declared_by(_loss_on_card)
 def class_loss(scores: Tensor, classes: Classes) -> tuple[Tensor, list[Tensor]]:
     """The loss, with the rank of `scores`, and what `class_loss_backward` takes as `kept`."""
     targets, logits, _, ignore_index, weights, _ = classes
@@ -139,6 +167,13 @@ def class_loss_launch(classes: Classes) -> tuple[Kernel, tuple[Any, ...], dict[s
     return _FORWARD[logits], (targets, COLUMN, *rest), {"logits": logits, "reduction": reduction, "dtype": dtypes}
 
 
+def _backward_on_card(result: Tensor, grad: Tensor, scores: Tensor, classes: Classes, kept: list[Tensor]) -> None:
+    name, reads = f"{_NAMES[classes.logits]}_backward", [scores, classes.targets, classes.weights]
+    slopes = on_card.step(name, reads, **_over_classes(scores, classes, 9, 2))
+    on_card.step("multiply", [slopes, grad], result, work=ARITHMETIC)
+
+
+@on_card.declared_by(_backward_on_card)
 def class_loss_backward(grad: Tensor, scores: Tensor, classes: Classes, kept: list[Tensor]) -> Tensor:
     targets, logits, reduction, *rest = classes
     count, normalizer = kept[0] if reduction == "mean" else None, kept[1:] or (None, None)

@@ -3,16 +3,19 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device.card.program import ARITHMETIC, SERIES_CYCLES, Compute
 from ttml.device.kernels.forms import Form
+from ttml.device.kernels.schedule import tile_grid
 from ttml.device.kernels.tracing import Block
-from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.numerics.dtypes import FLOAT32, DataType
 from ttml.device.numerics.hardware import tt_train
 from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
 from ttml.device.ops.views import permute, view_reshape
+from ttml.device.runtime import on_card
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
@@ -62,16 +65,92 @@ def _check(op: str, x: Spec, gamma: Spec | None, beta: Spec | None, epsilon: flo
     require_vectors(op, x.shape[-1], weight=gamma, bias=beta)
 
 
-def normalize(x: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float, centred: bool) -> Tensor:
-    """The result has the shape and dtype of `x`."""
+def _statistic(x: Tensor) -> Tensor:
+    return on_card.temporary((*x.shape[:-1], 1), x.dtype)
+
+
+def _fused(x: Tensor, passes: int, centred: bool) -> dict[str, Any]:
+    """tt-train's kernel makes `passes` over each tile, and about ten more and a root or reciprocal for each row."""
+    columns = max(tile_grid(x.shape)[1], 1)
+    work = Compute(passes + 10 / columns, SERIES_CYCLES / columns, round_trips=0.5)
+    return on_card.by_rows(x, work, "source" if centred else "measured")
+
+
+def _times(a: Tensor, b: Tensor | None, result: Tensor | None = None) -> Tensor:
+    return on_card.step("multiply", [a, b], result, work=ARITHMETIC)
+
+
+def _row_mean(x: Tensor) -> Tensor:
+    return on_card.reduced("mean", x, (*x.shape[:-1], 1))
+
+
+def _norm_on_card(
+    y: Tensor, x: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float, centred: bool, fused: bool = True
+) -> None:
+    if fused:
+        statistics = [_statistic(x) for _ in range(1 + centred)]
+        on_card.run(_NAMES[centred], [x, gamma, beta], [y, *statistics], **_fused(x, 14 if centred else 8, centred))
+        on_card.save_with(y, *statistics)
+    else:
+        variance = on_card.step("add", [_row_mean(_times(x, x))], work=ARITHMETIC)
+        inverse = on_card.step("rsqrt", [variance], work=Compute(2, SERIES_CYCLES))
+        normal = _times(x, inverse)
+        on_card.save_with(_times(normal, gamma, y), normal, inverse)
+
+
+@on_card.declared_by(_norm_on_card)
+def normalize(
+    x: Tensor, gamma: Tensor | None, beta: Tensor | None, epsilon: float, centred: bool, fused: bool = True
+) -> Tensor:
+    """The result has the shape and dtype of `x`. Unless it is `fused`, the card makes an RMS norm of ttnn's ops."""
     spec = x.spec
     _check(_NAMES[centred], spec, spec_of(gamma), spec_of(beta), epsilon)
     y = FORWARD[centred](x, gamma, beta, epsilon, centred=centred, dtype=spec.dtype)
     return y if y.spec.shape == spec.shape else view_reshape(y, spec.shape)
 
 
+def _sum_terms(terms: Tensor, total: Tensor | None, axes: Sequence[int], dtype: DataType | None = None) -> None:
+    """Sum one axis at a time, as ttnn does, with partial sums in `dtype`. The rows are last, on a core a column."""
+    width = terms.shape[-1]
+    for axis in axes:
+        terms = on_card.reduced("sum", terms, (*terms.shape[:axis], 1, *terms.shape[axis + 1 :]), dtype=dtype)
+    on_card.reduced("sum", terms, (width,), total)
+
+
+def _backward_on_card(
+    grads: Sequence[Tensor | None],
+    grad: Tensor,
+    x: Tensor,
+    gamma: Tensor | None,
+    epsilon: float,
+    centred: bool,
+    wanted: tuple[bool, ...],
+    fused: bool = True,
+) -> None:
+    """Each parameter's terms are a whole tensor, which further programs sum. All are made, wanted or not."""
+    dx, leading, statistic = grads[0] or on_card.like(x), range(len(x.shape) - 2), _statistic(x)
+    if not fused:
+        _sum_terms(_times(grad, x), grads[1], leading)
+        scaled = _times(grad, gamma)
+        drift = _times(x, _row_mean(_times(scaled, x)))
+        _times(on_card.step("subtract", [scaled, drift], work=ARITHMETIC), statistic, dx)
+        return
+    terms = [on_card.like(x) for _ in range(1 + centred)]
+    reads = [grad, x, gamma, *[statistic] * len(terms)]
+    on_card.run(f"{_NAMES[centred]}_backward", reads, [dx, *terms], **_fused(x, 22 if centred else 24, centred))
+    for each, total in zip(terms, grads[1:], strict=False):
+        _sum_terms(each, total, () if centred else leading[::-1], FLOAT32)
+
+
+@on_card.declared_by(_backward_on_card)
 def normalize_backward(
-    grad: Tensor, x: Tensor, gamma: Tensor | None, epsilon: float, centred: bool, wanted: tuple[bool, ...]
+    grad: Tensor,
+    x: Tensor,
+    gamma: Tensor | None,
+    epsilon: float,
+    centred: bool,
+    wanted: tuple[bool, ...],
+    fused: bool = True,
 ) -> list[Tensor | None]:
     """The gradients of x, gamma and beta, with None for those not `wanted`."""
     results = iter(_BACKWARD[centred].several(grad, x, gamma, epsilon, centred=centred, wanted=wanted))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttml.device import settings
-from ttml.device.card.program import COPY, SERIES_PASSES, Compute, whole_tiles
+from ttml.device.card.program import COPY, Attention, Compute, tile_count, whole_tiles
 from ttml.device.kernels.forms import Form
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, Array, DataType, promote
@@ -38,7 +38,6 @@ from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import broadcast_shapes, memory_order
 
 SHORT_CONTEXT = 128  # up to this many keys, the weights are kept for the backward pass instead of being made again
-SOFTMAX_PASSES = SERIES_PASSES + 4  # the exponential, and a scaling, maximum, difference and sum
 
 Span = tuple[int, int, int]
 """A block's first and last query, and the number of keys that it can see."""
@@ -214,26 +213,14 @@ def _row_statistics(query: Tensor) -> Tensor:
     return on_card.temporary((*query.shape[:3], TILE_SIDE), FLOAT32)
 
 
-def _over_scores(
-    query: Tensor, key: Tensor, options: AttentionOptions, rows: Tensor, products: int, statistics: int = 0
-) -> Any:
-    """The work of a program that deals the rows of tiles of `rows` over the cores, and makes every tile of scores.
-
-    Scores never reach DRAM. For each tile of them a core reads two operands' rows again, with any mask and
-    `statistics`, and multiplies `products` pairs of blocks.
-    """
-    down, across, width = (ceil_div(size, TILE_SIDE) for size in (query.shape[2], key.shape[2], query.shape[3]))
-    ahead = across if options.causal_offset is None or options.mask else ceil_div(options.causal_offset, TILE_SIDE)
-    scores = math.prod(query.shape[:2]) * sum(min(max(row + 1 + ahead, 0), across) for row in range(down))
-    units = math.prod(rows.shape[:2]) * ceil_div(rows.shape[2], TILE_SIDE)
-    per_tile = scores / max(units * width, 1)
-    return {
-        "extent": rows.shape,
-        "float32_dst": True,
-        "units": units,
-        "work": Compute(per_tile * SOFTMAX_PASSES, per_tile * products * width),
-        "tiles_read": scores * (2 * width + bool(options.mask) + statistics),
-    }
+def _over_scores(sweep: Any, query: Tensor, key: Tensor, options: AttentionOptions) -> dict[str, Any]:
+    """The details of a program that makes every tile of scores, and deals rows of queries or keys over the cores."""
+    (batch, heads, queries, size), rows = query.shape, (key if sweep == "keys" else query).shape
+    down, across, width = (ceil_div(each, TILE_SIDE) for each in (queries, key.shape[2], size))
+    ahead = None if options.causal_offset is None or options.mask else ceil_div(options.causal_offset, TILE_SIDE)
+    work = Attention(sweep, batch * heads, down, across, width, ahead, bool(options.mask))
+    units = math.prod(rows[:2]) * ceil_div(rows[2], TILE_SIDE)
+    return {"extent": rows, "float32_dst": True, "units": units, "work": work, "basis": "measured"}
 
 
 def _attention_on_card(
@@ -246,7 +233,8 @@ def _attention_on_card(
         limits += (
             f"the mask must be [1, 1, S, S], not {list(mask.shape)}; the composite form takes one for each example",
         )
-    details = _over_scores(query, key, options, query, products=2) | {"limits": () if options.composite else limits}
+    details = _over_scores("forward", query, key, options)
+    details["limits"] = () if options.composite else limits
     on_card.run("attention", [query, key, value, mask], [out, log_sum_exp], **details)
     saved.on_card = (on_card.keep(out), log_sum_exp) if log_sum_exp else ()
 
@@ -327,7 +315,7 @@ def _backward_on_card(
         made or on_card.temporary(x.shape, x.dtype) for made, x in zip(grads, (query, key, value), strict=False)
     )
     reads, row_sums = [grad, query, key, value, options.mask, *saved.on_card], _row_statistics(query)
-    by_query, by_key = _over_scores(query, key, options, query, 3), _over_scores(query, key, options, key, 4, 2)
+    by_query, by_key = (_over_scores(sweep, query, key, options) for sweep in ("queries", "keys"))
     on_card.run("attention_backward_q", reads, [dq, row_sums, grads[3]], **by_query)
     on_card.run("attention_backward_kv", [*reads, row_sums], [dk, dv], **by_key)
 
@@ -361,7 +349,7 @@ def _head_views(tensor: Tensor, counts: Sequence[int]) -> list[Tensor]:
 
 def _split_on_card(parts: Sequence[Tensor], tensor: Tensor, counts: Sequence[int]) -> None:
     limits = whole_tiles("head size", parts[0].shape[3])
-    on_card.run("split_heads", [tensor], parts, extent=tensor.shape, work=COPY, limits=limits)
+    on_card.run("split_heads", [tensor], parts, **on_card.by_rows(tensor, COPY), limits=limits)
 
 
 @on_card.declared_by(_split_on_card)
@@ -370,8 +358,26 @@ def split_heads(tensor: Tensor, counts: Sequence[int]) -> list[Tensor]:
     return _head_views(tensor, counts)
 
 
+def _unfuse_on_card(parts: Sequence[Tensor], tensor: Tensor, counts: Sequence[int]) -> None:
+    batch, _, positions, width = tensor.shape
+    turned = on_card.step("transpose", [tensor], on_card.temporary((batch, 1, width, positions), tensor.dtype))
+    on_card.step("transpose", [turned], parts[0])
+
+
+unfuse_heads = on_card.declared_by(_unfuse_on_card)(_head_views)
+"""`split_heads` into one run, as the gradient of fusing them: tt-train has two transposes for that."""
+
+
 def _join_on_card(out: Tensor, parts: Sequence[Tensor]) -> None:
-    on_card.run("join_heads", parts, [out], work=COPY, limits=whole_tiles("head size", parts[0].shape[3]))
+    """A program for each part, and then one to concatenate them."""
+    joined = []
+    for part in parts:
+        batch, heads, positions, width = part.shape
+        whole = out if len(parts) == 1 else on_card.temporary((batch, 1, positions, heads * width), part.dtype)
+        details = on_card.by_rows(whole, COPY, "measured")
+        joined.append(on_card.step("join_heads", [part], whole, **details, limits=whole_tiles("head size", width)))
+    if len(parts) > 1:
+        on_card.step("concat", joined, out, work=COPY)
 
 
 @on_card.declared_by(_join_on_card)
@@ -438,6 +444,14 @@ def _plan_rope(x: Spec, table: Spec, start: int) -> Spec:
     return make_spec(x.shape, x.dtype, order=memory_order(x.strides))
 
 
+def _rope_on_card(out: Tensor, x: Tensor, table: Tables, start: int, direction: float = 1.0) -> None:
+    """tt-train folds the batch into the heads, which ttnn never splits. Each head reads both tables again."""
+    rows, width = (ceil_div(size, TILE_SIDE) for size in x.shape[-2:])
+    work, read = Compute(passes=8, round_trips=1 / width), 3 * tile_count(x.shape)
+    on_card.step("rope", [x], out, work=work, units=rows, tiles_read=read, float32_dst=True)
+
+
+@on_card.declared_by(_rope_on_card)
 def rope(x: Tensor, table: Tables, start: int, direction: float = 1.0) -> Tensor:
     """Turn `x` [..., S, D], whose first row is at position `start`. A `direction` of -1 turns it back."""
     out = allocate(_plan_rope(x.spec, table.cos.spec, start))

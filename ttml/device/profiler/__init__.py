@@ -5,22 +5,22 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from ttml.device.card import cards, cost, pages, scopes
+from ttml.device.card import cards, cost, demand, pages, scopes
 from ttml.device.card.allocator import Allocator
 from ttml.device.card.cards import Card
 from ttml.device.card.program import Program
 from ttml.device.kernels.schedule import schedule_tiles
 from ttml.device.profiler import pictures, reports
+from ttml.device.profiler.advice import Advice, advise
 from ttml.device.runtime.context import current_device
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import DRAM, L1
 
 
-@dataclass(frozen=True)
-class Launched:
+class Launched(NamedTuple):
     """One card program, on one chip."""
 
     name: str
@@ -31,23 +31,27 @@ class Launched:
     bytes: int  # read and written
     padding: float  # the share of those bytes that is not data
     seconds: float
-    bound: str  # compute, DRAM, link or dispatch
+    bound: str  # compute, DRAM, latency, link or dispatch
+    basis: str  # what `seconds` rests on: measured, source or default
+    program: Program
     module: str
     is_backward: bool
     dram_bytes: int  # in use as it ends
 
 
 @planner
-def _figures(program: Program) -> tuple[str, int, int, int, int, int, float, float, str]:
-    card, tiles = cards.current(), schedule_tiles(program.extent, program.float32_dst, program.units)
+def _figures(program: Program) -> tuple[Any, ...]:
+    """The fields of `Launched` that are the same at each launch."""
+    card = cards.current()
+    need, estimate = demand.of(program, card), cost.estimate(program, card)
+    tiles = schedule_tiles(program.extent, program.float32_dst, need.cores)
     specs = [spec.compact() for spec in (*program.inputs, *program.outputs)]
-    sizes = [pages.stored_bytes(spec, card) for spec in specs]
+    stored = sum(pages.stored_bytes(spec, card) for spec in specs)
     data = sum(spec.size * pages.TILE_BYTES[spec.dtype] for spec in specs) / pages.TILE_VALUES
-    read, written = sum(sizes[: len(program.inputs)]), sum(sizes[len(program.inputs) :])
-    traffic = (cost.reread_bytes(program) or read) + written, 1 - data / sum(sizes) if any(sizes) else 0.0
-    estimate = cost.estimate(program, card)
+    read_again = need.read_bytes - demand.dram_bytes(program.inputs, card)
+    traffic = stored + read_again, 1 - data / stored if stored else 0.0
     schedule = (tiles.tiles, tiles.blocks, tiles.cores, tiles.passes)
-    return (program.name, *schedule, *traffic, estimate.seconds, estimate.bound)
+    return (program.name, *schedule, *traffic, estimate.seconds, estimate.bound, program.basis, program)
 
 
 @dataclass(eq=False)
@@ -72,6 +76,15 @@ class Profile:
         """The host's time to dispatch the programs without a trace. It overlaps with the device's."""
         return len(self.programs) * self.card.dispatch_seconds
 
+    @property
+    def wall_seconds(self) -> float:
+        """The untraced step, as a script would time it."""
+        return cost.wall_seconds([program.seconds for program in self.programs], self.card)
+
+    def advice(self) -> list[Advice]:
+        """The few changes that would save most, each with its saving."""
+        return advise(self)
+
     def table(self, by: str = "op") -> str:
         """Time and traffic by `op`, `module` or `program`."""
         return reports.table(self, by)
@@ -87,9 +100,12 @@ class Profile:
     def __str__(self) -> str:
         return f"{self.table()}\n\n{reports.summary(self)}"
 
+    def _repr_html_(self) -> str:
+        return reports.as_html(self)
+
     def record(self, program: Program, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         scope = scopes.thread.current
-        self.programs.append(Launched(*_figures(program), scope.path, scope.is_backward, self._dram_bytes))
+        self.programs.append(Launched._make((*_figures(program), scope.path, scope.is_backward, self._dram_bytes)))
 
     def watch(self, memory: Allocator) -> None:
         dram, l1 = memory.arenas[DRAM], memory.arenas[L1]

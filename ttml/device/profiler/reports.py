@@ -1,8 +1,8 @@
-"""A profile as text, and as a Chrome trace."""
+"""A profile as text, as HTML and as a Chrome trace."""
 
 from __future__ import annotations
 
-import dataclasses
+import html
 import itertools
 import json
 import os
@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ttml.device.card.cost import STEP_ERROR
 from ttml.device.card.pages import in_units
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ LABELS: dict[str, Callable[[Launched], str]] = {
     "module": lambda program: re.sub(r"(?<=/)\d+(?=/|$)", "*", program.module) or OUTSIDE,  # blocks are added up
     "program": lambda program: f"{program.name} {program.module}{' (backward)' * program.is_backward}".strip(),
 }
-COLUMNS = ("calls", "tiles", "cores", "passes", "bytes", "padding", "ms", "backward", "share", "bound")
+COLUMNS = ("calls", "tiles", "cores", "passes", "bytes", "padding", "ms", "backward", "share", "bound", "basis")
 
 
 def seconds_of(programs: Sequence[Launched]) -> float:
@@ -44,11 +45,16 @@ def grouped(profile: Profile, by: str) -> list[tuple[str, list[Launched]]]:
     return sorted(groups.items(), key=lambda group: -seconds_of(group[1]))
 
 
+def _prevailing(programs: Sequence[Launched], field: str) -> str:
+    """The value of `field` that most of the time has."""
+    times: Counter[str] = Counter()
+    for program in programs:
+        times[getattr(program, field)] += round(program.seconds * 1e9)
+    return times.most_common(1)[0][0]
+
+
 def _cells(programs: Sequence[Launched], total: float) -> list[str]:
     moved, seconds = sum(program.bytes for program in programs), seconds_of(programs)
-    bounds: Counter[str] = Counter()
-    for program in programs:
-        bounds[program.bound] += round(program.seconds * 1e9)
     return [
         str(len(programs)),
         str(sum(program.tiles for program in programs)),
@@ -59,13 +65,30 @@ def _cells(programs: Sequence[Launched], total: float) -> list[str]:
         f"{seconds * 1e3:.3f}",
         f"{seconds_of([program for program in programs if program.is_backward]) / seconds:.0%}",
         f"{seconds / total:.1%}",
-        bounds.most_common(1)[0][0],
+        _prevailing(programs, "bound"),
+        _prevailing(programs, "basis"),
     ]
 
 
-def table(profile: Profile, by: str) -> str:
+def _rows(profile: Profile, by: str) -> list[list[str]]:
     total = profile.seconds
-    rows = [[by, *COLUMNS], *([label, *_cells(programs, total)] for label, programs in grouped(profile, by))]
+    return [[by, *COLUMNS], *([label, *_cells(programs, total)] for label, programs in grouped(profile, by))]
+
+
+def as_html(profile: Profile) -> str:
+    """The table by op and the summary, for a notebook."""
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
+
+    head, *rows = _rows(profile, "op")
+    body = "".join(f"<tr>{line('td', row)}</tr>" for row in rows)
+    notes = line("p", summary(profile).splitlines())
+    return f"<table><thead><tr>{line('th', head)}</tr></thead><tbody>{body}</tbody></table>{notes}"
+
+
+def table(profile: Profile, by: str) -> str:
+    rows = _rows(profile, by)
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join("  ".join([label.ljust(first), *map(str.rjust, cells, widths)]) for label, *cells in rows)
 
@@ -80,15 +103,25 @@ def verdict(profile: Profile) -> str:
     return "does not fit" if is_over else "does not fit, because free memory is too fragmented"
 
 
+def step_time(profile: Profile) -> str:
+    median, worst = STEP_ERROR
+    return (
+        f"estimated time: {profile.wall_seconds * 1e3:,.1f} ms untraced "
+        f"(on four published steps, {median:.0%} off at the median and {worst:.0%} at worst)"
+    )
+
+
 def summary(profile: Profile) -> str:
     card, several = profile.card, profile.chips > 1
     where = f"each of {profile.chips} {card.name} chips" if several else f"one {card.name} chip"
     lines = [
-        f"{len(profile.programs)} programs on {where}: an estimated {profile.seconds * 1e3:.3f} ms on the device, "
-        f"beside {profile.host_seconds * 1e3:.3f} ms of host dispatch if not traced",
+        step_time(profile),
+        f"{len(profile.programs)} programs on {where}: {profile.seconds * 1e3:.3f} ms on the device, "
+        f"beside {profile.host_seconds * 1e3:.3f} ms of host dispatch",
         f"peak DRAM{' on each chip' * several}: {in_units(profile.peak_dram_bytes)} of {in_units(card.dram_bytes)}"
         + f"; peak L1: {in_units(profile.peak_l1_bytes)}" * bool(profile.peak_l1_bytes)
         + f"; this {verdict(profile)}" * (not profile.fits),
+        *(f"- {each}" for each in profile.advice()),
     ]
     return "\n".join(lines)
 
@@ -113,7 +146,8 @@ def _events(profile: Profile) -> Iterator[dict[str, Any]]:
         numbers = list(run)
         yield span(label, 1, numbers[0], numbers[-1])
     for number, program in enumerate(profile.programs):
-        yield span(program.name, 2, number, number, cat=program.bound, args=dataclasses.asdict(program))
+        figures = {name: value for name, value in program._asdict().items() if name != "program"}
+        yield span(program.name, 2, number, number, cat=program.bound, args=figures)
         yield {"ph": "C", "name": "DRAM", "pid": 0, "ts": times[number], "args": {"bytes": program.dram_bytes}}
 
 

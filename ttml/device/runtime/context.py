@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypeVar
+from weakref import ref
 
 from ttml.device.card.ledger import Ledger, MemoryObserver
 from ttml.device.card.program import Program
@@ -35,6 +36,7 @@ class Chips(Protocol):
 
 class _Thread(threading.local):
     mode = Mode()
+    latest: Sequence[ref[Buffer]] = ()  # the results and operands of the last program
 
 
 class Device:
@@ -84,9 +86,16 @@ class Device:
         for output in outputs:
             if allocation := output.buffer.allocation:
                 allocation.program = program.name
+        self.thread.latest = [ref(each.buffer) for each in (*outputs, *operands) if type(each) is Tensor]
         for observer in self.observers:
             if observer:
                 observer(program, operands, outputs)
+
+    def hold(self, node: object, result: Tensor) -> None:
+        """Keep `result` on the card for a node of the graph, with the operands of the program that has just made it."""
+        if self.is_watched():
+            latest = [buffer for each in self.thread.latest if (buffer := each())]
+            self.ledger.hold(node, result.buffer, latest if result.buffer in latest else ())
 
     @contextmanager
     def watching(self, programs: Observer | None = None, memory: MemoryObserver | None = None) -> Iterator[None]:
@@ -101,6 +110,8 @@ class Device:
             finally:
                 self.observers.remove(programs)
                 self.special.pop()
+                if not self.is_watched():
+                    self.ledger.forget_stale_graphs()
 
 
 current_device = Device()

@@ -124,6 +124,7 @@ def dry_run() -> Iterator[None]:
     finally:
         device.thread.mode = before
         device.special.pop()
+        device.ledger.forget_stale_graphs()
         for real, spec in set_aside.items():
             if spec:
                 device.ledger.register(real, spec)

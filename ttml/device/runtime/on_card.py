@@ -15,15 +15,17 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from ttml.device.card.program import Program
+from ttml.device.card.program import Basis, Compute, Program, tile_count
+from ttml.device.kernels.schedule import tile_grid
 from ttml.device.numerics.dtypes import FLOAT32, DataType
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.launch import allocate
-from ttml.device.settings import active
+from ttml.device.settings import active, planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import MetaBuffer
-from ttml.device.tensor.layout import TILE, Layout
+from ttml.device.tensor.layout import DRAM, TILE, BufferType, Layout
 from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Sizes
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -55,10 +57,20 @@ def new_result(spec: Spec) -> Tensor:
     return allocate(spec)
 
 
+@planner
+def _spec(shape: Sizes, dtype: DataType, layout: Layout, place: BufferType = DRAM) -> Spec:
+    return make_spec(shape, dtype, layout, place)
+
+
 def temporary(shape: Sequence[int], dtype: DataType, layout: Layout = TILE) -> Tensor:
     """A tensor that only the card has. It takes memory from the program that writes it until it is dropped."""
-    spec = make_spec(tuple(shape), dtype, layout)
+    spec = _spec(tuple(shape), dtype, layout)
     return Tensor(spec, MetaBuffer(spec, temporary=True))
+
+
+def like(tensor: Tensor) -> Tensor:
+    """A temporary with the shape and dtype of `tensor`."""
+    return temporary(tensor.spec.shape, tensor.spec.dtype)
 
 
 def run(
@@ -66,23 +78,51 @@ def run(
     reads: Sequence[Tensor | None],
     writes: Sequence[Tensor | None],
     overwrites: Sequence[Tensor] = (),
+    updates: Sequence[Tensor] = (),
     **details: Any,
 ) -> None:
     """Record one card program. `details` are fields of `Program`; `extent` and `float32_dst` follow the first result.
 
     Each of `writes` is a temporary or a new `Tensor` object, which may be a view. It gets its own memory on the card,
-    or else that of the tensor at its place in `overwrites`.
+    or else that of the tensor at its place in `overwrites`. `updates` are written too, where they lie.
     """
     operands, results = [each for each in reads if each], [each for each in writes if each]
-    specs = tuple(make_spec(each.shape, each.dtype, each.layout, each.spec.place) for each in results)
+    specs = [_spec((spec := each.spec).shape, spec.dtype, spec.layout, spec.place) for each in results]
     allocations = current_device.ledger.allocate(specs, [each.buffer for each in overwrites])
     for tensor, allocation in zip(results, allocations, strict=True):
-        tensor.buffer = tensor.buffer.alias()
-        tensor.buffer.allocation, allocation.view = allocation, tensor.spec
+        if not _is_temporary(tensor):
+            tensor.buffer = tensor.buffer.alias()
+        tensor.buffer.allocation, allocation.view, allocation.program = allocation, tensor.spec, name
+    specs += [each.spec for each in updates]
     details.setdefault("extent", specs[0].shape)
     details.setdefault("float32_dst", specs[0].dtype is FLOAT32)
-    program = Program(name, tuple(each.spec for each in operands), specs, **details)
+    program = Program(name, tuple([each.spec for each in operands]), tuple(specs), **details)
     current_device.notify(program, _on_host(operands), _on_host(results))
+
+
+def step(name: str, reads: Sequence[Tensor | None], result: Tensor | None = None, **details: Any) -> Tensor:
+    """`run` a program with one result, by default a temporary like its first operand, and return that."""
+    result = result or like(next(filter(None, reads)))
+    run(name, reads, [result], basis=details.pop("basis", "source"), **details)
+    return result
+
+
+def by_rows(tensor: Tensor, work: Compute, basis: Basis = "source") -> dict[str, Any]:
+    """The details of a kernel of tt-train's, which gives each core whole rows of the tiles of `tensor`."""
+    shape = tensor.spec.shape
+    return {"extent": shape, "units": tile_grid(shape)[0], "work": work, "float32_dst": True, "basis": basis}
+
+
+def reduced(name: str, x: Tensor, shape: Sizes, result: Tensor | None = None, dtype: DataType | None = None) -> Tensor:
+    """A `step` that reduces `x` to `shape`. One core adds up all that goes into a tile of the result."""
+    result = result or temporary(shape, dtype or x.spec.dtype)
+    return step(name, [x], result, extent=x.spec.shape, units=tile_count(shape), float32_dst=True)
+
+
+def save_with(result: Tensor, *temporaries: Tensor) -> None:
+    """Keep `temporaries` for the backward pass of the op that has just written `result`."""
+    if allocation := result.buffer.allocation:
+        allocation.saved = tuple(each.buffer.allocation for each in temporaries)
 
 
 def keep(tensor: Tensor) -> Tensor:
@@ -104,5 +144,9 @@ def is_contiguous(tensor: Tensor) -> bool:
     return tensor.spec.is_dense or (allocation is not None and allocation.view is tensor.spec)
 
 
+def _is_temporary(tensor: Tensor) -> bool:
+    return type(tensor.buffer) is MetaBuffer and tensor.buffer.temporary
+
+
 def _on_host(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [each for each in tensors if not (isinstance(each.buffer, MetaBuffer) and each.buffer.temporary)]
+    return [each for each in tensors if not _is_temporary(each)]

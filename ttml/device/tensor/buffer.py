@@ -21,6 +21,7 @@ class Allocation:
     module: str = ""  # that made it
     program: str = ""  # the last that wrote it
     view: Spec | None = None  # how the host sees it, if an op declared it
+    saved: tuple[Allocation | None, ...] = ()  # what its op made for the backward pass, until a node takes that
 
     def __str__(self) -> str:
         origin = f" from {self.program}" * bool(self.program) + f" in {self.module}" * bool(self.module)

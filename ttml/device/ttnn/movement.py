@@ -189,4 +189,4 @@ def slice(tensor: Tensor, starts: Sequence[int], ends: Sequence[int], steps: Seq
 def deallocate(tensor: Tensor, force: bool = True) -> None:
     """Give the tensor's room on the card back now. The host keeps the values for any view that shares them."""
     check_raw("deallocate", [tensor])
-    current_device.ledger.free(tensor.buffer)
+    current_device.ledger.deallocate(tensor.buffer)

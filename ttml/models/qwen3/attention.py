@@ -7,6 +7,7 @@ from ttml.autograd import Tensor
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.config import rope_params_of
 from ttml.models.nanogpt.gpt_mlp import gpt_linear
+from ttml.models.qwen3.autograd_ops import composite_rmsnorm, copied_on_card
 from ttml.models.qwen3.config import Qwen3Config
 from ttml.models.transformer import Mask, attend, rotated
 from ttml.modules import AbstractModuleBase, Parameter
@@ -28,7 +29,7 @@ class Qwen3RMSNorm(AbstractModuleBase):
         self.weight = Parameter(init.ones()((1, 1, 1, hidden_size)))
 
     def forward(self, hidden_states: Tensor) -> Tensor:
-        return ops.rmsnorm.rmsnorm(hidden_states, self.weight.tensor, self.eps)
+        return composite_rmsnorm(hidden_states, self.weight.tensor, self.eps)
 
 
 class Qwen3Attention(AbstractModuleBase):
@@ -56,9 +57,11 @@ class Qwen3Attention(AbstractModuleBase):
         past_key_values: KvCache | PastKeyValues | None = None,
         position_offset: int = 0,
     ) -> Tensor:
-        query = self.q_norm(ops.multi_head_utils.split_heads(self.q_proj(hidden_states), self.num_heads))
-        key = self.k_norm(ops.multi_head_utils.split_heads(self.k_proj(hidden_states), self.num_kv_heads))
-        value = ops.multi_head_utils.split_heads(self.v_proj(hidden_states), self.num_kv_heads)
+        # tt-train reshapes queries and keys for their norms and back, joins keys to values, and then splits heads.
+        heads, groups, split = self.num_heads, self.num_kv_heads, ops.multi_head_utils.split_heads
+        query = copied_on_card(self.q_norm(split(self.q_proj(hidden_states), heads)), "reshape", "split_heads")
+        key = copied_on_card(self.k_norm(split(self.k_proj(hidden_states), groups)), "reshape", "concat", "split_heads")
+        value = copied_on_card(split(self.v_proj(hidden_states), groups), "concat")
         query, key = (
             rotated(query, self.rope_params, mask, position_offset),
             rotated(key, self.rope_params, mask, position_offset),
