@@ -12,7 +12,7 @@ from tests.autograd.support import Scale, leaf, raw, values
 from ttml import device
 from ttml.autograd import AutoContext, Function, GradcheckError, grad, gradcheck, gradgradcheck
 from ttml.autograd.functional import hessian, hvp, jacobian, jvp, vjp
-from ttml.models.runner import memory_efficient_runner
+from ttml.models.recompute import memory_efficient_runner
 
 
 def derivatives(y, x, count):

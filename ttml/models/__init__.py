@@ -10,7 +10,7 @@ from ttml.models.linear_regression import LinearRegression, create_linear_regres
 from ttml.models.llama import EmbeddingPlacement, Llama, LlamaConfig
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig, create_nanogpt
 from ttml.models.qwen3 import Qwen3, Qwen3Config
-from ttml.models.runner import RunnerType, memory_efficient_runner
+from ttml.models.recompute import RunnerType, memory_efficient_runner
 from ttml.models.transformer import BaseTransformer, WeightTyingType
 
 MODEL_TYPES: dict[str, tuple[Callable[[Any], BaseTransformer], type]] = {

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig, NanoGPTExperimentalConfig
-from ttml.models.runner import RunnerType
+from ttml.models.recompute import RunnerType
 from ttml.models.transformer import WeightTyingType
 from ttml.models.yaml_sizes import config_from
 

@@ -13,7 +13,7 @@ from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.hf_weights import Layout, linear_parts
 from ttml.models.kv_cache import KvCache
 from ttml.models.packing import Packing
-from ttml.models.runner import ConfigEnum, RunnerType, memory_efficient_runner
+from ttml.models.recompute import ConfigEnum, RunnerType, memory_efficient_runner
 from ttml.modules import AbstractModuleBase
 from ttml.ops import flat, transformer
 from ttml.ops.operands import optional

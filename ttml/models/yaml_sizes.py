@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any, TypeVar
 
-from ttml.models.runner import ConfigEnum
+from ttml.models.recompute import ConfigEnum
 from ttml.models.transformer import round_up
 
 Config = TypeVar("Config")

@@ -16,7 +16,7 @@ from ttml.datasets.dataloader import IGNORED_LABEL
 from ttml.device import DataType
 from ttml.device.ops.sharding import describe, to_whole, whole_shape
 from ttml.device.runtime import dry
-from ttml.models.runner import RunnerType
+from ttml.models.recompute import RunnerType
 from ttml.models.transformer import BaseTransformer
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
 from ttml.ops.collectives import vocab_parallel_cross_entropy_loss

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ttml.models.runner import RunnerType
+from ttml.models.recompute import RunnerType
 from ttml.models.transformer import check_config
 
 _SIZES = (

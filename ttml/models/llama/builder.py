@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ttml.autograd import Tensor
 from ttml.models.llama.config import LlamaConfig
 from ttml.models.llama.model import Llama
-from ttml.models.runner import RunnerType
+from ttml.models.recompute import RunnerType
 from ttml.models.transformer import WeightTyingType
 from ttml.models.yaml_sizes import config_from
 

@@ -3,7 +3,7 @@
 from dataclasses import KW_ONLY, dataclass, field
 
 from ttml.device import GeluVariant
-from ttml.models.runner import RunnerType
+from ttml.models.recompute import RunnerType
 from ttml.models.transformer import WeightTyingType
 
 

@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from ttml.models.llama.config import SIZES, LlamaRopeScalingConfig, check_heads, fields_from_hf
-from ttml.models.runner import RunnerType
+from ttml.models.recompute import RunnerType
 from ttml.models.transformer import WeightTyingType, check_config
 
 Qwen3RopeScalingConfig = LlamaRopeScalingConfig
