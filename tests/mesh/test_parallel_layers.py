@@ -3,6 +3,7 @@ import pytest
 
 import ttml
 from ttml import modules
+from ttml.device.ops.sharding import to_whole
 
 
 @pytest.fixture
@@ -38,3 +39,23 @@ def test_the_embeddings_know_their_parts_and_need_all_of_the_ids(mesh):
     for layer in by_rows, by_columns:
         with pytest.raises(ValueError, match="token ids differ along mesh axis 'model'"):
             layer(ttml.Tensor.from_numpy(ids, mapper=mesh.axis_mapper("model", 0)))
+
+
+def test_adapters_on_split_layers_have_the_plain_ones_gradients(mesh):
+    def gradients(first, second):
+        ttml.manual_seed(0)
+        model = modules.LoraModel(
+            modules.Sequential(first(), second()).to(ttml.float32), modules.LoraConfig(2, 2, ["."])
+        )
+        for layer in model.model:
+            ttml.init.normal_(layer.lora_B)
+        model(ttml.randn(1, 1, 3, 4)).square().sum().backward()
+        return [to_whole(each.grad.value, each.value) for each in model.parameters().values() if each.requires_grad]
+
+    plain = gradients(lambda: modules.LinearLayer(4, 6), lambda: modules.LinearLayer(6, 4))
+    split = gradients(
+        lambda: modules.ColumnParallelLinear(4, 6, axis_name="model"),
+        lambda: modules.RowParallelLinear(6, 4, input_is_parallel=True, axis_name="model"),
+    )
+    for ours, expected in zip(split, plain, strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-5)

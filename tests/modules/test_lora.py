@@ -110,3 +110,14 @@ def test_an_adapters_correction_counts_below_the_outputs_last_bit(engine, rng):
     assert y.dtype is ttml.bfloat16 and abs((y.float() - exact).mean().item()) < 2**-12
     y.sum().backward()
     np.testing.assert_allclose(layer.lora_B.grad.to_numpy(), 4096, rtol=0.01)
+
+
+def test_merging_keeps_the_loss_of_logits_that_lie_far_from_zero(engine):
+    model = LoraModel(gpt(), LoraConfig(target_modules=["qkv_linear"]))
+    model.model.ln_f_beta.data[..., 0] = 10
+    model.model.ln_f_gamma.data[..., 0] = 0
+    model.model.fc.weight.data[..., 0] = -10  # which puts them near -100, as GPT-2's are
+    model.eval()
+    with ttml.no_grad():
+        tuned = loss_of(model).item()
+        assert tuned == pytest.approx(loss_of(model.merge()).item(), abs=0.002)

@@ -97,18 +97,28 @@ class LoraLinear(AbstractModuleBase):
         return flat.reshape(spread, (1, 1, spread.shape[0], -1))
 
     def forward(self, x: Tensor) -> Tensor:
-        base = self._base
+        base, weight, bias = self._base, self.weight.tensor, self.bias.tensor if self.bias else None
+        if x.ndim > 1 and settings.current().numerics != "hardware":
+            if isinstance(base, LinearLayer):
+                return self._corrected(x, weight, bias)
+            return base.project(x, weight, bias, self._corrected)
         down = base.project if isinstance(base, RowParallelLinear) else ops.linear.linear
         up = base.project if isinstance(base, ColumnParallelLinear) else ops.linear.linear
         whole = ops.linear.linear if isinstance(base, LinearLayer) else base.project
-        narrow = (
-            down(ops.dropout.dropout(x, self.dropout_prob) if self.training else x, self.lora_A.tensor) * self.scaling
-        )
-        bias = self.bias.tensor if self.bias else None
-        if isinstance(base, LinearLayer) and x.ndim > 1 and settings.current().numerics != "hardware":
-            # Added to an output that is rounded already, a correction below its last bit would be lost.
-            return linear_sum(x, self.weight.tensor, bias, narrow, self._up_weight())
-        return whole(x, self.weight.tensor, bias) + up(narrow, self._up_weight())
+        narrow = down(self._dropped(x), self.lora_A.tensor) * self.scaling
+        return whole(x, weight, bias) + up(narrow, self._up_weight())
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        return ops.dropout.dropout(x, self.dropout_prob) if self.training else x
+
+    def _corrected(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """One chip's product with its correction. Added after rounding, one below the last bit would be lost."""
+        base, down, up = self._base, self.lora_A.tensor, self._up_weight()
+        if isinstance(base, ColumnParallelLinear):
+            down = ops.distributed.broadcast(down, base.axis_name)
+        elif isinstance(base, RowParallelLinear):
+            up = ops.distributed.broadcast(up, base.axis_name)
+        return linear_sum(x, weight, bias, ops.linear.linear(self._dropped(x), down) * self.scaling, up)
 
     def merged(self) -> Linear:
         """A plain layer with a new float32 weight, so a tied embedding keeps the old one. Give it float32 inputs."""
@@ -198,6 +208,8 @@ class LoraModel(AbstractModuleBase):
             tensor.requires_grad, tensor.raw_grad = name in trainable, None
         if config.verbose:
             print(*(f"LoRA of rank {config.rank} on {name}" for name in targets), sep="\n")
+        if hasattr(model, "whole_logits") and isinstance(head := getattr(model, "fc", None), LinearLayer):
+            head.evaluates_exactly = True  # as the merged model will
         self.model, self.lora_config, self.training = model, config, model.training
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:

@@ -3,6 +3,8 @@
 Each takes whole sizes and draws whole weights, so under one seed it starts as the plain layer does.
 """
 
+from collections.abc import Callable
+
 from ttml import init, ops
 from ttml.autograd import Tensor
 from ttml.core.distributed import mesh
@@ -11,6 +13,8 @@ from ttml.modules.module_base import AbstractModuleBase
 from ttml.modules.parameter import Parameter
 from ttml.ops import distributed
 from ttml.ops.collectives import GradOutputType
+
+Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 ROWS, COLUMNS = 2, 3  # of a weight [1, 1, rows, columns]
 
@@ -55,8 +59,10 @@ class _ParallelLinear(_ParallelLayer):
     def forward(self, x: Tensor) -> Tensor:
         return self.project(x, self.weight.tensor, None if self.bias is None else self.bias.tensor)
 
-    def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """`linear`, for any weight and bias that are split as this layer's are."""
+    def project(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None = None, linear: Product = ops.linear.linear
+    ) -> Tensor:
+        """`linear` on each chip, for any weight and bias that are split as this layer's are."""
         raise NotImplementedError
 
 
@@ -85,8 +91,10 @@ class ColumnParallelLinear(_ParallelLinear):
         self.gather_output = gather_output
         self._lay_along(axis_name)
 
-    def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        y = ops.linear.linear(distributed.broadcast(x, self.axis_name), weight, bias)
+    def project(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None = None, linear: Product = ops.linear.linear
+    ) -> Tensor:
+        y = linear(distributed.broadcast(x, self.axis_name), weight, bias)
         return distributed.all_gather(y, -1, self.axis_name, GradOutputType.REPLICATED) if self.gather_output else y
 
 
@@ -108,9 +116,11 @@ class RowParallelLinear(_ParallelLinear):
         self.input_is_parallel = input_is_parallel
         self._lay_along(axis_name)
 
-    def project(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    def project(
+        self, x: Tensor, weight: Tensor, bias: Tensor | None = None, linear: Product = ops.linear.linear
+    ) -> Tensor:
         part = x if self.input_is_parallel else distributed.scatter(x, -1, self.axis_name)
-        y = distributed.all_reduce(ops.linear.linear(part, weight), True, self.axis_name)
+        y = distributed.all_reduce(linear(part, weight, None), True, self.axis_name)
         return y if bias is None else ops.binary.add(y, bias)
 
 
