@@ -7,6 +7,7 @@ import pytest
 
 import ttml
 from ttml import runner
+from ttml.device.runtime.context import current_device
 
 PRELUDE = """import copy, pickle, threading, numpy as np, ttml, ttnn
 x = ttml.autograd.Tensor.from_numpy(np.ones((1, 1, 32, 96), np.float32)); x.set_requires_grad(True)
@@ -78,7 +79,7 @@ NOT_PORTABLE = {
     "ttml.ops.layernorm.layernorm(x, ttml.init.ones()([1, 1, 1, 96]), epsilon=0.1)": "keyword argument 'epsilon'",
     "ttml.ops.reshape.reshape(x, [-1, 32])": "a size cannot be -1",
     "ttml.ops.multi_head_utils.heads_creation(x, 2)": "head size 16 is no multiple of 32",
-    "ttml.modules.Embedding(32, 32)(ids)": "sequence length 20 is no multiple of 32",
+    "ttml.modules.Embedding(32, 32)(ids).backward(False)": "sequence length 20 is no multiple of 32",
     "ttml.models.nanogpt.multi_head_attention.MultiHeadAttention(96, 4)(x)": "head size 24 is no multiple of 32",
     "ttml.ops.loss.cross_entropy_loss(x, targets, ttml.ops.ReduceType.SUM)": "reduce must be MEAN or NONE",
     "layer(np.ones((1, 1, 32, 96), np.float32))": "tensor must be an autograd Tensor, not a numpy.ndarray",
@@ -136,3 +137,13 @@ def test_the_cards_limits_are_found_through_any_face_and_without_source():
     found = [(each.line, each.message) for each in findings if each.file == "<string>"]
     assert (2, "on the card, head size 24 is no multiple of 32") in found
     assert (3, "Tensor.shape is a method in tt-train: write shape()") in found
+
+
+def test_the_cards_limits_belong_to_its_programs_under_any_name():
+    table, ids = ttml.ones(8, 20, requires_grad=True), ttml.zeros(2, 7, dtype=ttml.int32)
+    found = []
+    with current_device.watching(lambda program, *_: found.extend(program.limits)):
+        ttml.embedding(ids, table).sum().backward()
+        ttml.ops.rope.rope(ttml.ones(1, 1, 32, 24), ttml.ops.rope.build_rope_params(32, 24))
+    sizes = "a trained embedding's width 20", "a trained embedding's sequence length 7", "head size 24"
+    assert found == [f"{each} is no multiple of 32" for each in sizes]

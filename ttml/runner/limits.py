@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ttml import device
-from ttml.autograd import AutoContext, Tensor
+from ttml.autograd import Tensor
 from ttml.device.card.program import whole_tiles
 from ttml.ops import ReduceType
 
@@ -18,12 +18,10 @@ def _whole_tiles(what: str, size: int) -> str | None:
     return next(iter(whole_tiles(what, size)), None)
 
 
-def _embedding(ids: Tensor, weight: Tensor, *_: Any) -> str | None:
+def _embedding(ids: Tensor, *_: Any) -> str | None:
     if ids.get_rank() != 4 or ids.dtype is not device.DataType.UINT32:
         return f"token ids must be UINT32 [B, 1, 1, S], not {ids.dtype.name} {ids.shape()}"
-    if not (weight.requires_grad and AutoContext.get_instance().recording):  # the limits are its backward pass's
-        return None
-    return _whole_tiles("sequence length", ids.shape[-1]) or _whole_tiles("embedding width", weight.shape[-1])
+    return None
 
 
 def _no_sum(prediction: Tensor, target: Tensor, reduce: ReduceType, *_: Any) -> str | None:
@@ -57,16 +55,13 @@ def _at_the_end(modules: Any, index: int, *_: Any) -> str | None:
 
 
 ON_ANY_CALL: dict[str, Rule] = {
-    "ttml.ops.rope.build_rope_params": lambda length, size, *_: _whole_tiles("head size", size),
-    # Ids of rank 1 are how a mixture of experts picks rows here, where tt-train has another way.
-    "ttml.ops.embedding.embedding": lambda ids, *rest: _embedding(ids, *rest) if ids.get_rank() != 1 else None,
+    "ttml.ops.embedding.embedding": _embedding,
     "ttml.models.llama.Llama": _llama,
     "ttml.models.nanogpt.NanoGPT.forward": _whole_context,
 }
 """tt-train's own checks, which hold inside ttml's modules and models too. The card's are `Program.limits`."""
 
 ON_DIRECT_CALL: dict[str, Rule] = {
-    "ttml.ops.embedding.embedding": _embedding,
     "ttml.ops.loss.cross_entropy_loss": _no_sum,
     "ttml.ops.reshape.reshape": lambda tensor, shape, *_: "a size cannot be -1" if -1 in shape else None,
     "ttml.ops.binary.add": _operands(device.Tensor),

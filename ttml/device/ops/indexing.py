@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttml.device.card.program import COPY, Compute, tile_count
+from ttml.device.card.program import COPY, Compute, tile_count, whole_tiles
 from ttml.device.kernels.exact_sums import ExactEmbeddingBackwardJob
 from ttml.device.kernels.forms import Form, with_job
 from ttml.device.kernels.jobs import Engine, Plan, Runner, ScatterJob, scratch
@@ -355,7 +355,10 @@ def _embedding_backward_on_card(table: Tensor, grad: Tensor, ids: Tensor, rows: 
     blocks, columns = max(ceil_div(rows, TILE_SIDE), 1), ceil_div(table.shape[-1], TILE_SIDE)
     touched = blocks * (1 - (1 - 1 / blocks) ** TILE_SIDE)
     work = Compute(passes=7 * touched, round_trips=2 + 2 * touched, serial=True)
-    on_card.step("embedding_backward", [grad, ids], table, extent=grad.shape, units=columns, work=work)
+    limits = whole_tiles("a trained embedding's width", table.shape[-1])
+    if len(ids.shape) > 1:  # a mere list of rows, as a mixture of experts picks, is no sequence
+        limits += whole_tiles("a trained embedding's sequence length", ids.shape[-1])
+    on_card.step("embedding_backward", [grad, ids], table, extent=grad.shape, units=columns, work=work, limits=limits)
 
 
 @on_card.declared_by(_embedding_backward_on_card)

@@ -448,7 +448,8 @@ def _rope_on_card(out: Tensor, x: Tensor, table: Tables, start: int, direction: 
     """tt-train folds the batch into the heads, which ttnn never splits. Each head reads both tables again."""
     rows, width = (ceil_div(size, TILE_SIDE) for size in x.shape[-2:])
     work, read = Compute(passes=8, round_trips=1 / width), 3 * tile_count(x.shape)
-    on_card.step("rope", [x], out, work=work, units=rows, tiles_read=read, float32_dst=True)
+    limits = whole_tiles("head size", x.shape[-1])
+    on_card.step("rope", [x], out, work=work, units=rows, tiles_read=read, float32_dst=True, limits=limits)
 
 
 @on_card.declared_by(_rope_on_card)
