@@ -10,7 +10,6 @@ from typing import Any
 
 from ttml import device
 from ttml.autograd.backward import RecordedPass
-from ttml.autograd.context import enable_grad, no_grad
 from ttml.autograd.graph import Identity, Linear, Node, Op, Parents, RawFunction, Result, thread
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOATS
@@ -275,24 +274,3 @@ def callback(tensor: Tensor, fn: Callable[[], object]) -> Tensor:
 
     parents = [tensor.node] if thread.recording else None
     return record_several(_Intercept, "callback", [tensor.value], parents, calling)[0]
-
-
-class _Recomputed(Op):
-    __slots__ = ()
-    has_hidden_inputs = True
-
-    def backward(self, grad: Any, wanted: Parents) -> Sequence[None]:
-        function, value = self.saved
-        with enable_grad():
-            result = function(record(Identity, self.name, value, self.parents if self.parents[0] else None))
-        if result.node is not None:  # the new nodes are the latest, so the pass visits them next
-            thread.passes[-1].send(result.node, grad)
-        return (None,)
-
-
-def recomputed(input: Tensor, function: Callable[[Tensor], Tensor], again: Callable[[Tensor], Tensor]) -> Tensor:
-    """`function(input)`, of which only `input` is kept. Backward calls `again` in its place, to build its graph."""
-    parents, saved = [input.node] if thread.recording else None, (again, input.value)
-    with no_grad():
-        value = function(input).value
-    return record(_Recomputed, "recompute", value, parents, saved)
