@@ -1,4 +1,5 @@
 import gc
+import types
 
 import numpy as np
 import pytest
@@ -124,3 +125,65 @@ def test_a_table_that_a_module_builds_in_a_dry_run_is_built_again():
     with device.dry_run():
         module(x)
     assert module(x).tolist() == [2, 3, 4]
+
+
+def test_a_table_on_a_plain_object_is_built_again():
+    class Tables:
+        def __init__(self):
+            self.length, self.made = 0, []
+
+        def get(self, length):
+            if length > self.length:
+                self.length = length
+                self.made.append(ttml.arange(float(length)) * 2)
+            return self.made[-1]
+
+    module, counter = ttml.modules.ModuleBase(), types.SimpleNamespace(calls=0)
+    module.parts = types.SimpleNamespace(tables=Tables(), counter=counter)
+    with device.dry_run():
+        module.parts.tables.get(3)
+        counter.calls += 1
+    assert (module.parts.tables.get(3).tolist(), counter.calls) == ([0, 2, 4], 1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x, loss: x.requires_grad_(False),
+        lambda x, loss: x.register_hook(lambda grad: grad * 0),
+        lambda x, loss: x.set_value(x.to(ttml.bfloat16).value),
+        lambda x, loss: loss.backward(),
+        lambda x, loss: ttml.autograd.AutoContext.get_instance().reset_graph(),
+    ],
+    ids=["freeze", "hook", "cast", "backward", "reset_graph"],
+)
+def test_a_real_graph_comes_out_of_a_dry_run_untouched(change):
+    x = ttml.tensor([1.0, 2.0], requires_grad=True)
+    loss = (x * x).sum()
+    with device.dry_run():
+        change(x, loss)
+    loss.backward()
+    assert (x.grad.dtype, x.grad.tolist()) == (ttml.float32, [2, 4])
+
+
+def test_pytorchs_scheduler_comes_out_of_a_dry_run_untouched():
+    from ttml.torch import optim
+
+    schedule = optim.lr_scheduler.StepLR(optim.SGD([ttml.ones(1, requires_grad=True)], lr=1.0), 1)
+    with device.dry_run():
+        schedule.step()
+    assert (schedule.last_epoch, schedule.get_last_lr()) == (0, [1.0])
+
+
+def test_ctrl_c_does_not_cut_the_rollback_short(monkeypatch):
+    x, undo, interrupts = ttml.ones(2), dry.Rollback.undo, [KeyboardInterrupt]
+
+    def interrupted(rollback):
+        if interrupts:
+            raise interrupts.pop()
+        undo(rollback)
+
+    monkeypatch.setattr(dry.Rollback, "undo", interrupted)
+    with pytest.raises(KeyboardInterrupt), device.dry_run():
+        x += 1
+    assert x.tolist() == [1, 1]

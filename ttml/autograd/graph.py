@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from ttml import device
 from ttml.device.card import scopes
 from ttml.device.ops import copies, reductions, views
+from ttml.device.runtime import dry
 from ttml.device.runtime.context import current_device
 from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec
@@ -50,6 +51,7 @@ def no_owner() -> None:
     return None
 
 
+@dry.restored
 class Node:
     """One tensor's place in the graph. A plain Node is a leaf's."""
 

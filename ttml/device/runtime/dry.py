@@ -5,14 +5,15 @@ import functools
 import random
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, TypeVar
 
 from ttml.device.runtime.context import current_device
 from ttml.device.settings import lock
 from ttml.device.tensor import Tensor
-from ttml.device.tensor.buffer import Buffer
+from ttml.device.tensor.buffer import Buffer, MetaBuffer
 from ttml.device.tensor.spec import Spec
 
 Class = TypeVar("Class", bound=type)
@@ -44,12 +45,68 @@ def _copied(value: Any, stand_in: Callable[[Tensor], Tensor]) -> Any:
     return value
 
 
+def _contents(value: Any) -> list[Any]:
+    """`value`, and all that is inside its dicts, lists and tuples."""
+    found, seen = [value], {id(value)}
+    for each in found:
+        kind = type(each)
+        for part in list(each.values() if issubclass(kind, dict) else each if issubclass(kind, list | tuple) else ()):
+            if id(part) not in seen:
+                seen.add(id(part))
+                found.append(part)
+    return found
+
+
+def _has_attributes(value: Any) -> bool:
+    return type(value).__dictoffset__ != 0 and not issubclass(type(value), type | ModuleType)
+
+
+class _Helpers:
+    """The ordinary objects that `restored` ones hold, such as a cache of tables.
+
+    One is put back only if a dry run left it a tensor with no values. The rest may be loggers or locks.
+    """
+
+    def __init__(self) -> None:
+        self._before: dict[int, tuple[object, list[tuple[Any, Any]]]] = {}  # with each dict and list, and its copy
+
+    def note(self, attributes: dict[str, Any]) -> None:
+        found = _contents(attributes)
+        for each in found:
+            if _has_attributes(each) and id(each) not in self._before and not issubclass(type(each), (*_restored,)):
+                found += (inside := _contents(vars(each)))
+                containers = [part for part in inside if issubclass(type(part), dict | list)]
+                self._before[id(each)] = each, [(x, dict(x) if isinstance(x, dict) else list(x)) for x in containers]
+
+    def restore(self, restored_already: Iterable[int]) -> None:
+        known = {*self._before, *restored_already}
+        for helper, containers in self._before.values():
+            if _lacks_values(helper, known):
+                for container, before in containers:
+                    container.clear()
+                    container.update(before) if isinstance(container, dict) else container.extend(before)
+
+
+def _lacks_values(helper: object, known: set[int]) -> bool:
+    """Whether `helper` holds a tensor with no values, itself or through objects that are not `known`."""
+    found, seen = _contents(vars(helper)), set()
+    for each in found:
+        if type(each) is Tensor and isinstance(each.buffer, MetaBuffer):
+            return True
+        if _has_attributes(each) and id(each) not in known and id(each) not in seen:
+            seen.add(id(each))
+            found += _contents(vars(each))
+    return False
+
+
 class Rollback:
     """The `restored` objects that one thread has used. At its first use, each gets a copy of its attributes."""
 
     def __init__(self, stand_in: Callable[[Tensor], Tensor]) -> None:
         self.originals: dict[int, tuple[object, dict[str, Any]]] = {}  # of those that existed before, by id
         self._used: dict[int, weakref.ref[Any]] = {}
+        self._slots: list[tuple[object, str, Any]] = []  # the same, of those that have slots
+        self._helpers = _Helpers()
         self._stand_in, self._thread = stand_in, threading.get_ident()
 
     def used(self) -> list[Any]:
@@ -60,9 +117,22 @@ class Rollback:
         key = id(instance)
         if key not in self._used and threading.get_ident() == self._thread:
             self._used[key] = weakref.ref(instance, functools.partial(self._used.pop, key))
-            if attributes := object.__getattribute__(instance, "__dict__"):  # with none, it is only now being made
+            # One with no attributes is only now being made.
+            if not _has_attributes(instance):
+                for name, value in (object.__getstate__(instance) or (None, {}))[1].items():  # type: ignore[index]
+                    self._slots.append((instance, name, value))
+                    object.__setattr__(instance, name, _copied(value, self._stand_in))
+            elif attributes := object.__getattribute__(instance, "__dict__"):
                 self.originals[key] = instance, attributes
                 object.__setattr__(instance, "__dict__", _copied(attributes, self._stand_in))
+                self._helpers.note(attributes)
+
+    def undo(self) -> None:
+        for instance, attributes in self.originals.values():
+            object.__setattr__(instance, "__dict__", attributes)
+        for slot in self._slots:
+            object.__setattr__(*slot)
+        self._helpers.restore(self.originals)
 
 
 def _noting(accessor: Callable[..., Any]) -> Callable[..., Any]:
@@ -89,13 +159,25 @@ def rolled_back(stand_in: Callable[[Tensor], Tensor] = lambda tensor: tensor) ->
             _rollbacks.append(rollback)
         yield rollback
     finally:
-        with lock:
-            _rollbacks[:] = [each for each in _rollbacks if each is not rollback]
-            while _replaced and not _rollbacks:
-                kind, name, own = _replaced.pop()
-                setattr(kind, name, own) if own else delattr(kind, name)
-        for instance, attributes in rollback.originals.values():
-            object.__setattr__(instance, "__dict__", attributes)
+        try:
+            _end(rollback)
+        except KeyboardInterrupt:  # stopping halfway would leave a real model without its values
+            _end(rollback)
+            raise
+
+
+def _end(rollback: Rollback) -> None:
+    """This may be cut short anywhere, and called again."""
+    with lock:
+        _rollbacks[:] = [each for each in _rollbacks if each is not rollback]
+        if not _rollbacks:
+            for kind, name, own in _replaced:
+                if own:
+                    setattr(kind, name, own)
+                elif name in vars(kind):
+                    delattr(kind, name)
+            _replaced.clear()
+    rollback.undo()
 
 
 @contextmanager
