@@ -83,7 +83,7 @@ def plan_kernel(
     if graph.is_pointwise and out:
         extent = broadcast_shapes(kernel.name, shape, *(spec.shape for spec in out))
     elif graph.is_pointwise and tensors:
-        order = _shared_order(tensors, shape)
+        order = (kernel.in_place and _channels_last_order(tensors[1], shape)) or _shared_order(tensors, shape)
         if not any(isinstance(kind, Index) for kind in kinds):
             extent = _without_common_broadcast(tensors, shape)
     shapes = [extent if graph.is_pointwise else _output_shape(node, shape, groups) for node in graph.outputs]
@@ -226,6 +226,13 @@ def _without_common_broadcast(tensors: Sequence[Spec], shape: Sizes) -> Sizes:
     """`shape` with ones along the axes where no operand varies."""
     strides = zip(*(spec.expanded(shape).strides for spec in tensors), strict=True)
     return tuple(size if any(steps) else min(size, 1) for size, steps in zip(shape, strides, strict=True))
+
+
+def _channels_last_order(gradient: Spec, shape: Sizes) -> Sizes | None:
+    """The memory order of a convolution's gradient. A weight that takes it is never again transposed at each step."""
+    order = memory_order(gradient.strides)
+    is_whole = gradient.shape == shape and gradient.strides == dense_strides(shape, order)
+    return order if is_whole and len(shape) > 2 and order[-1] < len(shape) - 2 else None
 
 
 def _shared_order(tensors: Sequence[Spec], shape: Sizes) -> Sizes | None:

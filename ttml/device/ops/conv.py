@@ -1,4 +1,8 @@
-"""Convolution of [N, C, H, W] as a matmul of patches, a few images at a time. Results are channels-last views."""
+"""Convolution of [N, C, H, W]. Results are channels-last views.
+
+In general it is a matmul of patches, a few images at a time. `depthwise` and `winograd` are faster where they apply.
+Which of them the host runs is hidden from the card.
+"""
 
 import math
 import numbers
@@ -9,12 +13,21 @@ from ttml.device import settings
 from ttml.device.card.program import Matmul
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, DataType
+from ttml.device.ops import depthwise, winograd
 from ttml.device.ops.copies import copy, copy_into, dense, typecast
-from ttml.device.ops.creation import empty
 from ttml.device.ops.layer_checks import require_floats, require_vectors
-from ttml.device.ops.linalg import as_weight, matmul
+from ttml.device.ops.linalg import as_weight, is_plain_product, matmul
 from ttml.device.ops.views import permute, slice_dim, transpose, view_reshape
-from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, framed, overlap_add, slide, windows
+from ttml.device.ops.windows import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    Slides,
+    framed,
+    largest_part,
+    overlap_add,
+    slide,
+    windows,
+)
 from ttml.device.runtime import on_card
 from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import Kernel
@@ -25,6 +38,7 @@ from ttml.device.tensor.layout import TILE_SIDE, ceil_div
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
 
+BY_TAP = (2, 3, 0, 1)  # a weight as [KH, KW, O, C]
 PATCH_ELEMENTS = 2**21  # copied out at once: enough for a full-speed matmul, few enough to stay in cache
 CACHED_ELEMENTS = 2**16  # of the patches that one thread keeps to itself
 FEWEST_PIXELS = 256  # but fewer than these would not repay packing the filters
@@ -38,6 +52,13 @@ class Convolution(NamedTuple):
     planar: bool
     step: int  # images at a time
     part: int  # images in each part of `map_over_batch`
+    is_depthwise: bool = False
+    tile: int | None = None  # the side of Winograd's tiles
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether the images are their own patches."""
+        return all(each.taps == each.stride == 1 and each.places == each.size for each in self.slides)
 
 
 @planner
@@ -65,8 +86,20 @@ def plan_conv(
     rounds = max(ceil_div(x.shape[0] * each_image, PATCH_ELEMENTS), 1)
     step = max(ceil_div(x.shape[0], rounds), 1)
     fitting = max(CACHED_ELEMENTS // max(each_image, 1), ceil_div(FEWEST_PIXELS, down.places * across.places))
-    part = next(count for count in range(min(fitting, step), 0, -1) if not x.shape[0] % count)
-    return Convolution((down, across), groups, channels, row < min(SHORTEST_ROW, across.places), step, part)
+    planar, part = row < min(SHORTEST_ROW, across.places), largest_part(x.shape[0], min(fitting, step))
+    conv = Convolution((down, across), groups, channels, planar, step, part)
+    if not (x.size and weight.size):
+        return conv
+    if is_plain_product() and channels == 1 and filters == groups >= depthwise.FEWEST_CHANNELS:
+        part = largest_part(x.shape[0], CACHED_ELEMENTS * x.shape[0] // x.size)
+        return conv._replace(is_depthwise=True, planar=False, part=part)
+    if conv.is_pointwise:
+        return conv._replace(planar=False, step=x.shape[0], part=x.shape[0])
+    # In bfloat16, the transforms would have to be rounded, and so lose far more than patches do.
+    transforms = is_plain_product() and groups == 1 and x.dtype is weight.dtype is FLOAT32
+    if transforms and (tile := winograd.best_tile(conv.slides, x.shape[0], channels, filters)):
+        return conv._replace(tile=tile, planar=False)
+    return conv
 
 
 def _batches(conv: Convolution, *tensors: Tensor) -> Iterator[list[Tensor]]:
@@ -80,12 +113,19 @@ def _by_group(images: Tensor, groups: int) -> Tensor:
     return transpose(view_reshape(images, (batch * height * width, groups, channels // groups)), 0, 1)
 
 
+def _dense_channels_last(tensor: Tensor) -> Tensor:
+    return dense(permute(tensor, CHANNELS_LAST))
+
+
 def _filters(weight: Tensor, groups: int) -> Tensor:
     """[G, O / G, KH * KW * C / G], in the order of a patch."""
     filters, channels, height, width = weight.shape
-    return as_weight(
-        view_reshape(permute(weight, CHANNELS_LAST), (groups, filters // groups, height * width * channels))
-    )
+    return view_reshape(_dense_channels_last(weight), (groups, filters // groups, height * width * channels))
+
+
+def _filters_by_tap(weight: Tensor) -> Tensor:
+    """A depthwise convolution's, as [KH, KW, O]."""
+    return dense(view_reshape(permute(weight, BY_TAP), (*weight.shape[2:], weight.shape[0])))
 
 
 def _new_patches(conv: Convolution, batch: int, dtype: DataType) -> tuple[Tensor, Tensor]:
@@ -100,6 +140,8 @@ def _new_patches(conv: Convolution, batch: int, dtype: DataType) -> tuple[Tensor
 
 
 def _patches(images: Tensor, conv: Convolution) -> Tensor:
+    if conv.is_pointwise:
+        return _by_group(images, conv.groups)
     matrices, by_tap = _new_patches(conv, images.shape[0], images.dtype)
     seen = windows(framed(images, conv.slides, 0, conv.planar), conv.slides)
     source = view_reshape(seen, by_tap.shape)
@@ -133,17 +175,25 @@ def _conv2d_on_card(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None,
 @on_card.declared_by(_conv2d_on_card)
 def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Convolution) -> Tensor:
     """`x` and `weight` have one dtype."""
-    (down, across), filters = conv.slides, _filters(weight, conv.groups)
-    out = on_card.new_result(make_spec((x.shape[0], down.places, across.places, weight.shape[0]), x.dtype))
-    bias = bias and view_reshape(bias, (conv.groups, 1, filters.shape[1]))
-    map_over_batch(_convolve, (conv,), (conv.part,), (permute(x, CHANNELS_LAST), out), (filters, bias))
+    (down, across), images, filters = conv.slides, permute(x, CHANNELS_LAST), weight.shape[0]
+    out = on_card.new_result(make_spec((x.shape[0], down.places, across.places, filters), x.dtype))
+    bias = bias and view_reshape(bias, (filters,))
+    if conv.tile:
+        winograd.forward(conv.slides, conv.tile, images, out, _dense_channels_last(weight), bias)
+    elif conv.is_depthwise:
+        shared = _filters_by_tap(weight), bias
+        map_over_batch(depthwise.forward, (conv.slides,), (conv.part,), (images, out), shared)
+    else:
+        bias = bias and view_reshape(bias, (conv.groups, 1, filters // conv.groups))
+        shared = as_weight(_filters(weight, conv.groups)), bias
+        map_over_batch(_convolve, (conv,), (conv.part,), (images, out), shared)
     return permute(out, CHANNELS_FIRST)
 
 
 @on_card.declared_by(on_card.share)
 def channels_last(grad: Tensor) -> Tensor:
     """The upstream gradient as both backward functions take it."""
-    return dense(permute(grad, CHANNELS_LAST))
+    return _dense_channels_last(grad)
 
 
 def _weight_backward_on_card(out: Tensor, grad: Tensor, x: Tensor, conv: Convolution) -> None:
@@ -153,12 +203,20 @@ def _weight_backward_on_card(out: Tensor, grad: Tensor, x: Tensor, conv: Convolu
 
 @on_card.declared_by(_weight_backward_on_card)
 def weight_backward(grad: Tensor, x: Tensor, conv: Convolution) -> Tensor:
-    (down, across), filters = conv.slides, grad.shape[3]
-    total = empty((conv.groups, filters // conv.groups, down.taps * across.taps * conv.channels), FLOAT32)
-    for number, (images, upstream) in enumerate(_batches(conv, permute(x, CHANNELS_LAST), grad)):
-        left, right = _by_group(upstream, conv.groups), _patches(images, conv)
-        matmul(left, right, transpose_a=True, bias=total if number else None, out=total)
-    return permute(view_reshape(total, (filters, down.taps, across.taps, conv.channels)), CHANNELS_FIRST)
+    """The result lies in memory as the other two functions read a weight, and an optimizer keeps it so."""
+    (down, across), filters, x = conv.slides, grad.shape[3], permute(x, CHANNELS_LAST)
+    shape = (filters, conv.channels, down.taps, across.taps)
+    out = allocate(make_spec(shape, FLOAT32, order=BY_TAP if conv.is_depthwise else CHANNELS_LAST))
+    if conv.tile:
+        winograd.weight_backward(conv.slides, conv.tile, grad, x, _dense_channels_last(out))
+    elif conv.is_depthwise:
+        depthwise.weight_backward(conv.slides, grad, x, _filters_by_tap(out))
+    else:
+        total = _filters(out, conv.groups)
+        for number, (images, upstream) in enumerate(_batches(conv, x, grad)):
+            left, right = _by_group(upstream, conv.groups), _patches(images, conv)
+            matmul(left, right, transpose_a=True, bias=total if number else None, out=total)
+    return out
 
 
 @Kernel
@@ -192,8 +250,17 @@ def input_backward(grad: Tensor, weight: Tensor, conv: Convolution, bias: Tensor
     (down, across), channels = conv.slides, conv.groups * conv.channels
     shape = (grad.shape[0], down.size, across.size, channels)
     out = allocate(make_spec(shape, grad.dtype, order=CHANNELS_FIRST if conv.planar else None))
-    shared = _filters(weight, conv.groups), bias and view_reshape(bias, (channels,))
-    map_over_batch(_send_back, (conv,), (conv.part,), (grad, out), shared)
+    bias = bias and view_reshape(bias, (channels,))
+    if conv.tile:
+        winograd.input_backward(conv.slides, conv.tile, grad, out, _dense_channels_last(weight), bias)
+    elif conv.is_depthwise:
+        shared = _filters_by_tap(weight), bias
+        map_over_batch(depthwise.input_backward, (conv.slides,), (conv.part,), (grad, out), shared)
+    elif conv.is_pointwise:
+        filters, bias = as_weight(_filters(weight, conv.groups)), bias and view_reshape(bias, (conv.groups, 1, -1))
+        matmul(_by_group(grad, conv.groups), filters, bias=bias, out=_by_group(out, conv.groups))
+    else:
+        map_over_batch(_send_back, (conv,), (conv.part,), (grad, out), (as_weight(_filters(weight, conv.groups)), bias))
     return permute(out, CHANNELS_FIRST)
 
 

@@ -55,6 +55,11 @@ def _job_type(config: ComputeKernelConfig) -> type[MatmulJob]:
     return MatmulJob if numerics == "float64" or config.math_fidelity is MathFidelity.HiFi4 else MaskedMatmulJob
 
 
+def is_plain_product() -> bool:
+    """Whether a layer's product imitates none of the card's arithmetic, so that another formula may stand for it."""
+    return _job_type(settings.current().compute) is MatmulJob and settings.current().weight_dtype is None
+
+
 @settings.planner
 def _plan(
     a: Spec,

@@ -95,6 +95,11 @@ def _interior(frame: Spec, slides: Slides) -> tuple[Spec, int]:
     return frame.view((frame.shape[0], down.size, across.size, frame.shape[3]), frame.strides), skip
 
 
+def interior(frame: Tensor, slides: Slides) -> Tensor:
+    """The images in a frame."""
+    return part(frame, _interior(frame.spec, slides))
+
+
 @planner
 def _windows(frame: Spec, slides: Slides, rows: range, columns: range) -> tuple[Spec, int]:
     (down, across), (batch, height, width, channels) = slides, frame.shape
@@ -110,6 +115,24 @@ def _windows(frame: Spec, slides: Slides, rows: range, columns: range) -> tuple[
 def windows(frame: Tensor, slides: Slides) -> Tensor:
     """What each tap sees, as the view [KH, KW, N, OH, OW, C]."""
     return part(frame, _windows(frame.spec, slides, range(slides[0].taps), range(slides[1].taps)))
+
+
+@planner
+def _each_tap(spec: Spec) -> tuple[Spec, list[int]]:
+    (rows, columns, *rest), (down, across) = spec.shape, spec.byte_strides[:2]
+    skips = [row * down + column * across for row in range(rows) for column in range(columns)]
+    return spec.view(tuple(rest), spec.strides[2:]), skips
+
+
+def each_tap(by_tap: Tensor) -> tuple[Tensor, ...]:
+    """A view for each index of the first two axes, row by row."""
+    (spec, skips), buffer, offset = _each_tap(by_tap.spec), by_tap.buffer, by_tap.offset
+    return tuple([Tensor(spec, buffer, offset + skip) for skip in skips])
+
+
+def largest_part(batch: int, most: int) -> int:
+    """The most images, up to `most`, that divide the batch."""
+    return next(count for count in range(max(min(most, batch), 1), 0, -1) if not batch % count)
 
 
 def _new_frame(batch: int, channels: int, slides: Slides, dtype: DataType, fill: float | None, planar: bool) -> Tensor:
@@ -129,7 +152,7 @@ def framed(images: Tensor, slides: Slides, fill: float, planar: bool = False) ->
     if not padded and (permute(images, CHANNELS_FIRST) if planar else images).spec.is_dense:
         return images
     frame = _new_frame(images.shape[0], images.shape[3], slides, images.dtype, fill if padded else None, planar)
-    copy_into(part(frame, _interior(frame.spec, slides)), images, "halo")
+    copy_into(interior(frame, slides), images, "halo")
     return frame
 
 
@@ -161,4 +184,4 @@ def overlap_add(
     for run in runs:
         total = part(frame, _windows(frame.spec, slides, *run))
         kernel(total if overlap else None, part(by_tap, _tap_range(by_tap.spec, *run)), *others, out=total)
-    return part(frame, _interior(frame.spec, slides))
+    return interior(frame, slides)
