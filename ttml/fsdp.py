@@ -1,14 +1,14 @@
 """Fully sharded data parallelism: each chip keeps a part of every weight, and has the whole only while it is used."""
 
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeVar
 
 from ttml import device
 from ttml.autograd import AutoContext, Tensor
-from ttml.autograd.graph import Node, Op, Parents
+from ttml.autograd.graph import Node, Op, Parents, thread
 from ttml.core.distributed import mesh
 from ttml.device.mesh import Shard, Sharding
 from ttml.device.ops import collectives
@@ -16,7 +16,7 @@ from ttml.init import TensorMetadata
 from ttml.modules.module_base import ModuleBase, checked_module
 from ttml.modules.parameter import Holder, Parameter
 
-__all__ = ["fsdp_axis_of", "fully_shard", "is_fsdp_managed"]
+__all__ = ["fsdp_axis_of", "fully_shard", "is_fsdp_managed", "replicated_parameters", "unmatched_replicate_patterns"]
 
 Module = TypeVar("Module", bound=ModuleBase)
 
@@ -31,23 +31,40 @@ def fully_shard(
     """Split `module`'s parameters along `mesh_axis`, in place. Call it on each block, and then on the whole model.
 
     The parameters are gathered around the module's forward and backward passes, and each chip is left with its part of
-    the mean gradient. Those whose dotted names match a shell pattern in `replicate` stay whole. Without
-    `reshard_after_forward` the gathered weights are kept for the backward pass, which trades memory for time.
+    the mean gradient. Those with a dotted name in which a regular expression of `replicate` is found stay whole.
+    Without `reshard_after_forward` the gathered weights are kept for the backward pass, to save time.
     """
     name, axis = checked_module("fully_shard", module).get_name(), mesh().axis_index(mesh_axis)
     if _is_wrapped(module):
         raise RuntimeError(f"fully_shard: this {name} is sharded already")
     if not hasattr(module, "forward"):
         raise TypeError(f"fully_shard: {name} has no forward(); derive it from AbstractModuleBase")
+    patterns = [_pattern(each) for each in ([replicate] if isinstance(replicate, str) else replicate)]
     if mesh().shape[axis] == 1:
         warnings.warn(f"fully_shard: mesh axis {mesh_axis!r} has one chip, so nothing is sharded", stacklevel=2)
         return module
-    for path, holder in _own_parameters(module):
-        if not any(fnmatchcase(path, pattern) for pattern in replicate) and (why := _shard(holder, shard_dim, axis)):
+    own = list(_own_parameters(module))
+    for path, holder in own:
+        if matched := [each.pattern for each in patterns if each.search(path)]:
+            holder._replicated_by = matched
+    kept = {id(holder.peek_tensor()) for _, holder in _replicated(module)}  # a tied weight, under all its names
+    for path, holder in own:
+        if id(holder.peek_tensor()) not in kept and (why := _shard(holder, shard_dim, axis)):
             warnings.warn(f"fully_shard: {name}.{path} stays whole: {why}", stacklevel=2)
     forward = _ShardedForward(module, module.forward, axis, reshard_after_forward)
     vars(module).update(forward=forward, unshard=forward.unshard, reshard=forward.reshard)
     return module
+
+
+def replicated_parameters(module: ModuleBase) -> dict[str, list[str]]:
+    """The dotted name of each parameter that `replicate` left whole, with the patterns that it matched."""
+    return {name: holder._replicated_by for name, holder in _replicated(module)}
+
+
+def unmatched_replicate_patterns(module: ModuleBase, patterns: Sequence[str]) -> list[str]:
+    """Those that left nothing whole, which may be misspelt. None count as such until something is sharded."""
+    used = set().union(*replicated_parameters(module).values())
+    return [each for each in patterns if each not in used] if any(map(_is_wrapped, module.modules())) else []
 
 
 def is_fsdp_managed(tensor: Tensor) -> bool:
@@ -57,6 +74,23 @@ def is_fsdp_managed(tensor: Tensor) -> bool:
 def fsdp_axis_of(tensor: Tensor) -> int | None:
     """The number of the mesh axis along which `fully_shard` split this parameter."""
     return vars(tensor.tensor).get("_fsdp_axis")
+
+
+def _pattern(text: str) -> re.Pattern[str]:
+    try:
+        pattern = re.compile(text)
+    except re.error as error:
+        raise ValueError(f"fully_shard: {text!r} in replicate is no regular expression: {error}") from None
+    if pattern.search(""):
+        raise ValueError(f"fully_shard: {text!r} in replicate is found in every name, so nothing would be sharded")
+    return pattern
+
+
+def _replicated(module: ModuleBase) -> Iterator[tuple[str, Holder]]:
+    for path, part in module.named_modules():
+        for name, holder in part._tensors.items():
+            if hasattr(holder, "_replicated_by"):
+                yield f"{path}.{name}".lstrip("."), holder
 
 
 def _is_wrapped(module: ModuleBase) -> bool:
@@ -175,7 +209,7 @@ class _ShardedForward:
 
     def __init__(self, module: ModuleBase, forward: Callable[..., Any], axis: int, reshards: bool) -> None:
         self.module, self.forward, self.axis, self.reshards = module, forward, axis, reshards
-        self.held: list[_Gathered] = []  # by `unshard`, or by a backward pass that is under way or has failed
+        self.held: list[_Gathered] = []  # by `unshard`, or by a backward pass that is under way
 
     def _tensors(self) -> list[Tensor]:
         """Less those that an enclosing module has gathered."""
@@ -213,6 +247,7 @@ class _ShardedForward:
                 for each in weights if self.reshards else ():
                     each.gather_again()
                 self._hold(weights)
+                thread.passes[-1].on_undo(self.reshard)  # a pass that fails never reaches `last`
 
         # The backward pass takes nodes from the latest to the earliest, so this one follows all of the module's own.
         last = _Step(None, "fully_shard", (), after_backward) if recording else None

@@ -54,7 +54,7 @@ def first_step(mesh=None, options=None, **config):
         (mesh_for([1, 4], enable_fsdp=True), {}, {}),
         (mesh_for([2, 2], enable_ddp=True, enable_fsdp=True), {"reshard_after_forward": False}, {}),
         (mesh_for([2, 2], enable_tp=True, enable_fsdp=True), {}, {}),
-        (mesh_for([2, 1], enable_fsdp=True), {"shard_dim": 3, "replicate": ["*norm*"]}, {}),
+        (mesh_for([2, 1], enable_fsdp=True), {"shard_dim": 3, "replicate": ["norm"]}, {}),
         (mesh_for([2, 1], enable_fsdp=True), {}, {"runner_type": RunnerType.MemoryEfficient}),
         (mesh_for([2, 1], enable_fsdp=True), {}, {"weight_tying": WeightTyingType.Enabled}),
     ],
@@ -133,6 +133,33 @@ def test_grad_finds_a_weight_that_recomputed_parts_share():
     assert to_whole(twice.weight.tensor.get_grad()).tolist() == [20, 36]
     (found,) = ttml.autograd.grad(fsdp.fully_shard(layer)(x).sum(), [layer.weight.tensor])
     assert to_whole(found.value).tolist() == [[[[5, 6], [5, 6]]]] and layer.weight.tensor.shape == (1, 1, 1, 2)
+
+
+def test_replicate_takes_regular_expressions_and_tells_what_they_kept_whole():
+    ttml.open_device_mesh(mesh_for([1, 2], enable_fsdp=True))
+    patterns = [r"mlp_norm\.", "tok_emb", "q_norm"]
+    model = Llama(LlamaConfig(**SIZES, num_hidden_layers=1, weight_tying=WeightTyingType.Enabled))
+    assert fsdp.unmatched_replicate_patterns(model, patterns) == []
+    parameters = sharded(model, replicate=patterns).named_parameters()
+    whole = {name for name, each in parameters if not fsdp.is_fsdp_managed(each)}
+    assert whole == {"fc.weight", "blocks.0.mlp_norm.gamma"}
+    assert fsdp.replicated_parameters(model)["blocks.0.mlp_norm.gamma"] == patterns[:1]
+    assert fsdp.unmatched_replicate_patterns(model, patterns) == ["q_norm"]
+    for pattern, message in ("*norm*", "no regular expression"), ("norm|", "found in every name"):
+        with pytest.raises(ValueError, match=message):
+            fsdp.fully_shard(LinearLayer(4, 4), replicate=[pattern])
+
+
+def test_a_backward_pass_that_fails_leaves_the_weights_in_parts():
+    class Failing(LinearLayer):
+        def forward(self, x):
+            return ttml.autograd.callback(super().forward(x), lambda: 1 / 0)
+
+    ttml.open_device_mesh(mesh_for([1, 2], enable_fsdp=True))
+    layer = fsdp.fully_shard(Failing(4, 6))
+    with pytest.raises(ZeroDivisionError):
+        layer(ttml.ones(1, 1, 1, 4, dtype=ttml.bfloat16)).sum().backward()
+    assert layer.weight.tensor.shape == (1, 1, 3, 4)
 
 
 def test_mistakes():

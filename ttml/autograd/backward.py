@@ -105,6 +105,10 @@ class BackwardPass:
         if passes:
             passes[-1]._replaced += self._replaced
 
+    def on_undo(self, action: Callable[[], None]) -> None:
+        """Have `undo` call `action`, in its turn among the gradients that it takes back."""
+        self._replaced.append((action, None))
+
     def undo(self) -> None:
         """Take back the gradients that this pass, and those inside it, made or replaced."""
         while self._replaced:
