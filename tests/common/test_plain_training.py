@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import ttml
-from ttml.common import muon_optimizer, profiler_utils, trainer
+from ttml.common import muon_optimizer, profiler_utils, schedulers, trainer
+from ttml.datasets.dataloader import token_batch
 from ttml.models.llama import Llama, LlamaConfig
+from ttml.trainers import SFTConfig, SFTTrainer
 
 IDS = np.arange(400, dtype=np.uint32) % 7
 MUON = {"type": "MuonWithAdamW", "muon": {"lr": 0.01}, "adamw": {"lr": "3e-3"}}
@@ -63,6 +65,21 @@ def test_muon_takes_the_hidden_matrices_and_resumes_with_adamw(capsys):
     assert runs[0] == runs[1] and runs[0][-1] < runs[0][0]
     with pytest.raises(ValueError, match="put lr in"):
         muon_optimizer.MuonWithAdamW({"lr": 0.1}, twin.parameters())
+
+
+def test_a_schedule_moves_the_rates_of_muon_and_of_adamw():
+    model = llama()
+    optimizer = muon_optimizer.MuonWithAdamW(MUON, model.parameters())
+    batch = token_batch(IDS[None, :8], IDS[None, 1:9])
+    SFTTrainer(model, [batch], None, SFTConfig(max_steps=1, warmup_steps=4, save_interval=0), optimizer).train()
+    assert (optimizer.get_lr(), optimizer.get_adamw_lr(), optimizer.get_steps()) == pytest.approx((0.0025, 7.5e-4, 1))
+
+    resumed = muon_optimizer.MuonWithAdamW({}, model.parameters())
+    resumed.set_state_dict(optimizer.get_state_dict())
+    schedulers.StepScheduler(resumed, 1, 0.5).step()
+    assert [group["lr"] for group in resumed.get_param_groups()] == pytest.approx([0.005, 0.0015])
+    with pytest.raises(ValueError, match="1 values of lr for 2 groups"):
+        resumed.set_group_lrs([0.1])
 
 
 def test_markers_pass_their_operand_on():

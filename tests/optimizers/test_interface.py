@@ -156,3 +156,16 @@ def test_sgd_s_state_has_tt_train_s_name_for_the_coefficient():
     optimizer = create_optimizer({"type": "SGD"}, {"w": ttml.ones(1, requires_grad=True)})
     optimizer.set_state_dict(optimizer.get_state_dict() | {"momentum_factor": 0.75})
     assert optimizer.get_group_options("momentum") == [0.75]
+
+
+@pytest.mark.parametrize("kind", ["SGD", "AdamW"])
+def test_a_state_answers_to_flat_keys_too(parameters, kind):
+    optimizer = create_optimizer({"type": kind, "lr": 0.5, "param_groups": [{"params": ["b"], "lr": 2}]}, parameters)
+    state = optimizer.get_state_dict()
+    assert (state["param_groups.0.lr"], state.get("param_groups.1.initial_lr")) == (0.5, 2)
+    assert "param_groups.1.weight_decay" in state and "param_groups.2.lr" not in state
+    state["param_groups.0.initial_lr"] = 4
+    state["param_groups.0.lr"] = 0.25
+    optimizer.set_state_dict(state | {"param_groups.1.lr": 1})
+    assert (optimizer.get_group_lrs(), optimizer.get_initial_group_lrs()) == ([0.25, 1], [4, 2])
+    assert state["param_groups.1.lr"] == 2

@@ -18,6 +18,7 @@ from ttml.device.ops.copies import typecast
 from ttml.device.ops.optimizers import new_state
 from ttml.device.runtime.kernel import ELEMENT
 from ttml.optimizers.base import OptimizerBase, Options, ParamGroups
+from ttml.optimizers.state import OptimizerState
 
 Raw = device.Tensor
 Numbers = tuple[Any, ...]
@@ -139,11 +140,11 @@ class FusedOptimizer(OptimizerBase):
         initial = {} if self._initial_lrs is None else {"initial_lrs": list(self._initial_lrs)}
         behind = {name: step for name, step in self.parameter_steps().items() if step != self._steps}
         counts = {"steps": self._steps} | ({"parameter_steps": behind} if behind else {})
-        return {**counts, **self._options[0], **groups, **initial, **tensors}
+        return OptimizerState({**counts, **self._options[0], **groups, **initial, **tensors})
 
     def set_state_dict(self, dict: Mapping[str, Any]) -> None:
         """Restore what `get_state_dict` gave. Nothing changes unless all of it fits."""
-        op, saved = f"{self.get_name()}.set_state_dict", dict
+        op, saved = f"{self.get_name()}.set_state_dict", OptimizerState.of(dict)
         check_keys(op, ["steps", *self._defaults], [key for key in saved if key == "steps" or key in self._defaults])
         groups = [{key: saved[key] for key in self._defaults}, *saved.get("param_groups", ())]
         if len(groups) != len(self._options):

@@ -8,6 +8,7 @@ from ttml.device.ops import optimizers as kernels
 from ttml.ops.flat import zeros_like
 from ttml.optimizers.base import Options
 from ttml.optimizers.fused import Extras, FusedOptimizer, Numbers, Raw, State
+from ttml.optimizers.state import OptimizerState
 
 
 @dataclass(frozen=True)
@@ -66,4 +67,4 @@ class SGD(FusedOptimizer):
 
 
 def _renamed(state: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
-    return {new if key == old else key: value for key, value in state.items()}
+    return OptimizerState({new if key == old else key: value for key, value in state.items()})

@@ -186,10 +186,11 @@ class SFTTrainer:
         """Set this step's learning rate, clip once, and step the optimizer."""
         first, *others = self.optimizer.get_initial_group_lrs()
         rate = self._lr_schedule(self.step)
-        if first or self.lr_schedule:
+        if self.lr_schedule:
             self.optimizer.set_lr(rate)  # the other groups keep their proportion
         else:
-            self.optimizer.set_group_lrs([rate, *(each * self.lr_lambda(self.step) for each in others)])
+            factor = rate / first if first else self.lr_lambda(self.step)
+            self.optimizer.set_group_lrs([rate, *(each * factor for each in others)])
         self._notify("on_before_optimizer_step")
         if self.config.max_grad_norm:
             self.optimizer.clip_and_step(self.config.max_grad_norm)
