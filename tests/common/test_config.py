@@ -162,3 +162,23 @@ def test_rope_scaling_is_in_flat_attributes_and_reaches_the_model():
     assert (read.rope, read.scaling_factor, read.low_freq_factor) == (rope, 32, None)
     assert factory.create_model().config.rope_scaling == LlamaRopeScalingConfig(32, 4, 1, 64)
     assert TransformerConfig({}).rope is None
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "value"),
+    [
+        ("training_config", "max_steps", 0),
+        ("training_config", "scheduler_type", "OneCycle"),
+        ("training_config", "tokenizer_type", "words"),
+        ("transformer_config", "vocab_size", 0),
+    ],
+)
+def test_a_script_may_give_its_own_meaning_to_what_a_run_refuses(tmp_path, section, key, value):
+    (path := tmp_path / "a.yaml").write_text(f"{section}: {{{key}: {value}}}")
+    assert load_config(path) == {section: {key: value}}
+    with pytest.raises(ValueError, match=f"{key} must be"):
+        read_config(path, on_unknown=print)
+
+
+def test_experts_have_no_axis_unless_one_is_given():
+    assert (DeviceConfig({}).moe_axis, DeviceConfig({"device_config": {"moe_axis": 0}}).moe_axis) == (-1, 0)

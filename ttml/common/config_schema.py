@@ -46,6 +46,7 @@ class Key:
     default: Any = None
     in_scripts: Any = None  # the default of tt-train's Python classes, where it is not that of `ttml train`
     free: bool = False  # whether it may change when a run is resumed
+    also_in_scripts: Any = None  # a rule for the values that only a script can give a meaning to
 
 
 Keys = dict[str, Key]
@@ -83,17 +84,17 @@ TRAINING: Keys = {
     "seed": Key(Number(int, 0, 2**32 - 1), 5489, in_scripts=42),
     "batch_size": Key(POSITIVE, 64),
     "gradient_accumulation_steps": Key(POSITIVE, 1),
-    "max_steps": Key(POSITIVE, 5000, in_scripts=1000, free=True),
+    "max_steps": Key(POSITIVE, 5000, in_scripts=1000, free=True, also_in_scripts=COUNT),
     "num_epochs": Key(COUNT, 0, in_scripts=1, free=True),
     "eval_every": Key(COUNT, 200, free=True),
     "model_save_interval": Key(COUNT, 500, in_scripts=0, free=True),
     "logging_interval": Key(POSITIVE, 50, free=True),
     "validation_batch_size": Key(POSITIVE, free=True),
     "data_path": Key(str, "", free=True),
-    "tokenizer_type": Key(("char", "bpe"), "char", in_scripts="bpe"),
+    "tokenizer_type": Key(("char", "bpe"), "char", in_scripts="bpe", also_in_scripts=str),
     **_each("tokenizer_path model_config", Key(str)),
     "checkpoint_dir": Key(str, in_scripts="checkpoints", free=True),
-    "scheduler_type": Key(("identity", "warmup_linear", "warmup_cosine"), "identity"),
+    "scheduler_type": Key(("identity", "warmup_linear", "warmup_cosine"), "identity", also_in_scripts=str),
     "warmup_steps": Key(COUNT),
     "warmup_ratio": Key(FRACTION, 0.1),
     "min_lr_ratio": Key(FRACTION, 0.01),
@@ -127,7 +128,7 @@ TRANSFORMER: Keys = _model_keys() | {
     "num_groups": Key(POSITIVE, 3),
     "embedding_dim": Key(POSITIVE, 384),
     "intermediate_dim": Key(POSITIVE),
-    "vocab_size": Key(POSITIVE, 96),
+    "vocab_size": Key(POSITIVE, 96, also_in_scripts=COUNT),
     "max_sequence_length": Key(POSITIVE, 128),
     "dropout_prob": Key(FRACTION, 0.2),
     "weight_tying": Key(("enabled", "disabled")),
@@ -144,6 +145,7 @@ DEVICE: Keys = {
     "device_ids": Key([COUNT]),
     **_each("enable_ddp enable_tp enable_fsdp enable_sp", Key(bool, False)),
     "fsdp_replicate_params": Key([str], []),
+    "moe_axis": Key(Number(int, -1), in_scripts=-1),  # for scripts: `ttml train` keeps every expert on each chip
 }
 SCHEDULER: Keys = {
     **_each("max_lr min_lr", Key(REAL)),
@@ -276,7 +278,9 @@ def checked(config: Config, source: object, on_unknown: OnUnknown | None = None)
     def check_section(section: Config, keys: Keys, prefix: str) -> Iterator[tuple[str, Any]]:
         for key, value in section.items():
             if key in keys:
-                if value is not None:
+                if not on_unknown and _is_for_a_script(value, keys[key]):
+                    yield key, _converted(value, keys[key].also_in_scripts)
+                elif value is not None:
                     yield key, check(value, keys[key].rule, prefix + key)
                 continue
             if meant := _misspelt(str(key), section, keys):
@@ -290,6 +294,12 @@ def checked(config: Config, source: object, on_unknown: OnUnknown | None = None)
             yield key, value
 
     return dict(check_section(config, SECTIONS, ""))
+
+
+def _is_for_a_script(value: Any, key: Key) -> bool:
+    if key.also_in_scripts is None or _converted(value, key.rule) is not None:
+        return False
+    return _converted(value, key.also_in_scripts) is not None
 
 
 def _misspelt(key: str, section: Config, keys: Keys) -> str | None:
