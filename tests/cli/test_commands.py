@@ -81,7 +81,10 @@ def test_an_unknown_key_is_reported_and_the_run_goes_on(ttml_):
         ("tiny.yaml --set top_p=2", "top_p must be a number from 0 to 1"),
         ("tiny.yaml --set mesh_shape=[1,3] --set enable_ddp=yes", "batch_size 8 does not divide over 3"),
         ("tiny.yaml --set mesh_shape=[1,3] --set enable_tp=yes --set model_type=llama", "3"),
-        ("tiny.yaml --set mesh_shape=[1,2] --set enable_tp=yes", "needs model_type llama"),
+        (
+            "tiny.yaml --set mesh_shape=[1,2] --set enable_tp=yes --set model_type=qwen3",
+            "model_type gpt2 or llama",
+        ),
         ("tiny.yaml --set enable_sp=yes", "sequence parallelism is not supported"),
         ("tiny.yaml --resume", "--resume needs --out"),
         ("tiny.yaml --out tiny.yaml", "tiny.yaml: Not a directory"),

@@ -300,6 +300,18 @@ def test_fsdp_matches_one_chip_in_less_memory_and_its_checkpoint_is_whole(corpus
     assert estimate(config, overrides=chips).memory["weights"] < 0.6 * estimate(config).memory["weights"]
 
 
+def test_a_tensor_parallel_gpt2_trains_as_on_one_chip_and_starts_from_a_run(corpus):
+    config, chips = tiny(corpus, "gpt2", dropout=0, dtype="float32", max_steps=3), mesh(1, 2)
+    with device.configure(engine="numpy"):
+        expected = losses(train(config, out="alone").folder)
+        for steps, devices in (1, {}), (2, chips), (3, {}):
+            train(config, out="moving", resume=True, overrides={"max_steps": steps, **devices})
+        assert losses("moving") == pytest.approx(expected, abs=1e-4)
+        tuning = {"from_model": "alone", "data_path": str(corpus), "max_steps": 1, "sample_tokens": 2}
+        whole, split = (losses(train("finetune", overrides=tuning | each).folder) for each in ({}, chips))
+    assert split == pytest.approx(whole, abs=1e-4)
+
+
 def test_a_run_on_three_tensor_parallel_chips_opens_on_one(corpus):
     sizes = {"embedding_dim": 96, "intermediate_dim": 96, "num_heads": 3, "num_groups": 3}
     with device.configure(engine="numpy"):

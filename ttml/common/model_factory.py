@@ -33,17 +33,17 @@ def create_transformer(
         config_type, vars(sizes) | {"vocab_size": round_up_to_tile(sizes.vocab_size), "use_tp": use_tp}
     )
     if stages is None:
-        return model_type(config)
+        return gpt2.create_gpt2_model(config) if use_tp and config_type is NanoGPTConfig else model_type(config)
     if sizes.model_type != "llama":
         raise ValueError(f"pipeline_parallel_config needs model_type llama, not {sizes.model_type}")
     return PipelineParallelLlama(config, PipelineParallelConfig(stages.num_blocks, stages.blocks_per_rank))
 
 
 def check_tensor_parallel(config_type: type) -> None:
-    if "use_tp" not in keys_of(config_type):
-        able = " or ".join(name for name, (_, each) in MODEL_TYPES.items() if "use_tp" in keys_of(each))
+    able = {name: each for name, (_, each) in MODEL_TYPES.items() if each is NanoGPTConfig or "use_tp" in keys_of(each)}
+    if config_type not in able.values():
         raise ValueError(
-            f"enable_tp needs model_type {able}; this model has no tensor-parallel form, so use enable_ddp"
+            f"enable_tp needs model_type {' or '.join(able)}; this model has no such form, so use enable_ddp"
         )
 
 
@@ -62,7 +62,4 @@ class TransformerModelFactory:
 
     def create_model(self) -> BaseTransformer:
         use_tp = self.device_config.enable_tp and self.device_config.total_devices() > 1
-        stages = self.multihost_config.pipeline_parallel_config
-        if use_tp and self.model_type == "gpt2" and stages is None:
-            return gpt2.create_gpt2_model(config_from(NanoGPTConfig, vars(self.transformer_config)))
-        return create_transformer(self.transformer_config, use_tp, stages)
+        return create_transformer(self.transformer_config, use_tp, self.multihost_config.pipeline_parallel_config)

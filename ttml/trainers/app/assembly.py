@@ -22,7 +22,9 @@ from ttml.device.ops import sharding
 from ttml.device.runtime import dry
 from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.deepseek.moe import MoE
+from ttml.models.distributed.gpt2 import create_gpt2_model
 from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters, create_mlp_model
+from ttml.models.nanogpt import NanoGPT
 from ttml.models.transformer import WeightTyingType
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
 from ttml.pretrained import load_pretrained
@@ -202,9 +204,14 @@ def _is_tensor_parallel() -> bool:
 
 def _split_over_chips(model: Any) -> AbstractModuleBase:
     check_tensor_parallel(type(model.config))
-    split, whole = run_folder.rebuild(run_folder.describe(model), use_tp=True), model.parameters()
-    if sharding.whole_shape(split.state_dict()["fc.weight"].value) != tuple(model.fc.weight.tensor.shape):
-        raise ValueError(f"the model's {model.padded_vocab_size} token ids do not divide over the chips of enable_tp")
+    split: AbstractModuleBase
+    if isinstance(model, NanoGPT):
+        split = create_gpt2_model(model.config).to(model.fc.weight.tensor.dtype)
+    else:
+        split = run_folder.rebuild(run_folder.describe(model), use_tp=True)
+    whole, head = model.parameters(), tuple(model.fc.weight.tensor.shape)
+    if sharding.whole_shape(split.state_dict()["fc.weight"].value) != head:
+        raise ValueError(f"the model's {head[2]} token ids do not divide over the chips of enable_tp")
     for name, tensor in () if dry.active() else split.parameters().items():
         tensor.set_value(sharding.from_whole(whole[name].to_numpy(), tensor.value))
     return split
