@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import ttml
+from ttml import runner
 from ttml.common.model_factory import TransformerModelFactory
 from ttml.device.ops.sharding import from_whole, to_whole
 from ttml.models.distributed import gpt2
@@ -35,3 +36,15 @@ def test_heads_that_do_not_divide_are_named():
     ttml.open_device_mesh(ttml.Mesh((1, 4)))
     with pytest.raises(ValueError, match="6 attention heads do not divide"):
         gpt2.create_gpt2_model(ttml.models.gpt2.GPT2TransformerConfig())
+
+
+def test_strict_names_a_plain_loss_of_split_logits():
+    ttml.open_device_mesh(ttml.Mesh((1, 2)))
+    model = gpt2.create_gpt2_model(ttml.models.gpt2.GPT2TransformerConfig(**SIZES))
+    ids, targets = ttml.Tensor.from_numpy(TOKENS[:, None, None, :-1]), ttml.Tensor.from_numpy(TOKENS[:, 1:])
+    split, whole = model(ids), ttml.zeros(2, 1, 8, 64)
+    with runner.strict() as findings:
+        ttml.ops.loss.cross_entropy_loss(whole, targets)
+        assert not findings
+        ttml.ops.loss.cross_entropy_loss(split, targets)
+    assert ["use vocab_parallel_cross_entropy_loss" in each.message for each in findings] == [True]

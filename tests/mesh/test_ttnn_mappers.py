@@ -101,3 +101,11 @@ def test_mistakes(device):
         ttnn.create_mesh_mapper(device, ttnn.MeshMapperConfig([SAME] * 3))
     with pytest.raises(ValueError, match=r"override \(1, 4\)"):
         ttnn.create_mesh_mapper(device, ttnn.MeshMapperConfig([SAME, ROWS], ttnn.MeshShape(1, 4)))
+
+
+def test_mesh_partition_and_a_composer_without_an_override():
+    ttml.open_device_mesh((1, 2))
+    distributed, chips = ttml.core.distributed, ttml.autograd.AutoContext.get_instance().get_device()
+    part = distributed.mesh_partition(ttml.tensor([[1.0, 2.0]]).get_value(), 1, 1)
+    composer = distributed.create_mesh_composer(chips, distributed.create_mesh_composer_config([1, 0], []))
+    assert part.to_numpy(composer).tolist() == [[1], [2]]

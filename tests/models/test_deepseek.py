@@ -100,7 +100,7 @@ def test_replicas_that_route_differently_match_one_chip():
     try:
         for name, found in step(mesh.axis_mapper("dp", 0)).items():
             np.testing.assert_allclose(found, expected[name], atol=1e-5, err_msg=name)
-        with pytest.raises(ValueError, match="cannot divide experts over the 2 chips"):
+        with pytest.warns(UserWarning, match="each of the 2 chips .* holds every expert"):
             SparseMoEEP(deepseek().config, axis_name="dp")
     finally:
         ttml.close_device_mesh()

@@ -136,3 +136,15 @@ def test_the_expert_that_was_chosen_loses_bias():
     layer(x)
     layer.update_expert_bias()
     assert chosen.item() == scores.to_numpy().argmax() == layer._expert_bias.tensor.to_numpy().argmin()
+
+
+def test_the_native_modules_packages_can_be_imported():
+    from ttml._ttml.modules import ModuleBase
+    from ttml._ttml.ops.loss import mse_loss
+
+    assert ModuleBase is ttml.modules.ModuleBase and mse_loss is ttml.ops.loss.mse_loss
+
+
+def test_the_third_argument_of_gpts_layer_norm_is_not_its_epsilon():
+    norm = ttml.models.nanogpt.gpt_block.LayerNorm(2, True, True).to(ttml.float32)
+    assert norm(ttml.tensor([[[[1.0, 3.0]]]])).flatten().tolist() == pytest.approx([-1, 1], abs=1e-5)

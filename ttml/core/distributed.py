@@ -14,6 +14,7 @@ from ttml.device.card import scopes
 from ttml.device.mesh import REPLICATE, Axis, Mesh, Sharding, handle, shards
 from ttml.device.ops import collectives
 from ttml.device.ops.collectives import all_gather, reduce_scatter
+from ttml.device.ops.collectives import scatter as mesh_partition
 from ttml.device.runtime.context import current_device
 from ttml.device.ttnn.distributed import MeshComposerConfig as create_mesh_composer_config
 from ttml.device.ttnn.distributed import (
@@ -40,6 +41,7 @@ __all__ = [
     "mean_over_chips",
     "mesh",
     "mesh_for",
+    "mesh_partition",
     "open_device_mesh",
     "reduce_scatter",
     "replicate_tensor_to_mesh_mapper",

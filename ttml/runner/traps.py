@@ -13,7 +13,7 @@ from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import unrounded
 from ttml.modules import AbstractModuleBase
 from ttml.modules.parameter import Holder
-from ttml.ops import random
+from ttml.ops import losses, random
 from ttml.optimizers import SGD, AdamW
 from ttml.optimizers.fused import FusedOptimizer
 from ttml.trainers import SFTTrainer
@@ -74,6 +74,12 @@ def _no_parallelism_context(_: None, parameters: Any, cluster_axes: Any = None, 
     return "tt-train's synchronize_gradients does nothing here; call initialize_parallelism_context first"
 
 
+def _split_logits(whole: Tensor, given: Tensor, *_: Any) -> str | None:
+    if whole is given:
+        return None
+    return "tt-train takes each chip's run of these logits for all of them; use vocab_parallel_cross_entropy_loss"
+
+
 def _unshifted(pairs: list[tuple[Any, Any]], *_: Any) -> str | None:
     is_shifted = any(len(labels) < len(inputs) for inputs, labels in pairs)
     return (
@@ -110,6 +116,7 @@ def checks() -> list[tuple[Any, str, Check]]:
         (random, "seed_of", _unseeded),
         (AutoContext, "set_gradient_mode", _mode_in_a_thread),
         (distributed, "synchronize_gradients", _no_parallelism_context),
+        (losses, "_with_every_class", _split_logits),
         (hf_dataloader, "_shifted", _unshifted),
         (SFTTrainer, "_shares", _uneven_batches),
         (unrounded, "accumulate", _long_sums()),

@@ -25,6 +25,8 @@ ttml.fsdp:
   - fully_shard(module, shard_dim="auto", mesh_axis="fsdp", reshard_after_forward=True, replicate=...)
   - is_fsdp_managed(tensor, /)
   - fsdp_axis_of(tensor, /)
+  - replicated_parameters(module)
+  - unmatched_replicate_patterns(module, patterns)
 
 ttml.autograd:
   - GradMode
@@ -319,6 +321,7 @@ ttml.core.distributed:
   - SocketType
   - replicate_tensor_to_mesh_mapper(device, /)
   - disable_fabric()
+  - mesh_partition(tensor, dim, cluster_axis=None)
   - all_reduce(tensor, cluster_axis=None)
   - all_gather(tensor, dim, cluster_axis=None)
   - reduce_scatter(tensor, dim, cluster_axis=None)
@@ -417,6 +420,7 @@ ttml.models.qwen3:
   - Qwen3RopeScalingConfig(scaling_factor=0.0, high_freq_factor=4.0, low_freq_factor=1.0, original_context_length=0)
   - create_qwen3_config_from_hf(hf_config, max_sequence_length, runner_type=Default)
   - Qwen3(config, track_memory=0)
+  - load_from_safetensors(model, safetensors_path, config)
   - Qwen3Block(config, layer_idx)
   - Qwen3RMSNorm(hidden_size, eps=1e-6)
   - ConcatLastDim
@@ -525,6 +529,7 @@ ttml.common.muon_optimizer:
   - MuonWithAdamW(config, params)
   - register()
 ttml.common.muon_optimizer.MuonWithAdamW:
+  - get_steps(self)
   - muon_optimizer(self)
   - adamw_optimizer(self)
   - get_adamw_lr(self)

@@ -57,7 +57,7 @@ def create_mesh_composer(mesh_device: MeshDevice, config: MeshComposerConfig) ->
     if not isinstance(config, MeshComposerConfig):
         raise TypeError(f"create_mesh_composer: got {config!r}; give ttnn.MeshComposerConfig(dims)")
     placements = [Shard(dim) for dim in config.dims]
-    return _sharding("create_mesh_composer", mesh_of(mesh_device), placements, config.mesh_shape_override)
+    return _sharding("create_mesh_composer", mesh_of(mesh_device), placements, config.mesh_shape_override or None)
 
 
 def replicate_tensor_to_mesh_mapper(mesh_device: MeshDevice) -> Sharding:

@@ -19,9 +19,11 @@ def norm_parameters(features: int, bias: bool) -> tuple[Parameter, Parameter | N
 class LayerNorm(AbstractModuleBase):
     """With tt-train's parameter names and epsilon; `ttml.modules.LayerNorm` has PyTorch's."""
 
-    def __init__(self, features: int, bias: bool = True, epsilon: float = 1e-6) -> None:
-        self.gamma, self.beta = norm_parameters(features, bias)
-        self.epsilon = epsilon
+    def __init__(
+        self, embedding_dim: int, bias: bool = True, use_composite_layernorm: bool = False, *, epsilon: float = 1e-6
+    ) -> None:
+        self.gamma, self.beta = norm_parameters(embedding_dim, bias)
+        self.embedding_dim, self.epsilon = embedding_dim, epsilon
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.layernorm.layernorm(
@@ -45,8 +47,8 @@ class GPTBlock(AbstractModuleBase):
         gelu_variant: GeluVariant = GeluVariant.Accurate,
     ) -> None:
         self.embedding_dim = embedding_dim
-        self.ln1 = LayerNorm(embedding_dim, bias, layer_norm_eps)
-        self.ln2 = LayerNorm(embedding_dim, bias, layer_norm_eps)
+        self.ln1 = LayerNorm(embedding_dim, bias, epsilon=layer_norm_eps)
+        self.ln2 = LayerNorm(embedding_dim, bias, epsilon=layer_norm_eps)
         self.attention = MultiHeadAttention(embedding_dim, num_heads, dropout, linear_bias=linear_bias)
         self.mlp = GPTMLP(embedding_dim, dropout, linear_bias=linear_bias, gelu_variant=gelu_variant)
 

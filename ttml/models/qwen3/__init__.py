@@ -4,6 +4,7 @@ from ttml.models.qwen3.autograd_ops import ConcatLastDim, RMSNormFunction
 from ttml.models.qwen3.config import Qwen3Config, Qwen3RopeScalingConfig, create_qwen3_config_from_hf
 from ttml.models.qwen3.flops import calculate_flops_per_token
 from ttml.models.qwen3.model import Qwen3
+from ttml.models.qwen3.safetensors_loader import load_from_safetensors
 from ttml.models.qwen3.transformer import Qwen3Block, Qwen3RMSNorm
 
 __all__ = [
@@ -16,4 +17,5 @@ __all__ = [
     "RMSNormFunction",
     "calculate_flops_per_token",
     "create_qwen3_config_from_hf",
+    "load_from_safetensors",
 ]

@@ -39,7 +39,7 @@ class Qwen3Attention(AbstractModuleBase):
         self, config: Qwen3Config, layer_idx: int, *, rope_params: RotaryEmbeddingParams | None = None
     ) -> None:
         width, size, bias = config.hidden_size, config.head_dim, config.attention_bias
-        self.layer_idx, self.head_dim = layer_idx, size
+        self.layer_idx, self.hidden_size, self.head_dim = layer_idx, width, size
         self.num_heads, self.num_kv_heads = config.num_attention_heads, config.num_key_value_heads
         self.weight_dropout = config.attention_weight_dropout
         self.rope_params = rope_params or rope_params_of(config)
@@ -53,7 +53,7 @@ class Qwen3Attention(AbstractModuleBase):
     def forward(
         self,
         hidden_states: Tensor,
-        mask: Mask = None,
+        attention_mask: Mask = None,
         past_key_values: KvCache | PastKeyValues | None = None,
         position_offset: int = 0,
     ) -> Tensor:
@@ -62,15 +62,11 @@ class Qwen3Attention(AbstractModuleBase):
         query = copied_on_card(self.q_norm(split(self.q_proj(hidden_states), heads)), "reshape", "split_heads")
         key = copied_on_card(self.k_norm(split(self.k_proj(hidden_states), groups)), "reshape", "concat", "split_heads")
         value = copied_on_card(split(self.v_proj(hidden_states), groups), "concat")
-        query, key = (
-            rotated(query, self.rope_params, mask, position_offset),
-            rotated(key, self.rope_params, mask, position_offset),
-        )
+        query, key = (rotated(each, self.rope_params, attention_mask, position_offset) for each in (query, key))
         if past_key_values is None or isinstance(past_key_values, KvCache):
-            attended = attend(
-                query, key, value, mask, past_key_values, self.layer_idx, dropout=self.weight_dropout * self.training
-            )
+            dropout = self.weight_dropout * self.training
+            attended = attend(query, key, value, attention_mask, past_key_values, self.layer_idx, dropout=dropout)
         else:
-            attended = attend(query, *past_key_values.update(self.layer_idx, key, value), mask)
+            attended = attend(query, *past_key_values.update(self.layer_idx, key, value), attention_mask)
         y: Tensor = self.o_proj(attended)
         return y

@@ -6,13 +6,13 @@ from typing import Any
 from ttml import device
 from ttml.autograd import Function, Tensor, no_grad
 from ttml.core.utils import MemoryUsageTracker
-from ttml.models.hf_weights import Layout, fill_from_folder
+from ttml.models.hf_weights import Layout
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.config import rope_params_of
 from ttml.models.nanogpt.gpt_mlp import gpt_linear
 from ttml.models.qwen3.attention import PastKeyValues, Qwen3RMSNorm
 from ttml.models.qwen3.config import Qwen3Config
-from ttml.models.qwen3.safetensors_loader import PREFIX, layout
+from ttml.models.qwen3.safetensors_loader import layout, load_from_safetensors
 from ttml.models.qwen3.transformer import Qwen3Block
 from ttml.models.transformer import BaseTransformer, Mask, WeightTyingType, round_up
 from ttml.modules import Embedding, ModuleList
@@ -48,7 +48,7 @@ class Qwen3(BaseTransformer):
 
     def load_from_safetensors(self, folder: str | Path) -> None:
         """Take the weights in the files of a Hugging Face Qwen3."""
-        fill_from_folder(self, folder, layout(self.config), PREFIX)
+        load_from_safetensors(self, folder, self.config)
 
     def hf_layout(self) -> Layout:
         return layout(self.config)

@@ -1,10 +1,13 @@
 """Where a Qwen3's parameters are in Hugging Face's files."""
 
-from ttml.models.hf_weights import Layout, Part
+from pathlib import Path
+from typing import Any
+
+from ttml.models.hf_weights import Layout, Part, fill_from_folder
 from ttml.models.llama.safetensors_loader import PREFIX, block_parts, outer_parts
 from ttml.models.qwen3.config import Qwen3Config
 
-__all__ = ["PREFIX", "layout"]
+__all__ = ["PREFIX", "layout", "load_from_safetensors"]
 
 
 def layout(config: Qwen3Config) -> Layout:
@@ -15,3 +18,8 @@ def layout(config: Qwen3Config) -> Layout:
             block[name] = Part(f"{PREFIX}layers.{number}.{name}", (config.head_dim,), rotated_heads=1)
         parts |= {f"blocks.{number}.{name}": [part] for name, part in block.items()}
     return parts
+
+
+def load_from_safetensors(model: Any, safetensors_path: str | Path, config: Qwen3Config) -> None:
+    """Fill a Qwen3 from every `*.safetensors` in a folder. Its table and head are cropped or padded to fit."""
+    fill_from_folder(model, safetensors_path, layout(config), PREFIX)
