@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -174,3 +175,14 @@ def test_a_scope_belongs_to_its_thread():
     with device.profile() as profile, device.scopes.named("here"):
         in_a_new_thread(third)
     assert {each.module for each in profile.programs} == {""}
+
+
+def test_backward_passes_in_several_threads_add_up(engine):
+    x, interval = ttml.ones(3, requires_grad=True), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(lambda _: [(x * 1).sum().backward() for _ in range(300)], range(3)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert x.grad.tolist() == [900] * 3

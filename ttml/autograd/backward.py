@@ -5,7 +5,7 @@ from __future__ import annotations
 import heapq
 import operator
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,7 @@ from ttml.device.card import scopes
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import collectives, elementwise, reductions, unrounded
 from ttml.device.runtime.context import current_device
+from ttml.device.settings import lock
 
 if TYPE_CHECKING:
     from ttml.autograd.tensor import Tensor
@@ -25,6 +26,13 @@ SHORT_SUM = 4  # so few gradients are added in their own dtype, since rounding c
 
 gradient_nodes: weakref.WeakKeyDictionary[device.Tensor, Node] = weakref.WeakKeyDictionary()
 """What made each `raw_grad` that came from `backward(create_graph=True)`. It goes when that gradient does."""
+
+
+def with_graph(gradient: device.Tensor, made_by: Sequence[Node | None]) -> device.Tensor:
+    """`gradient` as a `raw_grad` that can be differentiated. It is a new object, which no op has saved."""
+    key = device.Tensor(gradient.spec, gradient.buffer, gradient.offset)
+    gradient_nodes[key] = Identity(key.spec, "add", made_by)
+    return key
 
 
 def _freed(node: Op) -> RuntimeError:
@@ -62,7 +70,7 @@ class BackwardPass:
                 heapq.heappush(self._queue, (node.number, node))
                 self._pending[node] = gradient
             else:
-                owner.raw_grad = unrounded.accumulate(owner.raw_grad, gradient)
+                _add_to(owner, gradient)
                 self._added_to.add(node)
         elif spec is None:
             self._pending[node] = earlier | gradient
@@ -125,8 +133,8 @@ class BackwardPass:
                 gradient = _hooked(node, gradient)
             if (owner := node.owner()) is not None:
                 if owner.raw_grad is None:  # `_accumulate`, without the cost of the call
-                    self._replaced.append((node.owner, None))
                     owner.raw_grad = gradient
+                    self._replaced.append((node.owner, None))
                 else:
                     self._accumulate(owner, node, gradient)
             if not node.is_leaf:
@@ -142,9 +150,18 @@ class BackwardPass:
                         current_device.ledger.release(node)
 
     def _accumulate(self, owner: Tensor, node: Node, gradient: Any) -> None:
+        self._replaced.append((node.owner, owner.raw_grad))
+        _add_to(owner, gradient)
+
+
+def _add_to(owner: Tensor, gradient: device.Tensor) -> None:
+    while True:  # again, if another thread's pass got there first
         before = owner.raw_grad
-        self._replaced.append((node.owner, before))
-        owner.raw_grad = gradient if before is None else unrounded.accumulate(before, gradient)
+        total = gradient if before is None else unrounded.accumulate(before, gradient)
+        with lock:
+            if owner.raw_grad is before:
+                owner.raw_grad = total
+                return
 
 
 def _hooked(node: Any, gradient: Any) -> Any:
@@ -256,8 +273,7 @@ class RecordedPass(GradPass):
         earlier = None if owner.raw_grad is None else gradient_nodes.get(owner.raw_grad)
         super()._accumulate(owner, node, gradient.value)
         if (earlier or gradient.node) and self._inputs is None and (total := owner.raw_grad):
-            owner.raw_grad = key = device.Tensor(total.spec, total.buffer, total.offset)  # one that no op has saved
-            gradient_nodes[key] = Identity(total.spec, "add", [earlier, gradient.node])
+            owner.raw_grad = with_graph(total, [earlier, gradient.node])
 
 
 def new_pass(create_graph: bool) -> BackwardPass:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Self, overload
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from ttml import device
 from ttml.autograd import arrays, graph, views
 from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
-from ttml.autograd.backward import gradient_nodes, new_pass
+from ttml.autograd.backward import gradient_nodes, new_pass, with_graph
 from ttml.autograd.context import enable_grad, no_grad
 from ttml.autograd.graph import Identity, ManualResult, Node, thread
 from ttml.autograd.methods import TensorMethods
@@ -461,13 +461,6 @@ def check_hooked(source: str, given: Tensor, returned: Any) -> Tensor:
     if returned.shape != given.shape:
         raise ValueError(f"{source} returned shape {returned.shape} for a gradient of shape {given.shape}")
     return returned.to(given.dtype)
-
-
-def with_graph(gradient: device.Tensor, made_by: Sequence[Node | None]) -> device.Tensor:
-    """`gradient` as a `raw_grad` that can be differentiated. It is a new object, which no op has saved."""
-    key = device.Tensor(gradient.spec, gradient.buffer, gradient.offset)
-    gradient_nodes[key] = Identity(key.spec, "add", made_by)
-    return key
 
 
 def create_tensor(value: device.Tensor | None = None, requires_grad: bool = True) -> Tensor:
