@@ -37,6 +37,7 @@ _HOMES = {
     "Sharding": "core.distributed",
     "close_device_mesh": "core.distributed",
     "compare": "comparison",
+    "compile": "compiler",
     "is_lazy_init_enabled": "lazy",
     "lazy_init": "lazy",
     "materialize_module": "lazy",

@@ -67,8 +67,10 @@ def get_default_device() -> device:
 
 
 def compile(model: _Any = None, **options: _Any) -> _Any:
-    """The model or function as it is: ttml's kernels are compiled already."""
-    return compile if model is None else model
+    """`ttml.compile`, also as a decorator with options, of which only `disable` matters."""
+    if model is None:
+        return lambda function: compile(function, **options)
+    return model if options.get("disable") else _ttml.compile(model)
 
 
 _HOMES = {"save": "serialization", "load": "serialization"}

@@ -20,12 +20,15 @@ Result = TypeVar("Result")
 Tensors = Sequence[Tensor | None]
 
 
-def capture(function: Callable[..., Result], *arguments: Any, run: bool = True) -> tuple[Result, list[Launch]]:
+def capture(
+    function: Callable[..., Result], *arguments: Any, run: bool = True, into: list[Launch] | None = None
+) -> tuple[Result, list[Launch]]:
     """The result of `function(*arguments)`, and the launches that it made in this thread, which hold their tensors.
 
-    Without `run` they are only listed, and its new tensors take no memory on the host or the card.
+    Without `run` they are only listed, and its new tensors take no memory on the host or the card. They are
+    added to `into`, if it is given.
     """
-    launches: list[Launch] = []
+    launches = [] if into is None else into
     dry, hidden, outer = current_device.thread.mode
     result = current_device.run_in(Mode(dry or not run, hidden or not run, launches), function, *arguments)
     if run and outer is not None:

@@ -1,8 +1,9 @@
 """The compiled engine: each kernel becomes one fused, vectorised, threaded loop, and the matmul is generated."""
 
 from ttml.device.engines.llvm.batches import compile_batch
+from ttml.device.engines.llvm.chains import can_chain, compile_chain
 from ttml.device.engines.llvm.kernels import compile_kernel
 from ttml.device.engines.llvm.matmul import compile_matmul
 from ttml.device.engines.llvm.scatter import compile_scatter
 
-__all__ = ["compile_batch", "compile_kernel", "compile_matmul", "compile_scatter"]
+__all__ = ["can_chain", "compile_batch", "compile_chain", "compile_kernel", "compile_matmul", "compile_scatter"]

@@ -2,8 +2,6 @@
 
 import functools
 import math
-import struct
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
@@ -13,10 +11,10 @@ from ttml.device.engines.llvm.calls import Call
 from ttml.device.engines.llvm.code import WORD, Code, Counter
 from ttml.device.engines.llvm.kernels import kernel_call
 from ttml.device.engines.llvm.matmul import matmul_call
-from ttml.device.kernels.jobs import BatchJob, KernelJob, Launch, MatmulJob, Runner, Source
+from ttml.device.kernels.jobs import BatchJob, KernelJob, MatmulJob, Runner, Source
+from ttml.device.kernels.steps import placed
 from ttml.device.numerics.dtypes import BLOCK_FLOATS
 from ttml.device.settings import thread_count
-from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.layout import round_up
 from ttml.device.tensor.pool import ALIGNMENT
 
@@ -60,25 +58,6 @@ def _compiled(cpu: target.Target, operands: int) -> int:
     return calls.load_tasks(code.finish(), operands + 1, cpu)
 
 
-def _placed(steps: Sequence[Launch], given: Sequence[Buffer], start: int) -> tuple[dict[Buffer, int], int]:
-    """An offset for each temporary, in the first gap from `start` that is free for its life; and where they end."""
-    used = [[each.buffer for each in (*step.operands, *step.outputs) if hasattr(each, "buffer")] for step in steps]
-    last_use = {buffer: number for number, buffers in enumerate(used) for buffer in buffers}
-    offsets: dict[Buffer, int] = {}
-    alive: list[tuple[int, int, int]] = []
-    end = start
-    for number, buffers in enumerate(used):
-        alive = [each for each in alive if each[2] >= number]
-        for buffer in buffers:
-            if buffer not in offsets and buffer not in given:
-                size, at = round_up(buffer.spec.host_bytes, ALIGNMENT), start
-                for low, high, _ in sorted(alive):
-                    at = high if at + size > low else at
-                alive.append((at, at + size, last_use[buffer]))
-                offsets[buffer], end = at, max(end, at + size)
-    return offsets, end
-
-
 def compile_batch(job: BatchJob) -> Runner | None:
     """None if a step is more than one call of generated code."""
     jobs = [step.plan.job for step in job.launches]
@@ -89,21 +68,22 @@ def compile_batch(job: BatchJob) -> Runner | None:
         return None
     call_scratch = round_up(max(len(call.formats) + 1 + len(call.fixed) for call in found) * WORD, ALIGNMENT)
     first_temporary = call_scratch + round_up(max(call.scratch_bytes for call in found), ALIGNMENT)
-    offsets, end = _placed(job.launches, job.buffers, first_temporary)
+    uses = [[each.buffer for each in (*reads, *writes) if hasattr(each, "buffer")] for _, reads, writes in job.launches]
+    sizes = {buffer: buffer.spec.host_bytes for buffers in uses for buffer in buffers if buffer not in job.buffers}
+    offsets, end = placed(uses, sizes, first_temporary)
     count = len(job.buffers)
 
     def word(value: Any, source: Source, code: str) -> tuple[int, int]:
         if source is not Source.MEMORY:
-            return struct.unpack("q", struct.pack(code, value))[0] if source is Source.SCALAR else 0, count + 1
+            return calls.as_word(value, code) if source is Source.SCALAR else 0, count + 1
         if value.buffer in offsets:
             return offsets[value.buffer] + value.offset, count
         return value.offset, job.buffers.index(value.buffer)
 
     table = calls.axes_table(job.counts, job.strides)
     for step, call in zip(job.launches, found, strict=True):
-        values = [*(step.operands[number] for number in call.order), *step.outputs]
-        sources = [*call.sources, *[Source.MEMORY] * len(step.outputs)]
-        words, bases = zip(*map(word, values, sources, call.formats), (call_scratch, count), strict=True)
+        relative = [word(*each) for each in call.arguments(step.operands, step.outputs)]
+        words, bases = zip(*relative, (call_scratch, count), strict=True)
         table += [call.entry, len(words) + len(call.fixed), len(words), *words, *call.fixed, *bases]
     split = BatchSplit(math.prod(job.counts), calls.thread_stride(end, thread_count()), len(job.counts), len(found))
     work, scratch_bytes = split.tasks * sum(call.work for call in found), split.thread_bytes * thread_count()

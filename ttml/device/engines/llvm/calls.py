@@ -37,12 +37,17 @@ def axes_table(sizes: Sequence[int], strides: Sequence[Sequence[int]]) -> list[i
     return [word for axis in reversed(range(len(sizes))) for word in (sizes[axis], *(each[axis] for each in strides))]
 
 
+def as_word(number: Any, code: str) -> int:
+    """The bits of a number in the `struct` format `code`."""
+    return int(struct.unpack("q", struct.pack(code, number))[0])
+
+
 def byte_strides(spec: Spec | None, rank: int) -> Sequence[int]:
     return spec.byte_strides if spec else (0,) * rank
 
 
 @functools.cache
-def _shared_scratch() -> tuple[int, int]:
+def shared_scratch() -> tuple[int, int]:
     size = SHARED_SCRATCH * (settings.thread_count() + 1)
     return threads.lasting_memory(size), size
 
@@ -75,7 +80,13 @@ class Call(NamedTuple):
     fixed: Sequence[int]
     scratch_bytes: int
 
+    def arguments(self, operands: Sequence[Any], outputs: Sequence[Any]) -> list[tuple[Any, Source, str]]:
+        """What stands for each of the first words, with its source and format."""
+        values = [*(operands[number] for number in self.order), *outputs]
+        return list(zip(values, [*self.sources, *[Source.MEMORY] * len(outputs)], self.formats, strict=True))
+
     def runner(self) -> Runner:
+        """Where it only sends this call, its attribute `call` says so."""
         commands.retire_spare_workers()
         command = struct.Struct(f"={struct.calcsize(commands.HEADER)}s{self.formats}{(1 + len(self.fixed)) * WORD}s")
         head = struct.pack(commands.HEADER, self.entry, self.work, command.size)
@@ -93,5 +104,8 @@ class Call(NamedTuple):
             finally:
                 block.give_back()
 
-        address, room = _shared_scratch()
-        return with_scratch(address) if self.scratch_bytes <= room else run_with_own_scratch
+        address, room = shared_scratch()
+        if self.scratch_bytes > room:
+            return run_with_own_scratch
+        vars(runner := with_scratch(address))["call"] = self
+        return runner

@@ -290,7 +290,8 @@ class Module(AbstractModuleBase):
         return self.to(ttml.zeros(()).type(dst_type))  # type: ignore[attr-defined]
 
     def compile(self, *args: Any, **keywords: Any) -> None:
-        """Nothing to do, as for `torch.compile`."""
+        if not keywords.get("disable"):
+            ttml.compile(self)
 
     # Printing
 

@@ -1,0 +1,253 @@
+"""A replay gives what the eager call gives: over the op table, the models and the optimizers."""
+
+import numpy as np
+import pytest
+
+import ttml
+from tests.compiler.test_guards import CALLS, compare, data, network
+from tests.models import small
+from tests.ops import running
+from tests.ops.table import TABLE
+from ttml import optimizers, torch
+
+READ_VALUES = ("ctc_loss", "nonzero")
+MODELS = {
+    "gpt": lambda: small.gpt(dropout=0.2),
+    "llama": lambda: small.llama(dropout=0.2),
+    "qwen3": small.qwen3,
+    "deepseek": small.deepseek,
+}
+
+
+def arrays(tensors):
+    return [None if each is None else each.to_numpy() for each in tensors]
+
+
+@pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
+def test_the_op_table(row, engine):
+    call, operation = row.samples[0], row.op
+
+    def op(*inputs):
+        return running.several(call.bind(operation, inputs)())
+
+    def results(function, factor):
+        ttml.manual_seed(factor)
+        given = [each[::-1].copy() if factor > 1 and each.ndim == 1 else each for each in call.arrays()]
+        inputs = running.tensors(call, [each * 0.75**factor if each.dtype.kind == "f" else each for each in given])
+        outputs, gradients = function(*inputs), []
+        for output, weights in zip(outputs, running.upstream(outputs), strict=True):
+            if output.requires_grad:
+                output.backward(True, gradient=ttml.tensor(weights, output.dtype))
+                for each in inputs:
+                    gradients.append(each.grad)
+                    each.grad = None
+        return arrays([*outputs, *inputs, *gradients])
+
+    compiled = ttml.compile(op)
+    for _ in range(6):
+        results(compiled, 0)
+    replayed, eager = results(compiled, 1), results(op, 1)
+    if row.name == "svd":  # its results' gradients meet, and are added in another order
+        for pair in zip(replayed, eager, strict=True):
+            running.assert_close(*pair, running.TOLERANCES[ttml.float32])
+    else:
+        np.testing.assert_equal(replayed, eager)
+    assert compiled.reason in ("", "a result shares its memory with another tensor") or row.name in READ_VALUES
+
+
+def batch(seed):
+    tokens = small.tokens(seed, small.CONTEXT + 1)
+    return small.ids(tokens[:, :-1]), ttml.Tensor.from_numpy(tokens[:, 1:])
+
+
+def training(name, whole, wrap):
+    model = MODELS[name]()
+    optimizer = optimizers.AdamW(model.parameters(), optimizers.AdamWConfig.make(1e-2, 0.9, 0.99, 1e-8, 0.1))
+    model = model if whole else wrap(model)
+
+    def step(ids, targets):
+        optimizer.zero_grad()
+        loss = ttml.ops.loss.cross_entropy_loss(model(ids), targets)
+        loss.backward()
+        norm = optimizer.clip_and_step(1.0)
+        ttml.autograd.AutoContext.get_instance().reset_graph()
+        return loss, norm
+
+    return model, optimizer, wrap(step) if whole else step
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["forward", "step"])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_trains_to_the_same_bits(name, whole, engine):
+    def program(wrap):
+        model, optimizer, step = training(name, whole, wrap)
+        for number in range(CALLS + 2):
+            optimizer.set_lr(1e-2 / (1 + number))
+            yield step(*batch(number))
+        yield list(model.state_dict().values()), [each.grad for each in model.parameters().values()]
+
+    compare(program, replays=name != "deepseek")  # whose routing decides shapes
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["forward", "step"])
+def test_the_card_profile_is_the_same(whole):
+    def program(wrap):
+        _, _, step = training("gpt", whole, wrap)
+        for number in range(CALLS):
+            step(*batch(number))
+        with ttml.device.profile() as profile:
+            loss = step(*batch(0))
+        yield loss, [(each.name, each.tiles, each.module) for each in profile.programs]
+        yield step(*batch(1))
+
+    compare(program, replays=True)
+
+
+class Signs(torch.optim.Optimizer):
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                parameter -= group["lr"] * parameter.grad.sign()
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam, torch.optim.RMSprop, Signs])
+@pytest.mark.parametrize("dtype", [ttml.float32, ttml.bfloat16])
+def test_rates_and_step_counts_stay_live(kind, dtype):
+    def program(wrap):
+        model = network().to(dtype)
+        optimizer = kind(model.parameters(), lr=0.1)
+        schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [CALLS + 1])
+
+        @wrap
+        def step(x):
+            optimizer.zero_grad()
+            loss = model(x).square().mean()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            optimizer.step()
+            schedule.step()
+            return loss.detach()
+
+        for number in range(2 * CALLS):
+            optimizer.param_groups[0]["lr"] *= 0.9
+            yield step(data(number).to(dtype)), list(model.state_dict().values())
+
+    compare(program, replays=True)
+
+
+def test_a_step_that_reads_its_schedule_runs_eagerly():
+    def program(wrap):
+        weight = data(9, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [CALLS + 1])
+
+        @wrap
+        def step(x):
+            (x * weight).sum().backward()
+            optimizer.step()
+            schedule.step()
+            return x * optimizer.param_groups[0]["lr"]
+
+        yield from (step(data(number)) for number in range(2 * CALLS))
+
+    compare(program, replays=False)
+
+
+@pytest.mark.parametrize("dtype", [ttml.float32, ttml.bfloat16])
+def test_gradients_accumulate_and_a_hand_written_update_applies(dtype):
+    def program(wrap):
+        weight = ttml.tensor(np.ones((3, 4)), dtype, requires_grad=True)
+
+        @wrap
+        def update():
+            with ttml.no_grad():
+                weight.sub_(1e-3 * weight.grad)
+            weight.grad = None
+
+        accumulate = wrap(lambda x: (x * weight).tanh().sum().backward())
+        for number in range(4 * CALLS):
+            accumulate(data(number).to(dtype))
+            yield weight.grad.clone()
+            if number % 3 == 2:
+                update()
+        assert not getattr(update, "reason", "")
+
+    compare(program, replays=True)
+
+
+def test_two_optimizers_take_turns_in_one_step():
+    def program(wrap):
+        maker, judge = torch.nn.Linear(4, 4), torch.nn.Linear(4, 1)
+        both = [torch.optim.Adam(each.parameters(), lr=0.1) for each in (maker, judge)]
+
+        @wrap
+        def step(real):
+            fake = maker(torch.randn(3, 4))
+            both[0].zero_grad()
+            (-judge(fake).mean()).backward()
+            both[0].step()
+            both[1].zero_grad()
+            (judge(fake.detach()).mean() - judge(real).mean()).backward()
+            both[1].step()
+            return judge(maker(real)).detach()
+
+        yield from (step(data(number)) for number in range(2 * CALLS))
+
+    compare(program, replays=True)
+
+
+def test_each_result_has_its_own_gradient():
+    def program(wrap):
+        trunk, left, right = (data(number, requires_grad=True) for number in (7, 8, 9))
+
+        @wrap
+        def heads(x):
+            shared = (x * trunk).tanh()
+            logits = shared * left
+            return logits, logits.square().sum(), shared * right
+
+        for number, used in enumerate([(0, 1, 2)] * CALLS + [(0,), (1,), (2,), (1, 2)]):
+            trunk.grad = left.grad = right.grad = None
+            results = heads(data(number))
+            sum(results[each].sum() for each in used).backward()
+            yield results, results[0].grad, trunk.grad, left.grad, right.grad
+
+    compare(program, replays=True)
+
+
+def test_calls_chain_before_one_backward_pass():
+    def program(wrap):
+        weight = data(9, 4, 4, requires_grad=True)
+        cell = wrap(lambda state: (state @ weight).tanh())
+        state = data(0) @ weight
+        for _ in range(2 * CALLS):
+            state = cell(state)
+        yield ttml.autograd.grad(state.sum(), [weight], retain_graph=True)
+        state.sum().backward()
+        yield weight.grad
+        with pytest.raises(RuntimeError, match="was freed"):
+            state.sum().backward()
+
+    compare(program, replays=True)
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_second_derivatives(inside):
+    def program(wrap):
+        model = torch.nn.Sequential(torch.nn.Linear(4, 5), torch.nn.Tanh())
+
+        def penalty(x):
+            (slope,) = ttml.autograd.grad(model(x).sum(), [x], create_graph=True)
+            return slope.square().sum()
+
+        model, penalty = (model, wrap(penalty)) if inside else (wrap(model), penalty)
+        for number in range(CALLS):
+            penalty(data(number, requires_grad=True)).backward()
+            yield model[0].weight.grad
+            model.zero_grad()
+
+    compare(program, replays=inside)

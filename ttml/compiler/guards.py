@@ -1,0 +1,315 @@
+"""The Python state that a capture depends on, and the test that it is still the same.
+
+Code can reach only its arguments, its closure and the globals that it names, and from those only the attributes that it
+names. All that is walked. What cannot be looked into, such as an iterator or a random generator, is refused.
+"""
+
+import builtins
+import collections
+import dataclasses
+import enum
+import functools
+import itertools
+import operator
+import os
+import re
+import sys
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from ttml import device
+from ttml.autograd import Tensor, graph
+from ttml.autograd.context import AutoContext
+from ttml.compiler.watching import Seen, Unsupported, is_live, is_own, is_pure, names_in
+from ttml.device.kernels.lower import Index
+from ttml.device.tensor.layout import Shape
+from ttml.modules.module_base import ModuleBase
+from ttml.modules.parameter import Holder
+
+MOST_READS = 200_000
+LARGEST_ARRAY = 1 << 16  # bytes, which are compared at each call
+
+PLAIN = frozenset((type(None), bool, int, str, bytes, type(...), range, Shape))
+TENSOR_FIELDS = frozenset(("value", *Tensor.__annotations__, *Tensor.__bases__[-1].__annotations__))
+
+_VALUES: tuple[type, ...]
+_VALUES = (*PLAIN, float, complex, np.generic, np.dtype, np.ufunc, np.finfo, np.iinfo, re.Pattern, AutoContext)
+_VALUES += (type(graph.thread),)  # its modes are part of a signature
+_DESCRIPTORS = (
+    types.MemberDescriptorType,
+    types.GetSetDescriptorType,
+    types.WrapperDescriptorType,
+    types.MethodDescriptorType,
+    types.ClassMethodDescriptorType,
+    types.GenericAlias,
+    types.UnionType,
+    type(NotImplemented),
+    type(collections.namedtuple("_", "field").field),  # type: ignore[attr-defined]
+)
+_COLLECTIONS = (list, tuple, set, frozenset, collections.deque)
+_MAPS = (dict, types.MappingProxyType)
+_OPEN = {object, *_COLLECTIONS, *_MAPS, collections.OrderedDict, collections.defaultdict, types.SimpleNamespace}
+_OPEN |= {threading.local, *_VALUES}
+_PARTS = {
+    types.MethodType: ("__func__", "__self__"),
+    property: ("fget", "fset"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    functools.cached_property: ("func",),
+    functools.partial: ("func", "args", "keywords"),
+    slice: ("start", "stop", "step"),
+}
+_PURE_TYPES = ("builtins", "collections", "itertools", "operator", "typing", "numpy", "ml_dtypes")  # by module
+_HEAP_TYPE = 1 << 9
+
+
+def as_key(value: Any) -> Any:
+    """What two values share only if no code can tell them apart: 1 and True differ, as do 0.0 and -0.0."""
+    kind = type(value)
+    if kind in PLAIN or kind is Index:
+        return kind, value
+    if kind is tuple:
+        return tuple(map(as_key, value))
+    return (kind, repr(value)) if kind in (float, complex) or isinstance(value, np.number | np.bool_) else id(value)
+
+
+def _is_ours(kind: Any) -> bool:
+    return str(getattr(kind, "__module__", "")).partition(".")[0] == "ttml"
+
+
+def _is_native(kind: type) -> bool:
+    """Whether its instances keep state that Python cannot list."""
+    return not kind.__flags__ & _HEAP_TYPE or isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
+
+
+def _cell(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # it is empty
+        return _cell
+
+
+def _array(array: Any) -> Any:
+    return array.shape, array.dtype.str, array.tobytes()
+
+
+class Guard:
+    """Finds the state that the code in `seen` can reach from `roots`. The values of its tensors may change."""
+
+    def __init__(self, seen: Seen, roots: Iterable[Any]) -> None:
+        self.tensors: list[Tensor] = []
+        self.raw_tensors: list[device.Tensor] = []
+        self.reached: dict[int, Any] = {}
+        self._seen, self._roots = seen, list(roots)  # a signature knows them by id, so they must stay
+        self._reads: list[Callable[[], Any]] = []
+        self._names: list[str] = []
+        self._values: list[Any] = []
+        self._collections: list[Any] = []
+        self._collection_names: list[str] = []
+        self._waiting: list[tuple[Any, str, bool]] = [(each, "an argument", False) for each in self._roots]
+        self._walk()
+        self._sizes = list(map(len, self._collections))
+        self._items = list(itertools.chain.from_iterable(self._collections))
+
+    def holds(self) -> bool:
+        is_same = all(map(operator.is_, map(operator.call, self._reads), self._values))
+        if is_same and list(map(len, self._collections)) == self._sizes:
+            is_same = all(map(operator.is_, itertools.chain.from_iterable(self._collections), self._items))
+        else:
+            is_same = False
+        return is_same or not self.change()
+
+    def change(self) -> str:
+        """The name of something that is no longer what it was, if anything is. An equal number is the same."""
+        for name, read, value in zip(self._names, self._reads, self._values, strict=True):
+            if (now := read()) is not value and as_key(now) != as_key(value):
+                return name
+        items = iter(self._items)
+        for name, collection, size in zip(self._collection_names, self._collections, self._sizes, strict=True):
+            before = tuple(itertools.islice(items, size))
+            is_same = len(collection) == size and all(map(operator.is_, collection, before))
+            if not is_same and as_key(tuple(collection)) != as_key(before):
+                return name
+        return ""
+
+    def _watch(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        self._reads.append(read := functools.partial(function, *arguments))
+        self._names.append(name)
+        self._values.append(value := read())
+        return value
+
+    def _watch_items(self, name: str, collection: Any) -> None:
+        if len(collection) > MOST_READS:
+            raise Unsupported(f"{name} is too large to check")
+        self._collections.append(collection)
+        self._collection_names.append(name)
+
+    def _walk(self) -> None:
+        looked_up = set()
+        for (code, _), scope in self._seen.scopes.items():
+            names, trusted = names_in(code), code not in self._seen.foreign
+            if trusted and scope["__name__"].startswith("ttml.autograd"):
+                continue
+            for name in names.globals:
+                if (id(scope), name) not in looked_up:
+                    looked_up.add((id(scope), name))
+                    self._global(scope, name, trusted)
+            self._waiting += [(sys.modules.get(name), name, False) for name in names.imports if not trusted]
+        while self._waiting:
+            value, name, trusted = self._waiting.pop()
+            if type(value) not in _VALUES and id(value) not in self.reached:
+                self.reached[id(value)] = value
+                self._visit(value, name, trusted)
+            if len(self._reads) + len(self._waiting) > MOST_READS:
+                raise Unsupported("it can reach too many objects to check")
+
+    def _global(self, scope: dict[str, Any], name: str, trusted: bool) -> None:
+        """ttml's own functions and classes stay what they are, and are trusted with what they keep."""
+        value = scope.get(name)
+        if not trusted:
+            self._watch(name, scope.get, name)
+            self._waiting.append((scope.get(name, vars(builtins).get(name)), name, False))
+        elif name in scope and not (
+            callable(value) or isinstance(value, types.ModuleType) or name.lstrip("_").isupper()
+        ):
+            self._waiting.append((self._watch(name, scope.get, name), name, True))
+
+    def _visit(self, value: Any, name: str, trusted: bool) -> None:
+        kind = type(value)
+        if isinstance(value, Tensor):
+            self.tensors.append(value)
+            self._follow(vars(value), vars(value).keys() - TENSOR_FIELDS, "a tensor", trusted)
+            self._waiting.append((kind, name, trusted))
+        elif kind is device.Tensor:
+            self._watch(name, getattr, value, "buffer")
+            self.raw_tensors.append(value)
+        elif isinstance(value, type):
+            self._class(value, trusted)
+        elif isinstance(value, types.ModuleType):
+            self._module(value)
+        elif kind is types.FunctionType:
+            self._function(value, trusted)
+        elif kind in _PARTS:
+            self._waiting += [(getattr(value, part), name, trusted) for part in _PARTS[kind]]
+            if kind is functools.partial and value.func is print:
+                raise Unsupported("it calls print")
+        elif kind is types.BuiltinFunctionType:
+            if not (trusted or is_pure(value) or value is print):  # an idle `print` is common, and a call is noticed
+                raise Unsupported(f"it uses {value.__qualname__}")
+            if not isinstance(value.__self__, types.ModuleType):
+                self._waiting.append((value.__self__, name, trusted))
+        elif kind is np.ndarray and value.nbytes <= LARGEST_ARRAY and not value.dtype.hasobject:
+            self._watch(name, _array, value)
+        elif kind is weakref.ref:
+            self._waiting.append((self._watch(name, value), name, trusted))
+        elif kind.__module__ == "ttml.compiler.function":
+            self._waiting.append((value.__wrapped__, name, trusted))
+        elif not _is_constant(value):
+            self._instance(value, name, trusted)
+
+    def _follow(self, attributes: Any, names: Iterable[str], owner: str, trusted: bool) -> None:
+        self._waiting += [
+            (self._watch(f"{owner}.{name}", attributes.get, name), f"{owner}.{name}", trusted) for name in names
+        ]
+
+    def _class(self, kind: type, trusted: bool) -> None:
+        for base in kind.__mro__[1:]:
+            self._waiting.append((base, base.__name__, trusted))
+        home = kind.__module__.partition(".")[0]
+        if _is_native(kind):
+            if not (trusted or kind in _OPEN or kind in _PARTS or kind.__module__ in _PURE_TYPES):
+                raise Unsupported(f"it uses {kind.__module__}.{kind.__name__}")
+        elif home not in ("typing", "abc", "enum", "collections"):
+            seen, ours = self._seen, _is_ours(kind)
+            is_settled = ours and kind.__module__.startswith(("ttml.autograd", "ttml.device"))
+            wanted = vars(kind).keys() & (seen.foreign_attributes if is_settled else seen.attributes)
+            self._watch(kind.__name__, len, vars(kind))
+            if not ours:
+                wanted |= {name for name in vars(kind) if seen.uses_strings and not name.startswith(("__", "_abc"))}
+            for name in wanted - {"__dict__", "__dataclass_fields__", "__annotations__"}:
+                member = self._watch(label := f"{kind.__name__}.{name}", vars(kind).get, name)
+                if not (ours and isinstance(member, types.FunctionType) and _is_ours(member)):
+                    self._waiting.append((member, label, trusted or ours))
+
+    def _module(self, module: types.ModuleType) -> None:
+        home, attributes, seen = module.__name__.partition(".")[0], vars(module), self._seen
+        if module.__name__ == "numpy.random":
+            raise Unsupported("it uses numpy.random")
+        wanted = attributes.keys() & seen.foreign_attributes
+        if home not in ("ttml", "numpy", *sys.stdlib_module_names):
+            self._watch(module.__name__, len, attributes)
+            wanted |= {name for name in attributes if seen.uses_strings and not name.startswith("__")}
+        for name in wanted:
+            member = self._watch(label := f"{module.__name__}.{name}", attributes.get, name)
+            if not (home == "ttml" and callable(member) and _is_ours(member) and not isinstance(member, type)):
+                self._waiting.append((member, label, home == "ttml"))
+
+    def _function(self, function: Any, trusted: bool) -> None:
+        code, name = function.__code__, function.__qualname__
+        self._follow(vars(function), vars(function).keys() & self._seen.foreign_attributes, name, trusted)
+        if code in self._seen.code and not (is_own(code) and "<locals>" not in code.co_qualname):
+            trusted = is_own(code)
+            self._watch_items(name, vars(function))
+            for part in ("__code__", "__defaults__", "__kwdefaults__"):
+                member = self._watch(name, getattr, function, part)
+                self._waiting += [] if member is code else [(member, f"a default of {name}", trusted)]
+            for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                self._waiting.append((self._watch(variable, _cell, cell), variable, False))
+
+    def _instance(self, value: Any, name: str, trusted: bool) -> None:
+        kind, seen = type(value), self._seen
+        trusted = trusted or kind.__module__.startswith(("ttml.autograd", "ttml.ops"))
+        is_open = all(base in _OPEN or base.__module__ == "typing" or not _is_native(base) for base in kind.__mro__)
+        if not is_open or value is os.environ:
+            if trusted:
+                return
+            raise Unsupported(f"it uses {name}, a {kind.__name__} whose state cannot be checked")
+        if isinstance(value, _COLLECTIONS + _MAPS):
+            contents: list[Any] = [value, dict.values(value)] if isinstance(value, dict) else [value]
+            contents += [value.values()] if isinstance(value, types.MappingProxyType) else []
+            for each in contents:
+                if kind not in (tuple, frozenset):
+                    self._watch_items(name, each)
+                self._waiting += [(item, f"an item of {name}", trusted) for item in each]
+        if kind in _COLLECTIONS or kind in _MAPS:
+            return
+        self._waiting.append((kind, name, trusted))
+        attributes = getattr(value, "__dict__", {})
+        if is_live(kind):
+            for attribute in attributes.keys() & seen.foreign_attributes:
+                if not is_live(type(attributes[attribute])):
+                    raise Unsupported(f"it uses {kind.__name__}.{attribute}, which a step changes")
+            self._follow(attributes, attributes.keys() & seen.foreign_attributes, kind.__name__, trusted)
+            return
+        is_module = isinstance(value, ModuleBase)
+        everything = seen.uses_strings or (_is_ours(kind) and (is_module or dataclasses.is_dataclass(kind)))
+        if hasattr(value, "__dict__"):
+            self._watch_items(f"the set of attributes of a {kind.__name__}", attributes)
+            if not is_module:
+                self._watch(name, vars, value)
+            members = (Tensor, Holder, ModuleBase) if is_module else ()
+            wanted = [k for k, v in attributes.items() if everything or k in seen.attributes or isinstance(v, members)]
+            self._follow(attributes, wanted, kind.__name__, trusted)
+        for base in kind.__mro__:
+            for slot, member in vars(base).items():
+                is_slot = type(member) is types.MemberDescriptorType and not slot.startswith("__")
+                if is_slot and (everything or slot in seen.attributes):
+                    label = f"{kind.__name__}.{slot}"
+                    self._waiting.append((self._watch(label, getattr, value, slot, None), label, trusted))
+
+
+def _is_constant(value: Any) -> bool:
+    kind = type(value)
+    home = kind.__module__
+    is_numpy_function = home.startswith("numpy") and callable(value) and hasattr(value, "_implementation")
+    return (
+        isinstance(value, (enum.Enum, np.generic, np.dtype, *_DESCRIPTORS))
+        or home.startswith("ttml.device")
+        or home == "typing"
+        or is_numpy_function
+    )

@@ -1,0 +1,74 @@
+"""Launches that name their memory by number, so that they can run again on other tensors, and sharing that memory."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from ttml.device.kernels.jobs import Plan
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import round_up
+from ttml.device.tensor.pool import ALIGNMENT
+from ttml.device.tensor.spec import Spec
+
+Key = TypeVar("Key", bound=Hashable)
+
+Slots = dict[int, Any]
+"""What each slot holds during one replay: a raw tensor, or a number."""
+
+
+class View(NamedTuple):
+    """A tensor that begins `offset` bytes after the one in `slot`."""
+
+    slot: int
+    spec: Spec
+    offset: int
+
+    def of(self, slots: Slots) -> Tensor:
+        base = slots[self.slot]
+        return Tensor(self.spec, base.buffer, base.offset + self.offset)
+
+
+class Number(NamedTuple):
+    """A whole number that is new in each replay, such as a seed."""
+
+    slot: int
+
+    def of(self, slots: Slots) -> Any:
+        return slots[self.slot]
+
+
+class Step(NamedTuple):
+    """A launch. Any operand but a `View` or a `Number` is a constant."""
+
+    plan: Plan
+    operands: tuple[Any, ...]
+    outputs: tuple[View, ...]
+
+    def slots(self) -> list[int]:
+        return [each.slot for each in (*self.operands, *self.outputs) if type(each) in (View, Number)]
+
+    def bound(self, slots: Slots) -> tuple[list[Any], list[Tensor]]:
+        operands = [each.of(slots) if type(each) in (View, Number) else each for each in self.operands]
+        return operands, [each.of(slots) for each in self.outputs]
+
+
+def placed(uses: Sequence[Iterable[Key]], sizes: Mapping[Key, int], start: int = 0) -> tuple[dict[Key, int], int]:
+    """An offset for each temporary in `sizes`, in the first gap from `start` that is free for its life, and their end.
+
+    `uses` has what each launch reads or writes.
+    """
+    last_use = {key: number for number, keys in enumerate(uses) for key in keys}
+    offsets: dict[Key, int] = {}
+    alive: list[tuple[int, int, int]] = []
+    end = start
+    for number, keys in enumerate(uses):
+        for key in keys:
+            if key in sizes and key not in offsets:
+                alive = sorted(each for each in alive if each[2] >= number)
+                size, at = round_up(sizes[key], ALIGNMENT), start
+                for low, high, _ in alive:
+                    if at + size <= low:
+                        break
+                    at = max(at, high)
+                alive.append((at, at + size, last_use[key]))
+                offsets[key], end = at, max(end, at + size)
+    return offsets, end

@@ -1,0 +1,135 @@
+"""A trace: captured launches that run again on new tensors, without the Python that made them."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from ttml.device import engines
+from ttml.device.kernels.jobs import Launch, Plan
+from ttml.device.kernels.steps import Number, Slots, Step, View, placed
+from ttml.device.numerics.dtypes import UINT8
+from ttml.device.runtime.context import current_device
+from ttml.device.runtime.launch import allocate, launch
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.buffer import Buffer
+from ttml.device.tensor.layout import ROW_MAJOR
+from ttml.device.tensor.spec import Spec, make_spec
+
+ARENA = -1  # the slot whose memory the temporaries share
+
+
+class Recording(list[Launch]):
+    """Takes the launches of a `capture` as steps. It holds none of their tensors, so it needs no more memory than they.
+
+    A slot is *given* before the steps that read it, or *made* by one of them, or else is a constant.
+    """
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.made: dict[int, Spec] = {}
+        self.constants: dict[int, Tensor] = {}
+        self.numbers: dict[int, Number] = {}  # by their values in this capture
+        self.new_buffers: weakref.WeakSet[Buffer] = weakref.WeakSet()  # those allocated in this capture
+        self.problem = ""
+        self.is_paused = False
+        self._counter = itertools.count()
+        self._places: weakref.WeakKeyDictionary[Buffer, tuple[int, int]] = weakref.WeakKeyDictionary()
+        self._writable: set[int] = set()
+
+    def give(self, tensor: Tensor) -> int:
+        """A new slot, which from now on stands for the memory of `tensor`."""
+        slot = next(self._counter)
+        self._places[tensor.buffer] = slot, tensor.offset
+        return slot
+
+    def give_number(self, value: int) -> int:
+        self.numbers[value] = number = Number(next(self._counter))
+        return number.slot
+
+    def view(self, tensor: Tensor) -> View:
+        buffer = tensor.buffer
+        if buffer not in self._places:
+            whole = Tensor(buffer.spec, buffer)
+            self.constants[self.give(whole)] = whole
+        slot, start = self._places[buffer]
+        return View(slot, tensor.spec, tensor.offset - start)
+
+    def allow_host(self, buffer: Buffer) -> bool:
+        """Whether the host may touch `buffer`. It may fill a new one, which becomes a constant, and read that."""
+        return buffer in self.new_buffers and self.view(Tensor(buffer.spec, buffer)).slot in self.constants
+
+    def append(self, launched: Launch) -> None:
+        if self.is_paused:
+            return
+        plan, operands, outputs = launched
+        for each in outputs:
+            if each.buffer in self.new_buffers and each.buffer not in self._places:
+                slot = self.give(Tensor(each.buffer.spec, each.buffer))
+                self.made[slot] = each.buffer.spec
+                self._writable.add(slot)
+        step = Step(plan, tuple(map(self._operand, operands)), tuple(map(self.view, outputs)))
+        if not self._writable.issuperset(each.slot for each in step.outputs):
+            self.problem = f"{plan.name} writes into a tensor that it did not make"
+        self.steps.append(step)
+
+    def extend(self, launches: Any) -> None:
+        for each in launches:
+            self.append(each)
+
+    def _operand(self, operand: Any) -> Any:
+        if type(operand) is Tensor:
+            return self.view(operand)
+        if isinstance(operand, tuple | list) and any(type(each) is Tensor for each in operand):
+            self.problem = "an op takes a list of tensors on the host"
+        return self.numbers.get(operand, operand) if type(operand) is int else operand
+
+    def cut(self) -> list[Step]:
+        """The steps since the last cut. What they made is not written again."""
+        steps, self.steps, self._writable = self.steps, [], set()
+        return steps
+
+
+def _runner(step: Step) -> Callable[[Slots], None]:
+    run = step.plan.run or engines.compile_plan(step.plan)
+    return lambda slots: run(*step.bound(slots))
+
+
+class Trace:
+    """Runs `steps` on the tensors in their slots, and fills those of the slots that it makes which are `wanted`.
+
+    The others are temporaries, which take turns at one block of memory. An engine with `compile_chain` runs
+    neighbouring steps as one command.
+    """
+
+    def __init__(self, steps: Sequence[Step], made: Mapping[int, Spec], wanted: Collection[int]) -> None:
+        own = {each.slot: made[each.slot] for step in steps for each in step.outputs}
+        sizes = {slot: spec.host_bytes for slot, spec in own.items() if slot not in wanted}
+        offsets, end = placed([step.slots() for step in steps], sizes)
+
+        def moved(each: Any) -> Any:
+            is_temporary = type(each) is View and each.slot in offsets
+            return View(ARENA, each.spec, offsets[each.slot] + each.offset) if is_temporary else each
+
+        self.steps = [Step(plan, tuple(map(moved, reads)), tuple(map(moved, writes))) for plan, reads, writes in steps]
+        self._new = {slot: spec for slot, spec in own.items() if slot in wanted}
+        self._new |= {ARENA: make_spec((end,), UINT8, ROW_MAJOR)} if offsets else {}
+        self.reads = {slot for step in steps for slot in step.slots()} - own.keys()
+
+        engine: Any = engines.current()
+        can_chain: Callable[[Plan], bool] = getattr(engine, "can_chain", lambda plan: False)
+        self.commands: list[Callable[[Slots], None]] = []
+        for chained, group in itertools.groupby(self.steps, lambda step: can_chain(step.plan)):
+            neighbours = list(group)
+            self.commands += [engine.compile_chain(neighbours)] if chained else map(_runner, neighbours)
+
+    def run(self, slots: Slots) -> None:
+        for slot, spec in self._new.items():
+            slots[slot] = allocate(spec)
+        if current_device.special:
+            for step in self.steps:
+                launch(step.plan, *step.bound(slots))
+        else:
+            for command in self.commands:
+                command(slots)
+        slots.pop(ARENA, None)
