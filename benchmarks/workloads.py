@@ -38,7 +38,7 @@ class Transformer:
 
 @dataclass(frozen=True)
 class Workload:
-    model: str  # mlp, cnn, gpt, llama, research or pinn
+    model: str  # mlp, cnn, gpt, llama, research, pinn, resnet, lstm or moe
     batch: int
     image: tuple[int, ...] = ()
     size: Transformer | None = None
@@ -83,6 +83,9 @@ WORKLOADS = {
     "gpt-odd": Workload("gpt", 12, size=Transformer(blocks=4, heads=5, width=200, context=77, vocabulary=1001)),
     "research": Workload("research", 12, size=SMALL),
     "pinn": Workload("pinn", 256, image=(1,)),  # its images are points in [0, 1), and it ignores the classes
+    "resnet": Workload("resnet", 16, image=(3, 32, 32)),
+    "lstm": Workload("lstm", 32, size=Transformer(blocks=2, heads=1, width=256, context=64)),
+    "moe": Workload("moe", 12, size=SMALL),
 }
 
 

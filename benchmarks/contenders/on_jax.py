@@ -12,7 +12,7 @@ from jax import Array
 
 from benchmarks import workloads
 from benchmarks.contenders import Contender, Timed
-from benchmarks.models import in_jax, pinn, research
+from benchmarks.models import FUNCTIONAL, in_jax, pinn, research
 from benchmarks.workloads import WORKLOADS, Workload
 
 SPELLING = research.Spelling(
@@ -47,14 +47,19 @@ def _shapes_and_loss(workload: Workload, dtype: str) -> tuple[in_jax.Shapes, Cal
     if size and workload.model == "research":
         bias = jnp.asarray(research.causal_bias(size), dtype)
         return research.parameter_shapes(size), lambda p, key, *batch: research.loss(SPELLING, size, p, bias, *batch)
-    model = getattr(in_jax, workload.model)
+    text = FUNCTIONAL.get(workload.model)
+
+    def model(p: in_jax.Parameters, inputs: Array, *rest: Any) -> Any:
+        if text:
+            return text.logits(in_jax.SPELLING, workload, p, inputs)
+        return getattr(in_jax, workload.model)(p, inputs, *rest)
 
     def loss(p: in_jax.Parameters, key: Array, inputs: Array, targets: Array) -> Array:
         logits = model(p, inputs, size, key) if size else model(p, inputs.astype(dtype))
         rows = logits.reshape(targets.size, -1).astype(jnp.float32)
         return optax.softmax_cross_entropy_with_integer_labels(rows, targets.ravel()).mean()
 
-    return in_jax.parameter_shapes(workload), loss
+    return (text or in_jax).parameter_shapes(workload), loss
 
 
 class Training:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from benchmarks import workloads
 from benchmarks.contenders import Contender, Timed
-from benchmarks.models import in_torch, pinn, research
+from benchmarks.models import FUNCTIONAL, functional, in_torch, pinn, research
 from benchmarks.workloads import WORKLOADS, Workload
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -21,6 +21,10 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "autocast": torc
 
 def _table(shapes: dict[str, tuple[int, ...]], dtype: torch.dtype) -> nn.ParameterDict:
     return nn.ParameterDict({name: torch.empty(shape, dtype=dtype) for name, shape in shapes.items()})
+
+
+def _classifying(logits: Callable[[Tensor], Tensor]) -> Loss:
+    return lambda inputs, targets: F.cross_entropy(logits(inputs).flatten(0, -2), targets.flatten())
 
 
 def _model_and_loss(workload: Workload, dtype: torch.dtype) -> tuple[nn.Module, Loss]:
@@ -33,9 +37,12 @@ def _model_and_loss(workload: Workload, dtype: torch.dtype) -> tuple[nn.Module, 
         table = _table(research.parameter_shapes(size), dtype)
         bias = torch.from_numpy(research.causal_bias(size)).to(dtype)
         return table, functools.partial(research.loss, research.Spelling.like_torch(torch), size, table, bias)
+    if text := FUNCTIONAL.get(workload.model):
+        table, spelling = _table(text.parameter_shapes(workload), dtype), functional.Spelling.like_torch(torch, F)
+        return table, _classifying(functools.partial(text.logits, spelling, workload, dict(table)))
     kind = {"mlp": in_torch.MLP, "cnn": in_torch.CNN, "gpt": in_torch.GPT, "llama": in_torch.Llama}[workload.model]
     model = (kind(size) if size else kind()).to(dtype)
-    return model, lambda inputs, targets: F.cross_entropy(model(inputs).flatten(0, -2), targets.flatten())
+    return model, _classifying(model)
 
 
 class Training:
@@ -46,7 +53,7 @@ class Training:
         self.model, loss = _model_and_loss(workload, self.dtype)
         for name, parameter in self.model.named_parameters():
             parameter.data.copy_(torch.from_numpy(workloads.first_weights(name, parameter.shape)))
-        if workload.model == "cnn":
+        if workload.model in ("cnn", "resnet"):
             self.model.to(memory_format=torch.channels_last)
         self.loss = torch.compile(loss) if contender.compiled else loss
         self.autocast = torch.autocast("cpu", torch.bfloat16, enabled=contender.precision == "autocast")

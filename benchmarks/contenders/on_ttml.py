@@ -9,7 +9,7 @@ import numpy as np
 import ttml
 from benchmarks import workloads
 from benchmarks.contenders import Contender, Timed
-from benchmarks.models import in_ttml, pinn, research
+from benchmarks.models import FUNCTIONAL, functional, in_ttml, pinn, research
 from benchmarks.workloads import WORKLOADS, Workload
 from ttml import Tensor, device, modules, optimizers
 
@@ -39,6 +39,10 @@ def _model_and_loss(workload: Workload, dtype: device.DataType) -> tuple[modules
         return table, functools.partial(
             research.loss, research.Spelling.like_torch(ttml), size, table.state_dict(), bias
         )
+    if text := FUNCTIONAL.get(workload.model):
+        table, spelling = _table(text.parameter_shapes(workload), dtype), functional.Spelling.like_torch(ttml, ttml)
+        logits = functools.partial(text.logits, spelling, workload, table.state_dict())
+        return table, lambda inputs, targets: ttml.cross_entropy(logits(inputs).flatten(0, -2), targets.flatten())
     build = in_ttml.MODELS[workload.model]
     with ttml.init.skip():
         model = (build(size) if size else build()).to(dtype)

@@ -1,15 +1,14 @@
 """The models as pure functions of a flat dictionary of parameters."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from benchmarks.models.functional import Parameters, Shapes, Spelling
 from benchmarks.workloads import LAYER_NORM_EPSILON, LORA_ALPHA, RMS_EPSILON, ROPE_THETA, Transformer, Workload
-
-Parameters = Mapping[str, Array]
-Shapes = dict[str, tuple[int, ...]]
 
 
 def _layer_shapes(biased: bool, sizes: Shapes) -> Shapes:
@@ -61,8 +60,12 @@ def layer_norm(p: Parameters, prefix: str, x: Array) -> Array:
     return jax.nn.standardize(x, epsilon=LAYER_NORM_EPSILON) * p[f"{prefix}gamma"] + p.get(f"{prefix}beta", 0)
 
 
+def _rms_norm(x: Array, gamma: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + RMS_EPSILON) * gamma
+
+
 def rms_norm(p: Parameters, name: str, x: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + RMS_EPSILON) * p[f"{name}.gamma"]
+    return _rms_norm(x, p[f"{name}.gamma"])
 
 
 def heads(x: Array, size: Transformer) -> Array:
@@ -114,11 +117,55 @@ def mlp(p: Parameters, x: Array) -> Array:
     return linear(p, "layer_2", jax.nn.relu(linear(p, "layer_1", jax.nn.relu(linear(p, "layer_0", x)))))
 
 
+def _channels_last(images: Array) -> Array:
+    """As XLA's convolutions want them on a CPU."""
+    return images.transpose(0, 2, 3, 1)
+
+
+def _conv(x: Array, weight: Array, stride: int = 1) -> Array:
+    padding, layouts = [(taps // 2, taps // 2) for taps in weight.shape[2:]], ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(x, weight.transpose(2, 3, 1, 0), (stride, stride), padding, None, None, layouts)
+
+
 def cnn(p: Parameters, x: Array) -> Array:
-    x = x.transpose(0, 2, 3, 1)  # XLA's convolutions on a CPU want the channels last
+    x = _channels_last(x)
     for name in ("conv1", "conv2"):
-        weight = p[f"{name}.weight"].transpose(2, 3, 1, 0)
-        x = jax.lax.conv_general_dilated(x, weight, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        x = _conv(x, p[f"{name}.weight"])
         x = jax.lax.reduce_window(x + p[f"{name}.bias"], -jnp.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
         x = jax.nn.relu(x)
     return linear(p, "fc2", jax.nn.relu(linear(p, "fc1", x.transpose(0, 3, 1, 2).reshape(len(x), -1))))
+
+
+def _lstm_layer(x: Array, weights: Sequence[Array]) -> Array:
+    from_input, from_state, *biases = weights
+
+    def step(state: tuple[Array, Array], given: Array) -> tuple[tuple[Array, Array], Array]:
+        admit, keep, new, show = jnp.split(given + state[0] @ from_state.T, 4, axis=-1)
+        cell = jax.nn.sigmoid(keep) * state[1] + jax.nn.sigmoid(admit) * jnp.tanh(new)
+        hidden = jax.nn.sigmoid(show) * jnp.tanh(cell)
+        return (hidden, cell), hidden
+
+    zeros = jnp.zeros((x.shape[1], from_state.shape[1]), x.dtype)
+    return jax.lax.scan(step, (zeros, zeros), x @ from_input.T + sum(biases))[1]
+
+
+def _batch_norm(x: Array, gamma: Array, beta: Array) -> Array:
+    return jax.nn.standardize(x.astype(jnp.float32), (0, 1, 2), epsilon=1e-5).astype(x.dtype) * gamma + beta
+
+
+SPELLING = Spelling(
+    linear=lambda x, weight: x @ weight.T,
+    embedding=lambda ids, table: table[ids],
+    relu=jax.nn.relu,
+    softmax=jax.nn.softmax,
+    rms_norm=_rms_norm,
+    attend=attend,
+    top_k=jax.lax.top_k,
+    arange=jnp.arange,
+    add_rows=lambda count, index, rows: jax.ops.segment_sum(rows, index, count),
+    lstm=lambda x, layers: functools.reduce(_lstm_layer, layers, x.swapaxes(0, 1)).swapaxes(0, 1),
+    images=_channels_last,
+    conv=_conv,
+    batch_norm=_batch_norm,
+    mean_pixel=lambda x: x.mean((1, 2)),
+)

@@ -6,6 +6,7 @@ from benchmarks.report import markdown
 from benchmarks.results import Results
 from benchmarks.sections import Suite, without_wrong_losses
 from benchmarks.targets import targets
+from benchmarks.workloads import WORKLOADS
 
 MACHINE = {"cpu": "a CPU", "cores": 2, "beyond_avx2": False, "bfloat16": True, "versions": {"Python": "3"}}
 
@@ -30,7 +31,11 @@ def test_targets_are_held_against_the_fastest_peer(results):
     found = {each.name: (each.measured, each.verdict, each.note) for each in targets(results)}
     assert found["`llvm` against the fastest peer: mlp"] == (8, "met", "")
     assert found["`llvm` against PyTorch's best mode: mlp"] == (9, "met", "")
-    assert found["`llvm` against the fastest peer: worst"] == (0.5, "missed", "gpt-small; only 2 of 11 rows")
+    assert found["`llvm` against the fastest peer: worst"] == (
+        0.5,
+        "missed",
+        f"gpt-small; only 2 of {len(WORKLOADS)} rows",
+    )
     assert found["`llvm` against the fastest peer: geometric mean"][0] == pytest.approx(2)
     assert found["`llvm`'s peak memory over PyTorch's least: worst"][:2] == (2, "missed")
     assert found["Growth of time beside a busy process: mlp"] == (3, "missed", "")

@@ -18,9 +18,12 @@ def shrunk(name):
     return replace(workload, size=size)
 
 
-@pytest.mark.parametrize("name", ["mlp", "mlp-rank4", "cnn", "gpt-small", "llama", "lora", "research", "pinn"])
+@pytest.mark.parametrize(
+    "name", ["mlp", "mlp-rank4", "cnn", "gpt-small", "llama", "lora", "research", "pinn", "resnet", "lstm", "moe"]
+)
 def test_the_losses_of_five_steps_on_one_batch_agree(name, monkeypatch):
     monkeypatch.setattr("benchmarks.workloads.BATCHES", 1)
+    monkeypatch.setattr("benchmarks.models.resnet.WIDTHS", (4, 4, 8))
     steps = [framework.Training(CONTENDERS[contender], shrunk(name)) for contender, framework in FRAMEWORKS.items()]
     expected, *others = [[step() for _ in range(5)] for step in steps]
     assert expected[0] - expected[-1] > 1e-3
