@@ -4,14 +4,14 @@ import importlib
 from typing import cast
 
 from ttml.device import settings
-from ttml.device.kernels.jobs import Engine, Plan, Runner
+from ttml.device.kernels.jobs import Engine, Executable, Plan
 
 
 def current() -> Engine:
     return cast(Engine, importlib.import_module(f"{__name__}.{settings.current().engine}"))
 
 
-def compile_plan(plan: Plan) -> Runner:
+def compile_plan(plan: Plan) -> Executable:
     """Under the lock, so that an engine sets up its workers and shared memory only once."""
     with settings.lock:
         plan.run = run = plan.run or plan.job.compile(current())

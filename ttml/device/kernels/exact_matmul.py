@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ttml.device import settings
-from ttml.device.kernels.jobs import Engine, KernelJob, MatmulJob, Runner, Source, scratch
+from ttml.device.kernels.jobs import Engine, Executable, KernelJob, MatmulJob, Source, scratch
 from ttml.device.kernels.tracing import Block, Graph, Input, trace
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import FLOAT32, INT32, Array, DataType, as_float32
@@ -42,7 +42,7 @@ def _add_in_narrow_l1(total: Block) -> Block:
 
 def _compile_sum(
     engine: Engine, pack: rounding.Packer, total: Spec, more: Spec | None, out: Spec, add: Adder = np.add
-) -> Runner:
+) -> Executable:
     sources, graph = (Source.MEMORY, Source.MEMORY if more else Source.ABSENT), _sum_graph(pack, add if more else None)
     return engine.compile_kernel(KernelJob(graph, out.shape, sources, (total, more), (out,)))
 
@@ -78,7 +78,7 @@ def _holding(values: Array, dtype: DataType) -> Buffer:
 class ExactMatmulJob(MatmulJob):
     """The product under `hardware` numerics. K is taken a tile at a time, as ttnn takes it by default."""
 
-    def compile_product(self, engine: Engine) -> Runner:
+    def compile_product(self, engine: Engine) -> Executable:
         shape, phases, wide_dst = self.out.shape, self.config.math_fidelity.value, self.config.fp32_dest_acc_en
         left = _Lanes(self.a, -1, accumulator.left_slice, wide_dst)
         right = _Lanes(self.b, -2, accumulator.right_slice, wide_dst)

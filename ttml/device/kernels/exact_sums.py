@@ -11,7 +11,7 @@ import numpy as np
 from ttml.device import settings
 from ttml.device.kernels.exact_matmul import ExactMatmulJob
 from ttml.device.kernels.forms import Form
-from ttml.device.kernels.jobs import Engine, Plan, Runner, scratch
+from ttml.device.kernels.jobs import Engine, Executable, Plan, scratch
 from ttml.device.kernels.lower import Definition, plan_kernel
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics import rounding
@@ -24,7 +24,7 @@ from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
 
 
-def _compile(engine: Engine, kernel: Definition, *operands: Spec, out: Spec, **constants: Any) -> Runner:
+def _compile(engine: Engine, kernel: Definition, *operands: Spec, out: Spec, **constants: Any) -> Executable:
     return plan_kernel(kernel, *operands, out=(out,), **constants).job.compile(engine)
 
 
@@ -40,7 +40,7 @@ class ExactSumJob:
     axis: int
     config: ComputeKernelConfig
 
-    def compile(self, engine: Engine) -> Runner:
+    def compile(self, engine: Engine) -> Executable:
         x, out = (spec.expanded(matrix_shape(spec.shape)) for spec in (self.x, self.out))
         number = make_spec((), FLOAT32)
         column = number.expanded((*x.shape[:-2], x.shape[self.axis], 1))
@@ -64,7 +64,7 @@ class _BiasGradientJob:
 
     plan: Plan
 
-    def compile(self, engine: Engine) -> Runner:
+    def compile(self, engine: Engine) -> Executable:
         (x,), (out,) = self.plan.inputs, self.plan.outputs
         rows = make_spec((math.prod(x.shape[:-1]), x.shape[-1]), x.dtype)
         total = out.view((1, x.shape[-1]), (0, out.strides[-1]))
@@ -118,7 +118,7 @@ class ExactSoftmaxJob:
 
     plan: Plan
 
-    def compile(self, engine: Engine) -> Runner:
+    def compile(self, engine: Engine) -> Executable:
         (x,), (out,), arch = self.plan.inputs, self.plan.outputs, settings.current().chip.arch
         shape = matrix_shape(x.shape)
         x, out = x.expanded(shape), out.expanded(shape)
@@ -145,11 +145,11 @@ class ExactEmbeddingBackwardJob:
 
     plan: Plan
 
-    def compile(self, engine: Engine) -> Runner:
+    def compile(self, engine: Engine) -> Executable:
         (grad, ids), (out,) = self.plan.inputs, self.plan.outputs
 
         @functools.cache
-        def adder(height: int) -> tuple[Spec, Runner]:
+        def adder(height: int) -> tuple[Spec, Executable]:
             spec = make_spec((height, out.shape[-1]), BFLOAT16)
             return spec, _compile(engine, _ADD_AND_CUT, spec, spec, out=spec)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.kernels.jobs import Engine, KernelJob, MatmulJob, Runner, Source, scratch
+from ttml.device.kernels.jobs import Engine, Executable, KernelJob, MatmulJob, Source, scratch
 from ttml.device.kernels.tracing import Block, Graph, Input, trace
 from ttml.device.numerics.compute import MathFidelity
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32
@@ -62,7 +62,7 @@ class _Masker:
 
 
 class MaskedMatmulJob(MatmulJob):
-    def compile_product(self, engine: Engine) -> Runner:
+    def compile_product(self, engine: Engine) -> Executable:
         left_terms, right_terms = zip(*TERMS[self.config.math_fidelity], strict=True)
         left, right = _Masker(engine, self.a, -1, left_terms), _Masker(engine, self.b, -2, right_terms)
         multiply = engine.compile_matmul(replace(self, a=left.expanded, b=right.expanded))

@@ -19,22 +19,22 @@ from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
 
-Runner = Callable[[Sequence[Any], Sequence[Tensor]], None]
+Executable = Callable[[Sequence[Any], Sequence[Tensor]], None]
 """Takes a launch's operands and fills its outputs."""
 
 
 class Engine(Protocol):
-    """One may also have `compile_batch(job: BatchJob) -> Runner | None`."""
+    """One may also have `compile_batch(job: BatchJob) -> Executable | None`."""
 
-    def compile_kernel(self, job: KernelJob) -> Runner: ...
+    def compile_kernel(self, job: KernelJob) -> Executable: ...
 
-    def compile_matmul(self, job: MatmulJob) -> Runner: ...
+    def compile_matmul(self, job: MatmulJob) -> Executable: ...
 
-    def compile_scatter(self, job: ScatterJob) -> Runner: ...
+    def compile_scatter(self, job: ScatterJob) -> Executable: ...
 
 
 class Job(Protocol):
-    def compile(self, engine: Engine) -> Runner: ...
+    def compile(self, engine: Engine) -> Executable: ...
 
 
 class Source(enum.Enum):
@@ -62,7 +62,7 @@ class KernelJob:
     flush_denormals: bool = False  # the engine may, where that is faster
     float32_dst: bool = True
 
-    def compile(self, engine: Engine) -> Runner:
+    def compile(self, engine: Engine) -> Executable:
         computed = [node.op != "input" for node in self.graph.outputs]  # a copy keeps the exponents that it was given
         return _sharing_exponents(engine.compile_kernel(self), self.outputs, computed)
 
@@ -79,10 +79,10 @@ class MatmulJob:
     working_float: np.dtype[Any]
     config: ComputeKernelConfig
 
-    def compile(self, engine: Engine) -> Runner:
+    def compile(self, engine: Engine) -> Executable:
         return _sharing_exponents(self.compile_product(engine), [self.out], [True])
 
-    def compile_product(self, engine: Engine) -> Runner:
+    def compile_product(self, engine: Engine) -> Executable:
         return engine.compile_matmul(self)
 
 
@@ -95,7 +95,7 @@ class ScatterJob:
     out: Spec
     axis: int
 
-    def compile(self, engine: Engine) -> Runner:
+    def compile(self, engine: Engine) -> Executable:
         return engine.compile_scatter(self)
 
 
@@ -115,7 +115,7 @@ class Plan:
     results: tuple[Spec, ...] | None = None  # how the caller sees the outputs, if as broadcast views
     overwrites: tuple[int, ...] = ()  # for each output, the operand whose memory it takes on the card
     costed: Job | None = None  # the job that describes the card's work, where `job` only imitates its arithmetic
-    run: Runner | None = field(default=None, init=False)  # the compiled job, from its first launch on
+    run: Executable | None = field(default=None, init=False)  # the compiled job, from its first launch on
 
 
 class Launch(NamedTuple):
@@ -134,7 +134,7 @@ class BatchJob:
     counts: Sizes
     strides: Sequence[Sequence[int]]  # the bytes that each buffer moves along each axis of `counts`
 
-    def compile(self, engine: Engine) -> Runner:
+    def compile(self, engine: Engine) -> Executable:
         raise TypeError("a batch job is compiled when it is planned, since an engine may decline it")
 
 
@@ -144,7 +144,7 @@ class HostJob:
 
     function: Callable[..., None]
 
-    def compile(self, engine: Engine) -> Runner:
+    def compile(self, engine: Engine) -> Executable:
         @np.errstate(all="ignore")
         def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
             self.function(*[each.stored() if type(each) is Tensor else each for each in (*operands, *outputs)])
@@ -157,7 +157,7 @@ def scratch(spec: Spec) -> Tensor:
     return Tensor(spec, Buffer(spec))
 
 
-def _sharing_exponents(run: Runner, specs: Sequence[Spec], computed: Sequence[bool]) -> Runner:
+def _sharing_exponents(run: Executable, specs: Sequence[Spec], computed: Sequence[bool]) -> Executable:
     """`run`, and then the packer's last step for any result that is a block float."""
     blocked = [n for n, spec in enumerate(specs) if computed[n] and spec.dtype in BLOCK_FLOATS]
     if not blocked or specs[blocked[0]].storage == np.float64:

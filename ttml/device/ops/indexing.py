@@ -12,7 +12,7 @@ import numpy as np
 from ttml.device.card.program import COPY, Compute, tile_count, whole_tiles
 from ttml.device.kernels.exact_sums import ExactEmbeddingBackwardJob
 from ttml.device.kernels.forms import Form, with_job
-from ttml.device.kernels.jobs import Engine, Plan, Runner, ScatterJob, scratch
+from ttml.device.kernels.jobs import Engine, Executable, Plan, ScatterJob, scratch
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, Array, DataType
 from ttml.device.ops.copies import copy, plan_typecast, typecast
@@ -39,7 +39,7 @@ class _SumsJob:
     adding: ScatterJob
     dtype: DataType
 
-    def compile(self, engine: Engine) -> Runner:
+    def compile(self, engine: Engine) -> Executable:
         wide = self.adding.out
         clear, add = (
             plan_fill(wide.shape, int, wide.dtype, wide.layout).job.compile(engine),

@@ -11,7 +11,7 @@ from ttml.device.engines.llvm.calls import Call
 from ttml.device.engines.llvm.code import WORD, Code, Counter
 from ttml.device.engines.llvm.kernels import kernel_call
 from ttml.device.engines.llvm.matmul import matmul_call
-from ttml.device.kernels.jobs import BatchJob, KernelJob, MatmulJob, Runner, Source
+from ttml.device.kernels.jobs import BatchJob, Executable, KernelJob, MatmulJob, Source
 from ttml.device.kernels.steps import placed
 from ttml.device.numerics.dtypes import BLOCK_FLOATS
 from ttml.device.settings import thread_count
@@ -58,7 +58,7 @@ def _compiled(cpu: target.Target, operands: int) -> int:
     return calls.load_tasks(code.finish(), operands + 1, cpu)
 
 
-def compile_batch(job: BatchJob) -> Runner | None:
+def compile_batch(job: BatchJob) -> Executable | None:
     """None if a step is more than one call of generated code."""
     jobs = [step.plan.job for step in job.launches]
     if any(output.dtype in BLOCK_FLOATS for step in job.launches for output in step.outputs):
@@ -88,4 +88,4 @@ def compile_batch(job: BatchJob) -> Runner | None:
     split = BatchSplit(math.prod(job.counts), calls.thread_stride(end, thread_count()), len(job.counts), len(found))
     work, scratch_bytes = split.tasks * sum(call.work for call in found), split.thread_bytes * thread_count()
     entry, sources = _compiled(target.current(), count), [Source.MEMORY] * job.operands
-    return Call(entry, work, range(job.operands), sources, "q" * count, [*split, *table], scratch_bytes).runner()
+    return Call(entry, work, range(job.operands), sources, "q" * count, [*split, *table], scratch_bytes).executable()

@@ -10,7 +10,7 @@ from llvmlite import ir
 from ttml.device import settings
 from ttml.device.engines.llvm import commands, target, threads
 from ttml.device.engines.llvm.code import I64, WORD, Code, Int
-from ttml.device.kernels.jobs import Runner, Source
+from ttml.device.kernels.jobs import Executable, Source
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.pool import pool, size_class
 from ttml.device.tensor.spec import Spec
@@ -58,7 +58,7 @@ def thread_stride(needed: int, threads: int) -> int:
 
 
 @functools.cache
-def _runner_factory(order: Sequence[int], sources: tuple[Source, ...], outputs: int) -> Any:
+def _executable_factory(order: Sequence[int], sources: tuple[Source, ...], outputs: int) -> Any:
     """Spells out the Python that gathers one kind of launch's arguments: a loop would add a third to a launch."""
     spelling = {Source.MEMORY: "{0}.buffer.address + {0}.offset", Source.SCALAR: "{0}"}
     words = [spelling.get(source, "0").format(f"operands[{n}]") for n, source in zip(order, sources, strict=True)]
@@ -85,17 +85,17 @@ class Call(NamedTuple):
         values = [*(operands[number] for number in self.order), *outputs]
         return list(zip(values, [*self.sources, *[Source.MEMORY] * len(outputs)], self.formats, strict=True))
 
-    def runner(self) -> Runner:
+    def executable(self) -> Executable:
         """Where it only sends this call, its attribute `call` says so."""
         commands.retire_spare_workers()
         command = struct.Struct(f"={struct.calcsize(commands.HEADER)}s{self.formats}{(1 + len(self.fixed)) * WORD}s")
         head = struct.pack(commands.HEADER, self.entry, self.work, command.size)
         fixed, size = struct.pack(f"{len(self.fixed)}q", *self.fixed), size_class(self.scratch_bytes)
-        factory = _runner_factory(self.order, tuple(self.sources), len(self.formats) - len(self.sources))
+        factory = _executable_factory(self.order, tuple(self.sources), len(self.formats) - len(self.sources))
 
-        def with_scratch(address: int) -> Runner:
-            runner: Runner = factory(commands.sender(), command.pack, head, struct.pack("q", address) + fixed)
-            return runner
+        def with_scratch(address: int) -> Executable:
+            executable: Executable = factory(commands.sender(), command.pack, head, struct.pack("q", address) + fixed)
+            return executable
 
         def run_with_own_scratch(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
             block = pool.take(size)
@@ -107,5 +107,5 @@ class Call(NamedTuple):
         address, room = shared_scratch()
         if self.scratch_bytes > room:
             return run_with_own_scratch
-        vars(runner := with_scratch(address))["call"] = self
-        return runner
+        vars(executable := with_scratch(address))["call"] = self
+        return executable

@@ -12,7 +12,7 @@ from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.kernel_access import Access, KernelSplit, Step, Variant
 from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, write_kernel
 from ttml.device.engines.loops import merged_kernel
-from ttml.device.kernels.jobs import KernelJob, Runner, Source
+from ttml.device.kernels.jobs import Executable, KernelJob, Source
 from ttml.device.kernels.tracing import Graph
 from ttml.device.tensor.layout import ceil_div, round_up
 from ttml.device.tensor.spec import Spec
@@ -99,9 +99,9 @@ def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[KernelSplit,
     return split, split.totals_start + (units if chunks > 1 else threads) * len(totals) * row_bytes
 
 
-def compile_kernel(job: KernelJob) -> Runner:
+def compile_kernel(job: KernelJob) -> Executable:
     call = kernel_call(job, settings.thread_count())
-    return call.runner() if call else numpy_engine.compile_kernel(job)
+    return call.executable() if call else numpy_engine.compile_kernel(job)
 
 
 def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:

@@ -19,7 +19,7 @@ from ttml.device.engines.llvm.matmul_code import MatmulSplit, compiled
 from ttml.device.engines.llvm.packing import Finishing, Words, write_pack, write_unpack
 from ttml.device.engines.llvm.tile import Tile, write_tile
 from ttml.device.engines.loops import merged_matmul
-from ttml.device.kernels.jobs import KernelJob, MatmulJob, Runner, Source, scratch
+from ttml.device.kernels.jobs import Executable, KernelJob, MatmulJob, Source, scratch
 from ttml.device.kernels.tracing import Block, Graph, Input, trace
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import FLOAT32, NUMPY_BFLOAT16
@@ -64,7 +64,7 @@ def _as_dot_products(job: MatmulJob) -> KernelJob:
     return KernelJob(_dot_graph(job.pack, bool(bias)), shape, _sources(job), (a, b, bias), (out,))
 
 
-def _split_by_depth(job: MatmulJob, parts: int) -> Runner:
+def _split_by_depth(job: MatmulJob, parts: int) -> Executable:
     """For a small product of long rows, such as a weight's gradient: each thread sums its own stretch of the depth."""
     (rows, columns), depth = job.out.shape, job.a.shape[-1] // parts
     a = job.a.view((parts, rows, depth), (depth * job.a.strides[1], *job.a.strides))
@@ -110,7 +110,7 @@ def _words(spec: Spec, depth_axis: int, paired: bool) -> Words:
     return spec.storage if not paired else "adjacent pairs" if spec.strides[depth_axis] == 1 else "distant pairs"
 
 
-def compile_matmul(job: MatmulJob) -> Runner:
+def compile_matmul(job: MatmulJob) -> Executable:
     threads = settings.thread_count()
     if not _is_generated(job):
         return numpy_engine.compile_matmul(job)
@@ -120,7 +120,7 @@ def compile_matmul(job: MatmulJob) -> Runner:
     is_long = depth >= LONG_DEPTH * max(job.out.shape) and job.out.size * depth >= 10 * parts * SMALLEST_TASK
     if len(job.out.shape) == 2 and parts > 1 and is_long and not _has_few_rows(job):
         return _split_by_depth(job, parts)
-    return _call(job, threads).runner()
+    return _call(job, threads).executable()
 
 
 def matmul_call(job: MatmulJob, threads: int) -> calls.Call | None:

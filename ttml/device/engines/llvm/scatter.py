@@ -14,7 +14,7 @@ from ttml.device.engines.llvm.arithmetic import apply
 from ttml.device.engines.llvm.code import I32, WORD, Code, Counter, Int
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.vectors import DType
-from ttml.device.kernels.jobs import Runner, ScatterJob, Source
+from ttml.device.kernels.jobs import Executable, ScatterJob, Source
 from ttml.device.tensor.strides import merge_axes
 
 OPERANDS = 3  # the values, the index and the output
@@ -66,7 +66,7 @@ def _compiled(cpu: target.Target, storages: tuple[DType, ...]) -> int:
     return calls.load_tasks(_write_task(ir.Module(), storages), OPERANDS + 1 + ScatterSplit._fields.index("tasks"), cpu)
 
 
-def compile_scatter(job: ScatterJob) -> Runner:
+def compile_scatter(job: ScatterJob) -> Executable:
     if not job.values.size or job.out.storage == np.float64:
         return numpy_engine.compile_scatter(job)
     specs, work = (job.values, job.index, job.out), job.values.size * STEPS
@@ -88,4 +88,4 @@ def compile_scatter(job: ScatterJob) -> Runner:
     )
     table = calls.axes_table((1, *rows), [(0, *each[:-1]) for each in strides])
     entry = _compiled(target.current(), tuple(spec.storage for spec in specs))
-    return calls.Call(entry, work, range(2), [Source.MEMORY] * 2, "qqq", [*split, *table], 0).runner()
+    return calls.Call(entry, work, range(2), [Source.MEMORY] * 2, "qqq", [*split, *table], 0).executable()

@@ -15,7 +15,7 @@ from ttml.device.engines.numpy.steps import Steps
 from ttml.device.engines.numpy.tables import with_lookups
 from ttml.device.engines.numpy.workers import BLOCK_ELEMENTS, parallel_for
 from ttml.device.kernels.graph import identity
-from ttml.device.kernels.jobs import KernelJob, Runner, Source
+from ttml.device.kernels.jobs import Executable, KernelJob, Source
 from ttml.device.kernels.tracing import Graph, Node
 from ttml.device.numerics.dtypes import BFLOAT16, Array
 from ttml.device.tensor import Tensor
@@ -30,7 +30,7 @@ SMALLEST_LOOKUP = 4096  # elements: fewer do not repay making a table
 Window = tuple[slice, ...]
 
 
-def compile_kernel(job: KernelJob) -> Runner:
+def compile_kernel(job: KernelJob) -> Executable:
     return BlockedKernel(merged_kernel(job)).run
 
 

@@ -12,7 +12,7 @@ from ttml.device.engines.loops import merged_kernel, merged_matmul
 from ttml.device.engines.numpy import blas
 from ttml.device.engines.numpy.kernels import BlockedKernel
 from ttml.device.engines.numpy.workers import parallel_for
-from ttml.device.kernels.jobs import MatmulJob, Runner, scratch
+from ttml.device.kernels.jobs import Executable, MatmulJob, scratch
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.tensor import Tensor
@@ -48,7 +48,7 @@ class _Share:
         self.apart = make_spec(out.shape, FLOAT32)
         self.unrounded = self.apart.view(out.shape, out.strides)  # the output's memory, while it holds the sums
         self.out_suits = out.storage == job.working_float and out.strides[-1] <= 1
-        self.finishers: dict[Spec, Runner] = {}
+        self.finishers: dict[Spec, Executable] = {}
 
     def run(self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> None:
         job = self.job
@@ -70,7 +70,7 @@ class _Share:
             self.finishers[sums.spec]((sums, bias), (out,))
 
 
-def compile_matmul(job: MatmulJob) -> Runner:
+def compile_matmul(job: MatmulJob) -> Executable:
     job = merged_matmul(job)
     *batch, rows, columns = shape = job.out.shape
     work = job.out.size * job.a.shape[-1]

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ttml.device.kernels.jobs import Runner, ScatterJob
+from ttml.device.kernels.jobs import Executable, ScatterJob
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.strides import cell_numbers
 
 WIDE_SLICE = 512  # from this many elements, adding slice by slice beats np.add.at
 
 
-def compile_scatter(job: ScatterJob) -> Runner:
+def compile_scatter(job: ScatterJob) -> Executable:
     index, axis = job.index.compact(), job.axis
     in_slices = index.size == index.shape[axis] == job.values.shape[axis] and job.values.size >= WIDE_SLICE * index.size
 

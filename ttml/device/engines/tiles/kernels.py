@@ -13,7 +13,7 @@ import numpy as np
 from ttml.device.engines.tiles import memory
 from ttml.device.engines.tiles.memory import Tiles, is_data
 from ttml.device.kernels.graph import identity
-from ttml.device.kernels.jobs import KernelJob, Runner, Source
+from ttml.device.kernels.jobs import Executable, KernelJob, Source
 from ttml.device.kernels.schedule import DstBlock
 from ttml.device.kernels.tracing import Node
 from ttml.device.numerics.dtypes import Array
@@ -21,7 +21,7 @@ from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE_SIDE, ceil_div, round_up
 
 
-def compile_kernel(job: KernelJob) -> Runner:
+def compile_kernel(job: KernelJob) -> Executable:
     in_memory = [spec for spec, source in zip(job.operands, job.sources, strict=True) if source is Source.MEMORY]
     tensors = [*filter(None, in_memory), *job.outputs]
     blocks = memory.schedule(job.shape, job.float32_dst, tensors, whole_rows=bool(job.graph.find("reduce_row")))

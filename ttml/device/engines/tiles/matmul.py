@@ -7,12 +7,12 @@ import numpy as np
 
 from ttml.device.engines.tiles import memory
 from ttml.device.engines.tiles.memory import Tiles, is_data
-from ttml.device.kernels.jobs import MatmulJob, Runner
+from ttml.device.kernels.jobs import Executable, MatmulJob
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE_SIDE, ceil_div
 
 
-def compile_matmul(job: MatmulJob) -> Runner:
+def compile_matmul(job: MatmulJob) -> Executable:
     real, (height, depth) = job.working_float, job.a.shape[-2:]
     rows_in_matrix, steps = ceil_div(height, TILE_SIDE), ceil_div(depth, TILE_SIDE)
     specs = [job.a, job.b, *([job.bias] if job.bias else [])]
