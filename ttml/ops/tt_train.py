@@ -276,11 +276,9 @@ class attention:
     def scaled_dot_product_attention_composite(
         query: Tensor, key: Tensor, value: Tensor, mask: Tensor | device.Tensor | None = None
     ) -> Tensor:
-        """The same op, under the name that needs its mask spelled out."""
+        """The same op, except that without a mask every query sees every key."""
         op = "scaled_dot_product_attention_composite"
-        if mask is None:
-            raise ValueError(f"{op}: give a mask; only the fused name takes None")
-        return transformer.attend(query, key, value, AttentionOptions(mask=raw(op, mask), composite=True))
+        return transformer.attend(query, key, value, AttentionOptions(mask=optional(op, mask), composite=True))
 
 
 @_module

@@ -150,7 +150,7 @@ ROWS = [
         [Call(*qkv((2,), 2, 2, 31, 31), mask(2, 1, 31, 31))],
         Call(*qkv((1,), 2, 2, 32, 32, 32), mask(1, 1, 32, 32)),
         Call(*qkv((4,), 6, 6, 256, 256, 64), mask(4, 1, 256, 256)),
-        [Bad(Call(*qkv((1,), 2, 2, 3, 3)), ValueError, "give a mask")],
+        [Bad(Call(*qkv((1,), 2, 2, 3, 3), mask(2, 1, 3, 3)), ValueError, "mask of shape")],
         peer=torch_attention,
     ),
     heads_row(
