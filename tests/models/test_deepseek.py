@@ -147,3 +147,12 @@ def test_ops_under_tt_trains_names():
 def test_bad_mixtures_are_refused(name, value):
     with pytest.raises(ValueError, match=f"{name}.*{value}"):
         deepseek(**{name: value})
+
+
+def test_the_later_fields_of_its_config():
+    sizes = {"vocab_size": 32, "dim": 32, "n_layers": 1, "n_dense_layers": 0, "moe_inter_dim": 8, "n_heads": 1}
+    model = DeepSeek(DeepSeekConfig(**sizes, moe_type="sparse_ep", moe_axis_name="moe_ep", use_tp=False))
+    assert [type(layer) for layer in model.get_moe_layers()] == [SparseMoEEP] and not model.config.use_tp
+    for field, message in ({"use_tp": True}, "no tensor-parallel"), ({"moe_type": "sparse"}, "moe_type is 'sparse'"):
+        with pytest.raises(ValueError, match=message):
+            DeepSeekConfig(**field)

@@ -95,3 +95,9 @@ def test_a_strategy_stands_for_use_tp():
         LlamaConfig(tp_strategy=TPStrategy.from_flags(True, enable_sp=True))
     with pytest.raises(ValueError, match="enable_sp needs enable_tp"):
         TPStrategy.from_flags(False, enable_sp=True)
+
+
+def test_a_config_file_can_place_the_token_table():
+    sizes = {"model_type": "llama", "num_blocks": 1, "embedding_placement": "Feature"}
+    model = ttml.common.model_factory.TransformerModelFactory({"transformer_config": sizes}).create_model()
+    assert model.config.embedding_placement is ttml.models.EmbeddingPlacement.FeatureParallel

@@ -7,6 +7,7 @@ import pytest
 
 import ttml
 import ttml.device as ttnn
+import ttml.runner
 from ttml.common import schedulers
 from ttml.common.utils import get_tt_metal_runtime_root
 from ttml.datasets import TTMLDataloader
@@ -148,3 +149,24 @@ def test_the_native_modules_packages_can_be_imported():
 def test_the_third_argument_of_gpts_layer_norm_is_not_its_epsilon():
     norm = ttml.models.nanogpt.gpt_block.LayerNorm(2, True, True).to(ttml.float32)
     assert norm(ttml.tensor([[[[1.0, 3.0]]]])).flatten().tolist() == pytest.approx([-1, 1], abs=1e-5)
+
+
+def test_classes_import_from_the_modules_that_define_them_in_tt_train():
+    from ttml.modules.linear import ColumnParallelLinear
+    from ttml.modules.module_base import ModuleList
+
+    assert (ModuleList, ColumnParallelLinear) == (ttml.modules.ModuleList, ttml.modules.ColumnParallelLinear)
+
+
+def test_strict_names_a_llama_whose_heads_do_not_make_up_its_width():
+    config = ttml.models.LlamaConfig(64, 32, 1, 2, head_dim=64)
+    with ttml.runner.strict() as findings:
+        ttml.models.Llama(config)
+    assert any("the head size is 64" in each.message for each in findings)
+
+
+def test_composite_attention_without_a_mask_is_not_causal():
+    keys, values = ttml.zeros(1, 1, 2, 1), ttml.tensor([[[[1.0], [3.0]]]], requires_grad=True)
+    attended = ttml.ops.attention.scaled_dot_product_attention_composite(keys, keys, values, None)
+    attended[0, 0, 0].sum().backward()
+    assert (attended.flatten().tolist(), values.grad.flatten().tolist()) == ([2, 2], [0.5, 0.5])

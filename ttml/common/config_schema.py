@@ -136,6 +136,7 @@ TRANSFORMER: Keys = _model_keys() | {
     "rope_scaling": Key(
         _each("scaling_factor high_freq_factor low_freq_factor", Key(REAL)) | {"original_context_length": Key(COUNT)}
     ),
+    "embedding_placement": Key(str),
     "positional_embedding_type": Key(("trainable", "fixed")),
     "experimental": Key({"use_composite_layernorm": Key(bool)}),
     "model_path": UNUSED,

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any, TypeVar
 
-from ttml.models.recompute import ConfigEnum
 from ttml.models.transformer import round_up
 
 Config = TypeVar("Config")
@@ -42,7 +41,7 @@ def config_from(config_type: type[Config], sizes: Any) -> Config:
             value = config_from(kind, {**(value or {}), **sizes})  # the builders have its keys beside the others
         elif value is None and field.default is not None:
             value = _scaled_default(key, sizes)
-        elif isinstance(kind, type) and issubclass(kind, ConfigEnum) and isinstance(value, str):
+        elif hasattr(kind, "from_string") and isinstance(value, str):
             value = kind.from_string(value)
         elif kind is str and isinstance(value, Enum):
             value = value.value

@@ -1,5 +1,6 @@
 """Layers, and the base classes for writing your own."""
 
+from ttml.modules import linear, module_base
 from ttml.modules.containers import ModuleDict, ModuleList
 from ttml.modules.convolution import AvgPool2d, BatchNorm2d, Conv2d, MaxPool2d
 from ttml.modules.embedding import Embedding
@@ -14,6 +15,10 @@ from ttml.modules.parallel import (
     VocabParallelEmbedding,
 )
 from ttml.modules.parameter import Buffer, Parameter, TensorMetadata
+
+# tt-train defines these in those two modules, and scripts import them from there.
+vars(module_base).update(ModuleDict=ModuleDict, ModuleList=ModuleList)
+vars(linear).update(ColumnParallelLinear=ColumnParallelLinear, RowParallelLinear=RowParallelLinear)
 
 __all__ = [
     "GELU",

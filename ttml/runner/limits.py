@@ -37,6 +37,8 @@ def _operands(*right: type) -> Rule:
 
 
 def _llama(config: Any, *_: Any) -> str | None:
+    if config.head_size * config.num_attention_heads != config.hidden_size:
+        return f"the head size is {config.head_size}, and tt-train's is always the hidden size over the heads"
     context = _whole_tiles("context length", config.max_position_embeddings)
     return _whole_tiles("hidden size", config.hidden_size) or context
 

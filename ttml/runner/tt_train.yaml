@@ -186,8 +186,14 @@ ttml.modules:
       input_is_parallel=False, axis_name="tp")
   - VocabParallelEmbedding(num_embeddings, embedding_dim, weight_init=None, axis_name="tp")
   - FeatureParallelEmbedding(num_embeddings, embedding_dim, weight_init=None, axis_name="tp", gather_output=True)
+ttml.modules.linear:
+  - LinearLayer
+  - ColumnParallelLinear
+  - RowParallelLinear
 ttml.modules.module_base:
   - AbstractModuleBase
+  - ModuleDict
+  - ModuleList
 ttml.modules.parameter:
   - LAZY_PARAMETER_ACCESS_MSG
   - TensorMetadata
@@ -441,7 +447,8 @@ ttml.models.deepseek:
   - DeepSeekConfig(vocab_size=32000, dim=512, inter_dim=1536, moe_inter_dim=256, n_layers=8, n_dense_layers=2,
       n_heads=8, n_routed_experts=8, n_shared_experts=1, n_activated_experts=2, n_expert_groups=2, n_limited_groups=1,
       score_func="sigmoid", route_scale=2.5, q_lora_rank=256, kv_lora_rank=128, qk_nope_head_dim=64,
-      qk_rope_head_dim=32, v_head_dim=64, max_seq_len=512, rope_theta=10000.0, runner_type=Default)
+      qk_rope_head_dim=32, v_head_dim=64, max_seq_len=512, rope_theta=10000.0, runner_type=Default, *,
+      moe_type="sparse_ep", moe_axis_name=None, use_tp=False)
   - DeepSeek(config)
   - calculate_flops_per_token(config, seq_len)
 ttml.models.deepseek.DeepSeek:

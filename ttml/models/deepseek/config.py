@@ -1,6 +1,6 @@
 """DeepSeek's sizes."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, InitVar, dataclass
 
 from ttml.models.recompute import RunnerType
 from ttml.models.transformer import check_config
@@ -35,6 +35,14 @@ class DeepSeekConfig:
     max_seq_len: int = 512
     rope_theta: float = 10000.0
     runner_type: RunnerType = RunnerType.Default
+    _: KW_ONLY
+    moe_type: str = "sparse_ep"  # or "dense": two ways of tt-train's to compute one function, and one way here
+    moe_axis_name: str | None = None  # see `SparseMoEEP`
+    use_tp: InitVar[bool] = False
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, use_tp: bool) -> None:
+        if use_tp:
+            raise ValueError("DeepSeekConfig: ttml has no tensor-parallel DeepSeek; use data parallelism or FSDP")
+        if self.moe_type not in ("dense", "sparse_ep"):
+            raise ValueError(f"DeepSeekConfig: moe_type is {self.moe_type!r}; use 'dense' or 'sparse_ep'")
         check_config(self, _SIZES, ())

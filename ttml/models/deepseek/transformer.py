@@ -5,6 +5,7 @@ from ttml.autograd import Tensor
 from ttml.models.deepseek.config import DeepSeekConfig
 from ttml.models.deepseek.mla import MultiHeadLatentAttention
 from ttml.models.deepseek.moe import MoE
+from ttml.models.deepseek.moe_sparse_ep import SparseMoEEP
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.transformer import LlamaMLP, RMSNormLayer
 from ttml.models.packing import Packing
@@ -18,7 +19,11 @@ DeepSeekMLP = LlamaMLP
 class DeepSeekBlock(AbstractModuleBase):
     def __init__(self, layer_id: int, config: DeepSeekConfig, rope_params: RotaryEmbeddingParams) -> None:
         self.attn = MultiHeadLatentAttention(config, rope_params)
-        self.ffn = DeepSeekMLP(config.dim, config.inter_dim) if layer_id < config.n_dense_layers else MoE(config)
+        self.ffn: AbstractModuleBase
+        if layer_id < config.n_dense_layers:
+            self.ffn = DeepSeekMLP(config.dim, config.inter_dim)
+        else:
+            self.ffn = SparseMoEEP(config, axis_name=config.moe_axis_name) if config.moe_axis_name else MoE(config)
         self.attn_norm = RMSNormLayer(config.dim)
         self.ffn_norm = RMSNormLayer(config.dim)
 
