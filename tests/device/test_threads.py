@@ -11,7 +11,6 @@ import pytest
 
 import ttml
 from tests.engines.scripts import run_script
-from tests.trainers.test_mpi import needs_mpi, on_two_ranks
 from ttml import device
 from ttml.device import settings
 
@@ -93,13 +92,6 @@ needs_two_cores = pytest.mark.skipif(settings.thread_count() < 2, reason="needs 
 def test_the_thread_count_may_fall_after_the_first_op(engine):
     result = run_script(FEWER_THREADS.format(fall="settings.limit_threads(1)"), TTML_ENGINE=engine, TTML_NUM_THREADS="")
     assert (result.returncode, result.stderr) == (0, "")
-
-
-@needs_mpi
-@needs_two_cores
-def test_mpi_may_start_after_the_first_op(engine):
-    status, printed = on_two_ranks(FEWER_THREADS.format(fall="ttml.mpi.world()"), preamble="", engine=engine)
-    assert status == 0, printed
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -191,3 +191,11 @@ def test_a_lazy_layer_has_no_tensors_until_it_is_materialized():
     eager = LinearLayer(4, 6)
     assert layer.tied.tensor is layer.weight.tensor and layer.weight.tensor.requires_grad
     np.testing.assert_array_equal(layer.bias.tensor.to_numpy(composer=mapper), eager.bias.tensor.to_numpy())
+
+
+def test_a_sharded_module_refuses_a_second_derivative():
+    ttml.open_device_mesh(ttml.Mesh((2,), ("fsdp",)))
+    fsdp.fully_shard(layer := LinearLayer(32, 32))
+    x = ttml.ones(1, 1, 32, 32, requires_grad=True)
+    with pytest.raises(RuntimeError, match="fully_shard has no second derivative"):
+        ttml.autograd.grad(layer(x).sum(), x, create_graph=True)

@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 import ttml
+from tests.device.test_threads import FEWER_THREADS, needs_two_cores
 from tests.trainers.runs import losses, saved_bits, tiny
 from ttml import checkpointing, device
 from ttml.trainers import open_model, read_metrics, train
@@ -222,3 +223,10 @@ def test_experts_are_balanced_by_the_tokens_of_all_ranks(corpus):
     with device.configure(engine="numpy"):
         alone, together = (open_model(folder).get_moe_layers()[0] for folder in (train(config).folder, "run"))
     assert together.expert_bias.tolist() == alone.expert_bias.tolist()
+
+
+@needs_mpi
+@needs_two_cores
+def test_mpi_may_start_after_the_first_op(engine):
+    status, printed = on_two_ranks(FEWER_THREADS.format(fall="ttml.mpi.world()"), preamble="", engine=engine)
+    assert status == 0, printed
