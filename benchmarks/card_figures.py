@@ -13,6 +13,7 @@ import numpy as np
 import ttml
 from ttml import device, ops
 from ttml.autograd import Tensor
+from ttml.core import distributed
 from ttml.device.profiler import Profile
 from ttml.models import RunnerType, WeightTyingType
 from ttml.models.llama import Llama, LlamaConfig
@@ -74,8 +75,18 @@ def step(build: Callable[[], Any], batch: int, context: int, masked: bool = Fals
     optimizer = _adamw(model)
     with device.profile() as profile:
         _loss(model, batch, context, mask).backward()
+        ttml.sync_gradients(model.parameters())
         optimizer.step()
     return profile
+
+
+def _on_two_chips(*arguments: Any) -> Profile:
+    """A data-parallel `step`, with the whole batch on each chip."""
+    distributed.open_device_mesh(distributed.Mesh((2, 1)))
+    try:
+        return step(*arguments)
+    finally:
+        distributed.close_device_mesh()
 
 
 def _forward(op: Callable[..., Tensor], *shapes: tuple[int, ...]) -> Profile:
@@ -149,6 +160,10 @@ STEPS = [  # wall time, untraced
     Figure("Llama 22M 16x2048, with a mask", "p150", 503.3e-3, _TNT, partial(step, llama_22m, 16, 2048, True)),
     Figure("TinyLlama 5x2048", "p150", 1636e-3, "45335, from its MFU", partial(step, tinyllama, 5, 2048)),
 ]
+# Never fitted. The source does not say whether 64 is each chip's batch.
+TWO_CHIPS = Figure(
+    "NanoGPT 64x256 on each of two chips", "p150", 76.3e-3, STEPS[0].source, partial(_on_two_chips, nanogpt, 64, 256)
+)
 PROGRAMS = [  # device time
     _attention(False, 4, 4, 4096, 64, 1010, SDPA_FORWARD),
     _attention(False, 20, 10, 5632, 64, 7380, SDPA_FORWARD),

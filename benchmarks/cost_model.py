@@ -64,7 +64,7 @@ def _matmul_program(row: dict[str, str]) -> Program:
         matmul(a, b, out=out, compute_kernel_config=config)
     program = launched[-1]
     assert isinstance(program.work, Matmul)
-    return program._replace(work=program.work._replace(grid_given=row["config"] != "default"))
+    return replace(program, work=program.work._replace(grid_given=row["config"] != "default"))
 
 
 def read_matmuls(path: Path) -> Iterator[Timing]:
@@ -152,6 +152,8 @@ def main() -> None:
     how = "each left out in turn" if path else "with the shipped constants"
     for kind, figures in (("step", card_figures.STEPS), ("program", card_figures.PROGRAMS)):
         _report(f"{kind}s in ms, {how}", left_out_errors(timings, kind) if path else errors(timings, kind), figures)
+    pair = card_figures.TWO_CHIPS
+    _report("a data-parallel step, never fitted", np.array([pair.run().wall_seconds / pair.value - 1]), [pair])
     _report("memory in MiB, never fitted", memory_errors(), card_figures.MEMORY, card_figures.MIB)
     if path:
         without_steps = fit([each for each in timings if each.kind != "step"])

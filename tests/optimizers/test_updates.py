@@ -7,6 +7,7 @@ import pytest
 import ttml
 from tests.models.small import gpt, loss_of, train, values
 from tests.optimizers.single import Single
+from ttml.device.runtime.capture import capture
 from ttml.optimizers import create_optimizer
 
 ADAMS = [
@@ -137,22 +138,21 @@ def test_resuming_gives_the_same_bits(options):
 
 
 @kinds([{"type": "SGD", "lr": 1}, {"type": "AdamW", "epsilon": 1, "lr": 1}])
-def test_clip_and_step_is_clipping_and_then_a_step_in_fewer_programs(options):
+def test_clip_and_step_is_clipping_and_then_a_step_in_fewer_launches(options):
     def run(step):
         model = gpt(n_layer=1).to(ttml.float32)
         optimizer = create_optimizer(options, model.parameters())
         loss_of(model).backward()
-        with ttml.device.profile() as profile:
-            norm = step(optimizer, model.parameters())
-        return norm.item(), values(model), len(profile.programs)
+        norm, launches = capture(step, optimizer, model.parameters())
+        return norm.item(), values(model), len(launches)
 
     def separately(optimizer, parameters):
         norm = ttml.core.clip_grad_norm(parameters, 0.1)
         optimizer.step()
         return norm
 
-    (norm, weights, programs), apart = run(lambda optimizer, _: optimizer.clip_and_step(0.1)), run(separately)
-    assert norm == apart[0] > 0.1 and (programs, apart[2]) == (2 * len(weights) + 1, 3 * len(weights) + 1)
+    (norm, weights, launches), apart = run(lambda optimizer, _: optimizer.clip_and_step(0.1)), run(separately)
+    assert norm == apart[0] > 0.1 and (launches, apart[2]) == (2 * len(weights) + 1, 3 * len(weights) + 1)
     for name, value in weights.items():
         np.testing.assert_allclose(value, apart[1][name], atol=1e-6)
 

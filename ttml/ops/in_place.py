@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, Concatenate, ParamSpec
 
+from ttml import device
 from ttml.autograd import views
 from ttml.autograd.graph import thread
 from ttml.autograd.recording import needs_grad
 from ttml.autograd.tensor import Tensor
+from ttml.device.card.program import ARITHMETIC
 from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import unrounded
 from ttml.device.ops.indexing import first_places
+from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
 from ttml.ops import indexing, random
 from ttml.ops.operands import Operand, raw, shape_of
@@ -37,7 +40,20 @@ def _wide(operand: Any) -> Any:
 def _update_unrounded(name: str, op: Callable[..., Tensor], tensor: Tensor, *args: Any, **keywords: Any) -> Tensor:
     result = current_device.on_host(lambda: op(Tensor(views.widened(tensor)), *map(_wide, args), **keywords))
     tensor.check_fits(result, name)
-    views.write_unrounded(name, tensor, result.value)
+    if not current_device.is_watched():
+        views.write_unrounded(name, tensor, result.value)
+        return tensor
+    # The card has one program, on the bfloat16 values. It writes a view where that lies, and anything else anew.
+    base = views.base_of(tensor)
+    before = on_card.keep(base.value)
+    current_device.on_host(views.write_unrounded, name, tensor, result.value)
+    reads, written = [each.value for each in (tensor, *args) if isinstance(each, Tensor)], tensor.value
+    if base is tensor:
+        new = device.Tensor(written.spec, written.buffer, written.offset)
+        on_card.share(written, on_card.step(name, reads, new, work=ARITHMETIC))
+    else:
+        on_card.run(name, reads, [], updates=[written], work=ARITHMETIC)
+        on_card.share(base.value, before)
     return tensor
 
 

@@ -180,8 +180,8 @@ def noise_seed(step: int) -> int:
 
 def with_rounding(weight: Raw, scale: Any, seed: int, asked: bool | None) -> tuple[Raw, Extras]:
     """A bfloat16 weight and the extras for its update. It rounds stochastically if `asked`, and by default if None."""
-    if wide := unrounded.behind(weight):
-        weight = unrounded.round_stochastically(wide, seed)  # with its updates in place
+    if unrounded.behind(weight):
+        weight = unrounded.round_stochastically(weight, seed)  # with its updates in place
     numerics = settings.current().numerics
     is_stochastic = numerics == "default" if asked is None else asked and numerics != "float64"
     return weight, (scale, ELEMENT, seed) if is_stochastic else (scale, None, None)

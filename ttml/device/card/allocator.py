@@ -42,14 +42,21 @@ class Arena:
     def overflows(self) -> bool:
         return self._gaps[-1][0] > self.bank_capacity
 
-    def first_fit(self, size: int) -> int:
-        return next(start for start, stop in self._gaps if stop - start >= size)
-
-    def take(self, offset: int, size: int) -> None:
-        at = bisect.bisect(self._gaps, (offset, 0))
-        stop = self._gaps[at][1]
-        self._gaps[at : at + 1] = [(offset + size, stop)] if offset + size < stop else []
+    def take(self, size: int, enforce: bool) -> int | None:
+        """The offset of the first gap that has room, or None if that would overflow and the limit is enforced."""
+        gaps, at = self._gaps, 0
+        for start, stop in gaps:  # the last always has room
+            if stop - start >= size:
+                break
+            at += 1
+        if enforce and start + size > self.bank_capacity:
+            return None
+        if start + size < stop:
+            gaps[at] = start + size, stop
+        else:
+            del gaps[at]
         self.allocated += size * self.banks
+        return start
 
     def give_back(self, offset: int, size: int) -> None:
         start, stop = offset, offset + size
@@ -80,18 +87,11 @@ class Allocator:
             if allocation := key():
                 self.allocate(key, allocation, enforce=False)
 
-    def find_room(self, allocation: Allocation, enforce: bool) -> Region:
-        place, size = allocation.spec.place, pages.bank_bytes(allocation.spec, self.card)
-        region = Region(place, self.arenas[place].first_fit(size), size)
-        if enforce and size and region.offset + size > self.arenas[place].bank_capacity:
-            raise OutOfMemoryError(self._refusal(allocation, size))
-        return region
-
     def allocate(self, key: ref[Allocation], allocation: Allocation, enforce: bool) -> None:
-        region = self.find_room(allocation, enforce)
-        if region.size:
-            self.arenas[region.place].take(region.offset, region.size)
-            self.regions[key] = region
+        if size := pages.bank_bytes(spec := allocation.spec, self.card):
+            if (offset := self.arenas[spec.place].take(size, enforce)) is None:
+                raise OutOfMemoryError(self._refusal(allocation, size))
+            self.regions[key] = tuple.__new__(Region, (spec.place, offset, size))  # half the cost of `Region(...)`
 
     def same_room(self, a: Spec, b: Spec) -> bool:
         return a is b or (a.place is b.place and pages.bank_bytes(a, self.card) == pages.bank_bytes(b, self.card))

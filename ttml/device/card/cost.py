@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,7 +88,7 @@ def estimate(program: Program, card: Card) -> Cost:
     if isinstance(program.work, Collective):
         if program.work.laps:
             return _exchange(program, program.work, card)
-        program = program._replace(inputs=program.outputs)  # each chip copies its own part
+        program = replace(program, inputs=program.outputs)  # each chip copies its own part
     return Cost(*map(float, price(demand.of(program, card))))
 
 

@@ -125,22 +125,25 @@ class Ledger:
         """
         with lock:
             memory, allocations = self.allocator(), []
+            path, enforce = scopes.thread.current.path, _is_enforced()
             for number, spec in enumerate(specs):
                 old = overwritten[number] if number < len(overwritten) else None
                 if old and (held := old.allocation) and memory.same_room(held.spec, spec):
-                    self.register(old, self.free(old))
+                    old.allocation = None
+                    self.register(old, held.spec)
                     allocations.append(held)
                 else:
-                    allocations.append(
-                        self._place(memory, Allocation(spec, scopes.thread.current.path), _is_enforced())
-                    )
+                    allocations.append(self._place(memory, Allocation(spec, path), enforce))
             self._tell(memory)
             return allocations
 
     def require_room(self, spec: Spec) -> None:
         """Raise now what `allocate` would, for a caller that must first make the values on the host."""
         if _is_enforced():
-            self.allocator().find_room(Allocation(spec, scopes.thread.current.path), enforce=True)
+            with lock:
+                memory, allocation = self.allocator(), Allocation(spec, scopes.thread.current.path)
+                memory.allocate(key := ref(allocation), allocation, enforce=True)
+                memory.free(key)
 
     @contextmanager
     def watching(self, observer: MemoryObserver | None) -> Iterator[None]:

@@ -1,13 +1,15 @@
 """A card program: one dispatch, as the profile, the cost model and `ttml run --strict` see it."""
 
+import functools
 import math
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ttml.device.kernels.jobs import KernelJob, MatmulJob, Plan
 from ttml.device.kernels.schedule import tile_grid
 from ttml.device.kernels.tracing import Graph
 from ttml.device.numerics.compute import MathFidelity
-from ttml.device.settings import planner
+from ttml.device.settings import PLANS_KEPT, planner
 from ttml.device.tensor.layout import TILE_SIDE, ceil_div
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
@@ -31,6 +33,7 @@ class Compute(NamedTuple):
     serial: bool = False  # nothing is computed during those
 
 
+ONE_PASS = Compute()
 COPY = Compute(passes=0)
 ARITHMETIC = Compute(passes=2)
 
@@ -63,13 +66,14 @@ class Collective(NamedTuple):
     laps: int  # how often the data goes along the line of chips
 
 
-class Program(NamedTuple):
+@dataclass(frozen=True, eq=False)  # planners make each once, so a profile finds its cost by identity
+class Program:
     name: str
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
     extent: Sizes  # the shape whose tiles it works over
     float32_dst: bool = False
-    work: Compute | Matmul | Attention | Collective = Compute()
+    work: Compute | Matmul | Attention | Collective = ONE_PASS
     units: int | None = None  # the pieces that are dealt over the cores, if those are not single tiles
     largest_unit: int | None = None  # its tiles, if the pieces are not equal
     tiles_read: int | None = None  # of the first input's dtype, if it does not read each input exactly once
@@ -82,6 +86,7 @@ def whole_tiles(what: str, size: int) -> tuple[str, ...]:
     return (f"{what} {size} is no multiple of {TILE_SIDE}",) if size % TILE_SIDE else ()
 
 
+@functools.lru_cache(PLANS_KEPT)
 def tile_count(shape: Sizes) -> int:
     return math.prod(tile_grid(shape))
 
@@ -107,14 +112,14 @@ def default_program(plan: Plan) -> Program:
     job = plan.costed or plan.job
     program = Program(plan.name, plan.inputs, plan.outputs, plan.extent, plan.float32_dst)
     if isinstance(job, MatmulJob):
-        return program._replace(work=_product(job, *plan.inputs[:2]), basis="measured")
+        return replace(program, work=_product(job, *plan.inputs[:2]), basis="measured")
     if plan.name in KERNELS:
         work, basis = KERNELS[plan.name]
-        return program._replace(work=work, basis=basis)
+        return replace(program, work=work, basis=basis)
     if plan.name in ("sum", "mean") and plan.inputs and plan.outputs[0].shape[-1:] == plan.extent[-1:]:
         # One core adds up all that goes into a tile of the result.
-        return program._replace(units=tile_count(plan.outputs[0].shape), basis="source")
-    return program._replace(work=_formula(job.graph)) if isinstance(job, KernelJob) else program
+        return replace(program, units=tile_count(plan.outputs[0].shape), basis="source")
+    return replace(program, work=_formula(job.graph)) if isinstance(job, KernelJob) else program
 
 
 def _product(job: MatmulJob, a: Spec, b: Spec) -> Matmul:

@@ -6,10 +6,10 @@ import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Scope:
     path: str = ""  # such as "NanoGPT/blocks/0/mlp"; empty outside every module
     is_backward: bool = False
@@ -18,7 +18,7 @@ class Scope:
     @functools.cached_property
     def backward(self) -> Scope:
         """The scope of the gradients of what ran in this one."""
-        return replace(self, is_backward=True)
+        return Scope(self.path, True, self.paths)
 
 
 class _Thread(threading.local):

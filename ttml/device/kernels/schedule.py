@@ -1,5 +1,6 @@
 """How a program's tiles are split over the card's cores and fed through DST."""
 
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -67,6 +68,7 @@ def dst_tiles(float32_dst: bool) -> int:
     return DST_TILES // 2 if float32_dst else DST_TILES
 
 
+@functools.lru_cache(settings.PLANS_KEPT)
 def tile_grid(shape: Sizes) -> tuple[int, int]:
     """The rows of tiles, over all batches, and the columns."""
     *rows, width = padded_shape(shape, TILE)

@@ -16,7 +16,7 @@ from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, Array, DataType
 from ttml.device.numerics.hardware import Arch, tt_train
 from ttml.device.ops import reductions
 from ttml.device.ops.host import check_range, run_on_host
-from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors, spec_of
+from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors
 from ttml.device.runtime import on_card
 from ttml.device.runtime.kernel import COLUMN, Kernel
 from ttml.device.tensor import Tensor
@@ -153,8 +153,8 @@ def class_loss(scores: Tensor, classes: Classes) -> tuple[Tensor, list[Tensor]]:
     """The loss, with the rank of `scores`, and what `class_loss_backward` takes as `kept`."""
     targets, logits, _, ignore_index, weights, _ = classes
     op = _NAMES[logits]
-    _check_classes(op, scores.spec, targets.spec, spec_of(weights), ignore_index)
-    run_on_host(_check_targets, (op, targets, scores.shape[-1], ignore_index))
+    _check_classes(op, scores.spec, targets.spec, weights.spec if weights else None, ignore_index)
+    run_on_host(_check_targets, (op, targets, scores.spec.shape[-1], ignore_index))
     kernel, operands, keywords = class_loss_launch(classes)
     loss, *kept = kernel.launch((scores, *operands), keywords)
     return loss, kept

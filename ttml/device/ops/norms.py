@@ -13,7 +13,7 @@ from ttml.device.kernels.schedule import tile_grid
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, DataType
 from ttml.device.numerics.hardware import tt_train
-from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
+from ttml.device.ops.layer_checks import require_floats, require_vectors
 from ttml.device.ops.views import permute, view_reshape
 from ttml.device.runtime import on_card
 from ttml.device.runtime.kernel import Kernel
@@ -66,12 +66,12 @@ def _check(op: str, x: Spec, gamma: Spec | None, beta: Spec | None, epsilon: flo
 
 
 def _statistic(x: Tensor) -> Tensor:
-    return on_card.temporary((*x.shape[:-1], 1), x.dtype)
+    return on_card.temporary((*x.spec.shape[:-1], 1), x.spec.dtype)
 
 
 def _fused(x: Tensor, passes: int, centred: bool) -> dict[str, Any]:
     """tt-train's kernel makes `passes` over each tile, and about ten more and a root or reciprocal for each row."""
-    columns = max(tile_grid(x.shape)[1], 1)
+    columns = max(tile_grid(x.spec.shape)[1], 1)
     work = Compute(passes + 10 / columns, SERIES_CYCLES / columns, round_trips=0.5)
     return on_card.by_rows(x, work, "source" if centred else "measured")
 
@@ -104,14 +104,14 @@ def normalize(
 ) -> Tensor:
     """The result has the shape and dtype of `x`. Unless it is `fused`, the card makes an RMS norm of ttnn's ops."""
     spec = x.spec
-    _check(_NAMES[centred], spec, spec_of(gamma), spec_of(beta), epsilon)
+    _check(_NAMES[centred], spec, gamma.spec if gamma else None, beta.spec if beta else None, epsilon)
     y = FORWARD[centred](x, gamma, beta, epsilon, centred=centred, dtype=spec.dtype)
     return y if y.spec.shape == spec.shape else view_reshape(y, spec.shape)
 
 
 def _sum_terms(terms: Tensor, total: Tensor | None, axes: Sequence[int], dtype: DataType | None = None) -> None:
     """Sum one axis at a time, as ttnn does, with partial sums in `dtype`. The rows are last, on a core a column."""
-    width = terms.shape[-1]
+    width = terms.spec.shape[-1]
     for axis in axes:
         terms = on_card.reduced("sum", terms, (*terms.shape[:axis], 1, *terms.shape[axis + 1 :]), dtype=dtype)
     on_card.reduced("sum", terms, (width,), total)
@@ -128,7 +128,7 @@ def _backward_on_card(
     fused: bool = True,
 ) -> None:
     """Each parameter's terms are a whole tensor, which further programs sum. All are made, wanted or not."""
-    dx, leading, statistic = grads[0] or on_card.like(x), range(len(x.shape) - 2), _statistic(x)
+    dx, leading, statistic = grads[0] or on_card.like(x), range(len(x.spec.shape) - 2), _statistic(x)
     if not fused:
         _sum_terms(_times(grad, x), grads[1], leading)
         scaled = _times(grad, gamma)

@@ -6,6 +6,7 @@ Only the next update reads them. They take no room on the card, and only `defaul
 import numpy as np
 
 from ttml.device import settings
+from ttml.device.card.program import ARITHMETIC
 from ttml.device.kernels.special import random_bits
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics import rounding
@@ -63,7 +64,7 @@ def accumulate(total: Tensor, term: Tensor) -> Tensor:
     return _accumulate(total, term)
 
 
-@on_card.declared_by(lambda result, total, term: on_card.run("add", [total, term], [result]))
+@on_card.declared_by(lambda result, total, term: on_card.step("add", [total, term], result, work=ARITHMETIC))
 def _accumulate(total: Tensor, term: Tensor) -> Tensor:
     out = allocate(make_spec(total.shape, BFLOAT16, total.layout)), _new_wide(total)
     return keep(*_add.several(behind(total) or total, behind(term) or term, out=out))
@@ -74,6 +75,7 @@ def _round_stochastically(x: Block, element: Block, seed: Block) -> Block:
     return np.where(x == x, rounding.stochastic(x, random_bits(element, seed) >> 16), x)
 
 
-def round_stochastically(wide: Tensor, seed: int) -> Tensor:
-    """To bfloat16, up or down so that the mean is `wide`."""
-    return _round_stochastically(wide, ELEMENT, seed, dtype=BFLOAT16)
+@on_card.declared_by(lambda result, tensor, seed: on_card.share(result, tensor))
+def round_stochastically(tensor: Tensor, seed: int) -> Tensor:
+    """`tensor` rounded afresh, up or down so that the mean is the values behind it."""
+    return _round_stochastically(behind(tensor), ELEMENT, seed, dtype=BFLOAT16)

@@ -105,15 +105,20 @@ class Profile:
 
     def record(self, program: Program, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         scope = scopes.thread.current
-        self.programs.append(Launched._make((*_figures(program), scope.path, scope.is_backward, self._dram_bytes)))
+        fields = *_figures(program), scope.path, scope.is_backward, self._dram_bytes
+        self.programs.append(tuple.__new__(Launched, fields))
 
     def watch(self, memory: Allocator) -> None:
         dram, l1 = memory.arenas[DRAM], memory.arenas[L1]
         self.card, self._dram_bytes = memory.card, dram.allocated
-        self.peak_dram_bytes = max(self.peak_dram_bytes, dram.allocated)
-        self.peak_l1_bytes = max(self.peak_l1_bytes, l1.allocated)
-        self.fits &= not (dram.overflows or l1.overflows)
-        self.chips = max(self.chips, current_device.mesh.num_devices() if current_device.mesh else 1)
+        if dram.allocated > self.peak_dram_bytes:
+            self.peak_dram_bytes = dram.allocated
+        if l1.allocated > self.peak_l1_bytes:
+            self.peak_l1_bytes = l1.allocated
+        if dram.overflows or (l1.allocated and l1.overflows):
+            self.fits = False
+        if current_device.mesh:
+            self.chips = max(self.chips, current_device.mesh.num_devices())
 
 
 @contextmanager

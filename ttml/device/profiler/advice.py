@@ -7,6 +7,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from ttml.device.card import cost, demand
@@ -59,7 +60,7 @@ def _saving_from(profile: Profile, change: Callable[[Program], Program | None], 
 
 def _causal(program: Program) -> Program:
     work = program.work
-    return program._replace(work=work._replace(masked=False, ahead=0)) if isinstance(work, Attention) else program
+    return replace(program, work=work._replace(masked=False, ahead=0)) if isinstance(work, Attention) else program
 
 
 def _masks(profile: Profile) -> Iterator[Advice]:
@@ -73,7 +74,7 @@ def _idle_cores(profile: Profile) -> Iterator[Advice]:
     cores, groups = profile.card.cores, defaultdict(list)
 
     def spread(program: Program) -> Program | None:
-        return None if program.name in AVOIDABLE else program._replace(units=max(cores, tile_count(program.extent)))
+        return None if program.name in AVOIDABLE else replace(program, units=max(cores, tile_count(program.extent)))
 
     for each in profile.programs:
         reason = AVOIDABLE.get(each.name) or SPREADABLE.get(each.name)
@@ -82,6 +83,15 @@ def _idle_cores(profile: Profile) -> Iterator[Advice]:
     for (what, why, remedy), group in groups.items():
         text = f"{what} runs on {max(each.cores for each in group)} of {cores} cores, as {why}. {remedy}"
         yield Advice(text, _saving_from(profile, spread, group))
+
+
+def _biases(profile: Profile) -> Iterator[Advice]:
+    pairs = itertools.pairwise(profile.programs)
+    sums = [each for before, each in pairs if each.is_backward and (before.name, each.name) == ("matmul", "sum")]
+    if sums := [each for each in sums if 2 * each.cores <= profile.card.cores]:
+        cores = f"at most {max(each.cores for each in sums)} of {profile.card.cores} cores"
+        text = f"Biases' gradients run on {cores}, as each 32 columns have one core. Build linear layers without biases"
+        yield Advice(text, _saving_from(profile, lambda _: None, sums))
 
 
 def _filled(program: Program) -> float:
@@ -129,7 +139,7 @@ def _recomputation(profile: Profile) -> Iterator[Advice]:
 
 
 def advise(profile: Profile) -> list[Advice]:
-    found = (each for rule in (_masks, _idle_cores, _padding, _dispatch) for each in rule(profile))
+    found = (each for rule in (_masks, _idle_cores, _biases, _padding, _dispatch) for each in rule(profile))
     least = LEAST_SHARE * profile.wall_seconds
     faster = sorted((each for each in found if each.seconds > least), key=lambda each: -each.seconds)
     return [*(() if profile.fits else _recomputation(profile)), *faster][:MOST]

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol, TypeVar
 from weakref import ref
 
+from ttml.device.card import scopes
 from ttml.device.card.ledger import Ledger, MemoryObserver
 from ttml.device.card.program import Program
 from ttml.device.kernels.jobs import Launch, Plan
@@ -36,7 +37,7 @@ class Chips(Protocol):
 
 class _Thread(threading.local):
     mode = Mode()
-    latest: Sequence[ref[Buffer]] = ()  # the results and operands of the last program
+    latest: Sequence[ref[Buffer]] = ()  # the results and operands of the last program of a forward pass
 
 
 class Device:
@@ -86,7 +87,8 @@ class Device:
         for output in outputs:
             if allocation := output.buffer.allocation:
                 allocation.program = program.name
-        self.thread.latest = [ref(each.buffer) for each in (*outputs, *operands) if type(each) is Tensor]
+        if not scopes.thread.current.is_backward:
+            self.thread.latest = [ref(each.buffer) for each in (*outputs, *operands) if type(each) is Tensor]
         for observer in self.observers:
             if observer:
                 observer(program, operands, outputs)

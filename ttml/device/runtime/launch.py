@@ -57,8 +57,8 @@ def allocate(spec: Spec) -> Tensor:
 def _allocate(specs: Sequence[Spec], overwritten: Sequence[Tensor] = ()) -> list[Tensor]:
     """New tensors in any mode. The card's memory is found first, so that its refusal costs the host nothing."""
     device, (dry, hidden, _) = current_device, current_device.thread.mode
-    ledger, tensors = device.ledger, []
-    allocations = ledger.allocate(specs, [each.buffer for each in overwritten]) if device.is_watched() else None
+    ledger, tensors, watched = device.ledger, [], not hidden and (device.observers or active.limited)
+    allocations = ledger.allocate(specs, [each.buffer for each in overwritten]) if watched else None
     for number, spec in enumerate(specs):
         buffer = MetaBuffer(spec) if dry else Buffer(spec)
         if device.chips:

@@ -23,7 +23,7 @@ from ttml.device.runtime.launch import allocate
 from ttml.device.settings import active, planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import MetaBuffer
-from ttml.device.tensor.layout import DRAM, TILE, BufferType, Layout
+from ttml.device.tensor.layout import TILE, Layout
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
 
@@ -57,9 +57,7 @@ def new_result(spec: Spec) -> Tensor:
     return allocate(spec)
 
 
-@planner
-def _spec(shape: Sizes, dtype: DataType, layout: Layout, place: BufferType = DRAM) -> Spec:
-    return make_spec(shape, dtype, layout, place)
+_spec = planner(make_spec)
 
 
 def temporary(shape: Sequence[int], dtype: DataType, layout: Layout = TILE) -> Tensor:
@@ -86,24 +84,55 @@ def run(
     Each of `writes` is a temporary or a new `Tensor` object, which may be a view. It gets its own memory on the card,
     or else that of the tensor at its place in `overwrites`. `updates` are written too, where they lie.
     """
-    operands, results = [each for each in reads if each], [each for each in writes if each]
-    specs = [_spec((spec := each.spec).shape, spec.dtype, spec.layout, spec.place) for each in results]
-    allocations = current_device.ledger.allocate(specs, [each.buffer for each in overwrites])
-    for tensor, allocation in zip(results, allocations, strict=True):
-        if not _is_temporary(tensor):
-            tensor.buffer = tensor.buffer.alias()
-        tensor.buffer.allocation, allocation.view, allocation.program = allocation, tensor.spec, name
-    specs += [each.spec for each in updates]
-    details.setdefault("extent", specs[0].shape)
-    details.setdefault("float32_dst", specs[0].dtype is FLOAT32)
-    program = Program(name, tuple([each.spec for each in operands]), tuple(specs), **details)
-    current_device.notify(program, _on_host(operands), _on_host(results))
+    _run(name, reads, writes, overwrites, updates, details)
+
+
+def _run(
+    name: str,
+    reads: Sequence[Tensor | None],
+    writes: Sequence[Tensor | None],
+    overwrites: Sequence[Tensor],
+    updates: Sequence[Tensor],
+    details: dict[str, Any],
+) -> None:
+    """In plain loops, as a profiled step pays for each call here."""
+    inputs, operands, outputs, results, hosted = [], [], [], [], [*updates]
+    for each in reads:
+        if each is not None:
+            inputs.append(each.spec)
+            if type(each.buffer) is not MetaBuffer or not each.buffer.temporary:
+                operands.append(each)
+    for each in writes:
+        if each is not None:
+            results.append(each)
+            outputs.append(_whole(each.spec))
+    allocations = current_device.ledger.allocate(outputs, [each.buffer for each in overwrites])
+    for each, allocation in zip(results, allocations):  # noqa: B905 (it is slow)
+        if type(each.buffer) is not MetaBuffer or not each.buffer.temporary:
+            each.buffer = each.buffer.alias()
+            hosted.append(each)
+        each.buffer.allocation, allocation.view, allocation.program = allocation, each.spec, name
+    for each in updates:
+        outputs.append(each.spec)
+    current_device.notify(_program(name, tuple(inputs), tuple(outputs), **details), operands, hosted)
+
+
+@planner
+def _whole(spec: Spec) -> Spec:
+    return make_spec(spec.shape, spec.dtype, spec.layout, spec.place)
+
+
+@planner
+def _program(name: str, inputs: tuple[Spec, ...], outputs: tuple[Spec, ...], **details: Any) -> Program:
+    defaults: dict[str, Any] = {"extent": outputs[0].shape, "float32_dst": outputs[0].dtype is FLOAT32}
+    return Program(name, inputs, outputs, **defaults | details)
 
 
 def step(name: str, reads: Sequence[Tensor | None], result: Tensor | None = None, **details: Any) -> Tensor:
     """`run` a program with one result, by default a temporary like its first operand, and return that."""
     result = result or like(next(filter(None, reads)))
-    run(name, reads, [result], basis=details.pop("basis", "source"), **details)
+    details.setdefault("basis", "source")
+    _run(name, reads, (result,), (), (), details)
     return result
 
 
@@ -116,7 +145,9 @@ def by_rows(tensor: Tensor, work: Compute, basis: Basis = "source") -> dict[str,
 def reduced(name: str, x: Tensor, shape: Sizes, result: Tensor | None = None, dtype: DataType | None = None) -> Tensor:
     """A `step` that reduces `x` to `shape`. One core adds up all that goes into a tile of the result."""
     result = result or temporary(shape, dtype or x.spec.dtype)
-    return step(name, [x], result, extent=x.spec.shape, units=tile_count(shape), float32_dst=True)
+    details = {"extent": x.spec.shape, "units": tile_count(shape), "float32_dst": True, "basis": "source"}
+    _run(name, (x,), (result,), (), (), details)
+    return result
 
 
 def save_with(result: Tensor, *temporaries: Tensor) -> None:
@@ -142,11 +173,3 @@ def is_contiguous(tensor: Tensor) -> bool:
     """Whether the card holds `tensor` whole and in row-major order, whatever the host's strides."""
     allocation = tensor.buffer.allocation
     return tensor.spec.is_dense or (allocation is not None and allocation.view is tensor.spec)
-
-
-def _is_temporary(tensor: Tensor) -> bool:
-    return type(tensor.buffer) is MetaBuffer and tensor.buffer.temporary
-
-
-def _on_host(tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [each for each in tensors if not _is_temporary(each)]
