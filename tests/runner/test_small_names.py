@@ -170,3 +170,22 @@ def test_composite_attention_without_a_mask_is_not_causal():
     attended = ttml.ops.attention.scaled_dot_product_attention_composite(keys, keys, values, None)
     attended[0, 0, 0].sum().backward()
     assert (attended.flatten().tolist(), values.grad.flatten().tolist()) == ([2, 2], [0.5, 0.5])
+
+
+def test_the_older_name_of_the_sampling_mask():
+    logits, mask = ttml.tensor([[[[1.0, 2.0]]]]), ttml.tensor([[[[0.0, 9.0]]]])
+    assert ttml.ops.sample.sample_op(logits, 0.0, 1, logits_padding_mask=mask).item() == 0
+
+
+def test_the_profiler_stays_off():
+    context = ttml.autograd.AutoContext.get_instance()
+    (profiler := context.get_profiler()).enable()
+    profiler.read_results(context.get_device(), "step", dump_results=True)
+    context.close_profiler()
+    assert not profiler.is_enabled()
+
+
+def test_the_cpp_llama_knows_its_unpadded_vocabulary():
+    config = ttml.models.llama.CppLlamaConfig(num_heads=3, embedding_dim=96, num_blocks=1, vocab_size=33)
+    model = ttml.models.llama.create_cpp_llama_model(config)
+    assert (model.get_original_vocab_size(), model.padded_vocab_size) == (33, 64)

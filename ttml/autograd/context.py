@@ -29,6 +29,23 @@ class GradMode(Enum):
     DISABLED = 1
 
 
+class TTProfiler:
+    """tt-train's handle on Tracy. It stays off, as in a build without Tracy; `ttml.device.profile` measures here."""
+
+    def is_enabled(self) -> bool:
+        return False
+
+    get_naive_profiling = is_enabled
+
+    def enable(self) -> None:
+        pass
+
+    disable = enable
+
+    def read_results(self, device: Any, noop_identifier: str = "noop_identifier", dump_results: bool = False) -> None:
+        pass
+
+
 @dry.restored
 class AutoContext(ParallelismMethods):
     """tt-train's singleton."""
@@ -60,6 +77,12 @@ class AutoContext(ParallelismMethods):
 
     def get_device(self) -> handle.MeshDevice:
         return handle.get_device()
+
+    def get_profiler(self) -> TTProfiler:
+        return TTProfiler()
+
+    def close_profiler(self) -> None:
+        pass
 
     def add_backward_node(self, grad_function: Callable[[], object], links: Sequence[graph.Node]) -> graph.Node | None:
         """A node for `Tensor.set_node`. `grad_function` reads its outputs' `get_grad()` and calls inputs' `add_grad`.

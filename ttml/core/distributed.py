@@ -16,11 +16,11 @@ from ttml.device.ops import collectives
 from ttml.device.ops.collectives import all_gather, reduce_scatter
 from ttml.device.ops.collectives import scatter as mesh_partition
 from ttml.device.runtime.context import current_device
+from ttml.device.ttnn import distributed as ttnn_distributed
 from ttml.device.ttnn.distributed import MeshComposerConfig as create_mesh_composer_config
 from ttml.device.ttnn.distributed import (
     concat_mesh_to_tensor_composer,
     create_mesh_composer,
-    replicate_tensor_to_mesh_mapper,
     shard_tensor_to_mesh_mapper,
 )
 
@@ -80,6 +80,11 @@ def enable_fabric(num_devices: int) -> None:
 
 def disable_fabric() -> None:
     """Simulated chips stay linked."""
+
+
+def replicate_tensor_to_mesh_mapper(device: handle.MeshDevice) -> Sharding:
+    """ttnn's function, under tt-train's name for its argument."""
+    return ttnn_distributed.replicate_tensor_to_mesh_mapper(device)
 
 
 def all_reduce(tensor: device.Tensor, cluster_axis: Axis = None) -> device.Tensor:

@@ -219,13 +219,17 @@ class sample:
         logits_mask: Tensor | device.Tensor | None = None,
         seed_axes: Sequence[int] | None = None,
         positions: Tensor | device.Tensor | None = None,
+        *,
+        logits_padding_mask: Tensor | device.Tensor | None = None,
     ) -> Tensor:
         """A UINT32 token for each row of `logits` [..., V], in shape [..., 1]. Temperature 0 takes the largest.
 
-        `logits_mask` is subtracted. With `positions`, one for each sequence, only those rows are drawn: [B, 1, 1, 1].
+        `logits_mask`, which some versions of tt-train call `logits_padding_mask`, is subtracted.
+        With `positions`, one for each sequence, only those rows are drawn: [B, 1, 1, 1].
         On a mesh, chips draw different noise along `seed_axes` and wherever their logits differ.
         """
-        return random.sample_tokens(logits, temperature, seed, logits_mask, seed_axes or (), positions)
+        mask = logits_padding_mask if logits_mask is None else logits_mask
+        return random.sample_tokens(logits, temperature, seed, mask, seed_axes or (), positions)
 
 
 @_module

@@ -73,6 +73,8 @@ ttml.autograd.AutoContext:
   - open_device(self, mesh_shape=None, device_ids=None)
   - close_device(self)
   - get_device(self)
+  - get_profiler(self)
+  - close_profiler(self)
   - reset_graph(self)
   - set_gradient_mode(self, mode)
   - get_gradient_mode(self)
@@ -153,7 +155,7 @@ ttml.ops.rope:
 ttml.ops.swiglu:
   - swiglu(tensor, w1, w2, w3, dropout_prob=0.0, use_per_device_seed=True)
 ttml.ops.sample:
-  - sample_op(logits, temperature, seed, logits_mask=None, seed_axes=None, positions=None)
+  - sample_op(logits, temperature, seed, logits_mask=None, seed_axes=None, positions=None, *, logits_padding_mask=None)
 ttml.ops.distributed:
   - GradOutputType
   - all_reduce(tensor, noop_backward=False, cluster_axis=None)
@@ -325,7 +327,7 @@ ttml.core.distributed:
   - create_mesh_composer(mesh_device, config)
   - create_mesh_composer_config
   - SocketType
-  - replicate_tensor_to_mesh_mapper(device, /)
+  - replicate_tensor_to_mesh_mapper(device)
   - disable_fabric()
   - mesh_partition(tensor, dim, cluster_axis=None)
   - all_reduce(tensor, cluster_axis=None)

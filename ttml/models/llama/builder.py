@@ -39,6 +39,9 @@ class CppLlama(Llama):
         for number, block in enumerate(self.blocks):
             setattr(self, f"llama_block_{number}", block)
 
+    def get_original_vocab_size(self) -> int:
+        return int(self.config.vocab_size)
+
     def logits(self, hidden: Tensor) -> Tensor:
         padded: Tensor = super().logits(hidden) if self.config.use_tp else self.fc(hidden)
         return padded
