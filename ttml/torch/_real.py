@@ -10,6 +10,7 @@ from ttml import DataType, Tensor
 from ttml.torch._creation import is_foreign, tensor
 from ttml.torch.autograd import is_grad_enabled
 
+# Not transforms.v2.functional, whose functions are the keys of a registry and so cannot be wrapped.
 _TORCHVISION = (
     "datasets",
     "io.image",
@@ -18,7 +19,6 @@ _TORCHVISION = (
     "transforms.transforms",
     "transforms.autoaugment",
     "transforms.v2",
-    "transforms.v2.functional",
 )
 
 
