@@ -20,7 +20,7 @@ SOURCES = [
 ]
 # Other projects' names, and those that the docs say ttml lacks.
 FOREIGN = {"data_formats", "matrix_engine", "tensor_layouts"}
-FOREIGN |= {"padding_mode", "return_indices", "scale_grad_by_freq", "size_average"}
+FOREIGN |= {"_orig_mod", "padding_mode", "return_indices", "scale_grad_by_freq", "size_average"}
 NAME = re.compile(r"(?<![\w./-])[A-Za-z_]\w*(?:\.\w+)*")
 FILE = re.compile(r"[\w/]+\.py|(?:ttml|tests|docs|examples|benchmarks)/[\w/]*(?:/|\.\w+)")
 
