@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import itertools
 import json
 import os
@@ -77,6 +76,7 @@ def _rows(profile: Profile, by: str) -> list[list[str]]:
 
 def as_html(profile: Profile) -> str:
     """The table by op and the summary, for a notebook."""
+    import html  # here, since its tables take half a megabyte
 
     def line(tag: str, cells: Sequence[str]) -> str:
         return "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells)
