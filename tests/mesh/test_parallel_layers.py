@@ -59,3 +59,18 @@ def test_adapters_on_split_layers_have_the_plain_ones_gradients(mesh):
     )
     for ours, expected in zip(split, plain, strict=True):
         np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "kind", ["ColumnParallelLinear", "RowParallelLinear", "VocabParallelEmbedding", "FeatureParallelEmbedding"]
+)
+def test_sequence_parallelism_may_only_be_off(mesh, kind):
+    assert getattr(modules, kind)(4, 4, axis_name="model", sequence_parallel=False).cluster_axis == 1
+    with pytest.raises(ValueError, match=f"{kind}: ttml has no sequence parallelism"):
+        getattr(modules, kind)(4, 4, axis_name="model", sequence_parallel=True)
+
+
+def test_an_adapter_shows_how_its_layer_is_split(mesh):
+    layer = modules.RowParallelLinear(4, 4, input_is_parallel=True, axis_name="model")
+    adapter = modules.LoraRowParallelLinear(layer, modules.LoraConfig())
+    assert (adapter.axis_name, adapter.cluster_axis, adapter.input_is_parallel) == ("model", 1, True)

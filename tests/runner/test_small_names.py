@@ -113,6 +113,7 @@ def test_the_memory_tracker_at_tt_trains_path():
     ttnn.from_numpy(np.ones((384, 32), np.float32))
     tracker.end_capture()
     assert tracker.get_dram_usage().total_allocations == 384 * 32 * 4
+    assert tracker.get_dram_usage_all() == [(*tracker.get_trace_names(), tracker.get_dram_usage())]
     tracker.clear()
     guard.release()
 

@@ -130,12 +130,20 @@ class LoraLinear(AbstractModuleBase):
         return layer
 
 
+def _of_base(name: str) -> property:
+    return property(lambda adapter: getattr(adapter._base, name))
+
+
 class LoraColumnParallelLinear(LoraLinear):
     """The adapter of a `ColumnParallelLinear`, whose `lora_B` is split."""
+
+    axis_name, cluster_axis, gather_output = map(_of_base, ("axis_name", "cluster_axis", "gather_output"))
 
 
 class LoraRowParallelLinear(LoraLinear):
     """The adapter of a `RowParallelLinear`, whose `lora_A` is split."""
+
+    axis_name, cluster_axis, input_is_parallel = map(_of_base, ("axis_name", "cluster_axis", "input_is_parallel"))
 
 
 def _adapted(layer: Linear, config: LoraConfig, sections: Sequence[range]) -> LoraLinear:

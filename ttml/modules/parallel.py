@@ -36,7 +36,9 @@ def _mapper(axis_name: str, dim: int, count: int, what: str, sections: int = 1) 
 
 
 class _ParallelLayer(AbstractModuleBase):
-    def _lay_along(self, axis_name: str) -> None:
+    def _lay_along(self, axis_name: str, sequence_parallel: bool) -> None:
+        if sequence_parallel:
+            raise ValueError(f"{type(self).__name__}: ttml has no sequence parallelism; give sequence_parallel=False")
         self.axis_name, self.cluster_axis = axis_name, mesh().axis_index(axis_name)
         self.tp_size = mesh().axis_size(axis_name)
 
@@ -83,13 +85,14 @@ class ColumnParallelLinear(_ParallelLinear):
         axis_name: str = "tp",
         *,
         sections: int = 1,
+        sequence_parallel: bool = False,
     ) -> None:
         if gather_output and sections != 1:
             raise ValueError(f"ColumnParallelLinear: gather_output would interleave {sections} sections; use one")
         weight, bias = (_mapper(axis_name, dim, out_features, "output features", sections) for dim in (ROWS, COLUMNS))
         super().__init__((out_features, in_features), has_bias, (weight_init, bias_init), (weight, bias))
         self.gather_output = gather_output
-        self._lay_along(axis_name)
+        self._lay_along(axis_name, sequence_parallel)
 
     def project(
         self, x: Tensor, weight: Tensor, bias: Tensor | None = None, linear: Product = ops.linear.linear
@@ -110,11 +113,13 @@ class RowParallelLinear(_ParallelLinear):
         bias_init: init.Init | None = None,
         input_is_parallel: bool = False,
         axis_name: str = "tp",
+        *,
+        sequence_parallel: bool = False,
     ) -> None:
         mapper = _mapper(axis_name, COLUMNS, in_features, "input features")
         super().__init__((out_features, in_features), has_bias, (weight_init, bias_init), (mapper, None))
         self.input_is_parallel = input_is_parallel
-        self._lay_along(axis_name)
+        self._lay_along(axis_name, sequence_parallel)
 
     def project(
         self, x: Tensor, weight: Tensor, bias: Tensor | None = None, linear: Product = ops.linear.linear
@@ -129,13 +134,19 @@ class _ParallelEmbedding(_ParallelLayer):
     _what: str
 
     def __init__(
-        self, num_embeddings: int, embedding_dim: int, weight_init: init.Init | None = None, axis_name: str = "tp"
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        weight_init: init.Init | None = None,
+        axis_name: str = "tp",
+        *,
+        sequence_parallel: bool = False,
     ) -> None:
         shape = (1, 1, num_embeddings, embedding_dim)
         mapper = _mapper(axis_name, self._dim, shape[self._dim], self._what)
         self.weight = Parameter((weight_init or init.normal(0, 0.02))(shape, mapper=mapper))
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self._lay_along(axis_name)
+        self._lay_along(axis_name, sequence_parallel)
 
     def _replicated(self, ids: Tensor) -> Tensor:
         if self.cluster_axis in Sharding.from_tensor(ids).axes:
@@ -171,8 +182,10 @@ class FeatureParallelEmbedding(_ParallelEmbedding):
         weight_init: init.Init | None = None,
         axis_name: str = "tp",
         gather_output: bool = True,
+        *,
+        sequence_parallel: bool = False,
     ) -> None:
-        super().__init__(num_embeddings, embedding_dim, weight_init, axis_name)
+        super().__init__(num_embeddings, embedding_dim, weight_init, axis_name, sequence_parallel=sequence_parallel)
         self.gather_output, self.embedding_dim_per_partition = gather_output, embedding_dim // self.tp_size
 
     def forward(self, x: Tensor) -> Tensor:

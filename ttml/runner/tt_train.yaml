@@ -183,11 +183,12 @@ ttml.modules:
   - LoraColumnParallelLinear(base_layer, config)
   - LoraRowParallelLinear(base_layer, config)
   - ColumnParallelLinear(in_features, out_features, has_bias=True, weight_init=None, bias_init=None,
-      gather_output=False, axis_name="tp")
+      gather_output=False, axis_name="tp", *, sequence_parallel=False)
   - RowParallelLinear(in_features, out_features, has_bias=True, weight_init=None, bias_init=None,
-      input_is_parallel=False, axis_name="tp")
-  - VocabParallelEmbedding(num_embeddings, embedding_dim, weight_init=None, axis_name="tp")
-  - FeatureParallelEmbedding(num_embeddings, embedding_dim, weight_init=None, axis_name="tp", gather_output=True)
+      input_is_parallel=False, axis_name="tp", *, sequence_parallel=False)
+  - VocabParallelEmbedding(num_embeddings, embedding_dim, weight_init=None, axis_name="tp", *, sequence_parallel=False)
+  - FeatureParallelEmbedding(num_embeddings, embedding_dim, weight_init=None, axis_name="tp", gather_output=True, *,
+      sequence_parallel=False)
 ttml.modules.linear:
   - LinearLayer
   - ColumnParallelLinear
@@ -319,6 +320,8 @@ ttml.core.utils.MemoryUsageTracker:
   - print_memory_usage()
   - clear()
   - get_dram_usage(name=...)
+  - get_dram_usage_all()
+  - get_trace_names()
 ttml.core.distributed:
   - concat_mesh_to_tensor_composer(mesh_device, dim)
   - enable_fabric(n, /)

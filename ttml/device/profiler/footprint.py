@@ -112,6 +112,14 @@ class MemoryUsageTracker:
         return cls._stretches[name]
 
     @classmethod
+    def get_dram_usage_all(cls) -> list[tuple[str, DramUsage]]:
+        return list(cls._stretches.items())
+
+    @classmethod
+    def get_trace_names(cls) -> list[str]:
+        return list(cls._stretches)
+
+    @classmethod
     def print_memory_usage(cls) -> None:
         width = max(map(len, ["snapshot", *cls._stretches]))
         print("snapshot".ljust(width), *(f"{title:>12}" for title in ("peak", "allocated", "freed", "net")))
