@@ -5,9 +5,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from ttml.device.kernels.graph import Graph, Node
 from ttml.device.kernels.jobs import KernelJob, MatmulJob, Plan
 from ttml.device.kernels.schedule import tile_grid
-from ttml.device.kernels.tracing import Graph
 from ttml.device.numerics.compute import MathFidelity
 from ttml.device.settings import PLANS_KEPT, planner
 from ttml.device.tensor.layout import TILE_SIDE, ceil_div
@@ -130,8 +130,17 @@ def _product(job: MatmulJob, a: Spec, b: Spec) -> Matmul:
     return Matmul(job.out.shape, depth, job.config.math_fidelity, batches, transposes, job.config.fp32_dest_acc_en)
 
 
+def _is_rounding(node: Node) -> bool:
+    """Whether it works on a value's bits or tests for NaN, as the host does in place of the card's packer."""
+    if node.op == "where":
+        return _is_rounding(node.args[0])
+    if node.op == "equal":
+        return node.args[0] is node.args[1] or _is_rounding(node.args[0])
+    return node.dtype.kind == "u"
+
+
 def _formula(graph: Graph) -> Compute:
-    """A pass for each value that a kernel loads, computes or stores. The host's rounding of bits is the packer's."""
-    working = [node.op for node in graph.nodes if node.op not in FREE and node.wide and node.dtype.kind != "u"]
+    """A pass for each value that a kernel loads, computes or stores."""
+    working = [node.op for node in graph.nodes if node.op not in FREE and node.wide and not _is_rounding(node)]
     series = sum(op in SERIES for op in working)
     return Compute(len(working) - series + len(graph.outputs), series * SERIES_CYCLES)
