@@ -97,14 +97,18 @@ def test_winograd_is_chosen_for_large_products_and_is_accurate(engine, rng, shap
     assert "winograd" in check(rng, shape, (filters, shape[1], 3, 3), TOLERANCES[ttml.float32])
 
 
-def test_winograd_is_not_for_small_products_or_bfloat16():
-    def names(size, dtype=ttml.float32):
-        x, weight = ttml.ones(8, size, size, size, dtype=dtype), ttml.ones(size, size, 3, 3, dtype=dtype)
+def test_winograd_rounds_bfloat16_once(engine, rng):
+    assert "winograd" in check(rng, (8, 64, 32, 32), (64, 64, 3, 3), 2**-8, dtype=ttml.bfloat16)
+
+
+def test_winograd_is_not_for_small_products():
+    def names(size):
+        x, weight = ttml.ones(8, size, size, size), ttml.ones(size, size, 3, 3)
         return jobs(lambda: ttml.conv2d(x, weight))
 
     with device.dry_run():
         assert "winograd" in names(64)
-        assert "winograd" not in names(8) + names(64, ttml.bfloat16)
+        assert "winograd" not in names(8)
 
 
 @pytest.mark.parametrize(("weight", "groups"), [((64, 64, 3, 3), 1), ((64, 1, 3, 3), 64), ((64, 64, 1, 1), 1)])

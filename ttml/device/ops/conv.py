@@ -95,9 +95,7 @@ def plan_conv(
         return conv._replace(is_depthwise=True, planar=False, part=part)
     if conv.is_pointwise:
         return conv._replace(planar=False, step=x.shape[0], part=x.shape[0])
-    # In bfloat16, the transforms would have to be rounded, and so lose far more than patches do.
-    transforms = is_plain_product() and groups == 1 and x.dtype is weight.dtype is FLOAT32
-    if transforms and (tile := winograd.best_tile(conv.slides, x.shape[0], channels, filters)):
+    if is_plain_product() and groups == 1 and (tile := winograd.best_tile(conv.slides, x, filters)):
         return conv._replace(tile=tile, planar=False)
     return conv
 

@@ -24,6 +24,7 @@ from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div
+from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
 
 TAPS = 3
@@ -37,15 +38,16 @@ PART_FILTERS = 64  # in one thread's part, where it is the filters that are spli
 SUMMED_ELEMENTS = 2**19  # of the transformed images that are added into the filters' gradient at once
 
 
-def best_tile(slides: Slides, batch: int, channels: int, filters: int) -> int | None:
+def best_tile(slides: Slides, x: Spec, filters: int) -> int | None:
     """The side of the tile that makes this convolution cheapest, or None if patches are cheaper or no tile fits."""
     if any((each.taps, each.stride, each.dilation) != (TAPS, 1, 1) or each.padding >= TAPS for each in slides):
         return None
+    batch, channels = x.shape[:2]
 
     def cost(side: int | None) -> int:
         tiles = batch * math.prod(ceil_div(each.places, side or 1) for each in slides)
-        if side is None:
-            return TAPS**2 * tiles * channels * filters
+        if side is None:  # bfloat16 may multiply twice as fast, but values at the points need float32's precision
+            return TAPS**2 * tiles * channels * filters // (1 if x.dtype is FLOAT32 else 2)
         transforms = IMAGE_COST * tiles * (channels + filters) + FILTER_COST * channels * filters
         return LAUNCH_COST + (side + TAPS - 1) ** 2 * (tiles * channels * filters + transforms)
 
