@@ -10,7 +10,8 @@ from tests.layers.support import jobs, launched, leaf
 from tests.ops.running import TOLERANCES
 from tests.ops.table import images
 from ttml import device
-from ttml.device.ops import conv, winograd
+from ttml.device.ops import conv
+from ttml.device.ops.conv import winograd
 
 
 def by_definition(x, weight, bias, upstream, stride, padding, dilation, groups):

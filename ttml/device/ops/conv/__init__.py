@@ -13,7 +13,7 @@ from ttml.device import settings
 from ttml.device.card.program import Matmul
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, DataType
-from ttml.device.ops import depthwise, winograd
+from ttml.device.ops.conv import depthwise, winograd
 from ttml.device.ops.copies import copy, copy_into, dense, typecast
 from ttml.device.ops.layer_checks import require_floats, require_vectors
 from ttml.device.ops.linalg import as_weight, is_plain_product, matmul
