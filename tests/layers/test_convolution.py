@@ -1,5 +1,7 @@
 """The faster ways to convolve give what the definition gives, and are the same programs on the card."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -49,6 +51,12 @@ def check(rng, shape, weight_shape, tolerance, stride=(1, 1), padding=(1, 1), di
     return set(jobs(lambda: ttml.conv2d(x, weight, bias, *options, dilation, groups).backward(gradient=upstream)))
 
 
+def area_for(taps, padding, dilation, room):
+    """The least that the window fits, and `room` more."""
+    axes = zip(taps, padding, dilation, room, strict=True)
+    return [max((count - 1) * gap + 1 - 2 * margin, 1) + more for count, margin, gap, more in axes]
+
+
 def pairs(least, most):
     return st.tuples(st.integers(least, most), st.integers(least, most))
 
@@ -56,8 +64,7 @@ def pairs(least, most):
 @settings(max_examples=40)
 @given(pairs(1, 5), pairs(1, 3), pairs(0, 4), pairs(1, 2), pairs(0, 5))
 def test_depthwise_of_any_window(taps, stride, padding, dilation, room):
-    axes = zip(taps, padding, dilation, room, strict=True)
-    area = [max((count - 1) * gap + 1 - 2 * margin, 1) + more for count, margin, gap, more in axes]
+    area = area_for(taps, padding, dilation, room)
     with device.configure(engine="numpy", numerics="float64"):
         check(np.random.default_rng(0), (2, 8, *area), (8, 1, *taps), 1e-12, stride, padding, dilation, groups=8)
 
@@ -80,15 +87,45 @@ def test_one_by_one_that_pads_or_skips(engine, rng, options):
     check(rng, (3, 4, 5, 6), (6, 4, 1, 1), 1e-6, **options)
 
 
-@settings(max_examples=30)
-@given(st.sampled_from([2, 4]), pairs(3, 10), pairs(0, 2), pairs(1, 9), st.integers(1, 3))
-def test_winograd_of_any_size_and_padding(side, area, padding, channels, batch):
+@contextlib.contextmanager
+def winograd_at_any_size(points):
     with pytest.MonkeyPatch.context() as patch, device.configure(engine="numpy", numerics="float64"):
-        patch.setattr(winograd, "best_tile", lambda *_: side)
+        patch.setattr(winograd, "POINTS", {points: winograd.POINTS[points]})
+        patch.setattr(winograd, "LAUNCH_COST", -(10**12))
         patch.setattr(conv, "plan_conv", conv.plan_conv.__wrapped__)  # so that no plan is kept
         patch.setattr(conv, "plan_transposed", conv.plan_transposed.__wrapped__)
-        shapes = (batch, channels[0], *area), (*channels[::-1], 3, 3)
-        assert "winograd" in check(np.random.default_rng(0), *shapes, 1e-12, padding=padding)
+        yield
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from([4, 5, 6]), st.sampled_from([(3, 1), (2, 1), (4, 2), (6, 3)]), pairs(0, 7), pairs(1, 9), st.data()
+)
+def test_winograd_of_any_size_and_padding(points, window, room, channels, data):
+    (taps, stride), batch = window, data.draw(st.integers(1, 3))
+    padding = data.draw(pairs(0, taps - 1))
+    area = area_for((taps, taps), padding, (1, 1), room)
+    shapes = (batch, channels[0], *area), (*channels[::-1], taps, taps)
+    with winograd_at_any_size(points):
+        assert "winograd" in check(np.random.default_rng(0), *shapes, 1e-12, (stride, stride), padding)
+
+
+@settings(max_examples=40)
+@given(st.sampled_from([(1, 8, 2), (2, 4, 1), (3, 2, 2)]), pairs(1, 4), pairs(0, 4), pairs(1, 2), pairs(0, 5))
+def test_few_filters_and_groups_with_any_window(sizes, taps, padding, dilation, room):
+    groups, channels, filters = sizes
+    shapes = (2, groups * channels, *area_for(taps, padding, dilation, room)), (groups * filters, channels, *taps)
+    with device.configure(engine="numpy", numerics="float64"):
+        check(np.random.default_rng(0), *shapes, 1e-12, (1, 1), padding, dilation, groups)
+
+
+@pytest.mark.parametrize(("weight", "groups"), [((3, 16, 5, 5), 1), ((16, 4, 3, 3), 4)])
+def test_few_filters_and_groups_are_turned(engine, rng, weight, groups):
+    assert "flip" in check(rng, (4, 16, 9, 20), weight, 2e-6, groups=groups)
+
+
+def test_a_window_of_two_strides_uses_winograd(engine, rng):
+    assert "winograd" in check(rng, (8, 64, 32, 32), (128, 64, 4, 4), TOLERANCES[ttml.float32], (2, 2))
 
 
 @pytest.mark.parametrize(
@@ -141,3 +178,9 @@ def test_a_trained_weight_is_read_where_it_lies(engine, rng, groups):
     with ttml.no_grad():
         weight.view(-1)[3] = expected[3] = 7
     np.testing.assert_allclose(weight.to_numpy().ravel(), expected, atol=1e-5)
+
+
+def test_a_transposed_one_by_one_that_crops_as_much_as_it_adds(rng):
+    x = rng.normal(size=(1, 1, 4, 4))
+    y = ttml.conv_transpose2d(ttml.tensor(x), ttml.ones(1, 1, 1, 1), padding=1, output_padding=2, dilation=3)
+    np.testing.assert_allclose(y.to_numpy()[0, 0], np.pad(x[0, 0, 1:, 1:], (0, 1)), atol=1e-6)

@@ -7,7 +7,7 @@ import ttml
 from tests.layers.support import jobs, launched, leaf
 from tests.ops.table import images
 from ttml import device
-from ttml.device.ops import conv
+from ttml.device.ops.conv import patches
 
 SHAPES = [(2, channels, 6, 4) for channels in (16, 256, 257, 512, 1000)]
 VGG = [(1, 256, 56, 56), (1, 512, 28, 28), (1, 512, 14, 14)]
@@ -77,7 +77,7 @@ def test_any_view_can_be_an_image(order, step, kernel, stride, broadcast):
 
 @pytest.mark.parametrize("channels", [2, 8])
 def test_a_convolution_in_parts_has_the_right_gradients(monkeypatch, rng, channels):
-    monkeypatch.setattr(conv, "PATCH_ELEMENTS", 1000 * channels)
+    monkeypatch.setattr(patches, "PATCH_ELEMENTS", 1000 * channels)
     with device.configure(engine="numpy", numerics="float64"):
         x, weight, bias = (leaf(rng.normal(size=shape)) for shape in [(7, channels, 4, 8), (3, channels, 3, 3), 3])
         assert jobs(lambda: ttml.conv2d(x, weight, bias, padding=1)).count("matmul") == 3

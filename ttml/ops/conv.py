@@ -11,6 +11,7 @@ from ttml.autograd.recording import record_bilinear, record_fused
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops import conv, creation, reductions
+from ttml.device.ops.conv import patches
 from ttml.device.ops.layer_checks import spec_of
 from ttml.device.ops.linalg import autocast
 from ttml.device.ops.windows import Pair, Slides, by_axis, pair, slide
@@ -240,11 +241,11 @@ def _patch_slides(
 def im2col(input: Tensor, kernel_size: Pair, dilation: Pair = 1, padding: Pair = 0, stride: Pair = 1) -> Tensor:
     """The patches that a convolution sees, as [N, C * KH * KW, places]. PyTorch calls it `F.unfold`."""
 
-    def patches(images: Tensor) -> Tensor:
+    def unfolded(images: Tensor) -> Tensor:
         slides = _patch_slides("im2col", images.shape[2:], kernel_size, dilation, padding, stride)
-        return apply_linear("im2col", images, lambda x: conv.im2col(x, slides), lambda g: conv.col2im(g, slides))
+        return apply_linear("im2col", images, lambda x: patches.im2col(x, slides), lambda g: patches.col2im(g, slides))
 
-    return on_images("im2col", input, patches)
+    return on_images("im2col", input, unfolded)
 
 
 def col2im(
@@ -256,6 +257,6 @@ def col2im(
     taps, places = down.taps * across.taps, down.places * across.places
     if x.ndim not in (2, 3) or x.shape[-2] % taps or x.shape[-1] != places:
         raise ValueError(f"col2im: the input has shape {x.shape}; these settings need [N, C * {taps}, {places}]")
-    maps = lambda x: conv.col2im(x, slides), lambda grad: conv.im2col(grad, slides)
+    maps = lambda x: patches.col2im(x, slides), lambda grad: patches.im2col(grad, slides)
     images = apply_linear("col2im", view_reshaped(x, (1, *x.shape)[-3:]), *maps)
     return view_reshaped(images, images.shape[-1 - x.ndim :])

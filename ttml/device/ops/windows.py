@@ -39,9 +39,19 @@ class Slide(NamedTuple):
     places: int  # that the window stops at
 
     @property
+    def reach(self) -> int:
+        """From the first tap to the last."""
+        return (self.taps - 1) * self.dilation
+
+    @property
     def extent(self) -> int:
         """The frame's size."""
-        return max(self.padding + self.size, (self.places - 1) * self.stride + (self.taps - 1) * self.dilation + 1)
+        return max(self.padding + self.size, (self.places - 1) * self.stride + self.reach + 1)
+
+    @property
+    def turned(self) -> "Slide":
+        """With no stride: how the window, turned round, moves over the results to give the pixels' gradient."""
+        return self._replace(size=self.places, places=self.size, padding=self.reach - self.padding)
 
     @property
     def disjoint_runs(self) -> list[range]:
@@ -135,7 +145,9 @@ def largest_part(batch: int, most: int) -> int:
     return next(count for count in range(max(min(most, batch), 1), 0, -1) if not batch % count)
 
 
-def _new_frame(batch: int, channels: int, slides: Slides, dtype: DataType, fill: float | None, planar: bool) -> Tensor:
+def new_frame(
+    batch: int, channels: int, slides: Slides, dtype: DataType, fill: float | None, planar: bool = False
+) -> Tensor:
     shape = (batch, slides[0].extent, slides[1].extent, channels)
     frame = allocate(make_spec(shape, dtype, order=CHANNELS_FIRST if planar else None))
     return frame if fill is None else copy_into(frame, full((), fill, dtype), "pad")
@@ -151,7 +163,7 @@ def framed(images: Tensor, slides: Slides, fill: float, planar: bool = False) ->
     padded = _is_padded(slides)
     if not padded and (permute(images, CHANNELS_FIRST) if planar else images).spec.is_dense:
         return images
-    frame = _new_frame(images.shape[0], images.shape[3], slides, images.dtype, fill if padded else None, planar)
+    frame = new_frame(images.shape[0], images.shape[3], slides, images.dtype, fill if padded else None, planar)
     copy_into(interior(frame, slides), images, "halo")
     return frame
 
@@ -180,7 +192,7 @@ def overlap_add(
     runs, covered = _runs(slides)
     overlap = len(runs) > 1
     dtype = FLOAT32 if overlap else (by_tap, *others)[-1].dtype
-    frame = _new_frame(images[0], images[3], slides, dtype, None if covered else 0, planar)
+    frame = new_frame(images[0], images[3], slides, dtype, None if covered else 0, planar)
     for run in runs:
         total = part(frame, _windows(frame.spec, slides, *run))
         kernel(total if overlap else None, part(by_tap, _tap_range(by_tap.spec, *run)), *others, out=total)

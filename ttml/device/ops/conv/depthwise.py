@@ -1,23 +1,23 @@
-"""Depthwise convolution: each channel has a filter of its own, so it is a kernel over shifted views, with no matmul.
-
-Images are [N, H, W, C], and filters [KH, KW, C].
-"""
+"""Depthwise convolution: each channel has a filter of its own, so it is a kernel over shifted views, with no matmul."""
 
 import functools
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.ops.conv.patches import CACHED_ELEMENTS
+from ttml.device.ops.copies import dense
 from ttml.device.ops.creation import empty
-from ttml.device.ops.views import slice_dim, view_reshape
-from ttml.device.ops.windows import Slide, Slides, each_tap, framed, windows
+from ttml.device.ops.views import permute, slice_dim, view_reshape
+from ttml.device.ops.windows import Slide, Slides, each_tap, framed, largest_part, windows
+from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div
 
-FEWEST_CHANNELS = 8  # they are the kernels' rows, and fewer would leave most of a vector empty
 MOST_TAPS = 16  # in one launch
 
 
@@ -38,14 +38,9 @@ def _add_up(pairs: Sequence[tuple[Tensor, Tensor]], bias: Tensor | None, out: Te
         total = _weighted_taps(total, *operands, out=out if start == starts[-1] else partial)
 
 
-def forward(slides: Slides, images: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
-    seen = each_tap(windows(framed(images, slides, 0), slides))
-    _add_up(list(zip(seen, each_tap(filters), strict=True)), bias, out)
-
-
 def _upstream(slide: Slide) -> Slide:
     """One tap over the results, padded so that every pixel of the images finds a result under each of its taps."""
-    before = max((slide.taps - 1) * slide.dilation - slide.padding, 0) // slide.stride
+    before = max(slide.reach - slide.padding, 0) // slide.stride
     return Slide(slide.places, 1, 1, 1, before, before + ceil_div(slide.size + slide.padding, slide.stride))
 
 
@@ -56,26 +51,50 @@ def _phases(slide: Slide) -> Iterator[tuple[int, list[tuple[int, int]]]]:
         yield first, [(tap, place + _upstream(slide).padding) for tap, (place, rest) in enumerate(places) if not rest]
 
 
-def input_backward(slides: Slides, grad: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
-    down, across = slides
-    frame, weights = framed(grad, (_upstream(down), _upstream(across)), 0), each_tap(filters)
-    for (top, rows), (left, columns) in itertools.product(_phases(down), _phases(across)):
-        pixels = slice_dim(slice_dim(out, 1, top, None, down.stride), 2, left, None, across.stride)
-        height, width = pixels.shape[1:3]
-        pairs = [
-            (slice_dim(slice_dim(frame, 1, y, y + height), 2, x, x + width), weights[row * across.taps + column])
-            for (row, y), (column, x) in itertools.product(rows, columns)
-        ]
-        _add_up(pairs, bias, pixels)
-
-
 @Kernel
 def _tap_totals(grad: Block, *seen: Block) -> list[Block]:
     return [(grad * each).sum(axis=0) for each in seen]
 
 
-def weight_backward(slides: Slides, grad: Tensor, images: Tensor, out: Tensor) -> None:
-    seen = each_tap(windows(framed(images, slides, 0), slides))
-    totals = each_tap(view_reshape(out, (*out.shape[:2], 1, 1, 1, out.shape[2])))
-    for start in range(0, len(seen), MOST_TAPS):
-        _tap_totals.several(grad, *seen[start : start + MOST_TAPS], out=totals[start : start + MOST_TAPS])
+def _by_tap(weight: Tensor) -> Tensor:
+    """[KH, KW, O]."""
+    return dense(permute(view_reshape(weight, weight.shape[:3]), (1, 2, 0)))
+
+
+class Depthwise(NamedTuple):
+    slides: Slides
+    part: int  # images in each part of `map_over_batch`
+
+    @classmethod
+    def plan(cls, slides: Slides, batch: int, channels: int) -> "Depthwise":
+        return cls(slides, largest_part(batch, CACHED_ELEMENTS // (slides[0].size * slides[1].size * channels)))
+
+    def _seen(self, images: Tensor) -> Sequence[Tensor]:
+        return each_tap(windows(framed(images, self.slides, 0), self.slides))
+
+    def _depthwise(self, images: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
+        _add_up(list(zip(self._seen(images), each_tap(filters), strict=True)), bias, out)
+
+    def forward(self, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+        map_over_batch(Depthwise._depthwise, (self,), (self.part,), (images, out), (_by_tap(weight), bias))
+
+    def _depthwise_backward(self, grad: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
+        down, across = self.slides
+        frame, weights = framed(grad, (_upstream(down), _upstream(across)), 0), each_tap(filters)
+        for (top, rows), (left, columns) in itertools.product(_phases(down), _phases(across)):
+            pixels = slice_dim(slice_dim(out, 1, top, None, down.stride), 2, left, None, across.stride)
+            height, width = pixels.shape[1:3]
+            pairs = [
+                (slice_dim(slice_dim(frame, 1, y, y + height), 2, x, x + width), weights[row * across.taps + column])
+                for (row, y), (column, x) in itertools.product(rows, columns)
+            ]
+            _add_up(pairs, bias, pixels)
+
+    def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+        map_over_batch(Depthwise._depthwise_backward, (self,), (self.part,), (grad, out), (_by_tap(weight), bias))
+
+    def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
+        filters, *area, _ = out.shape
+        seen, totals = self._seen(images), each_tap(view_reshape(permute(out, (1, 2, 3, 0)), (*area, 1, 1, 1, filters)))
+        for start in range(0, len(seen), MOST_TAPS):
+            _tap_totals.several(grad, *seen[start : start + MOST_TAPS], out=totals[start : start + MOST_TAPS])

@@ -1,0 +1,153 @@
+"""Any convolution, as a matmul of the filters and the patches of a few images at a time."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import FLOAT32, DataType
+from ttml.device.ops.copies import copy, copy_into, dense, typecast
+from ttml.device.ops.linalg import as_weight, matmul
+from ttml.device.ops.views import permute, slice_dim, transpose, view_reshape
+from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, framed, largest_part, overlap_add, windows
+from ttml.device.runtime.capture import map_over_batch
+from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.launch import allocate
+from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import ceil_div
+from ttml.device.tensor.spec import make_spec
+
+PATCH_ELEMENTS = 2**21  # copied out at once: enough for a full-speed matmul, few enough to stay in cache
+CACHED_ELEMENTS = 2**16  # of the patches that one thread keeps to itself
+FEWEST_PIXELS = 256  # but fewer than these would not repay packing the filters
+SHORTEST_ROW = 16  # a patch whose rows are shorter is copied plane by plane instead
+
+
+def _by_group(images: Tensor, groups: int) -> Tensor:
+    """Dense images [N, H, W, C] as the matrices [G, N * H * W, C / G]."""
+    batch, height, width, channels = images.shape
+    return transpose(view_reshape(images, (batch * height * width, groups, channels // groups)), 0, 1)
+
+
+def _filters(weight: Tensor, groups: int) -> Tensor:
+    """[G, O / G, KH * KW * C / G], in the order of a patch."""
+    return view_reshape(dense(weight), (groups, weight.shape[0] // groups, math.prod(weight.shape[1:])))
+
+
+def _bias_by_group(bias: Tensor | None, groups: int) -> Tensor | None:
+    return bias and view_reshape(bias, (groups, 1, bias.shape[0] // groups))
+
+
+@Kernel
+def _fold(total: Block, sent: Block) -> Block:
+    return sent if total is None else total + sent
+
+
+@Kernel
+def unpad(x: Block, bias: Block) -> Block:
+    return x if bias is None else x + bias
+
+
+class Pointwise(NamedTuple):
+    """1x1, with no stride or padding: the images are their own patches."""
+
+    groups: int
+
+    def _multiply(self, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None, onward: bool) -> None:
+        groups, filters = self.groups, as_weight(_filters(weight, self.groups))
+        added, result = _bias_by_group(bias, groups), _by_group(out, groups)
+        matmul(_by_group(images, groups), filters, transpose_b=onward, bias=added, out=result)
+
+    def forward(self, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+        self._multiply(images, out, weight, bias, onward=True)
+
+    def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+        self._multiply(grad, out, weight, bias, onward=False)
+
+    def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
+        groups = self.groups
+        matmul(_by_group(grad, groups), _by_group(images, groups), transpose_a=True, out=_filters(out, groups))
+
+
+class Patches(NamedTuple):
+    slides: Slides
+    groups: int
+    channels: int  # of the input, in each group
+    planar: bool
+    step: int  # images at a time
+    part: int  # images in each part of `map_over_batch`
+
+    @classmethod
+    def plan(cls, slides: Slides, batch: int, groups: int, channels: int) -> "Patches":
+        down, across = slides
+        row = channels * (across.taps if groups == across.dilation == 1 else 1)
+        each_image = down.places * across.places * down.taps * across.taps * channels * groups
+        rounds = max(ceil_div(batch * each_image, PATCH_ELEMENTS), 1)
+        step = max(ceil_div(batch, rounds), 1)
+        fitting = max(CACHED_ELEMENTS // max(each_image, 1), ceil_div(FEWEST_PIXELS, down.places * across.places))
+        planar = row < min(SHORTEST_ROW, across.places)
+        return cls(slides, groups, channels, planar, step, largest_part(batch, min(fitting, step)))
+
+    def _batches(self, *tensors: Tensor) -> Iterator[list[Tensor]]:
+        for start in range(0, max(tensors[0].shape[0], 1), self.step):
+            yield [slice_dim(tensor, 0, start, start + self.step) for tensor in tensors]
+
+    def _new_patches(self, batch: int, dtype: DataType) -> tuple[Tensor, Tensor]:
+        """Room for patches, seen as [G, N * OH * OW, KH * KW * C / G] and as [KH, KW, N, OH, OW, G, C / G]."""
+        down, across = self.slides
+        shape = (self.groups, batch * down.places * across.places, down.taps * across.taps * self.channels)
+        matrices = allocate(make_spec(shape, dtype, order=(0, 2, 1) if self.planar else None))
+        split = view_reshape(
+            matrices, (self.groups, batch, down.places, across.places, down.taps, across.taps, self.channels)
+        )
+        return matrices, permute(split, (4, 5, 1, 2, 3, 0, 6))
+
+    def _patches(self, images: Tensor) -> Tensor:
+        matrices, by_tap = self._new_patches(images.shape[0], images.dtype)
+        seen = windows(framed(images, self.slides, 0, self.planar), self.slides)
+        source = view_reshape(seen, by_tap.shape)
+        # With the groups first, the last two axes are pixels by channels: the tiles that the card would move.
+        copy_into(permute(by_tap, (5, 0, 1, 2, 3, 4, 6)), permute(source, (5, 0, 1, 2, 3, 4, 6)), "unfold")
+        return matrices
+
+    def _convolve(self, x: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
+        for images, result in self._batches(x, out):
+            matmul(self._patches(images), filters, transpose_b=True, bias=bias, out=_by_group(result, self.groups))
+
+    def forward(self, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+        shared = as_weight(_filters(weight, self.groups)), _bias_by_group(bias, self.groups)
+        map_over_batch(Patches._convolve, (self,), (self.part,), (images, out), shared)
+
+    def _send_back(self, grad: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
+        for upstream, images in self._batches(grad, out):
+            matrices, by_tap = self._new_patches(images.shape[0], FLOAT32)
+            matmul(_by_group(upstream, self.groups), filters, out=matrices)
+            sent = view_reshape(by_tap, (*by_tap.shape[:5], images.shape[3]))
+            unpad(overlap_add(_fold, sent, (), images.shape, self.slides, self.planar), bias, out=images)
+
+    def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+        shared = as_weight(_filters(weight, self.groups)), bias
+        map_over_batch(Patches._send_back, (self,), (self.part,), (grad, out), shared)
+
+    def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
+        total = _filters(out, self.groups)
+        for number, (seen, upstream) in enumerate(self._batches(images, grad)):
+            left, right = _by_group(upstream, self.groups), self._patches(seen)
+            matmul(left, right, transpose_a=True, bias=total if number else None, out=total)
+
+
+def im2col(x: Tensor, slides: Slides) -> Tensor:
+    """[N, C, H, W] to [N, C * KH * KW, OH * OW]."""
+    seen = permute(windows(framed(permute(x, CHANNELS_LAST), slides, 0, planar=True), slides), (2, 5, 0, 1, 3, 4))
+    shape = x.shape[0], math.prod(seen.shape[1:4]), math.prod(seen.shape[4:])
+    return view_reshape(copy(seen, name="unfold"), shape)
+
+
+def col2im(patches: Tensor, slides: Slides) -> Tensor:
+    """The transpose of `im2col`."""
+    (down, across), (batch, rows, _) = slides, patches.shape
+    channels = rows // (down.taps * across.taps)
+    split = view_reshape(patches, (batch, channels, down.taps, across.taps, down.places, across.places))
+    shape = (batch, down.size, across.size, channels)
+    images = overlap_add(_fold, permute(split, (2, 3, 0, 4, 5, 1)), (), shape, slides, planar=True)
+    return typecast(permute(images, CHANNELS_FIRST), patches.dtype)
