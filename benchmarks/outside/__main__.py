@@ -1,15 +1,19 @@
 """Run other people's programs on ttml, from a folder of clones, and print a table. Absent ones are skipped."""
 
 import argparse
+import compileall
 import re
 import shutil
+import statistics
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+import ttml
 from benchmarks.outside import pytorch, tt_train
-from benchmarks.outside.program import TTML_RUN, Result
+from benchmarks.outside.program import TTML_RUN, Program, Result
 
 LISTS = [tt_train.programs, pytorch.programs]
 """Each gives the programs of one list, from the folder of clones."""
@@ -21,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     add("clones", type=Path, help="a folder with a clone of each repository, under the repository's name")
     add("-k", dest="pattern", default="", help="run only the programs whose names match this regular expression")
     add("--strict", action="store_true", help="list what `ttml run --strict` reports")
-    add("--peer", action="store_true", help="also time each PyTorch program on PyTorch")
+    add("--peer", action="store_true", help="instead, time each PyTorch program beside PyTorch")
     add("--losses", action="store_true", help="compare each PyTorch program's first losses with PyTorch's")
     add("--patience", type=float, default=600, help="seconds after which a command is stopped (%(default)s)")
     add("--logs", type=Path, default=Path("build/outside"), help="where each program's output goes (%(default)s)")
@@ -39,52 +43,93 @@ def _listed(counts: Counter[str]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
 
 
-def main(arguments: list[str]) -> int:
-    parser = _parser()
-    options = parser.parse_args(arguments)
-    if not options.clones.is_dir():
-        parser.error(f"{options.clones} is not a folder")
-    chosen = [each for listed in LISTS for each in listed(options.clones) if re.search(options.pattern, each.name)]
-    absent = {each.clone for each in chosen if not (options.clones / each.clone).is_dir()}
-    verdicts, tests, findings, prepared = Counter(), Counter(), set(), {}
-    options.logs.mkdir(parents=True, exist_ok=True)
-    print("| Program | Result | Loss | Seconds | Note |\n|---|---|---|--:|---|")
+def _in_copies(programs: Sequence[Program], clones: Path) -> Iterator[tuple[Program, Path, Mapping[str, str]]]:
+    """Each program, with a prepared copy of its clone and the variables that it needs."""
+    prepared = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for program in (each for each in chosen if each.clone not in absent):
+        for program in programs:
             root = Path(scratch, program.clone).resolve()
             if not root.exists():
-                shutil.copytree(options.clones / program.clone, root, symlinks=True, ignore=lambda *_: [".git"])
+                shutil.copytree(clones / program.clone, root, symlinks=True, ignore=lambda *_: [".git"])
             if (key := (root, program.prepare)) not in prepared:
                 prepared[key] = (program.prepare and program.prepare(root)) or {}
-            is_torch = "--torch" in program.options
-            launcher = [*TTML_RUN, *program.options, *["--strict"] * (options.strict and not is_torch)]
-            result = program.run(root, launcher, prepared[key], options.patience)
-            (options.logs / (re.sub(r"\W+", "-", program.name) + ".log")).write_text(result.output, "utf-8")
-            seconds = f"{result.seconds:.1f}"
-            if options.peer and is_torch:
-                peer = program.run(root, [sys.executable], prepared[key], options.patience)
-                seconds += f" (PyTorch: {peer.seconds:.1f})" if peer.verdict == "ran" else " (fails on PyTorch)"
-            if options.losses and is_torch and result.verdict != "FAILED":
-                verdict, closeness = program.agreement(root, prepared[key], options.patience)
-                result.verdict = result.verdict if verdict == "ran" else verdict
-                result.note = "; ".join(filter(None, [closeness, result.note]))
-            counts = _test_counts(result)
-            loss = "{:.3g} to {:.3g}".format(*result.first_and_last()) if result.losses else ""
-            note = (_listed(counts) or result.note)[:200].replace("|", "\\|")
-            print(f"| {program.name} | {result.verdict} | {loss} | {seconds} | {note} |", flush=True)
-            verdicts[result.verdict] += 1
-            tests += counts
-            findings |= result.findings
+            yield program, root, prepared[key]
+
+
+def _check(programs: Sequence[Program], options: argparse.Namespace) -> bool:
+    """Whether none fails."""
+    verdicts, tests, findings = Counter(), Counter(), set()
+    options.logs.mkdir(parents=True, exist_ok=True)
+    print("| Program | Result | Loss | Seconds | Note |\n|---|---|---|--:|---|")
+    for program, root, variables in _in_copies(programs, options.clones):
+        is_torch = "--torch" in program.options
+        launcher = [*TTML_RUN, *program.options, *["--strict"] * (options.strict and not is_torch)]
+        result = program.run(root, launcher, variables, options.patience)
+        (options.logs / (re.sub(r"\W+", "-", program.name) + ".log")).write_text(result.output, "utf-8")
+        if options.losses and is_torch and result.verdict != "FAILED":
+            verdict, closeness = program.agreement(root, variables, options.patience)
+            result.verdict = result.verdict if verdict == "ran" else verdict
+            result.note = "; ".join(filter(None, [closeness, result.note]))
+        counts = _test_counts(result)
+        loss = "{:.3g} to {:.3g}".format(*result.first_and_last()) if result.losses else ""
+        note = (_listed(counts) or result.note)[:200].replace("|", "\\|")
+        print(f"| {program.name} | {result.verdict} | {loss} | {result.seconds:.1f} | {note} |", flush=True)
+        verdicts[result.verdict] += 1
+        tests += counts
+        findings |= result.findings
     print(f"\nPrograms: {_listed(verdicts) or 'none'}.")
     if tests:
         print(
             f"Tests: {_listed(tests)}; {tests['passed'] / (tests.total() - tests['skipped']):.1%} of those not skipped."
         )
-    if absent:
-        print(f"Not in {options.clones}, so skipped: {', '.join(sorted(absent))}.")
     if options.strict:
         print(f"--strict reports {len(findings)} lines.", *sorted(findings), sep="\n")
-    return int("FAILED" in verdicts)
+    return "FAILED" not in verdicts
+
+
+def _time(programs: Sequence[Program], options: argparse.Namespace) -> bool:
+    """Whether ttml runs all that PyTorch does."""
+    compileall.compile_dir(Path(ttml.__file__).parent, quiet=2)  # as installing it would, and as PyTorch has been
+    ratios, runs_all = [], True
+    print("Each pair is ttml's, and then PyTorch's.\n")
+    print("| Program | Times PyTorch's speed | Step, ms | Start-up, s | Peak memory, MB |\n|---|--:|--:|--:|--:|")
+    for program, root, variables in _in_copies(
+        [each for each in programs if "--torch" in each.options], options.clones
+    ):
+        launchers = [*TTML_RUN, *program.options], [sys.executable]
+        program.cost(root, launchers[0], variables, options.patience)  # which fills the cache of compiled kernels
+        ours, peer = (program.cost(root, launcher, variables, options.patience) for launcher in launchers)
+        if ours and peer:
+            ratios.append([theirs / mine for mine, theirs in zip(ours, peer, strict=True)])
+            row = (
+                f"{peer.step / ours.step:.2f} | {ours.step * 1e3:.4g}; {peer.step * 1e3:.4g} | "
+                f"{ours.start_up:.1f}; {peer.start_up:.1f} | {ours.memory / 1e6:.0f}; {peer.memory / 1e6:.0f}"
+            )
+        else:
+            row, runs_all = f"fails on {'ttml' if peer else 'PyTorch'} | | |", runs_all and not peer
+        print(f"| {program.name} | {row} |", flush=True)
+    print(f"\nPyTorch's cost over ttml's, in {len(ratios)} programs:")
+    for name, column in zip(pytorch.Cost._fields, zip(*ratios, strict=True), strict=False):
+        mean = statistics.geometric_mean(column)
+        print(
+            f"- {name.replace('_', '-')}: a geometric mean of {mean:.2f}, from {min(column):.2f} to {max(column):.2f}"
+        )
+    return runs_all
+
+
+def main(arguments: list[str]) -> int:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if not options.clones.is_dir():
+        parser.error(f"{options.clones} is not a folder")
+    if options.peer and (options.losses or options.strict):
+        parser.error("--peer only times the programs; give --losses or --strict in a run of their own")
+    chosen = [each for listed in LISTS for each in listed(options.clones) if re.search(options.pattern, each.name)]
+    absent = {each.clone for each in chosen if not (options.clones / each.clone).is_dir()}
+    passed = (_time if options.peer else _check)([each for each in chosen if each.clone not in absent], options)
+    if absent:
+        print(f"Not in {options.clones}, so skipped: {', '.join(sorted(absent))}.")
+    return int(not passed)
 
 
 if __name__ == "__main__":

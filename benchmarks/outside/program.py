@@ -55,7 +55,7 @@ class Program:
             return Result("excused", "there is no mpiexec")
         for command in self.commands:
             script, *arguments = (word.replace("{root}", str(root)) for word in shlex.split(command))
-            script = _as_script(root / self.folder / script) if script.endswith(".ipynb") else script
+            script = as_script(root / self.folder / script) if script.endswith(".ipynb") else script
             status, output = _execute(
                 [*mpiexec, *launcher, script, *arguments], root / self.folder, variables, patience
             )
@@ -79,7 +79,7 @@ class Program:
         return ("FAILED", errors[reasons.index(None)]) if None in reasons else ("excused", "; ".join(reasons))
 
 
-def _as_script(notebook: Path) -> str:
+def as_script(notebook: Path) -> str:
     cells = [cell for cell in json.loads(notebook.read_text("utf-8"))["cells"] if cell["cell_type"] == "code"]
     lines = "\n".join("".join(cell["source"]) for cell in cells).splitlines()
     script = notebook.with_name(f"{notebook.stem}_cells.py")

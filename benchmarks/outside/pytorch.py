@@ -6,14 +6,16 @@ import shlex
 import struct
 import subprocess
 import sys
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.outside import generated
-from benchmarks.outside.program import TTML_RUN, Program
+from benchmarks.outside.program import TTML_RUN, Program, as_script
 
 HERE = Path(__file__).parent
 STEPS, TOLERANCE = 20, 1e-3
@@ -30,11 +32,30 @@ TWO_LAYER_NETS = """autograd/two_layer_net_autograd autograd/two_layer_net_custo
 nn/two_layer_net_module nn/two_layer_net_optim nn/dynamic_net"""
 
 
+class Cost(NamedTuple):
+    start_up: float  # seconds
+    step: float  # seconds
+    memory: float  # bytes at the peak
+
+
 @dataclass(frozen=True)
 class TorchProgram(Program):
     options: tuple[str, ...] = ("--torch",)
     trains_in: int = 0  # which of its commands trains
     passes: int = 1  # backward passes in a step
+    mark: str = "Tensor.backward"  # the method whose calls are counted as those passes, when it is timed
+
+    def _training_under(self, tool: str, *arguments: object) -> str:
+        """The command that trains, as an argument of a script in this folder."""
+        training = re.sub(r"\.ipynb$", "_cells.py", self.commands[self.trains_in])
+        return f"{shlex.join([str(HERE / tool), *map(str, arguments)])} {training}"
+
+    def cost(self, root: Path, launcher: list[str], variables: Mapping[str, str], patience: float) -> Cost | None:
+        """None if it stops before enough steps are timed."""
+        replace(self, commands=self.commands[: self.trains_in]).run(root, launcher, variables, patience)
+        timed = replace(self, commands=[self._training_under("stopwatch.py", time.time(), self.mark, self.passes)])
+        found = re.search(r"^stopwatch (.*)", timed.run(root, launcher, variables, patience).output, re.MULTILINE)
+        return found and Cost(*map(float, found[1].split()))
 
     def agreement(self, root: Path, variables: Mapping[str, str], patience: float) -> tuple[str, str]:
         """A verdict and a note: whether, from the same weights and batches, the first losses are PyTorch's.
@@ -45,9 +66,8 @@ class TorchProgram(Program):
         tape = root / "lockstep.tape"
 
         def losses(launcher: list[str], mode: str) -> np.ndarray:
-            lockstep = shlex.join([str(HERE / "lockstep.py"), mode, str(tape), str(STEPS * self.passes)])
-            training = re.sub(r"\.ipynb$", "_cells.py", self.commands[self.trains_in])
-            commands = [*self.commands[: self.trains_in], f"{lockstep} {training}"]
+            training = self._training_under("lockstep.py", mode, tape, STEPS * self.passes)
+            commands = [*self.commands[: self.trains_in], training]
             run = replace(self, commands=commands, loss=r"lockstep loss (\S+)").run(root, launcher, variables, patience)
             return np.array(run.losses)
 
@@ -96,6 +116,7 @@ def _prepare_pinn(root: Path) -> None:
     """The number of steps is a constant in the notebook."""
     notebook = root / "solve_PDE_NN.ipynb"
     notebook.write_text(notebook.read_text("utf-8").replace("iterations = 20000", f"iterations = {STEPS}"), "utf-8")
+    as_script(notebook)
 
 
 def _network(clone: str, folder: str, module: str, expression: str, *shapes: str, **options: object) -> TorchProgram:
@@ -116,7 +137,8 @@ def _examples() -> Iterator[TorchProgram]:
         train = f"main.py --data ../words --epochs 1 --model {model} --lr {lr} --log-interval 2"
         commands = train, "generate.py --data ../words --words 50"
         yield example("word_language_model", *commands, name=f"word {model}", loss=rf"\| loss +{NUMBER}")
-    yield example("reinforcement_learning", "reinforce.py", name="reinforce")
+    action = "distributions.Categorical.sample"  # episodes differ in length, so a step is one action
+    yield example("reinforcement_learning", "reinforce.py", name="reinforce", mark=action)
     yield example(
         "time_sequence_prediction",
         "generate_sine_wave.py",

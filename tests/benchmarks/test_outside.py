@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from benchmarks.outside import __main__ as outside
-from benchmarks.outside.program import Program
+from benchmarks.outside.program import TTML_RUN, Program
+from benchmarks.outside.pytorch import TorchProgram
 
 LEARNS = "for loss in 3, 2, 1: print('loss', loss)"
 
@@ -37,3 +38,10 @@ def test_a_clone_is_run_in_a_copy_and_an_absent_one_is_skipped(tmp_path, monkeyp
     printed = capsys.readouterr().out
     assert "| here | ran | 3 to 1 |" in printed and "skipped: gone." in printed
     assert not (tmp_path / "here" / "made").exists()
+
+
+def test_a_step_is_timed_apart_from_start_up_and_the_script_is_stopped(tmp_path):
+    step = "time.sleep(0.05); torch.ones(1, requires_grad=True).sum().backward()"
+    (tmp_path / "it.py").write_text(f"import time, torch\nwhile True: {step}")
+    cost = TorchProgram("it", "clone", ".", ["it.py"], passes=2).cost(tmp_path, [*TTML_RUN, "--torch"], {}, 60)
+    assert cost.step >= 0.1 and cost.start_up >= 0.3 and cost.memory > 10e6
