@@ -217,8 +217,9 @@ class Tensor(TensorMethods, views.Shared):
 
     def update(self, result: Tensor, op: str) -> Self:
         """Finish the in-place op `op`: become `result`, in this tensor's dtype, for every name that holds it."""
-        self.check_fits(result, op)
-        value = casts.checked_cast(result.value, self.dtype)
+        if (value := result.value).spec is not self.value.spec:
+            self.check_fits(result, op)
+            value = casts.checked_cast(value, self.dtype)
         views.write(op, self, value, thread.recording and result is not self, result.node)
         return self
 

@@ -74,7 +74,9 @@ def base_of(tensor: Tensor) -> Tensor:
 
 
 def _alive(references: set[weakref.ref[Tensor]] | None) -> list[Tensor]:
-    return [tensor for reference in list(references or ()) if (tensor := reference()) is not None]
+    if not references:
+        return []
+    return [tensor for reference in list(references) if (tensor := reference()) is not None]
 
 
 def aliases(top: Tensor) -> list[Tensor]:

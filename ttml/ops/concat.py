@@ -11,7 +11,9 @@ from ttml.autograd.recording import RawListFunction, record_linear, record_rearr
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_pieces, as_view
 from ttml.device.ops import concat, views
+from ttml.device.settings import planner
 from ttml.device.tensor.layout import ceil_div
+from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import normalize_dim
 from ttml.ops.indexing import index_select
 from ttml.ops.operands import Operand, apply_linear, as_element, raw, shape_of, sizes
@@ -23,7 +25,7 @@ _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # 
 
 
 def _parts(op: str, tensors: Sequence[Operand]) -> list[device.Tensor]:
-    if not isinstance(tensors, list | tuple):
+    if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{op}: takes a list or tuple of tensors, not a {type(tensors).__name__}")
     return [raw(op, each) for each in tensors]
 
@@ -31,12 +33,20 @@ def _parts(op: str, tensors: Sequence[Operand]) -> list[device.Tensor]:
 def cat(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
     """Join along an existing axis."""
     parts = _parts("cat", tensors)
-    if any(len(part.spec.shape) > 1 for part in parts):  # as in PyTorch, `tensor([])` joins anything
-        tensors = [each for each, part in zip(tensors, parts, strict=True) if part.spec.shape != (0,)]
-        parts = [part for part in parts if part.spec.shape != (0,)]
-    _, places = concat.plan_concat(tuple([part.spec for part in parts]), dim)
-    maps = lambda xs: [concat.concat(xs, dim)], lambda whole: [views.pick(whole[0], at) for at in places]
-    return record_rearrangement("cat", [concat.concat(parts, dim)], tensors, *maps)[0]
+    specs = tuple([part.spec for part in parts])
+    if not (joining := _joining(specs, dim)):
+        return cat([each for each, spec in zip(tensors, specs, strict=True) if spec.shape != (0,)], dim)
+    join, cut = joining
+    return record_rearrangement("cat", join(parts), tensors, join, cut)[0]
+
+
+@planner
+def _joining(specs: tuple[Spec, ...], dim: int) -> tuple[RawListFunction, RawListFunction] | None:
+    """None if there is a `tensor([])` among matrices, which PyTorch leaves out."""
+    if any(spec.shape == (0,) for spec in specs) and any(len(spec.shape) > 1 for spec in specs):
+        return None
+    _, places = concat.plan_concat(specs, dim)
+    return lambda parts: [concat.concat(parts, dim)], lambda whole: [views.pick(whole[0], at) for at in places]
 
 
 def stack(tensors: Sequence[Operand], dim: int = 0) -> Tensor:

@@ -43,8 +43,9 @@ _MAXIMUM, _MINIMUM, _POW = map(Differentiable, (kernels.maximum, kernels.minimum
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """input + alpha times other."""
     other = other if alpha == 1 else mul(other, alpha)
-    x, y = pair("add", input, other)
-    return record(Identity, "add", check_overflow("add", kernels.add(x, y), np.add, x, y), parents_of((input, other)))
+    x, y = values = pair("add", input, other)
+    (total,) = kernels.add.launch(values, {})
+    return record(Identity, "add", check_overflow("add", total, np.add, x, y), parents_of((input, other)))
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:

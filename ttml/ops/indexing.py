@@ -26,7 +26,18 @@ from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, normalize_dims
 from ttml.ops.logic import where
-from ttml.ops.operands import Operand, apply_linear, as_element, as_tensor, raw, raw_or_number, shape_of, sizes, stored
+from ttml.ops.operands import (
+    Operand,
+    Raw,
+    apply_linear,
+    as_element,
+    as_tensor,
+    raw,
+    raw_or_number,
+    shape_of,
+    sizes,
+    stored,
+)
 from ttml.ops.views import movedim, part_of, to
 
 __all__ = [
@@ -152,47 +163,62 @@ def selected(input: Operand, selection: Selection) -> Tensor:
 
 
 def _written(
-    x: device.Tensor, picks: Picks, selection: Selection | None, values: device.Tensor, overwrite: bool = False
+    x: device.Tensor, picks: Picks, selection: Selection | None, values: Raw, overwrite: bool = False
 ) -> device.Tensor:
     out, target = x, views.pick(x, picks)
     if not overwrite:
         covered = selection is None and target.spec.size == x.spec.size
         out = empty(x.shape, x.dtype, x.layout) if covered else copy(x)
         target = views.pick(out, picks)
-    if selection is None:
-        copy_into(target, indexing.apart(values, out), "index_put")
+    if selection is not None:
+        values = values if isinstance(values, device.Tensor) else full((), values, x.dtype)
+        indexing.put_into(target, selection, _fitted(values, indexing.selected_spec(target.spec, selection).shape))
+    elif isinstance(values, device.Tensor):
+        copy_into(target, indexing.apart(_fitted(values, target.spec.shape), out), "index_put")
     else:
-        indexing.put_into(target, selection, values)
+        copy_into(target, values, "index_put")
     return out
 
 
 @planner
-def _fitted(given: Spec, target: Spec, axes: Sizes, indices: tuple[Spec, ...]) -> Spec:
-    """The view of `given` that has a value for each element written."""
-    shape = indexing.plan_select(target, axes, indices).shape if axes else target.shape
+def _fitted_spec(given: Spec, shape: Sizes) -> Spec:
     extra = max(len(given.shape) - len(shape), 0)
     if set(given.shape[:extra]) - {1} or broadcast_shapes("index_put", given.shape[extra:], shape) != shape:
         raise ValueError(f"index_put: values of shape {given.shape} do not broadcast to shape {shape}")
     return given.view(given.shape[extra:], given.strides[extra:]).expanded(shape)
 
 
+def _fitted(values: device.Tensor, shape: Sizes) -> device.Tensor:
+    """The view of `values` that has one for each element of `shape`."""
+    if values.spec.shape == shape:
+        return values
+    return device.Tensor(_fitted_spec(values.spec, shape), values.buffer, values.offset)
+
+
 def with_item(input: Tensor, key: Any, value: Operand, overwrite: bool = False) -> Tensor:
     """What `input` becomes under `input[key] = value`. With `overwrite`, that is written into its own memory."""
-    x = input.value
-    dtype = x.spec.dtype
-    picks, selection = _parse(key, x.spec.shape)
+    spec = input.value.spec
+    picks, selection = _parse(key, spec.shape)
     given = value.value if isinstance(value, Tensor) else raw_or_number("index_put", value)
-    if not isinstance(given, device.Tensor):
-        given = full((), as_element("index_put", given, dtype), dtype)
-    given = checked_cast(given, dtype)
-    axes, indices = (selection.axes, tuple([each.spec for each in selection.indices])) if selection else ((), ())
-    fitted = _fitted(given.spec, views.locate(x.spec, picks)[0], axes, indices)
-    result = _written(x, picks, selection, device.Tensor(fitted, given.buffer, given.offset), overwrite)
+    if isinstance(given, device.Tensor):
+        given = checked_cast(given, spec.dtype)
+    else:
+        given = as_element("index_put", given, spec.dtype)
+    result = _written(input.value, picks, selection, given, overwrite)
+    if input.node is None and getattr(value, "node", None) is None:
+        return Tensor(result)
+    return _record_write(result, input, picks, selection, value)
 
-    spec, shape = x.spec, fitted.shape
+
+def _record_write(
+    result: device.Tensor, input: Tensor, picks: Picks, selection: Selection | None, value: Operand
+) -> Tensor:
+    spec = input.value.spec
+    target = views.locate(spec, picks)[0]
+    shape = (target if selection is None else indexing.selected_spec(target, selection)).shape
 
     def cleared(whole: device.Tensor) -> device.Tensor:
-        return _written(whole, picks, selection, full((), 0.0, whole.dtype))
+        return _written(whole, picks, selection, 0.0)
 
     def taken(whole: device.Tensor) -> device.Tensor:
         part = views.pick(whole, picks)

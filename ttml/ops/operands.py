@@ -10,15 +10,15 @@ from ttml import device
 from ttml.autograd.graph import RawFunction
 from ttml.autograd.recording import needs_grad, record_linear
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import BOOL, FLOATS, INT32, NUMPY_INTEGERS, Array, DataType
+from ttml.device.numerics.dtypes import BOOL, FLOATS, INT32, Array, DataType
+from ttml.device.ops.transfer import LIMITS, from_numpy
+from ttml.device.settings import active
 
 Operand: TypeAlias = "Tensor | device.Tensor | Array | np.generic | Sequence[Any] | float"
 Raw: TypeAlias = "device.Tensor | float"
 
 Size = int | Sequence[int]
 RawOp = Callable[..., device.Tensor]
-
-_LIMITS = {dtype: range(int(np.iinfo(host).min), int(np.iinfo(host).max) + 1) for dtype, host in NUMPY_INTEGERS.items()}
 
 
 def is_operand(value: Any) -> bool:
@@ -27,23 +27,23 @@ def is_operand(value: Any) -> bool:
 
 def raw_or_number(op: str, operand: Any) -> Any:
     """A number stays one, so that it widens nothing. An array is uploaded, as a constant."""
-    if isinstance(operand, Tensor):
-        return operand.get_value()
     if type(operand) in (float, int, device.Tensor):
         return operand
+    if isinstance(operand, Tensor):
+        return operand.get_value()
     if isinstance(getattr(operand, "tensor", None), Tensor):
         raise TypeError(f"{op}: an operand is a {type(operand).__name__}; pass its .tensor")
     array = np.asarray(operand)
     if array.dtype.kind not in "biufV":
         raise TypeError(f"{op}: an operand is a {type(operand).__name__}; give a Tensor, a number or an array of them")
-    return device.from_numpy(array) if array.ndim else array.item()
+    return from_numpy(array) if array.ndim else array.item()
 
 
 def raw(op: str, operand: Any) -> device.Tensor:
     if isinstance(operand, Tensor):
-        return operand.get_value()
+        return operand.get_value() if active.limited else operand.value  # only `hardware` numerics round it
     value = raw_or_number(op, operand)
-    return value if isinstance(value, device.Tensor) else device.from_numpy(value)
+    return value if isinstance(value, device.Tensor) else from_numpy(value)
 
 
 def optional(op: str, operand: Any) -> device.Tensor | None:
@@ -72,13 +72,13 @@ def shape_of(op: str, operand: Any) -> device.Shape:
 
 
 def fits(number: float, dtype: DataType) -> bool:
-    return dtype not in _LIMITS or _LIMITS[dtype].start - 1 < number < _LIMITS[dtype].stop
+    return dtype not in LIMITS or LIMITS[dtype][0] - 1 < number < LIMITS[dtype][1] + 1
 
 
 def check_number(op: str, number: float, dtype: DataType) -> None:
     if not fits(number, dtype):
-        limits = _LIMITS[dtype]
-        raise OverflowError(f"{op}: {number} does not fit {dtype.name} ({limits[0]} to {limits[-1]}); use a float")
+        least, greatest = LIMITS[dtype]
+        raise OverflowError(f"{op}: {number} does not fit {dtype.name} ({least} to {greatest}); use a float")
 
 
 def as_element(op: str, number: float, dtype: DataType) -> float:
@@ -104,10 +104,10 @@ def promote_scalar(op: str, x: Any, number: Any) -> Any:
 
 def pair(op: str, a: Any, b: Any) -> tuple[Any, Any]:
     """The raw operands of an arithmetic op."""
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        return a.get_value(), b.get_value()
+    if isinstance(a, Tensor) and isinstance(b, Tensor) and not active.limited:  # `raw`, without the cost of the calls
+        return a.value, b.value
     x, y = raw_or_number(op, a), raw_or_number(op, b)
-    return promote_scalar(op, y, x), promote_scalar(op, x, y)
+    return (promote_scalar(op, y, x), promote_scalar(op, x, y)) if type(x) is int or type(y) is int else (x, y)
 
 
 def sizes(given: Sequence[Any]) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """PyTorch's dtypes, as the device's."""
 
+import functools
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -58,6 +59,7 @@ def set_default_dtype(d: Any) -> None:
         raise NotImplementedError(f"set_default_dtype: the default is always float32; convert with model.to({d!r})")
 
 
+@functools.cache
 def finfo(type: Any = ttml.float32) -> SimpleNamespace:
     limits = ml_dtypes.finfo(  # type: ignore[no-untyped-call]
         NUMPY_BFLOAT16 if type is ttml.bfloat16 else type.name if isinstance(type, MissingDtype) else _host(type)

@@ -79,7 +79,7 @@ def _stack(axis: int, *arrays: Array) -> None:
 def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
     """Tensors of one shape, joined along a new `axis`."""
     first = tensors[0].spec
-    if len(tensors) > 2 and first.size <= SMALL_PART and all(each.spec is first for each in tensors):
+    if len(tensors) > 2 and first.size <= SMALL_PART and len({each.spec for each in tensors}) == 1:
         shape = (*first.shape[:axis], len(tensors), *first.shape[axis:])
         return run_on_host(_stack, (axis, *tensors), make_spec(shape, first.dtype, first.layout))[0]
     return concat([pick(tensor, (*[WHOLE] * axis, None)) for tensor in tensors], axis)

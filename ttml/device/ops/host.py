@@ -38,7 +38,7 @@ def run_on_host_into(function: Callable[..., None], operands: Sequence[Any], out
 def in_range(indices: Array, count: int) -> bool:
     """Whether all lie in [0, count). One pass does, since a negative index read as unsigned is huge."""
     unsigned = indices.view(np.uint32) if indices.dtype == np.int32 else indices
-    return not indices.size or int(np.maximum.reduce(unsigned, None)) < count
+    return not indices.size or bool(unsigned.item(unsigned.argmax()) < count)  # `max` is slower to start
 
 
 def check_range(op: str, what: str, indices: Array, count: int) -> None:

@@ -101,7 +101,7 @@ def _first_axis(axes: Sizes) -> int:
 
 
 @planner
-def plan_select(spec: Spec, axes: Sizes, indices: tuple[Spec, ...]) -> Spec:
+def _plan_select(spec: Spec, axes: Sizes, indices: tuple[Spec, ...]) -> Spec:
     for each in indices:
         _check_integers("index", each)
     chosen = broadcast_shapes("index", *(each.shape for each in indices))
@@ -126,8 +126,12 @@ def _index(x: Array, axes: Sizes, *rest: Array) -> None:
         out[...] = x[key]
 
 
+def selected_spec(spec: Spec, selection: Selection) -> Spec:
+    return _plan_select(spec, selection.axes, tuple([each.spec for each in selection.indices]))
+
+
 def select(tensor: Tensor, selection: Selection) -> Tensor:
-    spec = plan_select(tensor.spec, selection.axes, tuple([each.spec for each in selection.indices]))
+    spec = selected_spec(tensor.spec, selection)
     return run_on_host(_index, (tensor, selection.axes, *selection.indices), spec)[0]
 
 

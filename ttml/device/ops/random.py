@@ -12,6 +12,7 @@ from ttml.device.mesh import PerChip, shards
 from ttml.device.numerics.dtypes import INT32, UINT32, Array
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, spec_of
+from ttml.device.ops.transfer import extremes
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import COLUMN, ELEMENT, Kernel
 from ttml.device.runtime.launch import allocate
@@ -31,16 +32,17 @@ def randperm(count: int, seed: int) -> Tensor:
 
 
 def _multinomial(weights: Array, replacement: bool, seed: int, out: Array) -> None:
-    rows, picks = np.atleast_2d(weights.astype(np.float64)), np.atleast_2d(out)
-    if not (valid := (rows >= 0) & (rows < np.inf)).all():
-        raise ValueError(f"multinomial: a weight is {rows[~valid][0]}; give finite ones of 0 or more, as softmax does")
-    needed, fewest = 1 if replacement else picks.shape[1], np.count_nonzero(rows, 1).min(initial=rows.shape[1])
-    if fewest < needed:
+    rows, picks = np.array(weights, np.float64, ndmin=2), out.reshape(-1, out.shape[-1])
+    for extreme in extremes(rows):
+        if not 0 <= extreme < np.inf:
+            raise ValueError(f"multinomial: a weight is {extreme}; give finite ones of 0 or more, as softmax does")
+    needed = 1 if replacement else picks.shape[1]
+    if (fewest := min((rows > 0).sum(1).tolist(), default=rows.shape[1])) < needed:
         raise ValueError(f"multinomial: a row has {fewest} positive weights, and these draws need {needed}")
     generator = np.random.default_rng(seed)
     if replacement or needed == 1:
         for totals, draws, row in zip(rows.cumsum(1), generator.random(picks.shape), picks, strict=True):
-            row[...] = np.searchsorted(totals, draws * totals[-1], "right")
+            row[...] = totals.searchsorted(draws * totals[-1], "right")
     else:  # a race of exponential clocks, each running at its weight
         picks[...] = np.argsort(-rows / generator.standard_exponential(rows.shape), 1)[:, :needed]
 

@@ -14,6 +14,7 @@ from ttml.device.numerics.dtypes import (
     BLOCK_FLOATS,
     BOOL,
     FLOAT32,
+    FLOATS,
     INT32,
     NUMPY_BFLOAT16,
     NUMPY_INTEGERS,
@@ -30,23 +31,30 @@ from ttml.device.tensor.spec import make_spec
 
 _DTYPE_OF = {host: each for each, host in NUMPY_INTEGERS.items() if each is not BOOL}
 _DTYPE_OF |= {NUMPY_BFLOAT16: BFLOAT16, np.dtype(bool): BOOL}
+LIMITS = {dtype: (int(np.iinfo(host).min), int(np.iinfo(host).max)) for dtype, host in NUMPY_INTEGERS.items()}
+"""The least and the greatest value of each integer dtype."""
 
 
 def dtype_of(array: Array) -> DataType:
     """The array's own dtype where the device has it; otherwise float32 for floats and int32 for integers."""
-    if array.dtype not in _DTYPE_OF and array.dtype.kind not in "fiu":
+    if own := _DTYPE_OF.get(array.dtype):
+        return own
+    if (kind := array.dtype.kind) not in "fiu":
         raise TypeError(f"from_numpy: the device has no {array.dtype}; give real numbers or booleans")
-    return _DTYPE_OF.get(array.dtype) or (FLOAT32 if array.dtype.kind == "f" else INT32)
+    return FLOAT32 if kind == "f" else INT32
+
+
+def extremes(values: Array) -> tuple[Any, ...]:
+    """The least and the greatest value, or NaN, if there are any. `min` and `max` are slower to start."""
+    return (values.item(values.argmin()), values.item(values.argmax())) if values.size else ()
 
 
 def check_fits(op: str, values: Array, dtype: DataType) -> None:
     """Refuse values that the integer `dtype` cannot hold."""
-    host = NUMPY_INTEGERS[dtype]
-    if values.size and not np.can_cast(values.dtype, host):
-        limits = np.iinfo(host)
-        for extreme in values.min(), values.max():
-            if not limits.min - 1 < float(extreme) < limits.max + 1:
-                raise OverflowError(f"{op}: {extreme} does not fit {dtype.name} ({limits.min} to {limits.max})")
+    least, greatest = LIMITS[dtype]
+    for extreme in extremes(values):
+        if not least - 1 < extreme < greatest + 1:
+            raise OverflowError(f"{op}: {extreme} does not fit {dtype.name} ({least} to {greatest})")
 
 
 def _new(op: str, shape: Sequence[int], dtype: DataType, layout: Layout, place: BufferType) -> Tensor:
@@ -68,11 +76,7 @@ def _to_bfloat16(array: Array, out: Array | None = None) -> Array:
 
 
 @np.errstate(all="ignore")
-def _convert(array: Array, dtype: DataType, stored: Array) -> None:
-    if dtype is BOOL:
-        array = array != 0
-    elif dtype in NUMPY_INTEGERS:
-        check_fits("from_numpy", array, dtype)
+def _round(array: Array, dtype: DataType, stored: Array) -> None:
     rounds = stored.dtype != np.float64
     if rounds and dtype in BLOCK_FLOATS:
         store_exactly(stored, block_floats.rounded(array, dtype, on_host=True))
@@ -93,8 +97,13 @@ def from_numpy(array: Any, dtype: DataType | None = None, layout: Layout = TILE,
     stored = tensor.stored()
     if array.dtype == stored.dtype and dtype is source:
         stored[...] = array
+    elif dtype is BOOL:
+        stored[...] = array != 0
+    elif dtype in NUMPY_INTEGERS:
+        check_fits("from_numpy", array, dtype)
+        stored[...] = array
     else:
-        _convert(array, dtype, stored)
+        _round(array, dtype, stored)
     tensor.buffer.uploaded = True
     return tensor
 
@@ -104,7 +113,7 @@ def to_numpy(tensor: Tensor) -> Array:
     stored = tensor.stored()
     if tensor.spec.dtype is BOOL:
         return stored.astype(np.bool_, order="C")
-    floating = tensor.dtype.is_floating_point and stored.dtype != np.float64
+    floating = tensor.spec.dtype in FLOATS and stored.dtype != np.float64
     return stored.astype(working_float() if floating else stored.dtype, order="C")
 
 

@@ -1,5 +1,6 @@
 """Ops that only change how memory is walked. Where the card would need a program, they declare one."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ from ttml.device.card.program import COPY
 from ttml.device.ops.copies import copy
 from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
-from ttml.device.settings import active, planner
+from ttml.device.settings import PLANS_KEPT, active, planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import MAX_RANK, ROW_MAJOR, TILE, TILE_SIDE, Layout, matrix_shape
 from ttml.device.tensor.spec import Spec
@@ -188,6 +189,7 @@ def _picked(spec: Spec, *extents: tuple[int, int] | tuple[()] | None) -> Spec:
     return spec.view((*shape, *spec.shape[axis:]), (*strides, *spec.strides[axis:]))
 
 
+@functools.lru_cache(PLANS_KEPT)
 def locate(spec: Spec, picks: Picks) -> tuple[Spec, int]:
     """The picked view, and the bytes before it. Plans ignore where it starts, which a data loader changes each time."""
     axis = skip = 0

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ttml.device.numerics.dtypes import Array, DataType
+from ttml.device.numerics.dtypes import BOOL, Array, DataType
 from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.layout import ROW_MAJOR, Layout, Shape
 from ttml.device.tensor.spec import Spec
@@ -93,7 +93,8 @@ class Tensor:
     def item(self) -> Any:
         if self.spec.size != 1:
             raise ValueError(f"item: a tensor of shape {self.shape} has {self.spec.size} elements; use to_numpy()")
-        return self.to_numpy().item()
+        value = self.stored().item()
+        return bool(value) if self.spec.dtype is BOOL else value
 
     def __copy__(self) -> Tensor:
         return self

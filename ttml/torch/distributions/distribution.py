@@ -5,8 +5,6 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self
 
-import numpy as np
-
 import ttml
 from ttml import Tensor
 from ttml.device import Shape
@@ -37,7 +35,7 @@ class Distribution:
         Distribution._validate_args = value
 
     def _check(self, name: str, value: Tensor, constraint: Constraint) -> None:
-        if self._validate_args and not current_device.dry and not np.all(constraint.check(np.asarray(value.numpy()))):
+        if self._validate_args and not current_device.dry and not constraint.check(value.numpy()).all():
             raise ValueError(f"{type(self).__name__}: the values of {name} must be {constraint}, but are\n{value}")
 
     def _validate_sample(self, value: Tensor) -> None:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,20 @@ from ttml.torch._names import lacking
 __getattr__ = lacking(__name__)
 
 
+def _imported_without_torch(name: str) -> Any:
+    """tensorboardX would spend seconds and hundreds of megabytes on importing PyTorch, only to name a type."""
+    if "torch" in sys.modules:
+        return importlib.import_module(name)
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    try:
+        return importlib.import_module(name)
+    finally:
+        del sys.modules["torch"]
+
+
 def _installed_writer() -> Any:
     if importlib.util.find_spec("tensorboardX"):
-        return importlib.import_module("tensorboardX").SummaryWriter
+        return _imported_without_torch("tensorboardX").SummaryWriter
     if importlib.util.find_spec("torch") and importlib.util.find_spec("tensorboard"):
         return importlib.import_module("torch.utils.tensorboard").SummaryWriter
     raise ModuleNotFoundError("SummaryWriter needs tensorboardX, which the [plot] extra installs", name="tensorboardX")
