@@ -40,7 +40,11 @@ CONFIGS = {
         **LLAMA, num_key_value_heads=2, attention_bias=True, head_dim=10
     ),
     "llama 3, tied": transformers.LlamaConfig(**LLAMA, rope_parameters=LLAMA3_ROPE, tie_word_embeddings=True),
-    "qwen2": transformers.Qwen2Config(**LLAMA, num_key_value_heads=2, tie_word_embeddings=True),
+    "llama, linear rope": transformers.LlamaConfig(**LLAMA, rope_scaling={"type": "linear", "factor": 4.0}),
+    "mistral": transformers.MistralConfig(
+        **LLAMA | {"hidden_size": 32, "num_attention_heads": 3}, num_key_value_heads=1, head_dim=8, sliding_window=None
+    ),
+    "qwen2": transformers.Qwen2Config(**LLAMA, num_key_value_heads=2, sliding_window=8, tie_word_embeddings=True),
     "qwen3": transformers.Qwen3Config(**LLAMA, num_key_value_heads=2, head_dim=10, max_position_embeddings=50),
     "qwen3, tied, biased": transformers.Qwen3Config(
         **LLAMA, num_key_value_heads=1, head_dim=4, attention_bias=True, tie_word_embeddings=True

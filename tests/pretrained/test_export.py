@@ -59,6 +59,7 @@ def test_lora_is_merged_and_the_model_is_left_alone(tmp_path, kind):
     [
         lambda: NanoGPT(NanoGPTConfig(**SMALL_GPT, bias=False, linear_bias=False)),
         lambda: Llama(LlamaConfig(32, 16, 1, 2, 1, vocab_size=10, max_position_embeddings=32, attention_bias=True)),
+        lambda: Llama(LlamaConfig(32, 16, 1, 3, 1, vocab_size=10, max_position_embeddings=8192, head_dim=8)),
     ],
 )
 def test_a_model_made_here_loses_its_padding_and_gains_zero_biases(tmp_path, build):
@@ -121,7 +122,7 @@ def test_what_transformers_cannot_hold_is_refused(tmp_path):
     with pytest.raises(ValueError, match="fixed positions"):
         save_pretrained(model, None, tmp_path)
     with pytest.raises(ValueError, match=r"transformers refuses.*hidden size \(32\)"):
-        save_pretrained(Llama(LlamaConfig(32, 16, 1, 3, 1, head_dim=8)), None, tmp_path)
+        save_pretrained(Llama(LlamaConfig(32, 16, 1, 3, 1, attention_bias=True, head_dim=8)), None, tmp_path)
     with pytest.raises(TypeError, match="CharTokenizer"):
         save_pretrained(model, CharTokenizer("ab"), tmp_path)
     with pytest.raises(TypeError, match="LinearLayer cannot be exported"):

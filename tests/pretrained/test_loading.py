@@ -91,10 +91,12 @@ def test_a_config_with_a_bom_and_crlf_in_a_folder_with_a_space(tmp_path):
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         (
             "llama",
-            {"rope_scaling": {"type": "linear", "factor": 4}, "rope_parameters": {"rope_type": "default"}},
-            "linear",
+            {"rope_scaling": {"type": "dynamic", "factor": 4}, "rope_parameters": {"rope_type": "default"}},
+            "dynamic",
         ),
         ("llama", {"sliding_window": 8}, "sliding_window is 8"),
+        ("llama", {"model_type": "mistral", "max_position_embeddings": 5000}, "sliding_window is 4096"),
+        ("llama", {"model_type": "mistral", "sliding_window": 8, "use_sliding_window": False}, "sliding_window is 8"),
         ("llama", {"attention_chunk_size": 8}, "attention_chunk_size is 8"),
         ("llama", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types is 'sliding_attention'"),
         ("llama", {"is_causal": False}, "is_causal is False"),
@@ -115,6 +117,8 @@ def test_what_would_be_computed_wrongly_is_refused(tmp_path, kind, changes, mess
     ("kind", "changes"),
     [
         ("llama", {"hidden_act": "swish"}),
+        ("llama", {"use_tp": True, "runner_type": "mine"}),
+        ("llama", {"model_type": "mistral", "attention_bias": True}),
         ("llama", {"sliding_window": CONTEXT}),
         (
             "llama",
@@ -127,6 +131,23 @@ def test_what_would_be_computed_wrongly_is_refused(tmp_path, kind, changes, mess
 )
 def test_another_spelling_of_the_same_model(tmp_path, kind, changes):
     assert_computes(write_model(tmp_path, kind, **changes), kind, random_tensors(kind))
+
+
+def test_linear_rope_scaling_divides_the_positions(tmp_path):
+    rope = {"rope_scaling": {"type": "linear", "factor": 4}, "rope_parameters": {"rope_type": "default"}}
+    model = load_model(write_model(tmp_path / "in", "llama", **rope), FLOAT32)
+    save_pretrained(model, None, tmp_path / "out")
+    assert json.loads((tmp_path / "out/config.json").read_text())["rope_scaling"]["rope_type"] == "linear"
+    expected = reference_logits("llama", random_tensors("llama"), IDS, position_step=0.25)
+    for each in model, load_model(tmp_path / "out"):
+        np.testing.assert_allclose(logits_of(each, IDS), expected, atol=2e-5)
+
+
+def test_the_original_context_beside_ropes_settings_wins_over_theirs(tmp_path):
+    rope = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    key = "original_max_position_embeddings"
+    model = load_model(write_model(tmp_path, "llama", rope_scaling=rope | {key: 16}, **{key: 32}))
+    assert model.config.rope_scaling.original_context_length == 32
 
 
 def test_gelu_python_is_the_exact_gelu(tmp_path):

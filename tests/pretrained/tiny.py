@@ -159,9 +159,10 @@ def _gpt2(tensors, ids):
     return norm(x, "ln_f") @ t["wte.weight"].T
 
 
-def _llama(tensors, ids):
+def _llama(tensors, ids, position_step=1):
     t = {name.removeprefix("model.").removesuffix(".weight"): each.astype(np.float64) for name, each in tensors.items()}
-    angles = np.outer(np.arange(len(ids)), float(LLAMA["rope_theta"]) ** -(np.arange(0, HEAD_SIZE, 2) / HEAD_SIZE))
+    positions = position_step * np.arange(len(ids))
+    angles = np.outer(positions, float(LLAMA["rope_theta"]) ** -(np.arange(0, HEAD_SIZE, 2) / HEAD_SIZE))
 
     def norm(x, name):
         return x / np.sqrt((x * x).mean(-1, keepdims=True) + LLAMA["rms_norm_eps"]) * t[name]
@@ -182,5 +183,5 @@ def _llama(tensors, ids):
     return norm(x, "norm") @ t["lm_head"].T
 
 
-def reference_logits(kind, tensors, ids):
-    return (_gpt2 if kind == "gpt2" else _llama)(tensors, np.asarray(ids))
+def reference_logits(kind, tensors, ids, **options):
+    return (_gpt2 if kind == "gpt2" else _llama)(tensors, np.asarray(ids), **options)

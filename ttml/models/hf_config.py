@@ -17,7 +17,6 @@ def require_causal_attention(hf_config: Mapping[str, Any], context: int) -> None
     require(hf_config, is_causal=[True], use_sliding_window=[False])
     for kind in hf_config.get("layer_types") or ():
         require({"layer_types": kind}, layer_types=["full_attention"])
-    is_switched_off = "use_sliding_window" in hf_config  # Qwen's configs give a size all the same
-    for key in ("attention_chunk_size", "sliding_window")[: 2 - is_switched_off]:
+    for key in "attention_chunk_size", "sliding_window":
         if (hf_config.get(key) or context) < context:
             raise ValueError(f"{key} is {hf_config[key]}, and ttml computes only attention over the whole context")

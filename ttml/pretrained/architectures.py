@@ -26,6 +26,7 @@ class Architecture(NamedTuple):
 ARCHITECTURES = {  # by Hugging Face's `model_type`
     "gpt2": Architecture(NanoGPT, gpt2.config_from, gpt2.config_to, gpt2_files.layout, gpt2_files.PREFIX),
     "llama": Architecture(Llama, llama.llama_from, llama.config_to, llama_files.layout, llama_files.PREFIX),
+    "mistral": Architecture(Llama, llama.mistral_from, llama.config_to, llama_files.layout, llama_files.PREFIX),
     "qwen2": Architecture(Llama, llama.qwen2_from, llama.config_to, llama_files.layout, llama_files.PREFIX),
     "qwen3": Architecture(Qwen3, llama.qwen3_from, llama.config_to, qwen3_files.layout, qwen3_files.PREFIX),
 }

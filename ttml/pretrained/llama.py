@@ -1,4 +1,4 @@
-"""Hugging Face's configs of Llama and of its relatives, Qwen2 and Qwen3, as ours, and back."""
+"""Hugging Face's configs of Llama and of its relatives, Mistral, Qwen2 and Qwen3, as ours, and back."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -30,6 +30,11 @@ def llama_from(hf: Mapping[str, Any], **overrides: Any) -> LlamaConfig:
     return LlamaConfig.from_hf(hf, context, tile_aligned=False, **_training_fields(hf), **overrides)
 
 
+def mistral_from(hf: Mapping[str, Any]) -> LlamaConfig:
+    """Without its sliding window, Mistral is a Llama that never has biases."""
+    return llama_from({**hf, "model_type": "llama"}, attention_bias=False)
+
+
 def qwen2_from(hf: Mapping[str, Any]) -> LlamaConfig:
     """Qwen2 is a Llama with biases on its queries, keys and values."""
     return llama_from({**hf, "model_type": "llama"}, attention_bias=True, output_bias=False)
@@ -39,17 +44,27 @@ def qwen3_from(hf: Mapping[str, Any]) -> Qwen3Config:
     return dataclasses.replace(create_qwen3_config_from_hf(hf, hf["max_position_embeddings"]), **_training_fields(hf))
 
 
-def config_to(config: LlamaConfig | Qwen3Config) -> dict[str, Any]:
+def _family(config: LlamaConfig | Qwen3Config) -> str:
+    """`transformers` refuses a Llama whose width is no multiple of its heads, but takes the same model as a Mistral."""
     if isinstance(config, Qwen3Config):
-        name = "Qwen3"
-    else:
-        name = "Qwen2" if config.attention_bias and not config.output_bias else "Llama"
+        return "Qwen3"
+    if config.attention_bias:
+        return "Llama" if config.output_bias else "Qwen2"
+    return "Mistral" if config.hidden_size % config.num_attention_heads else "Llama"
+
+
+def config_to(config: LlamaConfig | Qwen3Config) -> dict[str, Any]:
+    name = _family(config)
     hf = {key: getattr(config, key) for key in _SHARED_KEYS}
     hf |= {"model_type": name.lower(), "architectures": [f"{name}ForCausalLM"]}
     hf |= {"intermediate_size": config.mlp_width, "head_dim": config.head_size}
     hf |= {"attention_dropout": config.attention_weight_dropout, "pad_token_id": config.padding_idx}
+    if name == "Mistral":
+        hf["sliding_window"] = None
     scaling = config.rope_scaling
-    if scaling.scaling_factor and scaling.original_context_length:
+    if scaling.scaling_factor and scaling == scaling.linear(scaling.scaling_factor):
+        hf["rope_scaling"] = {"rope_type": "linear", "factor": scaling.scaling_factor}
+    elif scaling.scaling_factor and scaling.original_context_length:
         hf["rope_scaling"] = {
             "rope_type": "llama3",
             "factor": scaling.scaling_factor,

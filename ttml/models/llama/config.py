@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, InitVar, asdict, dataclass, field, fields
+from dataclasses import KW_ONLY, InitVar, asdict, dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +19,7 @@ SIZES = (
     *("hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads"),
     *("vocab_size", "max_position_embeddings"),
 )
+HF_FIELDS = (*SIZES, "intermediate_size", "head_dim", "attention_bias", "attention_dropout", "rms_norm_eps")
 
 
 class EmbeddingPlacement(Enum):
@@ -46,6 +47,11 @@ class LlamaRopeScalingConfig:
     high_freq_factor: float = 4.0
     low_freq_factor: float = 1.0
     original_context_length: int = 0
+
+    @classmethod
+    def linear(cls, factor: float) -> Self:
+        """Every pair slows by `factor`, since none makes a whole turn in a context of one position."""
+        return cls(factor, original_context_length=1)
 
 
 @dataclass(frozen=True)
@@ -137,11 +143,14 @@ def fields_from_hf(
     if missing := [key for key in (*SIZES[:3], "vocab_size", "intermediate_size") if key not in hf]:
         raise ValueError(f"{owner}: the config has no {', '.join(missing)}; is it a {model_type} model's?")
     rope = hf.get("rope_scaling") or hf.get("rope_parameters", {})  # in transformers too, one replaces the other
+    rope = {**rope, **{key: hf[key] for key in ["original_max_position_embeddings"] if key in hf}}  # the outer wins
     require(hf, hidden_act=["silu", "swish"], mlp_bias=[False])
     require({**hf, **rope}, partial_rotary_factor=[1])
+    if model_type == "qwen3":  # it gives a size even where `use_sliding_window` is off
+        hf.pop("sliding_window", None)
     require_causal_attention(hf, context_length)
     values = {"num_key_value_heads": hf["num_attention_heads"], "rms_norm_eps": 1e-6}  # Hugging Face's defaults
-    values |= {each.name: hf[each.name] for each in fields(kind) if each.name in hf}
+    values |= {key: hf[key] for key in HF_FIELDS if key in hf}
     if theta := rope.get("rope_theta", hf.get("rope_theta")):
         values["rope_theta"] = float(theta)
     return values | {
@@ -156,7 +165,9 @@ def _rope_scaling(owner: str, rope: Mapping[str, Any]) -> LlamaRopeScalingConfig
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind == "default":
         return LlamaRopeScalingConfig()
+    if kind == "linear" and rope.get("factor"):
+        return LlamaRopeScalingConfig.linear(rope["factor"])
     keys = ("factor", "high_freq_factor", "low_freq_factor", "original_max_position_embeddings")
     if kind != "llama3" or not all(key in rope for key in keys):
-        raise ValueError(f"{owner}: RoPE scaling {dict(rope)} is not supported; llama3 with {keys} is")
+        raise ValueError(f"{owner}: RoPE scaling {dict(rope)} is not supported; give linear, or llama3 with {keys}")
     return LlamaRopeScalingConfig(*(rope[key] for key in keys))
