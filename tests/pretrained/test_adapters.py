@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -50,6 +51,8 @@ def test_an_adapter_is_the_change_to_hugging_faces_weights_and_loads_again(tmp_p
     [
         ({"use_dora": True}, "use_dora is True"),
         ({"peft_type": "IA3"}, "peft_type is 'IA3'"),
+        ({"rank_pattern": {"q_proj": 4}}, "rank_pattern"),
+        ({"modules_to_save": ["lm_head"]}, "modules_to_save"),
         ({"alpha_pattern": {"q_proj": 4}}, "alpha_pattern"),
         ({"init_lora_weights": "pissa"}, "init_lora_weights is 'pissa'"),
         ({"a_later_idea": 2}, "a_later_idea is 2"),
@@ -63,6 +66,17 @@ def test_an_adapter_that_would_be_computed_wrongly_is_refused(tmp_path, changes,
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
     with pytest.raises(ValueError, match=message):
         load_model(tmp_path / "adapter")
+
+
+@pytest.mark.parametrize(
+    ("beside", "named"), [(["config.json"], "base"), (["config.json", "model.safetensors"], "moved")]
+)
+def test_an_adapter_is_applied_whatever_lies_beside_it(tmp_path, beside, named):
+    model = adapted(tmp_path / "base", "llama", ["v_proj"])
+    save_adapter(model, tmp_path / "adapter", tmp_path / named)
+    for name in beside:
+        shutil.copy(tmp_path / "base" / name, tmp_path / "adapter")
+    np.testing.assert_array_equal(logits_of(load_model(tmp_path / "adapter", FLOAT32), IDS), logits_of(model, IDS))
 
 
 def test_nothing_is_lost_without_a_word(tmp_path):

@@ -66,6 +66,10 @@ class Repository:
     def __str__(self) -> str:
         return str(self.source)
 
+    @property
+    def is_folder_with_weights(self) -> bool:
+        return self._local is not None and any((self._local / name).is_file() for name in (WEIGHTS, INDEX))
+
     def fetch(self, *patterns: str) -> Path:
         """A folder with the files that match `patterns`, and maybe others."""
         if self._local:

@@ -19,9 +19,11 @@ from ttml.pretrained.tokenizer import FILES, VOCABULARIES, PretrainedTokenizer, 
 def _base_of(repository: Repository) -> Repository | None:
     """The model under an adapter, or None if `repository` is a whole model."""
     folder = repository.fetch(CONFIG, ADAPTER_CONFIG)
-    if (folder / CONFIG).is_file() or not (folder / ADAPTER_CONFIG).is_file():
+    if not (folder / ADAPTER_CONFIG).is_file():
         return None
     config = adapter_config(repository)
+    if repository.is_folder_with_weights:  # transformers too puts the adapter on the model beside it
+        return repository
     if not config.get("base_model_name_or_path"):
         raise ValueError(f"{repository} is an adapter that names no base model: load that, and call load_adapter")
     return Repository(str(config["base_model_name_or_path"]), config.get("revision"))
@@ -79,7 +81,7 @@ def _model_in(repository: Repository, base: Repository | None, dtype: DataType |
 
 
 def load_model(source: str | Path, dtype: DataType | None = None, revision: str | None = None) -> Any:
-    """A GPT-2, Llama, Qwen2 or Qwen3, given by its Hugging Face name or its folder, in eval mode.
+    """A GPT-2, Llama, Mistral, Qwen2 or Qwen3, given by its Hugging Face name or its folder, in eval mode.
 
     One of peft's adapters gives a `LoraModel` around the model that it names. The weights are bfloat16 by default,
     but an export in float32 stays so, since bfloat16 would round much of its tuning away.
