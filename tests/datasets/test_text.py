@@ -68,7 +68,7 @@ def test_a_folder_is_its_text_files_in_order(tmp_path):
         ("a.jsonl", b'{"text": "a"}\n\n{"text": "b', "line 3 is not JSON"),
         ("a.jsonl", b'{"Text": "a"}', r"line 1 needs a \"text\" field .*'Text'"),
         ("a.jsonl", b'{"text": null}', "that is a string"),
-        ("a.json", b'{"text": "a"}', "rename it to .jsonl"),
+        ("a.json", b'[{"text": "a"}, "b"]', 'record 2 needs a "text"'),
         ("a.jsonl.gz", b"\x1f\x8b", "unpack it"),
         ("a.RTF", rb"{\rtf1 a}", "save it as plain text"),
         ("a.parquet", b"PAR1", "export it as JSON Lines"),

@@ -9,9 +9,10 @@ import transformers
 from tests.peers.test_pretrained import CONFIGS, their_logits, theirs_from
 from tests.pretrained.tiny import chat, logits_of, write_records
 from ttml.datasets import RecordLoader, read_records
+from ttml.datasets.records import Example
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.generation import generate
-from ttml.pretrained import load_model, load_pretrained, save_adapter
+from ttml.pretrained import load_model, load_pretrained, save_adapter, save_pretrained
 from ttml.trainers import SFTConfig, SFTTrainer, TrainerCallback
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -41,6 +42,28 @@ def test_adapters_go_both_ways(tmp_path, rng, name, targets):
     save_adapter(ours, tmp_path / "ours", tmp_path / "base")
     again = peft.PeftModel.from_pretrained(theirs_from(tmp_path / "base"), tmp_path / "ours")
     np.testing.assert_allclose(their_logits(again, ids), their_logits(theirs, ids), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "qwen2", "qwen3"])
+def test_records_that_share_their_start_get_the_gradients_of_each_alone(tmp_path, name):
+    quiet = dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0)
+    torch.manual_seed(0)
+    config = type(CONFIGS[name]).from_dict(CONFIGS[name].to_dict() | quiet | {"pad_token_id": 0})
+    theirs = transformers.AutoModelForCausalLM.from_config(config)
+    for parameter in theirs.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    theirs.save_pretrained(tmp_path / "before")
+    rows = [("123456", 2), ("1234987", 3), ("123", 1), ("123456", 4), ("5002", 1), ("12745", 1)]
+    examples = [Example(np.array(list(ids), int), np.arange(len(ids)) >= asked) for ids, asked in rows]
+    ours, one_step = load_model(tmp_path / "before", FLOAT32), SFTConfig(1, save_interval=0, max_grad_norm=0)
+    SFTTrainer(ours, RecordLoader(examples, 6, 40), None, one_step, {"type": "SGD", "lr": 1.0}).train()
+    save_pretrained(ours, None, tmp_path / "after")
+
+    for ids, learned in (map(torch.tensor, each) for each in examples):
+        share = learned.sum() / sum(each.learned.sum() for each in examples)
+        (theirs(ids[None], labels=ids.masked_fill(~learned, -100)[None]).loss * share).backward()
+    for before, after in zip(theirs.parameters(), theirs_from(tmp_path / "after").parameters(), strict=True):
+        torch.testing.assert_close(before - after, before.grad, atol=1e-6, rtol=0)
 
 
 def their_batch(tokenizer, chats):

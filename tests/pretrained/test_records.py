@@ -61,6 +61,10 @@ def tokenizer_with(folder, template=TEMPLATE, **options):
         ({"messages": chat("a", "a", "b", "b")}, "<s>u:a<|end|>\n<s>a:[a<|end|>]\n<s>u:b<|end|>\n<s>a:[b<|end|>]\n"),
         ({"messages": chat("a", "")}, "<s>u:a<|end|>\n<s>a:[<|end|>]\n"),
         (
+            {"system": "c", "conversations": [{"from": "human", "value": "a"}, {"from": "gpt", "value": "b"}]},
+            "<s>s:c<|end|>\n<s>u:a<|end|>\n<s>a:[b<|end|>]\n",
+        ),
+        (
             {"prompt": chat("a", "b", "c"), "completion": chat("", "d")[1:]},
             "<s>u:a<|end|>\n<s>a:b<|end|>\n<s>u:c<|end|>\n<s>a:[d<|end|>]\n",
         ),
@@ -84,6 +88,46 @@ def test_a_template_that_treats_the_last_turn_apart(tmp_path):
     )
     (text,) = learned_text(tmp_path, [{"messages": chat("a", "b", "c", "d")}], tokenizer_with(tmp_path, thinking))
     assert text == "<s>u:a<|end|>\n<s>a:[b<|end|>]\n<s>u:c<|end|>\n<s>a:[(hm)d<|end|>]\n"
+
+
+def test_a_template_that_drops_the_reasoning_of_earlier_turns(tmp_path):
+    template = TEMPLATE.replace("each.content", "each.content if loop.last else each.content.split(')')[-1]")
+    records = [{"messages": chat("a", "(hm)b", "c", "(so)d")}]
+    (text,) = learned_text(tmp_path, records, tokenizer_with(tmp_path, template))
+    assert text == "<s>u:a<|end|>\n<s>a:[b<|end|>]\n<s>u:c<|end|>\n<s>a:[(so)d<|end|>]\n"
+
+
+def test_a_template_that_ends_a_turn_only_by_opening_the_next(tmp_path):
+    tokenizer = tokenizer_with(tmp_path, TEMPLATE.replace(END, ""))
+    (text,) = learned_text(tmp_path, [{"messages": chat("a", "b", "c", "d")}], tokenizer)
+    assert text == "<s>u:a\n<s>a:[b\n<s>]u:c\n<s>a:[d<|end|>]"
+
+
+@pytest.mark.parametrize("saved", [lambda value: value, json.dumps])
+def test_a_call_is_learned_and_its_result_is_not(tmp_path, saved):
+    calls = "{% if 'tool_calls' in each %}{{ each.tool_calls[0].function.arguments | tojson }}{% endif %}"
+    template = "{{ tools[0].name if tools }}" + TEMPLATE.replace(END, calls + END)
+    messages = [
+        *chat("a"),
+        {"role": "assistant", "content": None, "tool_calls": [{"function": {"arguments": saved({"x": 1})}}]},
+        {"role": "tool", "content": "2"},
+        {"role": "assistant", "content": "b", "tool_calls": []},
+    ]
+    records = [{"messages": messages, "tools": saved([{"name": "f"}])}]
+    (text,) = learned_text(tmp_path, records, tokenizer_with(tmp_path, template))
+    assert text == 'f<s>u:a<|end|>\n<s>a:[{"x": 1}<|end|>]\n<s>t:2<|end|>\n<s>a:[b<|end|>]\n'
+
+
+def test_a_json_file_is_an_array_or_lines(tmp_path):
+    tokenizer, path = tokenizer_with(tmp_path), tmp_path / "chats.JSON"
+    clean = read_records(write_records(tmp_path / "a.jsonl", RECORDS), tokenizer).examples
+    for text in json.dumps(RECORDS), "\n" + json.dumps(RECORDS, indent=2), "\n".join(map(json.dumps, RECORDS)):
+        path.write_text(text, "utf-8-sig", newline="\r\n")
+        np.testing.assert_equal(read_records(path, tokenizer).examples, clean)
+    for text, message in (json.dumps([*RECORDS, {}]), "record 4: a record needs"), ("[\n{}\n{}]", "not JSON.*line 3"):
+        path.write_text(text)
+        with pytest.raises(ValueError, match=message):
+            read_records(path, tokenizer)
 
 
 def test_a_template_without_an_end_token_gets_one_and_a_base_model_stops_at_its_templates(tmp_path):
@@ -125,7 +169,11 @@ def test_a_file_as_windows_or_a_mac_saves_it(tmp_path):
         ('{"prompt": "a"}', 'needs "messages"'),
         ('{"prompt": "a", "completion": 4}', "completion must be a string, not 4"),
         ('{"messages": "hello"}', '"messages" must be a list'),
-        ('{"messages": [{"from": "human", "value": "a"}]}', 'message 1 needs a "role"'),
+        ('{"conversations": [{"from": "narrator", "value": "a"}]}', 'message 1 needs a "role".*narrator'),
+        ('{"messages": [{"role": "user", "content": [{"type": "image"}]}]}', "must be a string.*image"),
+        ('{"messages": [{"role": "assistant", "tool_calls": [{"name": "f"}]}]}', "template leaves tool_calls out"),
+        ('{"messages": [{"role": "assistant", "tool_calls": [{"arguments": "{"}]}]}', '"arguments" in message 1'),
+        ('{"messages": [{"role": "assistant", "tool_calls": "f()"}]}', "must be a list of objects"),
         ('{"messages": [{"role": "assistant"}]}', "content of message 1 must be a string"),
         ('{"messages": [{"role": "user", "content": "a"}]}', "nothing to learn"),
         ('{"text": "\\ud83d"}', "surrogates"),

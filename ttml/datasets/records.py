@@ -1,5 +1,6 @@
-"""Records to fine-tune on: JSON Lines of conversations, of prompts and completions, or of texts."""
+"""Records to fine-tune on: conversations, prompts and completions, or texts."""
 
+import json
 import reprlib
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ttml.datasets.text import JSON_LINES_SUFFIXES, json_lines, text_files
+from ttml.datasets.text import RECORD_SUFFIXES, json_records, text_files
 from ttml.device.numerics.dtypes import Array
 
 if TYPE_CHECKING:
     from ttml.pretrained import PretrainedTokenizer
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
+SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 KINDS = '"messages", "prompt" and "completion", or "text"'
 
 
@@ -35,8 +37,8 @@ class Records:
 
 
 def holds_records(path: Path) -> bool:
-    """Whether `path` is a JSON Lines file, or a folder whose text is all in such files."""
-    return all(file.suffix.lower() in JSON_LINES_SUFFIXES for file in text_files(path))
+    """Whether `path` is a file of JSON records, or a folder whose text is all in such files."""
+    return all(file.suffix.lower() in RECORD_SUFFIXES for file in text_files(path))
 
 
 def read_records(
@@ -44,7 +46,7 @@ def read_records(
 ) -> Records:
     """Encode a file's records, or a folder's, into examples of at most `max_length` inputs."""
     path, records = Path(path).expanduser(), Records()
-    for where, record in (each for file in text_files(path) for each in json_lines(file, encoding)):
+    for where, record in (each for file in text_files(path) for each in json_records(file, encoding)):
         try:
             kind, ids, learned = _encoded(record, tokenizer)
         except ValueError as error:
@@ -78,11 +80,11 @@ def _pieces(whole: Example, length: int, before: int) -> Iterator[Example]:
 def _encoded(record: Any, tokenizer: "PretrainedTokenizer") -> tuple[str, list[int], Array]:
     fields = {key: value for key, value in record.items() if value is not None} if isinstance(record, dict) else {}
     prompt, completion = fields.get("prompt"), fields.get("completion")
-    if "messages" in fields:
-        return "chat", *_conversation([], _messages(fields["messages"], "messages"), fields.get("tools"), tokenizer)
+    if key := next((key for key in ("messages", "conversations") if key in fields), None):
+        return "chat", *_conversation([], _messages(fields[key], key), fields, tokenizer)
     if isinstance(prompt, list) and completion is not None:
         turns = _messages(prompt, "prompt"), _messages(completion, "completion")
-        return "chat", *_conversation(*turns, fields.get("tools"), tokenizer)
+        return "chat", *_conversation(*turns, fields, tokenizer)
     if prompt is not None and completion is not None:
         return "completion", *tokenizer.encode_completion(_text(prompt, "prompt"), _text(completion, "completion"))
     if "text" in fields:
@@ -91,13 +93,23 @@ def _encoded(record: Any, tokenizer: "PretrainedTokenizer") -> tuple[str, list[i
 
 
 def _conversation(
-    given: list[dict[str, Any]], rest: list[dict[str, Any]], tools: Any, tokenizer: "PretrainedTokenizer"
+    given: list[dict[str, Any]], rest: list[dict[str, Any]], fields: dict[str, Any], tokenizer: "PretrainedTokenizer"
 ) -> tuple[list[int], Array]:
     """The assistant's messages in `rest` are the answers, except any that OpenAI's `weight` of 0 leaves out."""
+    if fields.get("system") and all(each["role"] != "system" for each in given + rest):
+        given = [_message({"role": "system", "content": fields["system"]}, '"system"'), *given]
     answers = [n for n, each in enumerate(rest, len(given)) if each["role"] == "assistant" and each.get("weight") != 0]
     if not answers:
         raise ValueError('no message has the role "assistant", so there is nothing to learn')
-    return tokenizer.encode_chat(given + rest, answers, tools)
+    return tokenizer.encode_chat(given + rest, answers, _parsed(fields.get("tools") or None, '"tools"'))
+
+
+def _parsed(value: Any, name: str) -> Any:
+    """OpenAI's files, and tables, keep nested JSON in a string, which a template would quote again."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (json.JSONDecodeError, RecursionError):
+        raise ValueError(f"{name} must be JSON, not {reprlib.repr(value)}") from None
 
 
 def _messages(messages: Any, name: str) -> list[dict[str, Any]]:
@@ -108,15 +120,27 @@ def _messages(messages: Any, name: str) -> list[dict[str, Any]]:
 
 def _message(message: dict[str, Any], name: str) -> dict[str, Any]:
     """A template would take `Assistant` for some other speaker, and write a list of parts as Python prints it."""
-    role, content = str(message.get("role")).strip().lower(), message.get("content")
+    present = {key: value for key, value in message.items() if value is not None}  # a table's export fills in nulls
+    role = str(present.get("role", present.get("from"))).strip().lower()
+    role, content = SHAREGPT_ROLES.get(role, role), present.get("content", present.get("value"))
     if role not in ROLES:
         raise ValueError(f'{name} needs a "role" that is one of {", ".join(ROLES)}, but is {reprlib.repr(message)}')
     if isinstance(content, list) and _are_text_parts(content):
         content = "".join(part["text"] for part in content)
     elif content is None and message.get("tool_calls"):
         content = ""
-    present = {key: value for key, value in message.items() if value is not None}  # a table's export fills in nulls
+    calls = present.pop("tool_calls", None)  # some templates take even an empty list for a call
+    if calls:
+        present["tool_calls"] = [_call(each, name) for each in (calls if isinstance(calls, list) else [calls])]
     return present | {"role": role, "content": _text(content, f"the content of {name}")}
+
+
+def _call(call: Any, name: str) -> dict[str, Any]:
+    if not isinstance(call, dict):
+        raise ValueError(f'the "tool_calls" of {name} must be a list of objects, not of {reprlib.repr(call)}')
+    if "function" in call:
+        return call | {"function": _call(call["function"], name)}
+    return call | {"arguments": _parsed(call.get("arguments") or {}, f'the "arguments" in {name}')}
 
 
 def _are_text_parts(parts: Sequence[Any]) -> bool:

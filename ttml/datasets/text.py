@@ -1,4 +1,4 @@
-"""Reading a corpus (text, JSON Lines, a folder of either, or nanoGPT's token ids), and cutting it into windows."""
+"""Reading a corpus (text, JSON records, a folder of either, or nanoGPT's token ids), and cutting it into windows."""
 
 import itertools
 import json
@@ -15,15 +15,16 @@ from ttml.datasets.hf_dataloader import InMemoryDataloader
 from ttml.device.numerics.dtypes import Array
 
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+RECORD_SUFFIXES = (*JSON_LINES_SUFFIXES, ".json")  # in a folder, a .json is more often a description of the data
 TEXT_SUFFIXES = (".txt", ".text", ".md", *JSON_LINES_SUFFIXES)
 RUN_MARK = ".ttml-run"  # the first file in a run's folder, whose metrics.jsonl is no part of a corpus around it
 OTHER_FORMATS = {
-    ".json": "rename it to .jsonl if each line is a whole record, or to .txt for text",
     **dict.fromkeys([".gz", ".bz2", ".xz", ".zst", ".zip", ".tar"], "unpack it first"),
     **dict.fromkeys([".rtf", ".doc", ".docx", ".odt", ".pdf", ".epub"], "save it as plain text"),
     **dict.fromkeys([".parquet", ".arrow", ".xlsx"], 'export it as JSON Lines with a "text" field'),
     **dict.fromkeys([".npy", ".npz", ".pt", ".pkl"], "write token ids as raw uint16, to a .bin"),
 }
+KEYS_OF_ANSWERS = {"messages", "conversations", "completion"}
 DOCUMENT_SEPARATOR = "\n\n"
 PIECES_AT_ONCE = 4096
 
@@ -93,26 +94,42 @@ def _documents(path: Path, encoding: str) -> Iterator[Iterable[str]]:
     """Each document of a file, in pieces."""
     if advice := OTHER_FORMATS.get(path.suffix.lower()):
         raise ValueError(f"{path} is not read as a corpus: {advice}")
-    if path.suffix.lower() not in JSON_LINES_SUFFIXES:
+    if path.suffix.lower() not in RECORD_SUFFIXES:
         yield read_lines(path, encoding)
         return
-    for where, record in json_lines(path, encoding):
+    for where, record in json_records(path, encoding):
         yield [_text_field(record, where)]
 
 
-def json_lines(path: Path, encoding: str) -> Iterator[tuple[str, Any]]:
-    """Each record of a JSON Lines file, after the words that name its line."""
+def json_records(path: Path, encoding: str) -> Iterator[tuple[str, Any]]:
+    """Each record of a file, after the words that name its place. A `.json` is one array, or JSON Lines too."""
+    lines = filter(None, map(str.strip, read_lines(path, encoding)))
+    is_array = path.suffix.lower() == ".json" and next(lines, "").startswith("[")
+    return (_json_array if is_array else _json_lines)(path, encoding)
+
+
+def _json_array(path: Path, encoding: str) -> Iterator[tuple[str, Any]]:
+    try:
+        records = json.loads("".join(read_lines(path, encoding)))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"{path} is not JSON: {error}") from None
+    return ((f"{path}, record {number}", record) for number, record in enumerate(records, 1))
+
+
+def _json_lines(path: Path, encoding: str) -> Iterator[tuple[str, Any]]:
     for number, line in enumerate(read_lines(path, encoding), 1):
         where = f"{path}, line {number}"
         try:
             if line.strip():
                 yield where, json.loads(line)
         except (json.JSONDecodeError, RecursionError) as error:
-            raise ValueError(f"{where} is not JSON ({error}): JSON Lines has one whole record on each line") from None
+            raise ValueError(
+                f"{where} is not JSON ({error}): give one whole record on each line, or an array of them in a .json"
+            ) from None
 
 
 def _text_field(record: Any, where: str) -> str:
-    if isinstance(record, dict) and "text" not in record and record.keys() & {"messages", "completion"}:
+    if isinstance(record, dict) and "text" not in record and record.keys() & KEYS_OF_ANSWERS:
         raise ValueError(
             f"{where} has answers to learn, which are not read as a corpus: they need a pretrained tokenizer, "
             "as --from gives, and data that is all JSON Lines"

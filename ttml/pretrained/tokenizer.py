@@ -147,10 +147,27 @@ class PretrainedTokenizer:
     ) -> tuple[list[int], Array]:
         """A conversation's ids, and which of them are the messages numbered in `answers`, each with its end token."""
         text = self.apply_chat_template(messages, False, tools)
+        self._check_calls(messages, tools, text)
         spans = [self._span_of(number, messages, tools, text) for number in answers]
-        if self._end_of_turn is None:  # nothing else would stop the model
-            return self._ended(*self._marked(text[: spans[-1][1]], spans))
-        return self._marked(text, spans)
+        answered = text[: spans[-1][1]]
+        if self._end_of_turn is not None and answered.endswith(self.decode([self._end_of_turn])):
+            return self._marked(text, spans)
+        return self._ended(*self._marked(answered, spans))  # nothing else would stop the model
+
+    def _check_calls(self, messages: Sequence[Message], tools: Any, text: str) -> None:
+        """A template that knows no tools writes a call as an empty answer, which the model would learn to give."""
+        if not any(each.get("tool_calls") for each in messages):
+            return
+        without = [{key: value for key, value in each.items() if key != "tool_calls"} for each in messages]
+        try:
+            other = self.apply_chat_template(without, False, tools)
+        except ValueError:
+            return  # it demands the calls, so it reads them
+        if other == text:
+            raise ValueError(
+                "the model's chat template leaves tool_calls out: write each call as the message's content, "
+                "or use a model that knows tools"
+            )
 
     def _span_of(self, number: int, messages: Sequence[Message], tools: Any, text: str) -> Span:
         """What the model writes as one message of `text`. A template may treat the last turn unlike the others."""
@@ -207,9 +224,8 @@ def tokenizer_in(repository: Repository) -> PretrainedTokenizer:
 
 def saved_tokenizer(folder: Path) -> PretrainedTokenizer:
     """A run's. Release 0.1 copied the model's files and read `tokenizer.json` alone, so those are its runs' ids."""
-    is_resolved = (folder / SETTINGS).is_file() and "backend" in read_json(
-        folder / SETTINGS
-    )  # transformers 5 writes it
+    settings = folder / SETTINGS
+    is_resolved = settings.is_file() and "backend" in read_json(settings)  # transformers 5 writes it
     return PretrainedTokenizer(folder, as_stored=not is_resolved)
 
 
