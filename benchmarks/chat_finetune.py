@@ -3,12 +3,14 @@
 Each contender trains SmolLM2-135M-Instruct in a process of its own, on the same batches of the same generated records,
 with rank-8 adapters on the attention, AdamW and clipping. A token counts if it is part of a record, so padding does
 not. The first steps are not timed; the planning of any shape that first comes later is. Memory is the process's peak
-up to the last step, imports and loading included.
+up to the last step, imports and loading included. Every record starts with the template's system prompt, which ttml
+computes once a batch; its `padded` row shows the rate without that.
 """
 
 import argparse
 import itertools
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -116,7 +118,7 @@ def measure(contender: str, steps: int) -> dict[str, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=20, help="that are timed (%(default)s)")
+    parser.add_argument("--steps", type=int, default=15, help="that are timed (%(default)s)")
     parser.add_argument("--only", choices=CONTENDERS, help="measure one contender, in this process")
     args = parser.parse_args()
     if args.only:
@@ -130,6 +132,8 @@ def main() -> int:
         each = results[name] = json.loads(output.splitlines()[-1])
         figures = f"{each['rate']:,.0f} | {each['cpu_rate']:,.0f} | {each['peak'] >> 20:,} | {each['first_loss']:.4f}"
         print(f"| {name} | {figures} |", flush=True)
+    if not math.isclose(*(results[f"{name} float32"]["first_loss"] for name in ("ttml", "peft")), rel_tol=1e-3):
+        raise SystemExit("the first losses differ in float32, so the two did not train on the same batches and labels")
     ours = results[CONTENDERS[0]]
     theirs = max((results[name] for name in results if name.startswith("peft")), key=lambda each: each["rate"])
     speed, memory = ours["rate"] / theirs["rate"], ours["peak"] / theirs["peak"]
