@@ -14,7 +14,8 @@ from ttml.device.kernels.steps import Number, Step, View
 from ttml.device.runtime.capture import capture
 from ttml.device.runtime.trace import Recording
 
-LARGEST = 256 << 20  # bytes of new tensors in a call. Beyond this Python costs next to nothing, and memory matters
+# Bytes of new tensors. Beyond these Python costs next to nothing, and a replay would only hold more memory.
+LARGEST, LARGEST_MEAN = 256 << 20, 1 << 20  # in a call, and for each tensor if they add up to an eighth of that
 FREED = -1  # for a result's node: the call ran its backward pass
 
 
@@ -116,7 +117,8 @@ class Capture:
         if not watcher.problem:
             self._end()
         self._require_no_problem()
-        if sum(spec.host_bytes for spec in self.recording.made.values()) > LARGEST:
+        sizes = [spec.host_bytes for spec in self.recording.made.values()]
+        if sum(sizes) > min(LARGEST, max(LARGEST // 8, LARGEST_MEAN * len(sizes))):
             raise Unsupported("its tensors are so large that a replay would save no time")
         if len(self._seen.scopes) != self._known:
             raise Changed("it runs code that earlier calls did not")

@@ -40,8 +40,10 @@ def _heads(results: Sequence[Op], is_inside: Callable[[Node], bool]) -> list[Op]
     waiting = sorted((node.number, node) for node in parts)
     while waiting:
         node = heapq.heappop(waiting)[1]
+        if node.is_leaf and not (node in results or node.hooks):  # the call made it, and nothing outside can see it
+            continue
         if node.is_leaf or node.saved is None:
-            raise Unsupported("a result's graph has a leaf that the call made, or has been freed")
+            raise Unsupported("it returns a leaf that it made, or a result whose graph has been freed")
         if node.hooks or node.has_hidden_inputs or isinstance(node, recording._Intercept):
             raise Unsupported(f"the backward pass of {node.name} runs a hook or a callback")
         if node in results or (len(parts[node]) > 1 and node.spec):

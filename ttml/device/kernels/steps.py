@@ -23,8 +23,9 @@ class View(NamedTuple):
     offset: int
 
     def of(self, slots: Slots) -> Tensor:
-        base = slots[self.slot]
-        return Tensor(self.spec, base.buffer, base.offset + self.offset)
+        base: Tensor = slots[self.slot]
+        is_whole = base.spec is self.spec and not self.offset
+        return base if is_whole else Tensor(self.spec, base.buffer, base.offset + self.offset)
 
 
 class Number(NamedTuple):

@@ -1,16 +1,17 @@
 """Capturing the launches that a function makes, and two uses of the list: replay, and `map_over_batch`."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from ttml.device import engines, settings
 from ttml.device.kernels.jobs import BatchJob, Launch, Plan
+from ttml.device.kernels.steps import Slots, Step, View
 from ttml.device.runtime.context import Mode, current_device
 from ttml.device.runtime.launch import launch
+from ttml.device.runtime.trace import commands_for, run_steps
 from ttml.device.tensor import Tensor
-from ttml.device.tensor.buffer import MetaBuffer
+from ttml.device.tensor.buffer import Buffer, MetaBuffer
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
 
@@ -68,21 +69,30 @@ class Replay:
     """
 
     def __init__(self, earlier: Sequence[Launch], later: Sequence[Launch]) -> None:
+        self._slots: Slots = {}
+        self._places: dict[tuple[Buffer, Spec, int, int], int] = {}  # the slot of a view that moves by a stride
         self._moving: list[tuple[Tensor, int]] = []
-        self._launches = [
-            Launch(new.plan, self._follow(old.operands, new.operands), self._follow(old.outputs, new.outputs))
+        self._steps_left = math.inf
+        self._steps = [
+            Step(new.plan, self._follow(old.operands, new.operands), self._follow(old.outputs, new.outputs))
             for old, new in zip(earlier, later, strict=True)
         ]
-        self._steps_left = min(itertools.starmap(_room, self._moving), default=float("inf"))
+        self._commands = [] if current_device.special else commands_for(self._steps, self._slots)
 
-    def _follow(self, earlier: Sequence[Any], later: Sequence[Any]) -> list[Any]:
-        """`later`, with a view of our own wherever one has moved."""
+    def _follow(self, earlier: Sequence[Any], later: Sequence[Any]) -> tuple[Any, ...]:
+        """`later`, with each tensor in a slot, where we can move it if it has moved."""
         followed = list(later)
         for number, (old, new) in enumerate(zip(earlier, later, strict=True)):
-            if type(new) is Tensor and new.offset != old.offset:
-                followed[number] = Tensor(new.spec, new.buffer, new.offset)
-                self._moving.append((followed[number], new.offset - old.offset))
-        return followed
+            if type(new) is Tensor:
+                stride = new.offset - old.offset
+                slot = self._places.setdefault((new.buffer, new.spec, new.offset, stride), len(self._places))
+                if slot not in self._slots:
+                    self._slots[slot] = Tensor(new.spec, new.buffer, new.offset)
+                    self._moving += [(self._slots[slot], stride)] if stride else []
+                if stride:
+                    self._steps_left = min(self._steps_left, _room(new, stride))
+                followed[number] = View(slot, new.spec, 0)
+        return tuple(followed)
 
     def step(self) -> None:
         if self._steps_left < 1:
@@ -90,8 +100,7 @@ class Replay:
         self._steps_left -= 1
         for view, stride in self._moving:
             view.offset += stride
-        for plan, operands, outputs in self._launches:
-            launch(plan, operands, outputs)
+        run_steps(self._steps, self._commands, self._slots)
 
 
 def map_over_batch(

@@ -6,15 +6,19 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from ttml.device import engines
+from ttml.device.kernels.fusion import fused, without_unused
 from ttml.device.kernels.jobs import Launch, Plan
 from ttml.device.kernels.steps import Number, Slots, Step, View, placed
 from ttml.device.numerics.dtypes import UINT8
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.launch import allocate, launch
+from ttml.device.settings import active
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.layout import ROW_MAJOR
 from ttml.device.tensor.spec import Spec, make_spec
+
+Command = Callable[[Slots], None]
 
 ARENA = -1  # the slot whose memory the temporaries share
 
@@ -90,19 +94,48 @@ class Recording(list[Launch]):
         return steps
 
 
-def _runner(step: Step) -> Callable[[Slots], None]:
+def _command(step: Step, fixed: Slots | None) -> Command:
     run = step.plan.run or engines.compile_plan(step.plan)
+    if fixed:
+        operands, outputs = step.bound(fixed)
+        return lambda slots: run(operands, outputs)
     return lambda slots: run(*step.bound(slots))
+
+
+def commands_for(steps: Sequence[Step], fixed: Slots | None = None) -> list[Command]:
+    """An engine that has `compile_chain` makes one command of neighbouring steps.
+
+    Give `fixed` if every run has those same Tensor objects in its slots, and each view is the whole of one.
+    """
+    engine: Any = engines.current()
+    can_chain: Callable[[Plan], bool] = getattr(engine, "can_chain", lambda plan: False)
+    commands: list[Command] = []
+    for chained, group in itertools.groupby(steps, lambda step: can_chain(step.plan)):
+        neighbours = list(group)
+        commands += [engine.compile_chain(neighbours)] if chained else [_command(step, fixed) for step in neighbours]
+    return commands
+
+
+def run_steps(steps: Sequence[Step], commands: Sequence[Command], slots: Slots) -> None:
+    """Run the steps' `commands`, or launch them one by one if anything must see each launch."""
+    if current_device.special or active.limited or not commands:
+        for step in steps:
+            launch(step.plan, *step.bound(slots))
+    else:
+        for command in commands:
+            command(slots)
 
 
 class Trace:
     """Runs `steps` on the tensors in their slots, and fills those of the slots that it makes which are `wanted`.
 
-    The others are temporaries, which take turns at one block of memory. An engine with `compile_chain` runs
-    neighbouring steps as one command.
+    The others are temporaries, which take turns at one block of memory.
     """
 
     def __init__(self, steps: Sequence[Step], made: Mapping[int, Spec], wanted: Collection[int]) -> None:
+        steps = without_unused(steps, wanted)
+        if hasattr(engines.current(), "compile_chain"):  # NumPy makes a pass for each ufunc, in any kernel
+            steps = fused(steps, wanted)
         own = {each.slot: made[each.slot] for step in steps for each in step.outputs}
         sizes = {slot: spec.host_bytes for slot, spec in own.items() if slot not in wanted}
         offsets, end = placed([step.slots() for step in steps], sizes)
@@ -115,21 +148,10 @@ class Trace:
         self._new = {slot: spec for slot, spec in own.items() if slot in wanted}
         self._new |= {ARENA: make_spec((end,), UINT8, ROW_MAJOR)} if offsets else {}
         self.reads = {slot for step in steps for slot in step.slots()} - own.keys()
-
-        engine: Any = engines.current()
-        can_chain: Callable[[Plan], bool] = getattr(engine, "can_chain", lambda plan: False)
-        self.commands: list[Callable[[Slots], None]] = []
-        for chained, group in itertools.groupby(self.steps, lambda step: can_chain(step.plan)):
-            neighbours = list(group)
-            self.commands += [engine.compile_chain(neighbours)] if chained else map(_runner, neighbours)
+        self.commands = commands_for(self.steps)
 
     def run(self, slots: Slots) -> None:
         for slot, spec in self._new.items():
             slots[slot] = allocate(spec)
-        if current_device.special:
-            for step in self.steps:
-                launch(step.plan, *step.bound(slots))
-        else:
-            for command in self.commands:
-                command(slots)
+        run_steps(self.steps, self.commands, slots)
         slots.pop(ARENA, None)

@@ -1,0 +1,136 @@
+"""Rewrites a trace's steps so that they pass over memory fewer times. Every rounding stays, and so every bit."""
+
+import functools
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from ttml.device import settings
+from ttml.device.kernels.graph import Graph, Node
+from ttml.device.kernels.jobs import KernelJob, MatmulJob, Plan, Source
+from ttml.device.kernels.steps import Step, View
+from ttml.device.numerics.dtypes import BLOCK_FLOATS
+
+MOST_NODES = 160  # a longer kernel takes long to compile, and no longer fits the registers
+MOST_OPERANDS = 12
+
+Wiring = tuple[tuple[bool, int], ...]
+"""For each operand of the second kernel: whether it is a result of the first, and which result or joint operand."""
+
+
+def without_unused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]:
+    """Leave out the kernels and products whose results nothing reads. Another job may be a check of its operands."""
+    needed, kept = set(wanted), []
+    for step in reversed(steps):
+        if type(step.plan.job) not in (KernelJob, MatmulJob) or any(each.slot in needed for each in step.outputs):
+            needed.update(step.slots())
+            kept.append(step)
+    return kept[::-1]
+
+
+def fused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]:
+    """Join each pointwise kernel to the one whose results it reads, and store only those that others read too."""
+    writers = Counter(each.slot for step in steps for each in step.outputs)
+    readers = Counter(slot for step in steps for slot in _reads(step))
+    readers.update(wanted)
+    places: list[Step | None] = []
+    written_at: dict[int, int] = {}
+    read: set[int] = set()  # by the steps that have their places
+
+    def can_move(step: Step) -> bool:
+        return _is_pointwise(step.plan.job) and all(writers[slot] <= 1 for slot in step.slots())
+
+    def absorbed(step: Step) -> tuple[Step, int]:
+        """`step` joined to all the sources that it can be, and its place."""
+        sources = sorted({written_at[slot] for slot in _reads(step) if slot in written_at}, reverse=True)
+        for source in sources if can_move(step) else ():
+            first = cast(Step, places[source])
+            can_wait = read.isdisjoint(each.slot for each in first.outputs)
+            if can_move(first) and (can_wait or source == sources[0]) and (joint := _joined(first, step, readers)):
+                readers.subtract([*_reads(first), *_reads(step)])
+                readers.update(_reads(joint))
+                places[source] = None
+                return absorbed(joint) if can_wait else (joint, source)
+        return step, len(places) - 1
+
+    for each in steps:
+        places.append(None)
+        step, place = absorbed(each)
+        places[place] = step
+        written_at.update((output.slot, place) for output in step.outputs)
+        read.update(_reads(step))
+    return [step for step in places if step]
+
+
+def _reads(step: Step) -> set[int]:
+    return {each.slot for each in step.operands if type(each) is View}
+
+
+def _is_pointwise(job: Any) -> bool:
+    if type(job) is not KernelJob or not job.graph.is_pointwise or job.flush_denormals:
+        return False
+    return all(spec.dtype not in BLOCK_FLOATS and spec.storage != np.float64 for spec in job.outputs)
+
+
+def _joined(first: Step, second: Step, readers: Counter[int]) -> Step | None:
+    one, other = cast(KernelJob, first.plan.job), cast(KernelJob, second.plan.job)
+    if one.shape != other.shape or one.outputs[0].strides != other.outputs[0].strides:
+        return None
+    if len(one.graph.nodes) + len(other.graph.nodes) > MOST_NODES:
+        return None
+    made = [(view.slot, view.offset, spec) for view, spec in zip(first.outputs, one.outputs, strict=True)]
+    joint = list(zip(first.operands, one.sources, one.operands, strict=True))
+    wiring = []
+    for entry in zip(second.operands, other.sources, other.operands, strict=True):
+        operand, source, spec = entry
+        if source is Source.MEMORY and any(operand.slot == slot for slot, _, _ in made):
+            if (operand.slot, operand.offset, spec) not in made:
+                return None
+            wiring.append((True, made.index((operand.slot, operand.offset, spec))))
+        else:
+            if source is not Source.MEMORY or entry not in joint:
+                joint.append(entry)
+            wiring.append((False, joint.index(entry) if source is Source.MEMORY else len(joint) - 1))
+    kept = tuple(n for n, each in enumerate(first.outputs) if readers[each.slot] > 1 or (True, n) not in wiring)
+    if len(joint) + len(kept) + len(second.outputs) > MOST_OPERANDS:
+        return None
+    operands, sources, specs = zip(*joint, strict=True)
+    plan = _plan(first.plan, second.plan, tuple(wiring), kept, sources, specs)
+    return Step(plan, operands, (*(first.outputs[number] for number in kept), *second.outputs))
+
+
+@settings.planner
+def _plan(first: Plan, second: Plan, wiring: Wiring, kept: tuple[int, ...], sources: Any, specs: Any) -> Plan:
+    one, other = cast(KernelJob, first.job), cast(KernelJob, second.job)
+    graph = _graph(one.graph, other.graph, wiring, kept)
+    job = replace(
+        other, graph=graph, sources=sources, operands=specs, outputs=(*(one.outputs[n] for n in kept), *other.outputs)
+    )
+    inputs = tuple(spec for source, spec in zip(sources, specs, strict=True) if source is Source.MEMORY)
+    outputs = (*(first.outputs[number] for number in kept), *second.outputs)
+    return Plan(f"{first.name}+{second.name}", job, inputs, outputs, second.extent, second.float32_dst)
+
+
+@functools.lru_cache(settings.PLANS_KEPT)
+def _graph(first: Graph, second: Graph, wiring: Wiring, kept: tuple[int, ...]) -> Graph:
+    """The two share only inputs, and a cast parts them, so that the same products join their sums unrounded."""
+    inputs: dict[tuple[int, bool], Node] = {}
+
+    def copied(graph: Graph, wires: Wiring, results: Sequence[Node]) -> list[Node]:
+        new: dict[Node, Node] = {}
+        for node in graph.nodes:
+            is_result, number = wires[node.detail] if wires and node.op == "input" else (False, node.detail)
+            if is_result:
+                new[node] = Node("cast", (results[number],), node.dtype, wide=results[number].wide)
+            elif node.op == "input":
+                new[node] = inputs.setdefault((number, node.wide), replace(node, detail=number))
+            else:
+                args = tuple(new[arg] for arg in node.args)
+                new[node] = replace(node, args=args, wide=any(arg.wide for arg in args))
+        return [new[output] for output in graph.outputs]
+
+    results = copied(first, (), ())
+    return Graph((*(results[number] for number in kept), *copied(second, wiring, results)))
