@@ -67,6 +67,10 @@ def takes_mask(model: AbstractModuleBase) -> bool:
     return True
 
 
+def loss_of(model: AbstractModuleBase, loss: Callable[[Tensor, Batch], Tensor], batch: Batch, *mask: Any) -> Tensor:
+    return loss(model(batch.input_ids, *mask), batch)
+
+
 def masked_cross_entropy(logits: Tensor, batch: Batch) -> Tensor:
     """The mean over the labels that count. A tensor-parallel model's logits are split by vocabulary, and stay so."""
     loss: Callable[..., Tensor] = ops.loss.cross_entropy_loss

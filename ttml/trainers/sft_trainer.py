@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ttml import checkpointing, mpi, seeding
+from ttml import checkpointing, compiler, mpi, seeding
 from ttml.autograd import Tensor
 from ttml.common.schedulers import linear_warmup_lambda
 from ttml.core.distributed import mean_over_chips, sync_buffers, sync_gradients
@@ -23,7 +23,15 @@ from ttml.modules.evaluation import evaluating
 from ttml.optimizers import OptimizerBase, create_optimizer
 from ttml.trainers.callback import Progress, TrainerCallback
 from ttml.trainers.interrupts import deferred_signals
-from ttml.trainers.modelling import label_count, masked_cross_entropy, prepared, shard, takes_mask, truncated_count
+from ttml.trainers.modelling import (
+    label_count,
+    loss_of,
+    masked_cross_entropy,
+    prepared,
+    shard,
+    takes_mask,
+    truncated_count,
+)
 
 Schedule = Callable[[int], float]
 """A function of the number of steps already taken, so the first step uses its value at 0."""
@@ -118,7 +126,7 @@ class SFTTrainer:
         self.step: int = 0
         self.metrics: dict[str, float] = {}  # of the latest step
         self.header: dict[str, Any] = {}  # values to keep in every checkpoint
-        self._feed = Feed()
+        self._feed, self._loss_of = Feed(), compiler.compile(loss_of)
         self._truncated = 0  # examples of the first epoch that lost their labels, on all ranks
         self._save_due = math.inf  # by the clock
         self._interim: list[Path] = []  # the files of the last save, if only the clock asked for it
@@ -245,7 +253,7 @@ class SFTTrainer:
 
     def _compute_loss(self, batch: Batch) -> Tensor:
         mask = (getattr(batch, "packing", None) or self._attention_mask,) if self._takes_mask else ()
-        return self.compute_loss_func(self.model(batch.input_ids, *mask), batch)
+        return self._loss_of(self.model, self.compute_loss_func, batch, *mask)
 
     def _lr_schedule(self, step: int) -> float:
         return self.lr_schedule(step) if self.lr_schedule else self.optimizer.get_initial_lr() * self.lr_lambda(step)
