@@ -12,6 +12,7 @@ Figure = Callable[[Result], float]
 
 SPEEDUPS = {
     "`llvm` / fastest peer": ("llvm", PEERS),
+    "`llvm-compiled` / fastest peer": ("llvm-compiled", PEERS),
     "`llvm-f32` / fastest float32 peer": ("llvm-f32", FLOAT32_PEERS),
     "`numpy` / `torch-f32`": ("numpy", ["torch-f32"]),
 }

@@ -55,7 +55,12 @@ def _training(results: Results) -> Iterator[Target]:
         return {row: results.ratio("training", row, theirs, [ours]) for row in WORKLOADS}
 
     llvm, name = speedups("llvm", PEERS), "`llvm` against the fastest peer"
+    best = {row: results.ratio("training", row, PEERS, ["llvm", "llvm-compiled"]) for row in WORKLOADS}
+    either = "`llvm`, compiled where that helps, against the fastest peer"
     for target in (
+        _over_rows(f"{either}: geometric mean", best, geometric_mean, 2.5),
+        _over_rows(f"{either}: worst", best, min, 1.5),
+        Target(f"{either}: mlp", best["mlp"], 3.0),
         _over_rows(f"{name}: geometric mean", llvm, geometric_mean, 2.0),
         _over_rows(f"{name}: worst", llvm, min, 1.25),
         Target(f"{name}: gpt-small", llvm["gpt-small"], 3.0),

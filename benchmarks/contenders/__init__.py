@@ -34,6 +34,7 @@ _LLVM, _NUMPY = {"TTML_ENGINE": "llvm"}, {"TTML_ENGINE": "numpy"}
 
 CONTENDERS = {
     "llvm": Contender("ttml", "bfloat16", environment=_LLVM),
+    "llvm-compiled": Contender("ttml", "bfloat16", compiled=True, environment=_LLVM),
     "llvm-f32": Contender("ttml", "float32", environment=_LLVM),
     "numpy": Contender("ttml", "bfloat16", environment=_NUMPY),
     "torch-f32": Contender("torch", "float32"),

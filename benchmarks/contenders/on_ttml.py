@@ -15,6 +15,7 @@ from ttml import Tensor, device, modules, optimizers
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
+CAPTURES = 5  # calls after the first, within which `ttml.compile` has a replay
 DTYPES = {"float32": ttml.float32, "bfloat16": ttml.bfloat16}
 
 device.engines.current()  # imports the engine now, as PyTorch's is, which keeps it out of the peak memory
@@ -73,16 +74,25 @@ class Training:
         self.optimizer = optimizers.AdamW(trained, config)
         self.batches = itertools.cycle([_in_its_shapes(workload, batch) for batch in workload.batches()])
         self.language = workload.size is not None
+        self.take_step = ttml.compile(self._step) if contender.compiled else self._step
+        self.captures_left = CAPTURES if contender.compiled else 0
 
     def __call__(self) -> float:
-        loss = self.loss(*map(Tensor.from_numpy, next(self.batches)))
+        loss = float(self.take_step(*map(Tensor.from_numpy, next(self.batches))).item())
+        while self.captures_left:  # so that the first call does all the compiling, as the peers' does
+            self.captures_left -= 1
+            self.take_step(*map(Tensor.from_numpy, next(self.batches)))
+        return loss
+
+    def _step(self, inputs: Tensor, targets: Tensor) -> Tensor:
+        loss = self.loss(inputs, targets)
         loss.backward()
         if self.language:
             self.optimizer.clip_and_step(workloads.MAX_GRAD_NORM)
         else:
             self.optimizer.step()
         self.optimizer.zero_grad()
-        return float(loss.item())
+        return loss
 
 
 def train(contender: Contender, workload: str, scale: int = 1) -> Timed:
