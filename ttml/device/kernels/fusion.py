@@ -81,7 +81,7 @@ def _joined(first: Step, second: Step, readers: Counter[int]) -> Step | None:
         return None
     if len(one.graph.nodes) + len(other.graph.nodes) > MOST_NODES:
         return None
-    made = [(view.slot, view.offset, spec) for view, spec in zip(first.outputs, one.outputs, strict=True)]
+    made: list[Any] = [(view.slot, view.offset, spec) for view, spec in zip(first.outputs, one.outputs, strict=True)]
     joint = list(zip(first.operands, one.sources, one.operands, strict=True))
     wiring = []
     for entry in zip(second.operands, other.sources, other.operands, strict=True):
