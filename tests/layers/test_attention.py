@@ -104,3 +104,15 @@ def test_no_heads_give_an_empty_result(engine, groups):
     assert out.shape == q.grad.shape == (2, 0, 5, 4)
     for each in k, v:
         np.testing.assert_array_equal(each.grad.to_numpy(), np.zeros((2, groups, 5, 4)))
+
+
+def test_each_head_draws_its_own_mask_and_every_engine_the_same(engine):
+    def kept():
+        ttml.manual_seed(0)
+        zeros, values = ttml.zeros(2, 4, 96, 8), ttml.tensor(np.eye(96))
+        return ttml.scaled_dot_product_attention(zeros, zeros, values, dropout_p=0.5).to_numpy().reshape(8, -1) > 0
+
+    masks = kept()
+    np.testing.assert_allclose(np.corrcoef(masks), np.eye(8), atol=0.05)
+    with device.configure(engine="numpy"):
+        np.testing.assert_array_equal(masks, kept())

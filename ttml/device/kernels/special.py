@@ -61,8 +61,13 @@ def normal_cdf(x: Block) -> Block:
 
 def random_bits(element: Block, seed: Block) -> Block:
     """32 random bits for each element number. A 64-bit seed picks both where the sequence starts and how it mixes."""
-    bits = element * 0x9E3779B1 + seed
-    bits = ((bits ^ (bits >> 16)) + (seed >> 32)) * 0x85EBCA6B
+    return keyed_bits(element, seed, seed >> 32)
+
+
+def keyed_bits(element: Block, start: Block, key: Block) -> Block:
+    """`random_bits` with the seed's halves apart, so that they may be tensors."""
+    bits = element * 0x9E3779B1 + start
+    bits = ((bits ^ (bits >> 16)) + key) * 0x85EBCA6B
     bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
     return bits ^ (bits >> 16)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ttml.device.kernels.special import random_bits
+from ttml.device.kernels.special import keyed_bits, random_bits
 from ttml.device.kernels.tracing import Block
 from ttml.device.mesh import PerChip, shards
 from ttml.device.numerics.dtypes import INT32, UINT32, Array
@@ -14,7 +14,7 @@ from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, spec_of
 from ttml.device.ops.transfer import extremes
 from ttml.device.runtime.context import current_device
-from ttml.device.runtime.kernel import COLUMN, ELEMENT, Kernel
+from ttml.device.runtime.kernel import COLUMN, ELEMENT, ROW, Kernel
 from ttml.device.runtime.launch import allocate
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
@@ -54,9 +54,24 @@ def multinomial(weights: Tensor, count: int, replacement: bool, seed: int) -> Te
     return run_on_host(_multinomial, (weights, replacement, shards.seed_for(weights, seed)), spec)[0]
 
 
+def _kept(x: Block, bits: Block, threshold: Block, scale: Block) -> Block:
+    return np.where(bits >> 1 >= threshold, x * scale, 0)
+
+
 @Kernel
-def _dropout(x: Block, element: Block, first: Block, seed: Block, threshold: Block, scale: Block) -> Block:
-    return np.where(random_bits(element + first, seed) >> 1 >= threshold, x * scale, 0)
+def _dropout(x: Block, element: Block, seed: Block, threshold: Block, scale: Block) -> Block:
+    return _kept(x, random_bits(element, seed), threshold, scale)
+
+
+@Kernel
+def _dropout_by_matrix(
+    x: Block, seed: Block, row: Block, column: Block, top: Block, width: Block, *odds: Block
+) -> Block:
+    element = ((row + top) * width + column).astype(np.uint32)
+    return _kept(x, keyed_bits(element, seed, seed), *odds)
+
+
+_seeds = Kernel(random_bits)
 
 
 class Dropout(NamedTuple):
@@ -65,10 +80,19 @@ class Dropout(NamedTuple):
     probability: float
     seed: int
 
-    def apply(self, tensor: Tensor, first: int = 0) -> Tensor:
-        """`first` numbers the tensor's first element, so that the parts of a larger one get masks of their own."""
-        scale = 1 / (1 - self.probability) if self.probability < 1 else 0.0
-        return _dropout(tensor, ELEMENT, first, self.seed, round(self.probability * 2**31), scale)
+    def _odds(self) -> tuple[int, float]:
+        return round(self.probability * 2**31), 1 / (1 - self.probability) if self.probability < 1 else 0.0
+
+    def apply(self, tensor: Tensor) -> Tensor:
+        return _dropout(tensor, ELEMENT, self.seed, *self._odds())
+
+    def seeds(self, batch: Sequence[int]) -> Tensor:
+        """One for each of a batch of matrices."""
+        return _seeds(ELEMENT, self.seed, shape=(*batch, 1, 1), dtype=UINT32)
+
+    def apply_by_matrix(self, block: Tensor, seeds: Tensor, top: int, width: int) -> Tensor:
+        """To a block of those matrices, from row `top`. Their masks are the same however they are cut up."""
+        return _dropout_by_matrix(block, seeds, ROW, COLUMN, top, width, *self._odds(), dtype=block.dtype)
 
 
 @Kernel

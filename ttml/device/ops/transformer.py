@@ -163,10 +163,8 @@ def _weights(
     return _attention_softmax(*operands, additive=options.additive, **result)
 
 
-def _dropped(block: Tensor, options: AttentionOptions, start: int, keys: int) -> Tensor:
-    if options.dropout is None:
-        return block
-    return options.dropout.apply(block, first=start * keys * math.prod(block.shape[:3]))
+def _dropped(block: Tensor, options: AttentionOptions, seeds: Tensor | None, start: int, keys: int) -> Tensor:
+    return options.dropout.apply_by_matrix(block, seeds, start, keys) if options.dropout and seeds else block
 
 
 def softmax_launch(query: Tensor, options: AttentionOptions) -> tuple[Kernel, tuple[Any, ...], dict[str, Any]]:
@@ -180,33 +178,37 @@ def softmax_launch(query: Tensor, options: AttentionOptions) -> tuple[Kernel, tu
 
 def dropout_factors(weights: Tensor, options: AttentionOptions) -> Tensor:
     """What the blocks' dropout multiplies each of all the `weights` by."""
-    factors, keys = full(weights.shape, 1, FLOAT32), weights.shape[-1]
-    for span in _blocks(weights.shape[-2], keys, options.causal_offset):
-        block = _part(factors, *span)
-        copy_into(block, _dropped(full(block.shape, 1, FLOAT32), options, span[0], keys))
-    return factors
+    seeds = options.dropout and options.dropout.seeds(weights.shape[:-2])
+    return _dropped(full(weights.shape, 1, FLOAT32), options, seeds, 0, weights.shape[-1])
 
 
 def _by_group(
     function: Callable[..., None], options: AttentionOptions, tensors: Sequence[Any], kept: Sequence[Tensor]
 ) -> None:
-    """Run `function(options, mask, *tensors, *kept)`, with each tensor's heads split into groups."""
+    """Run `function(options, mask, seeds, *tensors, *kept)`, with each tensor's heads split into groups."""
     query, key = tensors[:2]
     mask = options.mask and broadcast_to(options.mask, (*query.shape[:3], key.shape[2]))
-    grouped = [each and _grouped(each, key.spec.shape[1]) for each in (mask, *tensors)]
-    if options.dropout:  # its masks are numbered across the whole batch
-        function(options, *grouped, *kept)
-    else:
-        map_over_batch(function, (options._replace(mask=None),), (1, 1), (*grouped, *kept))
+    seeds = options.dropout and options.dropout.seeds(query.shape[:2])
+    grouped = [each and _grouped(each, key.spec.shape[1]) for each in (mask, seeds, *tensors)]
+    # What changes from call to call is in the tensors, so that one plan serves them all.
+    constant = options._replace(mask=None, dropout=options.dropout and options.dropout._replace(seed=0))
+    map_over_batch(function, (constant,), (1, 1), (*grouped, *kept))
 
 
 def _attend(
-    options: AttentionOptions, mask: Tensor | None, q: Tensor, k: Tensor, v: Tensor, out: Tensor, *kept: Tensor
+    options: AttentionOptions,
+    mask: Tensor | None,
+    seeds: Tensor | None,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    *kept: Tensor,
 ) -> None:
     keys = k.shape[-2]
     for number, span in enumerate(_blocks(q.shape[-2], keys, options.causal_offset)):
         weights, (start, stop, seen) = _weights(q, k, mask, options, span, kept[number] if kept else None), span
-        matmul(_dropped(weights, options, start, keys), _rows(v, 0, seen), out=_rows(out, start, stop))
+        matmul(_dropped(weights, options, seeds, start, keys), _rows(v, 0, seen), out=_rows(out, start, stop))
 
 
 def _row_statistics(query: Tensor) -> Tensor:
@@ -274,7 +276,14 @@ class _KeyGradient:
 
 
 def _attend_backward(
-    options: AttentionOptions, mask: Tensor | None, q: Tensor, k: Tensor, v: Tensor, g: Tensor, *rest: Any
+    options: AttentionOptions,
+    mask: Tensor | None,
+    seeds: Tensor | None,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    *rest: Any,
 ) -> None:
     query_grad, into_key, into_value, mask_grad, *kept = rest
     keys = k.shape[-2]
@@ -284,11 +293,11 @@ def _attend_backward(
         weights, (start, stop, seen) = kept[number] if kept else _weights(q, k, mask, options, span, None), span
         upstream = _rows(g, start, stop)
         if value_grad:
-            value_grad.add(_dropped(weights, options, start, keys), upstream)
+            value_grad.add(_dropped(weights, options, seeds, start, keys), upstream)
         if not (query_grad or key_grad or mask_grad):
             continue
         weights_grad = matmul(upstream, _rows(v, 0, seen), transpose_b=True, dtype=FLOAT32)
-        weights_grad = _dropped(weights_grad, options, start, keys)
+        weights_grad = _dropped(weights_grad, options, seeds, start, keys)
         scores_grad = _attention_softmax_backward(weights_grad, weights, _scale(q, options), dtype=weights.dtype)
         if query_grad:
             matmul(scores_grad, _rows(k, 0, seen), out=_rows(query_grad, start, stop))
