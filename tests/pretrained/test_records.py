@@ -262,6 +262,15 @@ def test_a_run_holds_whole_records_out_reports_cuts_and_resumes(tmp_path, capsys
     assert saved_bits(tmp_path / "parts") == saved_bits(tmp_path / "whole")
 
 
+@pytest.mark.parametrize(("name", "message"), [("chats.jsonl.txt", "starts with a record"), ("chats.CSV", "a table")])
+def test_records_under_another_name_are_plain_text_only_when_asked(tmp_path, name, message):
+    write_chat_model(tmp_path / "base")
+    changes = {"data_path": str(write_records(tmp_path / name, RECORDS * 4)), "max_sequence_length": 8, "max_steps": 1}
+    with pytest.raises(ValueError, match=f"{message}.*batching=windows"):
+        tuned(tmp_path / "refused", **changes)
+    assert tuned(tmp_path / "run", batching="windows", **changes).val_loss
+
+
 def test_a_run_of_the_first_release_on_json_lines_opens_and_resumes_on_windows(tmp_path):
     base, texts = write_chat_model(tmp_path / "base"), [{"text": f"the fox {n}"} for n in range(99)]
     then = {"batching": "windows", "target_modules": [r"attention\."], "max_sequence_length": 16}

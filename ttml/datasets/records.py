@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ttml.datasets.text import RECORD_SUFFIXES, json_records, text_files
+from ttml.datasets.text import KEYS_OF_ANSWERS, RECORD_SUFFIXES, json_records, read_lines, text_files
 from ttml.device.numerics.dtypes import Array
 
 if TYPE_CHECKING:
@@ -39,6 +39,19 @@ class Records:
 def holds_records(path: Path) -> bool:
     """Whether `path` is a file of JSON records, or a folder whose text is all in such files."""
     return all(file.suffix.lower() in RECORD_SUFFIXES for file in text_files(path))
+
+
+def check_is_prose(path: Path, encoding: str) -> None:
+    """Records in a table, or under a name such as Notepad's `chats.jsonl.txt`, would be learned with their syntax."""
+    suffix, advice = path.suffix.lower(), None
+    if suffix in (".csv", ".tsv"):
+        advice = f"is a table: export it as JSON Lines of {KINDS}"
+    elif suffix in ("", ".txt") and path.is_file():
+        first = next(read_lines(path, encoding), "").lstrip()
+        if first.startswith(("{", "[")) and any(f'"{key}":' in first for key in KEYS_OF_ANSWERS):
+            advice = "starts with a record: end its name with .json"
+    if advice:
+        raise ValueError(f"{path} {advice}. To learn it as plain text, set batching=windows")
 
 
 def read_records(

@@ -15,7 +15,7 @@ from ttml.common.data import CharTokenizer, hold_out, load_bpe
 from ttml.datasets import FixedWindows, ImageLoader, InMemoryDataloader, RandomWindows
 from ttml.datasets.idx import load_images
 from ttml.datasets.packing import RecordLoader
-from ttml.datasets.records import Example, holds_records, read_records
+from ttml.datasets.records import Example, check_is_prose, holds_records, read_records
 from ttml.datasets.text import read_text, read_token_ids
 from ttml.device.numerics.dtypes import Array
 from ttml.pretrained import PretrainedTokenizer
@@ -59,6 +59,8 @@ def load_text(config: Config, tokenizer: Any = None, context: int | None = None)
         raise ValueError(
             f"batching is {training['batching']}, which needs JSON Lines and a tokenizer with an end token"
         )
+    elif path and can_end and "batching" not in training:
+        check_is_prose(path, training["encoding"])
     length = TransformerConfig(config).max_sequence_length
     return (_load_records if as_records else _load_corpus)(training, min(length, context or length), tokenizer)
 
