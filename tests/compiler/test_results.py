@@ -251,3 +251,24 @@ def test_second_derivatives(inside):
             model.zero_grad()
 
     compare(program, replays=inside)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN])
+@pytest.mark.parametrize("lengths", [None, [6, 4, 1]])
+def test_recurrent_layers_replay_a_length_that_they_have_seen(kind, lengths, engine, monkeypatch):
+    layer = kind(4, 5, num_layers=2, bidirectional=True)
+
+    def results(number):
+        layer.zero_grad()
+        x = data(number, 6, 3, 4, requires_grad=True)
+        outputs, last = layer(torch.nn.utils.rnn.pack_padded_sequence(x, lengths) if lengths else x)
+        outputs = outputs.data if lengths else outputs
+        (outputs.square().sum() + last[-1].sum()).backward()
+        return arrays([outputs, last[-1], x.grad, *(each.grad for each in layer.parameters())])
+
+    with ttml.device.profile():  # which sees each launch
+        expected = results(0)
+    for number in range(1, 4):
+        results(number)
+    monkeypatch.setattr("ttml.device.ops.recurrent._gates_by_step", None)
+    np.testing.assert_equal(results(0), expected)

@@ -15,6 +15,7 @@ from ttml.device.ops.copies import dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.linalg import matmul, summed_outer
 from ttml.device.ops.views import slice_dim, transpose, unsqueeze_to_rank
+from ttml.device.runtime.capture import traced
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
@@ -22,6 +23,7 @@ from ttml.device.tensor.spec import Spec
 
 WORTH_A_COPY = 4  # steps
 FEW_ROWS = 2
+LONGEST_TRACE = 512  # steps
 
 
 class Cell(NamedTuple):
@@ -68,7 +70,8 @@ class Scan(NamedTuple):
     order: range  # of the steps
     weight: Tensor
     first: Tensor  # the output state that it began with
-    operands: list[tuple[Any, ...]]  # of the cell's kernel at each step, in that order
+    saved: tuple[Any, ...]  # what `_operands` takes
+    operands: list[tuple[Any, ...]]  # what that gave, unless the run was replayed
     outputs: Tensor
     last: Sequence[Tensor]
 
@@ -113,21 +116,53 @@ def scan(
 
     `weight` [gates * H, H] multiplies the state. Its `bias` belongs in `driven`, unless the cell keeps gates apart.
     """
-    steps = driven.shape[0]
-    order, first = range(steps)[:: -1 if reverse else 1], states[0]
+    order = range(driven.shape[0])[:: -1 if reverse else 1]
+    operands: list[tuple[Any, ...]] = []
+    products, *made = _replayed(_forward, (cell, order), (driven, weight, bias, running, *states), operands)
+    saved = products, driven if cell.apart else None, running, *states, *made[: cell.states]
+    return Scan(cell, order, weight, states[0], saved, operands, made[0], made[cell.states :])
+
+
+def _replayed(function: Callable[..., Any], constants: tuple[Any, ...], tensors: Any, operands: list[Any]) -> Any:
+    """A sequence whose length has come up before runs with no Python between its steps."""
+    suits = WORTH_A_COPY <= len(constants[1]) <= LONGEST_TRACE
+    return (suits and traced(function, constants, tensors)) or function(*constants, *tensors, known=operands)
+
+
+def _operands(
+    cell: Cell, order: range, products: Tensor, driven: Any, running: Tensor | None, *states: Tensor
+) -> tuple[list[tuple[Any, ...]], list[tuple[Tensor, ...]]]:
+    """The operands and the results of the cell's kernel at each step. `states` has the first, then their histories."""
+    gates = _gates_by_step(cell, *(products, driven)[: 1 + cell.apart])
+    outs = list(zip(*[unstack(each, 0) for each in states[cell.states :]], strict=True))[:: order.step]
+    masks = [None] * len(order) if running is None else unstack(running, 0)
+    before = zip(order, [states[: cell.states], *outs], strict=False)
+    return [(*gates[t], *held, masks[t]) for t, held in before], outs
+
+
+def _forward(
+    cell: Cell,
+    order: range,
+    driven: Tensor,
+    weight: Tensor,
+    bias: Any,
+    running: Any,
+    *states: Tensor,
+    known: Any = None,
+) -> list[Tensor]:
+    """The state's products, each state's history, and the last states. The kernel's operands go into `known`."""
+    steps, first = len(order), states[0]
     products = empty(driven.shape, FLOAT32)
     histories = [empty((steps, *first.shape), FLOAT32 if n else driven.dtype) for n in range(cell.states)]
     matrix = _for_steps(transpose(weight), steps, first.shape[0])
     added, sums = [bias] * steps if cell.apart else unstack(driven, 0), unstack(products, 0)
-    gates = _gates_by_step(cell, *(products, driven)[: 1 + cell.apart])
-    outs = list(zip(*[unstack(each, 0) for each in histories], strict=True))
-    masks = [None] * steps if running is None else unstack(running, 0)
-    operands = []
-    for t in order:
-        matmul(states[0], matrix, bias=added[t], out=sums[t])
-        operands.append((*gates[t], *states, masks[t]))
-        states = cell.step.launch(operands[-1], {"out": outs[t]})
-    return Scan(cell, order, weight, first, operands, histories[0], states)
+    each_step, outs = _operands(cell, order, products, driven, running, *states, *histories)
+    if known is not None:
+        known += each_step
+    for t, operands, out in zip(order, each_step, outs, strict=True):
+        matmul(operands[-1 - cell.states], matrix, bias=added[t], out=sums[t])
+        cell.step.launch(operands, {"out": out})
+    return [products, *histories, *out]
 
 
 @functools.cache
@@ -149,24 +184,33 @@ def scan_backward(
 
     That of the first output state needs one more product, so it is complete only if `to_first`.
     """
-    cell, (steps, batch, width) = run.cell, run.outputs.shape
-    wholes = [empty((steps, batch, cell.gates * width), run.outputs.dtype) for _ in range(1 + cell.apart)]
+    tensors = run.weight, grad, *of_last, *run.saved
+    of_driven, of_products, *of_first = _replayed(_backward, (run.cell, run.order, to_first), tensors, run.operands)
+    return of_driven, of_products, of_first
+
+
+def _backward(
+    cell: Cell, order: range, to_first: bool, weight: Tensor, grad: Tensor | None, *rest: Any, known: Any = None
+) -> list[Any]:
+    of_last, outputs = rest[: cell.states], rest[-cell.states]
+    (steps, batch, width), each_step = outputs.shape, known or _operands(cell, order, *rest[cell.states :])[0]
+    wholes = [empty((steps, batch, cell.gates * width), outputs.dtype) for _ in range(1 + cell.apart)]
     gates, products = _gates_by_step(cell, *wholes), unstack(wholes[0], 0)
     upstream = [None] * steps if grad is None else unstack(grad, 0)
-    reads_output = cell.apart or run.operands[0][-1] is not None  # besides through the product
+    reads_output = cell.apart or each_step[0][-1] is not None  # besides through the product
     wanted = (True,) * len(gates[0]) + (reads_output,) + (True,) * (cell.states - 1) + (False,)
     kernel, carried = _step_backward(cell, wanted), reads_output + cell.states - 1
     spares = [tuple([empty((batch, width), FLOAT32) for _ in range(carried)]) for _ in range(min(steps, 2))]
-    through, direct, matrix = None, list(of_last), _for_steps(run.weight, steps, batch)
-    for t, operands in zip(reversed(run.order), reversed(run.operands), strict=True):
+    through, direct, matrix = None, list(of_last), _for_steps(weight, steps, batch)
+    for t, operands in zip(reversed(order), reversed(each_step), strict=True):
         spare = spares[t % 2]
         kernel.launch((upstream[t], through, *direct, *operands), {"out": gates[t] + spare})
         direct = [*spare] if reads_output else [None, *spare]
-        if t != run.order[0]:
+        if t != order[0]:
             through = matmul(products[t], matrix, dtype=FLOAT32)
     if to_first:
-        direct[0] = matmul(products[run.order[0]], matrix, bias=direct[0], dtype=FLOAT32)
-    return wholes[-1], wholes[0], direct
+        direct[0] = matmul(products[order[0]], matrix, bias=direct[0], dtype=FLOAT32)
+    return [wholes[-1], wholes[0], *direct]
 
 
 def weight_backward(run: Scan, of_products: Tensor) -> Tensor:

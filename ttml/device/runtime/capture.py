@@ -1,5 +1,7 @@
-"""Capturing the launches that a function makes, and two uses of the list: replay, and `map_over_batch`."""
+"""Capturing the launches that a function makes, and uses of the list: `Replay`, `traced` and `map_over_batch`."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -9,13 +11,15 @@ from ttml.device.kernels.jobs import BatchJob, Launch, Plan
 from ttml.device.kernels.steps import Slots, Step, View
 from ttml.device.runtime.context import Mode, current_device
 from ttml.device.runtime.launch import launch
-from ttml.device.runtime.trace import commands_for, run_steps
+from ttml.device.runtime.trace import Recording, Trace, commands_for, run_steps
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import Buffer, MetaBuffer
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
 
 PARTS_PER_THREAD = 4  # with this many, it matters little if the parts do not divide among the threads
+TRACES_KEPT = 64
+CALLS_BEFORE_TRACE = 2  # with the same specs: making a trace costs as much as a few calls
 
 Result = TypeVar("Result")
 Tensors = Sequence[Tensor | None]
@@ -101,6 +105,38 @@ class Replay:
         for view, stride in self._moving:
             view.offset += stride
         run_steps(self._steps, self._commands, self._slots)
+
+
+def traced(function: Callable[..., Tensors], constants: tuple[Any, ...], tensors: Tensors) -> Tensors | None:
+    """What `function(*constants, *tensors)` returns, from a trace of it. None if it is better to call it.
+
+    It must only launch jobs that fill new tensors, and depend on nothing but `constants` and the tensors' specs.
+    """
+    if current_device.special or settings.active.limited:
+        return None
+    specs = tuple([None if each is None else each.spec for each in tensors])
+    calls, trace_of = _tracer(settings.active.plans, function, constants, specs)
+    if next(calls) < CALLS_BEFORE_TRACE:
+        return None
+    trace, results = trace_of()
+    slots = dict(enumerate(filter(None, tensors)))
+    trace.run(slots)
+    return [None if each is None else each.of(slots) for each in results]
+
+
+@functools.lru_cache(TRACES_KEPT)
+def _tracer(plans: object, function: Callable[..., Tensors], constants: Any, specs: tuple[Spec | None, ...]) -> Any:
+    @functools.cache
+    def trace_of() -> tuple[Trace, list[View | None]]:
+        recording = Recording(writes_only_new=True)
+        tensors = [None if spec is None else Tensor(spec, MetaBuffer(spec)) for spec in specs]
+        for each in filter(None, tensors):
+            recording.give(each)
+        made, _ = capture(function, *constants, *tensors, run=False, into=recording)
+        results = [None if each is None else recording.view(each) for each in made]
+        return Trace(recording.cut(), recording.made, {each.slot for each in results if each}), results
+
+    return itertools.count(), trace_of
 
 
 def map_over_batch(

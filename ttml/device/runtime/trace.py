@@ -29,7 +29,9 @@ class Recording(list[Launch]):
     A slot is *given* before the steps that read it, or *made* by one of them, or else is a constant.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, writes_only_new: bool = False) -> None:
+        """Without `writes_only_new`, someone must add each buffer that the capture allocates to `new_buffers`."""
+        self._writes_only_new = writes_only_new
         self.steps: list[Step] = []
         self.made: dict[int, Spec] = {}
         self.constants: dict[int, Tensor] = {}
@@ -68,7 +70,7 @@ class Recording(list[Launch]):
             return
         plan, operands, outputs = launched
         for each in outputs:
-            if each.buffer in self.new_buffers and each.buffer not in self._places:
+            if (self._writes_only_new or each.buffer in self.new_buffers) and each.buffer not in self._places:
                 slot = self.give(Tensor(each.buffer.spec, each.buffer))
                 self.made[slot] = each.buffer.spec
                 self._writable.add(slot)
