@@ -536,6 +536,40 @@ def test_an_argument_is_changed_in_place_for_all_who_hold_it():
     compare(program, replays=True)
 
 
+def test_new_data_parts_a_tensor_from_its_aliases():
+    def program(wrap):
+        weight = data(9)
+        update = wrap(lambda x: setattr(weight, "data", weight + x))
+        yield from calls(update)
+        snapshot = weight.detach()
+        yield from calls(update)
+        yield snapshot, weight
+
+    compare(program, replays=True)
+
+
+def test_a_step_that_is_wrapped_later_is_called():
+    def program(wrap):
+        weight, count = data(9, requires_grad=True), []
+        optimizer = torch.optim.SGD([weight], lr=0.1)
+        step = wrap(lambda x: ((x * weight).sum().backward(), optimizer.step()))
+        yield from calls(step)
+        optimizer.step = lambda: count.append(1)
+        yield from calls(step)
+        yield count, weight
+
+    compare(program, replays=False)
+
+
+def test_an_argument_may_hold_itself():
+    def program(wrap):
+        function, loop = wrap(lambda x, held: x * len(held)), []
+        loop.append(loop)
+        yield from (function(data(number), loop) for number in range(CALLS))
+
+    compare(program, replays=False)
+
+
 def test_a_list_argument_is_still_appended_to():
     def program(wrap):
         function = wrap(lambda x, results: results.append(x * 2))

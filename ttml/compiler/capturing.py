@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ttml import device
-from ttml.autograd import Tensor, graph
+from ttml.autograd import Tensor, graph, views
 from ttml.autograd.graph import Node
 from ttml.compiler import gradients
 from ttml.compiler.guards import PLAIN, TENSOR_FIELDS, Guard, as_key
@@ -135,6 +135,8 @@ class Capture:
         self.writes = sorted({write[:2] for each in self.stretches for write in each.writes})
         if "_grad_alias" not in self._seen.attributes:  # which `.grad` names
             self.writes = [(number, name) for number, name in self.writes if name == "value"]
+        if views.separate.__code__ in self._seen.code:  # as `x.data = y` does
+            self.writes = [(number, "data" if name == "value" else name) for number, name in self.writes]
         if not all(number < self._count and can_write(tensors[number], name, tensors) for number, name in self.writes):
             raise Changed("it changes a tensor that shares its memory with another")
         self._note_results(result, containers)

@@ -36,6 +36,11 @@ class _Signature:
     reason: str = ""
     is_eager: bool = False
 
+    def give_up(self, error: Exception) -> None:
+        """Whatever goes wrong in a capture, as with an op that has no gradient, the eager call is still right."""
+        self.reason = str(error) if isinstance(error, Unsupported) else f"capturing it raised {error!r}"
+        self.is_eager = not isinstance(error, Changed)
+
     def on_gradient(self, gradient: Any) -> Any:
         """A hook on the results of a captured call. Under `create_graph` the gradient is a Tensor."""
         if isinstance(gradient, Tensor):
@@ -76,9 +81,14 @@ class Compiled:
     def _call(self, args: Any, keywords: Any) -> Any:
         tensors: list[Tensor] = []
         others: list[Any] = []
-        nesting = flatten((args, keywords) if keywords else args, tensors, others, [])
-        identities = list(map(id, tensors))
-        operands = [(each.value.spec, identities.index(id(each))) for each in tensors]
+        try:
+            nesting = flatten((args, keywords) if keywords else args, tensors, others, [])
+        except RecursionError:
+            nesting, self.reason = None, "an argument holds itself"
+        if nesting is None:
+            return self.__wrapped__(*args, **keywords)
+        firsts: dict[int, int] = {}
+        operands = [(each.value.spec, firsts.setdefault(id(each), len(firsts))) for each in tensors]
         key = nesting, bool(keywords), *operands, graph.thread.recording, active.plans, threading.get_ident()
         if (signature := self._signatures.get(key)) is None:
             if len(self._signatures) >= SIGNATURES_KEPT:
@@ -115,8 +125,8 @@ class Compiled:
             guard = Guard(self._seen, [self.__wrapped__, *others, *map(type, tensors)])
             if any(id(each) in guard.reached or not TENSOR_FIELDS.issuperset(vars(each)) for each in tensors):
                 raise Changed("an argument is a tensor that it also keeps, or that has attributes of its own")
-        except Unsupported as reason:
-            signature.reason, signature.is_eager = str(reason), not isinstance(reason, Changed)
+        except Exception as error:
+            signature.give_up(error)
             guard = None
         if guard is None:
             return call()
@@ -138,8 +148,8 @@ class Compiled:
             else:
                 signature.reason = "no two calls have done the same"
                 signature.summaries = [summary, *signature.summaries][:VARIANTS_KEPT]
-        except Unsupported as reason:
-            signature.reason, signature.is_eager = str(reason), not isinstance(reason, Changed)
+        except Exception as error:
+            signature.give_up(error)
         finally:
             capture.release()
         return result

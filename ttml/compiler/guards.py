@@ -25,7 +25,7 @@ import numpy as np
 from ttml import device
 from ttml.autograd import Tensor, graph
 from ttml.autograd.context import AutoContext
-from ttml.compiler.watching import Seen, Unsupported, is_live, is_own, is_pure, names_in
+from ttml.compiler.watching import LIVE_METHODS, Seen, Unsupported, is_live, is_own, is_pure, names_in
 from ttml.device.kernels.lower import Index
 from ttml.device.tensor.layout import Shape
 from ttml.modules.module_base import ModuleBase
@@ -284,7 +284,9 @@ class Guard:
             for attribute in attributes.keys() & seen.foreign_attributes:
                 if not is_live(type(attributes[attribute])):
                     raise Unsupported(f"it uses {kind.__name__}.{attribute}, which a step changes")
-            self._follow(attributes, attributes.keys() & seen.foreign_attributes, kind.__name__, trusted)
+            self._follow(
+                attributes, LIVE_METHODS | (attributes.keys() & seen.foreign_attributes), kind.__name__, trusted
+            )
             return
         is_module = isinstance(value, ModuleBase)
         everything = seen.uses_strings or (_is_ours(kind) and (is_module or dataclasses.is_dataclass(kind)))

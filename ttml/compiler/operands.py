@@ -82,12 +82,14 @@ def marks(tensor: Tensor) -> Any:
 
 
 def can_write(tensor: Tensor, name: str, tensors: Sequence[Tensor]) -> bool:
-    """Whether a change to the `value` or the `raw_grad` of one of a call's `tensors` may wait until a replay has run.
+    """Whether a change to the `value`, `data` or `raw_grad` of one of a call's `tensors` may wait for a replay's end.
 
     It may not if another of them must see it at once, or if it may have gone through a `.grad` that is still held.
     """
     if name == "raw_grad":
         return not (tensor._grad_alias and tensor._grad_alias() is not None)
+    if name == "data" and (tensor._views or len(tensor._aliases or ()) > 1):  # which would part from it
+        return False
     if tensor._view_of or tensor._gradient_of is not None:
         return False
     if not (tensor._views or tensor._aliases):

@@ -125,7 +125,7 @@ def scan(
 
 def _replayed(function: Callable[..., Any], constants: tuple[Any, ...], tensors: Any, operands: list[Any]) -> Any:
     """A sequence whose length has come up before runs with no Python between its steps."""
-    suits = WORTH_A_COPY <= len(constants[1]) <= LONGEST_TRACE
+    suits = len(constants[1]) <= LONGEST_TRACE
     return (suits and traced(function, constants, tensors)) or function(*constants, *tensors, known=operands)
 
 
