@@ -1,7 +1,6 @@
 """Run other people's programs on ttml, from a folder of clones, and print a table. Absent ones are skipped."""
 
 import argparse
-import compileall
 import re
 import shutil
 import statistics
@@ -11,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import ttml
 from benchmarks.outside import pytorch, tt_train
 from benchmarks.outside.program import TTML_RUN, Program, Result
 
@@ -89,13 +87,13 @@ def _check(programs: Sequence[Program], options: argparse.Namespace) -> bool:
 
 def _time(programs: Sequence[Program], options: argparse.Namespace) -> bool:
     """Whether ttml runs all that PyTorch does."""
-    compileall.compile_dir(Path(ttml.__file__).parent, quiet=2)  # as installing it would, and as PyTorch has been
     ratios, runs_all = [], True
     print("Each pair is ttml's, and then PyTorch's.\n")
     print("| Program | Times PyTorch's speed | Step, ms | Start-up, s | Peak memory, MB |\n|---|--:|--:|--:|--:|")
     for program, root, variables in _in_copies(
         [each for each in programs if "--torch" in each.options], options.clones
     ):
+        variables = {**variables, "PYTHONDONTWRITEBYTECODE": ""}  # or start-up would be mostly Python's compiler
         launchers = [*TTML_RUN, *program.options], [sys.executable]
         program.cost(root, launchers[0], variables, options.patience)  # which fills the cache of compiled kernels
         ours, peer = (program.cost(root, launcher, variables, options.patience) for launcher in launchers)
