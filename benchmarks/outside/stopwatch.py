@@ -15,15 +15,15 @@ import time
 
 import torch
 
-WARM_UP, FEWEST, SECONDS = 2, 2, 0.75  # steps that count as start-up; then steps and seconds that are timed
+WARM_UP, FEWEST, SECONDS = 2, 2, 0.75  # steps that count as start-up; then the steps and seconds that must follow
 
 
 def report(launched: float, ends: list[float]) -> None:
-    """The seconds of start-up, the mean seconds of a later step, and the most bytes held."""
-    timed = ends[WARM_UP:]
+    """The seconds of start-up, the mean seconds of a step after the first quarter of them, and the most bytes held."""
+    timed = ends[max(WARM_UP, len(ends) // 4) :]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     if len(timed) > FEWEST:
-        print(f"\nstopwatch {timed[0] - launched} {(timed[-1] - timed[0]) / (len(timed) - 1)} {peak}")
+        print(f"\nstopwatch {ends[WARM_UP] - launched} {(timed[-1] - timed[0]) / (len(timed) - 1)} {peak}")
 
 
 def watch(mark: str, calls: int, ends: list[float]) -> None:

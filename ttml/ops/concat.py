@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from ttml import device
+from ttml.autograd.graph import RawFunction
 from ttml.autograd.recording import RawListFunction, record_linear, record_rearrangement
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_pieces, as_view
@@ -14,7 +15,7 @@ from ttml.device.ops import concat, views
 from ttml.device.settings import planner
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.spec import Spec
-from ttml.device.tensor.strides import normalize_dim
+from ttml.device.tensor.strides import Sizes, normalize_dim
 from ttml.ops.indexing import index_select
 from ttml.ops.operands import Operand, apply_linear, as_element, raw, shape_of, sizes
 from ttml.ops.views import broadcast_to, reshaped
@@ -60,6 +61,7 @@ def stack(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
     return record_rearrangement("stack", join(parts), tensors, join, cut)[0]
 
 
+@planner
 def _stacking(axis: int) -> tuple[RawListFunction, RawListFunction]:
     return lambda parts: [concat.stack(parts, axis)], lambda whole: concat.unstack(whole[0], axis)
 
@@ -71,11 +73,17 @@ def unbind(input: Operand, dim: int = 0) -> tuple[Tensor, ...]:
     parts = [views.card_copy(part, "unbind") for part in concat.unstack(x, axis)]
     join, cut = _stacking(axis)
     results = record_rearrangement("unbind", parts, [input], cut, join)
-    return as_pieces(tuple([_piece(result, input, axis, place) for place, result in enumerate(results)]), input)
+    return _as_views(results, input, map(_piece, itertools.repeat(axis), range(len(results))))
 
 
-def _piece(result: Tensor, whole: Operand, axis: int, place: views.Pick) -> Tensor:
-    return as_view(result, whole, lambda x: views.pick(x, (*[views.WHOLE] * axis, place)))
+@planner
+def _piece(axis: int, place: views.Pick) -> RawFunction:
+    picks = (*[views.WHOLE] * axis, place)
+    return lambda whole: views.pick(whole, picks)
+
+
+def _as_views(results: Sequence[Tensor], whole: Operand, pieces: Iterable[RawFunction]) -> tuple[Tensor, ...]:
+    return as_pieces(tuple(map(as_view, results, itertools.repeat(whole), pieces)), whole)
 
 
 def _axis(op: str, x: device.Tensor, dim: int) -> int:
@@ -86,23 +94,31 @@ def _axis(op: str, x: device.Tensor, dim: int) -> int:
 
 def split(tensor: Operand, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Pieces along `dim`, of one size (the last may be smaller) or of the listed sizes."""
-    x, asked = raw("split", tensor), np.asarray(split_size_or_sections).tolist()
-    axis = _axis("split", x, dim)
-    size = x.shape[axis]
-    if isinstance(asked, Sequence):
+    x, asked = raw("split", tensor), split_size_or_sections
+    if type(asked) is not int:
+        asked = tuple(given) if isinstance(given := np.asarray(asked).tolist(), list) else given
+    pieces, cut, join = _splitting(x.spec.shape, asked, _axis("split", x, dim))
+    return _as_views(record_rearrangement("split", cut([x]), [tensor], cut, join), tensor, pieces)
+
+
+@planner
+def _splitting(
+    shape: Sizes, asked: int | Sizes, axis: int
+) -> tuple[list[RawFunction], RawListFunction, RawListFunction]:
+    size = shape[axis]
+    if isinstance(asked, tuple):
         ends, valid = [0, *itertools.accumulate(asked)], sum(asked) == size and min(asked, default=0) >= 0
     else:
         ends, valid = [*range(0, max(size, 1), max(asked, 1)), size], asked > 0 or asked == size
     if not valid:
-        raise ValueError(f"split: pieces of {asked} do not make up the {size} along dim {dim} of shape {x.shape}")
-    spans = [(start, stop, 1) for start, stop in itertools.pairwise(ends)]
+        listed = list(asked) if isinstance(asked, tuple) else asked
+        raise ValueError(f"split: pieces of {listed} do not make up the {size} along dim {axis} of shape {shape}")
+    pieces = [_piece(axis, (start, stop, 1)) for start, stop in itertools.pairwise(ends)]
 
     def cut(whole: Sequence[device.Tensor]) -> list[device.Tensor]:
-        return [views.card_copy(views.slice_dim(whole[0], axis, *span), "split") for span in spans]
+        return [views.card_copy(piece(whole[0]), "split") for piece in pieces]
 
-    results = record_rearrangement("split", cut([x]), [tensor], cut, lambda parts: [concat.concat(parts, axis)])
-    pieces = [_piece(result, tensor, axis, span) for result, span in zip(results, spans, strict=True)]
-    return as_pieces(tuple(pieces), tensor)
+    return pieces, cut, lambda parts: [concat.concat(parts, axis)]
 
 
 def chunk(input: Operand, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:

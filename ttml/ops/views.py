@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from ttml import device
-from ttml.autograd.graph import Linear, thread
-from ttml.autograd.recording import record, record_identity, record_linear
+from ttml.autograd.graph import Linear, RawFunction, thread
+from ttml.autograd.recording import parents_of, record, record_identity, record_linear
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_view, detached, strided
 from ttml.device.numerics.dtypes import DataType
@@ -55,24 +55,28 @@ def clone(input: Operand) -> Tensor:
     return record_identity("clone", standalone(stored("clone", input)), input)
 
 
+@planner
+def _reshaping(reshape: Callable[..., device.Tensor], before: Sizes, after: Sizes) -> list[tuple[RawFunction, ...]]:
+    """What a `Linear` node saves. Closures for each call would take longer than the reshape."""
+    return [(lambda x: reshape(x, after), lambda grad: reshape(grad, before))]
+
+
 def reshaped(input: Operand, shape: Sequence[int]) -> Tensor:
     """`reshape`, whose result shares nothing with `input`."""
     x = raw("reshape", input)
     y = views.reshape(x, shape)
     if not isinstance(input, Tensor) or input.node is None or not thread.recording:
         return Tensor(y)
-    before, after = x.spec.shape, y.spec.shape
-    maps = lambda x: views.reshape(x, after), lambda grad: views.reshape(grad, before)
-    return record(Linear, "reshape", y, [input.node], [maps])
+    return record(Linear, "reshape", y, [input.node], _reshaping(views.reshape, x.spec.shape, y.spec.shape))
 
 
 def view_reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """`reshaped` for the insides of an op, whose program on the card would read the tiles where they lie."""
-    before, after = tensor.shape, tuple(shape)
+    before, after = tensor.value.spec.shape, tuple(shape)
     if before == after:
         return tensor
-    maps = lambda x: views.view_reshape(x, after), lambda grad: views.view_reshape(grad, before)
-    return apply_linear("reshape", tensor, *maps, tensor.value)
+    y, maps = views.view_reshape(tensor.value, after), _reshaping(views.view_reshape, before, after)
+    return record(Linear, "reshape", y, parents_of((tensor,)), maps)
 
 
 def _reshaped_view(input: Operand, shape: Sequence[int]) -> Tensor:

@@ -6,6 +6,7 @@ This file imports only the standard library, since every child process runs it a
 
 import builtins
 import functools
+import gc
 import importlib
 import os
 import sysconfig
@@ -73,9 +74,13 @@ def installed() -> Iterator[None]:
     ordinary, path = builtins.__import__, os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STARTUP_PATH, path]))
     install()
+    # Unlike PyTorch's, a graph here is Python objects. Each full collection would search all of them for cycles.
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 10 * old)
     try:
         yield
     finally:
+        gc.set_threshold(young, middle, old)
         builtins.__import__ = ordinary
         del os.environ["PYTHONPATH"]
         os.environ.update({} if path is None else {"PYTHONPATH": path})

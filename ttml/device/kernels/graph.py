@@ -52,8 +52,15 @@ class Graph:
         """Whether each element is computed from its own operands alone, so that rows mean nothing."""
         return not any(self.find(op) for op in ("reduce_row", "reduce_column", "width"))
 
+    @functools.cached_property
+    def _by_op(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            found.setdefault(node.op, []).append(node)
+        return found
+
     def find(self, op: str) -> list[Node]:
-        return [node for node in self.nodes if node.op == op]
+        return list(self._by_op.get(op, ()))
 
 
 def identity(reduction: Node) -> Any:

@@ -15,7 +15,7 @@ from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, Array, DataType
 from ttml.device.numerics.hardware import Arch, tt_train
 from ttml.device.ops import reductions
-from ttml.device.ops.host import check_range, run_on_host
+from ttml.device.ops.host import check_range, in_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors
 from ttml.device.runtime import on_card
 from ttml.device.runtime.kernel import COLUMN, Kernel
@@ -50,6 +50,8 @@ def _check_classes(op: str, scores: Spec, targets: Spec, weights: Spec | None, i
 
 
 def _check_targets(op: str, targets: Array, classes: int, ignore_index: int | None) -> None:
+    if in_range(targets, classes):
+        return
     if ignore_index is not None:
         targets = targets[targets.astype(np.int32, copy=False) != ignore_index]
     check_range(op, "class target", targets, classes)

@@ -81,6 +81,8 @@ class Spec:
 
     def expanded(self, shape: Sequence[int]) -> "Spec":
         """This spec broadcast to `shape`, which the caller has checked. An empty axis never counts as broadcast."""
+        if shape == self.shape and self.size:
+            return self
         own = [stride if size else 1 for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.view(shape, [0] * (len(shape) - len(own)) + own)
 
@@ -107,9 +109,9 @@ def _intern(
     shape = Shape(map(operator.index, sizes))
     if len(shape) > MAX_RANK:
         raise ValueError(f"shape {shape} has rank {len(shape)}; the device's limit is {MAX_RANK}, so merge some axes")
-    if min(shape, default=0) < 0:
+    if shape and min(shape) < 0:
         raise ValueError(f"shape {shape} has a negative size")
-    strides = tuple(int(step) if size != 1 else 0 for size, step in zip(shape, steps, strict=True))
+    strides = tuple([int(step) if size != 1 else 0 for size, step in zip(shape, steps, strict=True)])
     fields = (shape, dtype, layout, place, strides, storage)
     with settings.lock:
         if not (spec := (known := _specs.get(fields)) and known()):

@@ -21,12 +21,15 @@ def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> S
     return tuple(strides)
 
 
-def memory_order(strides: Sequence[int]) -> Sizes:
+@functools.lru_cache(1024)
+def memory_order(strides: Sizes) -> Sizes:
     """The axes from outermost to innermost in memory; those that do not move through it come first."""
     return tuple(sorted(range(len(strides)), key=lambda axis: (strides[axis] != 0, -strides[axis])))
 
 
 def broadcast_shapes(op: str, *shapes: Sequence[int]) -> Sizes:
+    if shapes and shapes.count(shapes[0]) == len(shapes):
+        return tuple(shapes[0])
     rank = max(map(len, shapes), default=0)
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True):

@@ -26,7 +26,7 @@ SMALLEST_TASK = 100_000  # less is done before another thread has heard of it
 MOST_WAITING = 400_000_000
 SLOTS, SLOT_BYTES = 64, 8192
 SPINS_BEFORE_SLEEP = 500 * threads.SPINS_PER_YIELD
-METH_O = 8
+METH_NOARGS, METH_O = 4, 8
 
 HEADER = "qqq"
 """A command starts with the address of `entry(arguments, thread)`, its work, and its size. The arguments follow."""
@@ -102,16 +102,25 @@ def _write_send(code: _Queue, finish: ir.Function) -> None:
         with now:
             code.call(finish)
             code.run(command, 0)
+    _return_none(code)
+
+
+def _write_settle(code: _Queue, finish: ir.Function) -> None:
+    code.call(finish)
+    _return_none(code)
+
+
+def _return_none(code: _Queue) -> None:
     none = code.linked("none", id(None))
     code.call_c(ctypes.pythonapi.Py_IncRef, none.pointer())
     code.builder.ret(none.pointer().value)
 
 
-def _as_builtin(address: int) -> Any:
-    """A Python function of one argument, in CPython's own convention: ctypes would add a tenth to a small launch."""
+def _as_builtin(address: int, convention: int) -> Any:
+    """A Python function in CPython's own convention: ctypes would add a tenth to a small launch."""
     pointer, definition = ctypes.c_void_p, threads.lasting_memory(5 * WORD)
     name = definition + 4 * WORD  # an empty string
-    (pointer * 4).from_address(definition)[:3] = [name, address, METH_O]
+    (pointer * 4).from_address(definition)[:3] = [name, address, convention]
     return python_api("PyCFunction_NewEx", ctypes.py_object, pointer, pointer, pointer)(definition, None, None)
 
 
@@ -143,8 +152,10 @@ def sender() -> Callable[[bytes], None]:
     """
     memory, module, pointer = threads.lasting_memory(FIRST_SLOT + SLOTS * SLOT_BYTES), ir.Module(), ctypes.c_void_p
     _write_serve(_Queue(module, "serve", "i", memory))
-    _write_send(_Queue(module, "send", "pp", memory, POINTER), _write_finish(_Queue(module, "finish", "", memory)))
-    serve, send, finish = target.load(module, target.current(), "serve", "send", "finish")
+    finish = _write_finish(_Queue(module, "finish", "", memory))
+    _write_send(_Queue(module, "send", "pp", memory, POINTER), finish)
+    _write_settle(_Queue(module, "settle", "pp", memory, POINTER), finish)
+    serve, send, settle = target.load(module, target.current(), "serve", "send", "settle")
     limit = ctypes.c_int64.from_address(memory + LIMIT)
 
     def start_workers() -> None:
@@ -164,8 +175,8 @@ def sender() -> Callable[[bytes], None]:
         pool.settle()
 
     start_workers()
-    pool.settle = _one_at_a_time(ctypes.PYFUNCTYPE(None)(finish))
+    pool.settle = _one_at_a_time(_as_builtin(settle, METH_NOARGS))
     atexit.register(close)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=pool.settle, after_in_child=start_workers)
-    return cast(Callable[[bytes], None], _one_at_a_time(_as_builtin(send)))
+    return cast(Callable[[bytes], None], _one_at_a_time(_as_builtin(send, METH_O)))

@@ -4,6 +4,7 @@ Sizes and strides are read at run time, so one function serves every shape. A ro
 last is moved back to end at the row's end, and its repeated lanes are masked. So no access leaves a tensor.
 """
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
@@ -19,6 +20,7 @@ from ttml.device.engines.llvm.vectors import DType
 from ttml.device.kernels.graph import identity
 from ttml.device.kernels.jobs import Source
 from ttml.device.kernels.tracing import Graph, Node
+from ttml.device.settings import PLANS_KEPT
 
 Step = Literal["fixed", "unit", "reversed", "strided"]
 
@@ -29,6 +31,9 @@ class Access(NamedTuple):
     source: Source
     storage: DType | None
     step: Step
+
+
+_passes = functools.lru_cache(PLANS_KEPT)(Passes)  # or each new shape would work them out again
 
 
 class Variant(NamedTuple):
@@ -44,7 +49,7 @@ class Variant(NamedTuple):
     @property
     def passes(self) -> Passes:
         moving = (position for position, access in enumerate(self.accesses) if access.step != "fixed")
-        return Passes(self.graph, frozenset(moving))
+        return _passes(self.graph, frozenset(moving))
 
 
 class KernelSplit(NamedTuple):
