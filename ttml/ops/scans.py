@@ -20,7 +20,7 @@ __all__ = ["cummax", "cummin", "cumprod", "logcumsumexp"]
 
 
 def _scanned(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
-    """The running results of an associative op. Pairs are combined and _scanned, so the work is linear."""
+    """The running results of an associative op. Pairs are combined and scanned, so the work is linear."""
     count = x.shape[axis] if x.ndim else 1
     if count < 2:
         return views.clone(x)
@@ -45,7 +45,7 @@ def cumprod(input: Operand, dim: int, *, dtype: DataType | None = None) -> Tenso
     if not (x.is_floating_point() and x.ndim):
         return by_pairs(x if x.is_floating_point() else views.to(x, INT32))
     wide = views.to(x, FLOAT32)
-    values, y = wide.value, reductions.cumprod(wide.value, axis)
+    values, y = wide.value, reductions.scan("cumprod", "multiply", wide.value, axis)
 
     def backward(grad: device.Tensor, _: object) -> list[device.Tensor]:
         return [reductions.cumprod_backward(grad, values, y, axis)]
@@ -60,21 +60,21 @@ def logcumsumexp(input: Operand, dim: int) -> Tensor:
     return views.to(totals, float_dtype(x.value))
 
 
-def _running_extreme(op: str, extreme: Callable[[Tensor, Tensor], Tensor], input: Operand, dim: int) -> Found:
+def _running_extreme(op: str, extreme: str, input: Operand, dim: int) -> Found:
     x = as_tensor(op, input)
     axis = normalize_dim(op, dim, x.ndim)
     shape = (*x.shape[axis : axis + 1], *[1] * (x.ndim - 1 - axis))
     places = views.view_reshaped(creation.arange(math.prod(shape)), shape)
-    records = (x == _scanned(extreme, views.detach(x), axis)) | logic.isnan(x)
-    indices = _scanned(elementwise.maximum, logic.where(records, places, 0), axis)
+    records = (x == Tensor(reductions.scan(op, extreme, x.value, axis))) | logic.isnan(x)
+    indices = Tensor(reductions.scan(op, "maximum", logic.where(records, places, 0).value, axis))
     return Found(gather(x, axis, indices), indices)
 
 
 def cummax(input: Operand, dim: int) -> Found:
     """The greatest value so far along `dim`, and its latest index."""
-    return _running_extreme("cummax", elementwise.maximum, input, dim)
+    return _running_extreme("cummax", "maximum", input, dim)
 
 
 def cummin(input: Operand, dim: int) -> Found:
     """The least value so far along `dim`, and its latest index."""
-    return _running_extreme("cummin", elementwise.minimum, input, dim)
+    return _running_extreme("cummin", "minimum", input, dim)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,6 +31,10 @@ class Engine(Protocol):
     def compile_matmul(self, job: MatmulJob) -> Executable: ...
 
     def compile_scatter(self, job: ScatterJob) -> Executable: ...
+
+    def compile_gather(self, job: GatherJob) -> Executable: ...
+
+    def compile_scan(self, job: ScanJob) -> Executable: ...
 
 
 class Job(Protocol):
@@ -88,15 +92,46 @@ class MatmulJob:
 
 @dataclass(frozen=True)
 class ScatterJob:
-    """Add operand 0 into the dense `out`, in row-major order, at the places along `axis` that operand 1 names."""
+    """Add operand 0 into the dense `out`, in row-major order, at the places along `axis` that operand 1 names.
+
+    Unless it `adds`, it writes them, and of repeated places the last counts. `out` may then have any strides.
+    """
 
     values: Spec
-    index: Spec  # broadcast to the values' shape; a negative one counts from the end
+    index: Spec  # broadcast to the values' shape; where it `adds`, a negative one counts from the end
+    out: Spec
+    axis: int
+    adds: bool = True
+
+    def compile(self, engine: Engine) -> Executable:
+        return engine.compile_scatter(self)
+
+
+@dataclass(frozen=True)
+class GatherJob:
+    """Fill `out` from operand 0, at the places along `axis` that operand 1 names. The caller has checked those."""
+
+    values: Spec
+    index: Spec
     out: Spec
     axis: int
 
     def compile(self, engine: Engine) -> Executable:
-        return engine.compile_scatter(self)
+        return engine.compile_gather(self)
+
+
+@dataclass(frozen=True)
+class ScanJob:
+    """The running results of a ufunc along `axis` of operand 0. Sums and products are of floats, into float32."""
+
+    op: Literal["add", "multiply", "maximum", "minimum"]
+    values: Spec
+    out: Spec
+    axis: int
+    reverse: bool
+
+    def compile(self, engine: Engine) -> Executable:
+        return engine.compile_scan(self)
 
 
 @dataclass(eq=False, slots=True)

@@ -12,7 +12,7 @@ import numpy as np
 from ttml.device.card.program import COPY, Compute, tile_count, whole_tiles
 from ttml.device.kernels.exact_sums import ExactEmbeddingBackwardJob
 from ttml.device.kernels.forms import Form, with_job
-from ttml.device.kernels.jobs import Engine, Executable, Plan, ScatterJob, scratch
+from ttml.device.kernels.jobs import Engine, Executable, GatherJob, Plan, ScatterJob, scratch
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, Array, DataType
 from ttml.device.ops.copies import copy, plan_typecast, typecast
@@ -197,14 +197,21 @@ def check_places(op: str, shape: Sizes, axis: int, index: Tensor) -> None:
     run_on_host(_check_places, (op, shape, axis, index))
 
 
-def _gather(x: Array, axis: int, index: Array, out: Array) -> None:
-    _check_places("gather", x.shape, axis, index)
-    x.astype(out.dtype, copy=False).take(cell_numbers(x.shape, axis, index.shape, index), None, out, "clip")
+@planner
+def _plan_gather(values: Spec, axis: int, index: Spec) -> Plan:
+    out = make_spec(index.shape, values.dtype, values.layout)
+    job = GatherJob(_with_an_axis(values), _with_an_axis(index), _with_an_axis(out), axis)
+    return Plan("gather", job, (values, index), (out,), out.shape, out.dtype is FLOAT32)
+
+
+def _with_an_axis(spec: Spec) -> Spec:
+    return spec.expanded(spec.shape or (1,))
 
 
 def gather(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
     axis = _gather_axis("gather", tensor.shape, dim, index.spec)
-    return run_on_host(_gather, (tensor, axis, index), make_spec(index.shape, tensor.dtype, tensor.layout))[0]
+    check_places("gather", tensor.shape, axis, index)
+    return launch(_plan_gather(tensor.spec, axis, index.spec), (tensor, index))[0]
 
 
 def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: DataType | None = None) -> Tensor:
@@ -214,10 +221,11 @@ def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: 
     return add_at("scatter_add", grad, index, axis, shape, dtype or grad.spec.dtype)
 
 
-def _scatter(axis: int, index: Array, values: Array, out: Array) -> None:
-    _check_places("scatter", out.shape, axis, index)
-    cells = out.reshape(-1) if out.flags.c_contiguous else out.flat  # which is slower, but never a copy
-    cells[cell_numbers(out.shape, axis, index.shape, index)] = values.astype(out.dtype, copy=False)
+@planner
+def _plan_scatter(values: Spec, axis: int, index: Spec, out: Spec) -> Plan:
+    places = _with_an_axis(index)
+    job = ScatterJob(values.expanded(places.shape), places, _with_an_axis(out), axis, adds=False)
+    return Plan("scatter", job, (values, index), (out,), out.shape, out.dtype is FLOAT32)
 
 
 def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor, overwrite: bool = False) -> Tensor:
@@ -226,8 +234,10 @@ def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor, overwrite: 
     With `overwrite` it is `tensor` itself, which no other code may be able to read.
     """
     axis = _gather_axis("scatter", tensor.shape, dim, index.spec)
+    check_places("scatter", tensor.shape, axis, index)
     out = tensor if overwrite else copy(tensor)
-    return run_on_host_into(_scatter, (axis, apart(index, out), apart(values, out)), out)
+    values, index = apart(values, out), apart(index, out)
+    return launch(_plan_scatter(values.spec, axis, index.spec, out.spec), (values, index), (out,))[0]
 
 
 def _scatter_add(x: Array, axis: int, index: Array, values: Array, dtype: DataType, out: Array) -> None:

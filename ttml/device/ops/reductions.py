@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttml.device.engines.numpy import blas
+from ttml.device.engines.numpy.scans import accumulate
 from ttml.device.kernels.exact_sums import ExactSoftmaxJob, sum_form
 from ttml.device.kernels.forms import Form, with_job
-from ttml.device.kernels.jobs import Plan
+from ttml.device.kernels.jobs import Plan, ScanJob
 from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
@@ -275,62 +275,32 @@ def log_softmax_backward(grad: Block, x: Block) -> Block:
     return grad - softmax.function(x) * grad.sum(axis=-1, keepdims=True)
 
 
-BLOCK = 32
-SHORT_SCAN = 8 * BLOCK  # up to this many terms, one plain float32 pass is both quick and accurate
-_TRIANGLE = np.triu(np.ones((BLOCK, BLOCK), np.float32))
+@planner
+def _plan_scan(name: str, op: Any, spec: Spec, axis: int, reverse: bool) -> Plan:
+    out, shape = make_spec(spec.shape, FLOAT32 if spec.dtype in FLOATS else spec.dtype, spec.layout), spec.shape or (1,)
+    job = ScanJob(op, spec.expanded(shape), out.expanded(shape), axis, reverse)
+    return Plan(name, job, (spec,), (out,), spec.shape, out.dtype is FLOAT32)
 
 
-def _scan_in_blocks(x: Array, reverse: bool, out: Array) -> bool:
-    """NumPy's scan adds one number at a time, so a product scans each block, and float64 carries between blocks.
-
-    False means that `out` is spoiled by an infinity or NaN, which the triangle's zeros spread backwards.
-    """
-    *rows, size = x.shape
-    padding = [(0, 0)] * len(rows) + [(0, -size % BLOCK)]
-    terms = np.ascontiguousarray(np.pad(x, padding) if size % BLOCK else x, out.dtype)
-    sums = out if out.flags.c_contiguous and out.shape == terms.shape else np.empty_like(terms)
-    triangle = _TRIANGLE.T if reverse else _TRIANGLE
-    blas.serially(np.matmul, terms.reshape(-1, BLOCK), triangle, sums.reshape(-1, BLOCK))
-    blocks, order = sums.reshape(*rows, -1, BLOCK), -1 if reverse else 1
-    carried = np.add.accumulate(blocks[..., ::order, 0 if reverse else -1], -1, np.float64)
-    before = np.zeros(carried.shape, sums.dtype)
-    before[..., ::order][..., 1:] = carried[..., :-1]
-    blocks += before[..., None]
-    if sums is not out:
-        out[...] = sums[..., :size]
-    return bool(np.isfinite(carried[..., -1]).all())
+def scan(name: str, op: str, tensor: Tensor, axis: int, reverse: bool = False) -> Tensor:
+    """The running results of one of `ScanJob`'s ufuncs. Floats give float32."""
+    return launch(_plan_scan(name, op, tensor.spec, axis, reverse), (tensor,))[0]
 
 
 def _cumsum(x: Array, axis: int, reverse: bool, out: Array) -> None:
-    x, out = (each.swapaxes(axis, -1) for each in np.atleast_1d(x, out))
-    floating, long = out.dtype.kind == "f", x.size and x.shape[-1] > SHORT_SCAN
-    if floating and long and _scan_in_blocks(x, reverse, out):
-        return
-    x, out = (x[..., ::-1], out[..., ::-1]) if reverse else (x, out)
-    if floating:
-        np.add.accumulate(x, -1, np.float64 if long else out.dtype, out)
-    else:
-        sums = np.cumsum(x, -1, np.int64)
-        check_fits("cumsum", sums, INT32)
-        out[...] = sums
+    """Of integers."""
+    x, out = (np.flip(each, axis) if reverse else each for each in np.atleast_1d(x, out))
+    sums = np.cumsum(x, axis, np.int64)
+    check_fits("cumsum", sums, INT32)
+    out[...] = sums
 
 
 def cumsum(tensor: Tensor, dim: int, reverse: bool = False) -> Tensor:
     """Running sums, from the far end if `reverse`. Each is rounded once."""
     axis = normalize_dim("cumsum", dim, len(tensor.shape))
-    floating = tensor.dtype in FLOATS
-    spec = make_spec(tensor.shape, FLOAT32 if floating else INT32, tensor.layout)
-    (sums,) = run_on_host(_cumsum, (tensor, axis, reverse), spec)
-    return typecast(sums, tensor.dtype) if floating else sums
-
-
-def _cumprod(x: Array, axis: int, out: Array) -> None:
-    np.multiply.accumulate(x, axis, np.float64, out)
-
-
-def cumprod(x: Tensor, axis: int) -> Tensor:
-    """Of float32."""
-    return run_on_host(_cumprod, (x, axis), make_spec(x.shape, FLOAT32, x.layout))[0]
+    if tensor.dtype in FLOATS:
+        return typecast(scan("cumsum", "add", tensor, axis, reverse), tensor.dtype)
+    return run_on_host(_cumsum, (tensor, axis, reverse), make_spec(tensor.shape, INT32, tensor.layout))[0]
 
 
 def _cumprod_backward(grad: Array, x: Array, y: Array, axis: int, out: Array) -> None:
@@ -338,10 +308,10 @@ def _cumprod_backward(grad: Array, x: Array, y: Array, axis: int, out: Array) ->
     if (zero := x == 0).any():
         first = zero & (np.cumsum(zero, axis) == 1)
         _cumprod_backward(grad, np.where(zero, 1, x), y, axis, out)
-        _cumsum(grad * np.cumprod(np.where(first, 1, x), axis), axis, True, without := np.empty_like(out))
+        accumulate("add", grad * np.cumprod(np.where(first, 1, x), axis), axis, True, without := np.empty_like(out))
         np.copyto(out, without, where=first)
     else:
-        _cumsum(grad * y, axis, True, out)
+        accumulate("add", grad * y, axis, True, out)
         out /= x
 
 

@@ -2,6 +2,7 @@
 
 from ttml.device.engines.numpy.kernels import compile_kernel
 from ttml.device.engines.numpy.matmul import compile_matmul
-from ttml.device.engines.numpy.scatter import compile_scatter
+from ttml.device.engines.numpy.scans import compile_scan
+from ttml.device.engines.numpy.scatter import compile_gather, compile_scatter
 
-__all__ = ["compile_kernel", "compile_matmul", "compile_scatter"]
+__all__ = ["compile_gather", "compile_kernel", "compile_matmul", "compile_scan", "compile_scatter"]

@@ -3,8 +3,8 @@
 Padding holds NaN, so a result is right only if no padding reached it.
 """
 
-from ttml.device.engines.numpy import compile_scatter
+from ttml.device.engines.numpy import compile_gather, compile_scan, compile_scatter
 from ttml.device.engines.tiles.kernels import compile_kernel
 from ttml.device.engines.tiles.matmul import compile_matmul
 
-__all__ = ["compile_kernel", "compile_matmul", "compile_scatter"]
+__all__ = ["compile_gather", "compile_kernel", "compile_matmul", "compile_scan", "compile_scatter"]
