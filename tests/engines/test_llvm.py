@@ -163,6 +163,9 @@ for at_end in True, False:
             # Indices that no op would let through.
             wild = device.from_numpy(np.array([[0], [-6], [5], [2**31 - 1], [-1]]))
             assert add_at("add_at", x, wild, 0, (5, width), dtype).to_numpy().sum() == 2 * width
+            for axis in 0, 1:
+                scanned = ttml.Tensor(x).cummax(axis)
+                scanned.values.scatter(axis, scanned.indices, ttml.Tensor(x))
             heads = ttml.ones(2, 2, width, 9, dtype=dtype, requires_grad=True)
             ttml.scaled_dot_product_attention(heads, heads, heads, is_causal=True).backward()
 device.synchronize_device()
