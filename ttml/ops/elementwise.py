@@ -1,5 +1,6 @@
 """Functions of each element, or of each broadcast pair. `pointwise.py` says what a declaration gives."""
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any, cast
 
@@ -105,25 +106,25 @@ def remainder(input: Operand, other: Operand) -> Tensor:
     return _REMAINDER((input, other), _dividing("remainder", input, other))
 
 
-def _raised(x: Block, *, exponent: float) -> Block:
+def _raised(x: Block, exponent: float) -> Block:
     x = as_float(x)
     if exponent < 0:
-        return 1 / _raised(x, exponent=-exponent)
+        return 1 / _raised(x, -exponent)
     whole = x ** int(exponent) if exponent >= 1 else 1
     return whole * np.sqrt(x) if exponent % 1 else whole
 
 
-_LITERAL_POWER = Differentiable(
-    device.Kernel(_raised, "literal_power"),
-    x=lambda grad, x, *, exponent: grad * (exponent * _raised(x, exponent=exponent - 1)),
-)
+@functools.cache
+def _literal_power(exponent: float) -> Differentiable:
+    kernel = device.Kernel(lambda x: _raised(x, exponent), "literal_power")
+    return Differentiable(kernel, x=lambda grad, x: grad * (exponent * _raised(x, exponent - 1)))
 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """input to the power of exponent."""
     x, y = values = pair("pow", input, exponent)
     if isinstance(x, device.Tensor) and isinstance(y, float) and y in _LITERAL_EXPONENTS:
-        return _LITERAL_POWER((input,), (x,), exponent=y)
+        return _literal_power(y)((input,), (x,))
     if isinstance(y, int) and y < 0:
         raise ValueError(f"pow: integers have no negative power such as {y}; write {float(y)}")
     result = _POW((input, exponent), values)
