@@ -60,10 +60,11 @@ class TorchProgram(Program):
     def agreement(self, root: Path, variables: Mapping[str, str], patience: float) -> tuple[str, str]:
         """A verdict and a note: whether, from the same weights and batches, the first losses are PyTorch's.
 
-        They "drift" if they are further off than PyTorch is from itself without oneDNN, but no further than a few times
-        what rounding alone does to PyTorch's own.
+        They must be within `TOLERANCE`, or as close as PyTorch is to itself without oneDNN. The note also says what
+        rounding alone does to PyTorch's own, which has no part in the verdict.
         """
         tape = root / "lockstep.tape"
+        variables = {**variables, "TORCHDYNAMO_DISABLE": "1"}  # the reference is always eager PyTorch
 
         def losses(launcher: list[str], mode: str) -> np.ndarray:
             training = self._training_under("lockstep.py", mode, tape, STEPS * self.passes)
@@ -82,7 +83,7 @@ class TorchProgram(Program):
         if ours <= TOLERANCE:
             return "ran", note
         plain, nudged = (gap(losses([sys.executable], mode)) for mode in ("plain", "nudged"))
-        verdict = "ran" if ours <= plain < np.inf else "drifts" if ours <= 3 * max(plain, nudged) < np.inf else "FAILED"
+        verdict = "ran" if ours <= plain < np.inf else "FAILED"
         return verdict, f"{note}; its own within {plain:.1e} without oneDNN, and {nudged:.1e} from nudged weights"
 
 
