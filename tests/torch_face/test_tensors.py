@@ -159,3 +159,30 @@ def test_a_checkpointed_block_serves_grad_to_any_order():
     assert [each.tolist() for each in torch.autograd.grad(slope.sum(), [x, w])] == [[12, 16], [4, 8]]
     with pytest.raises(TypeError, match="gave a dict"):
         checkpoint(lambda x: {"y": x * 2}, x)
+
+
+def test_a_count_becomes_a_float_with_a_warning_unless_that_would_change_it():
+    with pytest.warns(UserWarning, match="become float32"):
+        assert (torch.tensor([True, False]).double().sum() / 2).item() == 0.5
+    with pytest.raises(TypeError, match="--numerics float64"):
+        torch.tensor(2**24 + 1).double()
+
+
+def test_out_takes_several_results_and_cuts_no_fraction():
+    values, places = torch.zeros(1), torch.LongTensor()
+    torch.max(torch.tensor([[1.0, 3]]), 1, out=(values, places))
+    assert (values.tolist(), places.tolist()) == ([3], [1])
+    with pytest.raises(TypeError, match="does not fit"):
+        torch.div(values, 2, out=places)
+    assert torch.ones(2, out=places).tolist() == [1, 1]
+
+
+def test_apply_maps_a_python_function_over_the_elements():
+    x = torch.tensor([[0.2, 0.7]])
+    x.data.apply_(round)
+    assert x.tolist() == [[0, 1]]
+
+
+def test_a_negative_cuda_device_selects_nothing():
+    with torch.cuda.device(-1), pytest.raises(RuntimeError, match="no 'cuda' device"):
+        torch.cuda.device(0)

@@ -14,7 +14,20 @@ import ttml as _ttml
 from ttml import DataType as dtype
 from ttml import Tensor
 from ttml.device import Shape as Size
-from ttml.torch import _arranging, _creation, _devices, _dtypes, _functions, _methods, amp, autograd, linalg, random
+from ttml.torch import (
+    _arranging,
+    _creation,
+    _devices,
+    _dtypes,
+    _functions,
+    _methods,
+    _sharing,
+    amp,
+    autograd,
+    linalg,
+    random,
+    sparse,
+)
 from ttml.torch._adapting import adapted as _adapted
 from ttml.torch._adapting import flat_functions as _flat_functions
 from ttml.torch._devices import accelerator, backends, cuda, device, mps, xpu
@@ -43,7 +56,8 @@ e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 # How memory is laid out is the engine's business, so these select nothing.
 strided = contiguous_format = preserve_format = channels_last = None
 
-_own = {name: getattr(home, name) for home in (_arranging, _creation, _functions) for name in home.__all__}
+_own = {name: getattr(home, name) for home in (_arranging, _creation, _functions, _sharing) for name in home.__all__}
+_own |= {"sparse_coo_tensor": sparse.sparse_coo_tensor, "spmm": sparse.mm}
 globals().update({name: _adapted(function) for name, function in (_flat_functions() | _own).items()})
 globals().update({name: globals()[meaning] for name, meaning in _functions.SYNONYMS.items()}, **_creation.TENSOR_TYPES)
 _methods.install()
@@ -56,6 +70,10 @@ set_num_threads = set_num_interop_threads = _devices.nothing  # TTML_NUM_THREADS
 
 def set_default_tensor_type(t: _Any) -> None:
     set_default_dtype(_creation.zeros(()).type(t).dtype)  # type: ignore[attr-defined]
+
+
+def _assert(condition: _Any, message: str) -> None:
+    assert condition, message
 
 
 def get_num_threads() -> _Any:

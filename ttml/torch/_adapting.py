@@ -16,6 +16,7 @@ _NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 _ABOUT_MEMORY = ("layout", "memory_format", "pin_memory", "non_blocking")  # these change no value
 _COMMON = frozenset({"device", "generator", "out", *_NUMPY_SPELLINGS, *_ABOUT_MEMORY})
 _READY_DTYPES = (ttml.DataType, type(None))
+_IN_THE_DTYPE_OF_OUT = ("arange", "bernoulli", "eye", "full", "linspace", "ones", "zeros")
 _PRODUCTS = ("matmul", "mm", "bmm", "einsum", "linear", "conv", "scaled_dot_product_attention")
 
 
@@ -44,9 +45,17 @@ def _call_with_common_keywords(function: Function, args: tuple[Any, ...], given:
     else:
         with generator.drawing():
             result = function(*args, **keywords)
-    if out is not None and out.shape != result.shape:
+    return result if out is None else _written(function.__name__, out, result)
+
+
+def _written(op: str, out: Any, result: Any) -> Any:
+    if isinstance(out, tuple | list):
+        return tuple(_written(op, *pair) for pair in zip(out, result, strict=True))
+    if out.shape != result.shape:
         out.data = ttml.zeros_like(result, dtype=out.dtype)
-    return result if out is None else out.copy_(result)
+    if op not in _IN_THE_DTYPE_OF_OUT:
+        out.check_fits(result, op)
+    return out.copy_(result)
 
 
 def flat_functions() -> dict[str, Function]:

@@ -75,7 +75,12 @@ def _backend(name: str, **flags: Any) -> Any:
     return namespace(f"backends.{name}", is_available=_absent, is_built=_absent, flags=without_effect, **flags)
 
 
-cuda = _accelerator("cuda", FloatTensor=no_accelerator, LongTensor=no_accelerator)
+def _selecting(device: Any) -> Any:
+    """`with cuda.device(index)`, for which None or a negative index selects nothing."""
+    return nullcontext() if device is None or (isinstance(device, int) and device < 0) else no_accelerator()
+
+
+cuda = _accelerator("cuda", device=_selecting, FloatTensor=no_accelerator, LongTensor=no_accelerator)
 mps, xpu = _accelerator("mps"), _accelerator("xpu")
 accelerator = _accelerator("accelerator", current_accelerator=nothing)
 backends = namespace(

@@ -1,23 +1,28 @@
 """The Tensor methods that only PyTorch programs need.
 
-Importing `ttml.torch` adds them to the one Tensor class. They add names and arguments, and change no valid call.
+Importing `ttml.torch` adds them to the one Tensor class. They add names and arguments, and change no valid call
+that other programs make.
 """
 
 import functools
 import inspect
 import math
+import sys
+import warnings
 from typing import Any
+
+import numpy as np
 
 import ttml
 from ttml import DataType, Tensor
 from ttml.autograd.arrays import from_sizes_or_data
 from ttml.device import Shape
 from ttml.ops.in_place import form_of
-from ttml.torch import _arranging, _creation, _functions
+from ttml.torch import _arranging, _creation, _functions, _sharing, sparse
 from ttml.torch._adapting import adapted
 from ttml.torch._creation import TENSOR_TYPES, TensorType
 from ttml.torch._devices import CPU, check_device, no_accelerator
-from ttml.torch._dtypes import FLOAT16, FLOAT64, checked_dtype
+from ttml.torch._dtypes import FLOAT16, FLOAT64, checked_dtype, float64
 from ttml.torch.amp import autocasting
 
 _IN_PLACE = ("addmm", "clamp_max", "clamp_min", "clip", "div", "fmod", "masked_scatter", "round", "trunc")
@@ -29,8 +34,8 @@ _OTHER_KEYWORDS = {
     "scatter": {"value": "src"},
     "scatter_": {"value": "src"},
 }
-_SPECIAL = ("__dlpack__", "__dlpack_device__", "__lshift__", "__rshift__")
-_numpy = Tensor.numpy
+_SPECIAL = ("__array__", "__dlpack__", "__dlpack_device__", "__lshift__", "__rshift__")
+_numpy, _array, _data = Tensor.numpy, Tensor.__array__, vars(Tensor)["data"]
 
 ADDED_NAMES: set[str] = set()
 """Those that Tensor has only because `ttml.torch` is imported."""
@@ -77,7 +82,27 @@ class TorchMethods:
     pin_memory = cpu
 
     def numpy(self: Any, *, force: bool = False) -> Any:
-        return _numpy(self)
+        return _sharing.shared_array(self) if _sharing.is_pytorch_program(sys._getframe(1).f_globals) else _numpy(self)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+        if not copy and dtype is None and _sharing.is_pytorch_program(sys._getframe(1).f_globals):
+            return _sharing.shared_array(self)
+        return _array(self, dtype, copy)
+
+    def _set_data(self: Any, other: Tensor) -> None:
+        _data.__set__(self, other)
+        if _sharing.is_pytorch_program(sys._getframe(1).f_globals):
+            _sharing.share_data(self, other)
+
+    data = _data.setter(_set_data)
+
+    def apply_(self: Any, callable: Any) -> Any:
+        if self.requires_grad:
+            raise RuntimeError("apply_: this tensor requires a gradient; use x.detach().apply_(...)")
+        results = np.array([callable(each) for each in _numpy(self).ravel().tolist()])
+        return self.copy_(ttml.tensor(results.reshape(self.shape), self.dtype))
+
+    to_sparse = sparse.to_sparse
 
     def __lshift__(self: Any, places: Any) -> Any:
         return self * 2**places
@@ -101,6 +126,10 @@ class TorchMethods:
         return ttml.to(self, checked_dtype(kind))
 
     def double(self: Any) -> Tensor:
+        if float64() is FLOAT64 and not self.is_floating_point() and ttml.all(abs(ttml.to(self, ttml.float32)) < 2**24):
+            # A count, on its way to an accuracy.
+            warnings.warn("double: these integers become float32; for float64, use --numerics float64", stacklevel=2)
+            return ttml.to(self, ttml.float32)
         return ttml.to(self, checked_dtype(FLOAT64))
 
     def half(self: Any) -> Tensor:

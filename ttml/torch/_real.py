@@ -8,6 +8,7 @@ from typing import Any
 
 from ttml import DataType, Tensor
 from ttml.torch._creation import is_foreign, tensor
+from ttml.torch._vision_models import copied
 from ttml.torch.autograd import is_grad_enabled
 
 # Not transforms.v2.functional, whose functions are the keys of a registry and so cannot be wrapped.
@@ -87,8 +88,26 @@ def _open(owner: Any, name: str) -> None:
         setattr(owner, name, _crossing(function))
 
 
+def _building_on_ttml(build: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(build)
+    def call(*args: Any, **keywords: Any) -> Any:
+        return copied(build(*args, **keywords)) if _asked_by_user() else build(*args, **keywords)
+
+    return call
+
+
+@functools.cache
+def _open_classifiers() -> None:
+    models = sys.modules["torchvision.models"]
+    for name in (*models.list_models(models), "get_model"):
+        build = getattr(models, name)
+        for home in models, sys.modules[build.__module__]:
+            setattr(home, name, _building_on_ttml(build))
+
+
 def open_torchvision() -> None:
-    """Let ttml's tensors cross into and out of torchvision's transforms, image utilities and data sets."""
+    """Let ttml's tensors cross into and out of torchvision's transforms, image utilities, data sets and classifiers."""
+    _open_classifiers()
     base = sys.modules["torchvision.datasets"].VisionDataset
     base.data, base.targets = _Adopted("data"), _Adopted("targets")
     for module in filter(None, (sys.modules.get(f"torchvision.{name}") for name in _TORCHVISION)):

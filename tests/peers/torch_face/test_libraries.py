@@ -45,6 +45,22 @@ assert make_grid(images, padding=0).shape == (3, 28, 112)
 save_image(images.requires_grad_() * 2, "grid.png", padding=0)
 assert np.array_equal(np.array(Image.open("grid.png"))[:, :28, 0], pixels[0])
 """
+VISION_MODELS = """
+import importlib, torch
+from torchvision import models
+
+real = importlib.import_module("torch")
+for name in "resnet18", "efficientnet_b0":
+    real.manual_seed(0)
+    expected = models.get_model_builder(name)(num_classes=3).eval()
+    real.manual_seed(0)
+    model, x = getattr(models, name)(num_classes=3).eval(), torch.randn(2, 3, 32, 32)
+    assert isinstance(model, torch.nn.Module) and list(model.state_dict()) == list(expected.state_dict())
+    wanted = torch.tensor(expected(real.tensor(x.numpy())))
+    assert (model(x) - wanted).norm() < 1e-4 * wanted.norm()
+    model.train()(x).sum().backward()
+    assert all(each.grad is not None for each in model.parameters())
+"""
 TENSORBOARD = """
 import pathlib, torch
 from torch.utils.tensorboard import SummaryWriter
@@ -52,15 +68,20 @@ from torch.utils.tensorboard import SummaryWriter
 with SummaryWriter("log") as writer:
     writer.add_scalar("loss", torch.ones((), requires_grad=True) * 2, 0)
     writer.add_histogram("weights", torch.randn(9), global_step=0)
-(events,) = pathlib.Path("log").iterdir()
+(events,) = pathlib.Path(writer.log_dir).iterdir()
 assert b"loss" in events.read_bytes() and b"weights" in events.read_bytes()
 """
 
 
 @pytest.mark.parametrize(
     ("libraries", "script"),
-    [(["einops"], EINOPS), (["torchvision"], TORCHVISION), (["tensorboardX", "tensorboard"], TENSORBOARD)],
-    ids=["einops", "torchvision", "tensorboard"],
+    [
+        (["einops"], EINOPS),
+        (["torchvision"], TORCHVISION),
+        (["torchvision"], VISION_MODELS),
+        (["tensorboardX", "tensorboard"], TENSORBOARD),
+    ],
+    ids=["einops", "torchvision", "torchvision.models", "tensorboard"],
 )
 def test_a_library_takes_and_gives_ttmls_tensors(libraries, script, tmp_path):
     if not any(map(importlib.util.find_spec, libraries)):

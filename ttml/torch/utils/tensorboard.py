@@ -47,8 +47,9 @@ def _taking_tensors(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _Writer = _installed_writer()
-SummaryWriter = type(
-    "SummaryWriter",
-    (_Writer,),
-    {name: _taking_tensors(getattr(_Writer, name)) for name in dir(_Writer) if name.startswith("add_")},
-)
+_members: dict[str, Any] = {
+    name: _taking_tensors(getattr(_Writer, name)) for name in dir(_Writer) if name.startswith("add_")
+}
+if not hasattr(_Writer, "get_logdir"):  # tensorboardX spells it `logdir`
+    _members |= {"log_dir": property(lambda writer: writer.logdir), "get_logdir": lambda writer: writer.logdir}
+SummaryWriter = type("SummaryWriter", (_Writer,), _members)

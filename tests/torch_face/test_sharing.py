@@ -1,0 +1,124 @@
+"""Tensors and NumPy arrays that PyTorch would keep in one memory."""
+
+import copy
+import gc
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+
+import ttml
+import ttml.torch as torch
+from ttml.torch import nn
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, np.uint8])
+@pytest.mark.parametrize("rows", [3, 30_000])
+@pytest.mark.parametrize("wrap", [torch.from_numpy, torch.as_tensor])
+def test_a_buffer_is_filled_after_it_is_wrapped(wrap, rows, dtype):
+    array = np.zeros((rows, 4), dtype)
+    table = wrap(array)
+    for row in 1, 2:
+        array[row, 1] = row
+        assert table[row].tolist() == [0, row, 0, 0]
+    table[0] += 5
+    assert array[:3].sum(1).tolist() == [20, 1, 2]
+
+
+def test_views_and_detached_tensors_follow_and_copies_do_not():
+    array = np.zeros(2, np.float32)
+    view, copied = torch.from_numpy(array).unsqueeze(0).detach(), torch.from_numpy(array).clone()
+    others = [copy.deepcopy(view), pickle.loads(pickle.dumps(view)), view + 0, torch.tensor(array)]
+    array += 1
+    assert view.tolist() == [[1, 1]] and type(view) == torch.Tensor  # noqa: E721
+    assert not any(each.any() for each in (copied, *others))
+
+
+def test_a_cast_that_copies_in_pytorch_ends_the_sharing():
+    state = np.zeros(2)
+    kept = [torch.from_numpy(state).float(), torch.from_numpy(state)[None].to(torch.float32)]
+    kept.append(torch.as_tensor(state, dtype=torch.float32))
+    moved = torch.from_numpy(state).to("cpu")
+    state += 0.1
+    assert not any(each.any() for each in kept) and moved.all()
+    assert state.tolist() == [0.1, 0.1]
+
+
+def test_weights_are_set_and_watched_through_numpy():
+    layer = nn.Linear(2, 1, bias=False)
+    layer.weight.data.numpy()[:] = [1, 2]
+    layer.weight.detach()[0].numpy()[1] = 3
+    assert layer(torch.ones(2)).item() == 4
+    assert type(layer.weight) is torch.Tensor
+    weights, before = layer.weight.data.numpy(), layer.weight.data.numpy().copy()
+    layer(torch.ones(2)).backward()
+    torch.optim.SGD(layer.parameters(), lr=1).step()
+    assert weights.tolist() == [[0, 2]] and before.tolist() == [[1, 3]]
+    with pytest.raises(ValueError, match="read-only"):
+        layer.weight.grad.data.numpy()[:] = 0
+
+
+def test_a_change_that_was_missed_in_a_large_array_raises():
+    array = np.zeros((30_000, 4), np.float32)
+    table = torch.from_numpy(array)
+    table.sum()
+    array[1, 1] = 1
+    with pytest.raises(RuntimeError, match="write to the tensor"):
+        for _ in range(16):
+            table.sum()
+
+
+def test_many_rows_stay_in_step():
+    table = torch.zeros(50, 2)
+    rows = [row.numpy() for row in table]
+    table += 1
+    assert np.sum(rows) == 100
+
+
+def test_an_array_goes_with_its_tensor():
+    gc.disable()
+    try:
+        array = np.zeros(2)
+        tensor, alive = torch.from_numpy(array)[None], weakref.ref(array)
+        row = weakref.ref(tensor[0].numpy())
+        del array, tensor
+        assert alive() is None and row() is None
+    finally:
+        gc.enable()
+
+
+def test_a_dry_run_and_a_compiled_function_keep_the_sharing():
+    array = np.zeros(2, np.float32)
+    x, doubled = torch.from_numpy(array), torch.compile(lambda x: x * 2)
+    with ttml.device.dry_run():
+        x += 1
+    for step in range(5):
+        assert doubled(x).tolist() == [2 * step] * 2
+        array += 1
+
+
+def test_asarray_shares_and_array_copies():
+    x = torch.zeros(2)
+    np.asarray(x)[0] = 1
+    np.array(x)[1] = 1
+    assert x.tolist() == [1, 0]
+
+
+def test_parameters_live_in_one_flat_tensor():
+    layer, flat = nn.Linear(2, 1), torch.zeros(3)
+    layer.weight.data, layer.bias.data = flat[:2].view(1, 2), flat[2:]
+    flat += 1
+    assert layer(torch.ones(2)).item() == 3
+    layer(torch.tensor([2.0, 3])).backward()
+    torch.optim.SGD(layer.parameters(), lr=1).step()
+    assert flat.tolist() == [-1, -2, 0]
+    layer.bias.data = bias = torch.zeros(1)
+    bias += 7
+    assert layer.bias.item() == 7 and flat.tolist() == [-1, -2, 0]
+
+
+def test_other_programs_still_get_copies():
+    x = torch.zeros(1)
+    exec("x.numpy()[0] = 1", {"x": x})
+    assert x.item() == 0
