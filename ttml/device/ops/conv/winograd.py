@@ -28,7 +28,8 @@ from ttml.device.tensor.strides import Sizes
 # By their number, which counts infinity. The six lose about half as much to rounding as the usual 1 and 2.
 POINTS = {4: (0, 1, -1), 5: (0, 1, -1, 0.5), 6: (0, 0.625, -0.625, 1.5, -1.5)}
 # What it costs to transform one value of the images, and of the filters, in the multiply-adds of a matmul.
-IMAGE_COST, FILTER_COST = 16, 20
+# The first is more than `llvm` pays, since `numpy` would lose on narrow layers where `llvm` gains little.
+IMAGE_COST, FILTER_COST = 24, 20
 LAUNCH_COST = 10**7  # of launching kernels with so many operands
 FEWEST_TILES = 64  # in one thread's part: fewer would not repay packing the filters
 PART_FILTERS = 64  # in one thread's part, where it is the filters that are split
