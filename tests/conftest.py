@@ -47,3 +47,4 @@ def shared_data():
 def no_stale_graph():
     """A named card keeps a forward pass that has no backward pass, and would keep it into the next test."""
     current_device.ledger.forget_stale_graphs()
+    current_device.ledger.keeps_stale_graphs = True  # an earlier test may have imported ttml.torch, or called grad

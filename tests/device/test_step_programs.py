@@ -191,6 +191,29 @@ def test_a_stale_graph_does_not_outlast_the_block_that_watched_it(block):
         assert in_use() == before
 
 
+def penalise_the_gradient(x):
+    (slope,) = ttml.autograd.grad((x * x * x).sum(), [x], create_graph=True)
+    (slope * slope).sum().backward()
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        penalise_the_gradient,
+        lambda x: (x * x).sum().backward(create_graph=True) or setattr(x, "grad", None),
+        lambda x: ttml.autograd.jacobian(lambda x: x * x, x),
+        lambda x: ttml.autograd.gradcheck(lambda x: x * x, [x]),
+    ],
+    ids=["grad", "create_graph", "jacobian", "gradcheck"],
+)
+def test_derivatives_that_tt_train_lacks_leave_no_stale_graph(turn):
+    x, sizes = ttml.ones(2, requires_grad=True), []
+    for _ in range(3):
+        turn(x)
+        sizes.append(in_use())
+    assert sizes[0] == sizes[2]
+
+
 def test_deallocating_frees_what_a_graph_holds():
     (x,) = leaves(STREAM)
     before, y = in_use(), x + x

@@ -182,6 +182,8 @@ class GradPass(BackwardPass):
         super().__init__(reversible=True)
         self.found: dict[Node, Any] = {}
         self._inputs = inputs
+        if inputs is not None or self.records:
+            current_device.ledger.stop_keeping_stale_graphs()
 
     def _visit_all(self, retain_graph: bool) -> None:
         queue, pending, inputs = self._queue, self._pending, self._inputs

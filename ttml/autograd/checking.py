@@ -14,6 +14,7 @@ from ttml.autograd.functional import grad
 from ttml.autograd.graph import Node
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import Array
+from ttml.device.runtime.context import current_device
 
 
 class GradcheckError(AssertionError):
@@ -111,6 +112,7 @@ class _Check:
         self._weights: list[Array] = []
 
     def run(self, checked: dict[str, Tensor], probes: int) -> bool:
+        current_device.ledger.stop_keeping_stale_graphs()
         with device.configure(numerics="float64"), ExitStack() as stack:
             for tensor in checked.values():
                 stack.enter_context(_as_float64_leaf(tensor))

@@ -8,11 +8,13 @@ from ttml import Tensor
 from ttml.autograd import AutoContext, FunctionContext, GradMode
 from ttml.autograd.functional import backward as backward
 from ttml.autograd.graph import thread
+from ttml.device.runtime.context import current_device
 from ttml.torch._names import lacking, namespace, require_defaults
 
 __getattr__ = lacking(__name__)
 
 _context = AutoContext.get_instance()
+current_device.ledger.stop_keeping_stale_graphs()
 
 no_grad, enable_grad, detect_anomaly = ttml.no_grad, ttml.enable_grad, ttml.autograd.detect_anomaly
 gradcheck, gradgradcheck = ttml.autograd.gradcheck, ttml.autograd.gradgradcheck

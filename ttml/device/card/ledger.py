@@ -48,6 +48,7 @@ class Ledger:
         self._observers: list[MemoryObserver] = []
         # What each node of a graph holds, with the thread that recorded it. As in tt-train, that outlives the node.
         self.graph: dict[ref[Any], tuple[int, list[Allocation | None]]] = {}
+        self.keeps_stale_graphs = True  # if not, what a node holds goes with it
 
     def register(self, buffer: Buffer, spec: Spec | None = None) -> None:
         """Note that the card holds `buffer`, without finding it a place."""
@@ -80,7 +81,8 @@ class Ledger:
     def hold(self, node: object, result: Buffer, inputs: Sequence[Buffer]) -> None:
         """Keep an op's tensors on the card until `release(node)` or `reset_graph()`, whenever the host frees them."""
         if made := result.allocation:
-            self.graph[ref(node)] = threading.get_ident(), [made, *made.saved, *[each.allocation for each in inputs]]
+            key = ref(node) if self.keeps_stale_graphs else ref(node, self.graph.pop)
+            self.graph[key] = threading.get_ident(), [made, *made.saved, *[each.allocation for each in inputs]]
             made.saved = ()
 
     def release(self, node: object) -> None:
@@ -97,6 +99,12 @@ class Ledger:
         for key in list(self.graph):
             if (held := self.graph.pop(key, None)) and (node := key()):
                 self.graph[ref(node, self.graph.pop)] = held
+
+    def stop_keeping_stale_graphs(self) -> None:
+        """For a program that uses what tt-train lacks, and so has no reason to call `reset_graph()`."""
+        if self.keeps_stale_graphs:
+            self.keeps_stale_graphs = False
+            self.forget_stale_graphs()
 
     def allocator(self) -> Allocator:
         """The card's memory, brought up to date."""

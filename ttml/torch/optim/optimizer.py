@@ -8,7 +8,6 @@ from typing import Any
 import ttml
 from ttml import Tensor
 from ttml.device.runtime import dry
-from ttml.device.runtime.context import current_device
 from ttml.torch._names import lacking
 from ttml.torch.nn.modules.module import clear_gradient
 
@@ -65,7 +64,6 @@ class Optimizer:
         self.param_groups.append(param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        current_device.ledger.forget_stale_graphs()  # PyTorch's scripts have no reset_graph() to call
         for group in self.param_groups:
             for parameter in group["params"]:
                 clear_gradient(parameter, set_to_none)
