@@ -33,10 +33,26 @@ def test_a_causal_mask():
 
 
 def test_a_program_on_few_cores():
-    short, long = step(llama_22m, 64, 256), step(llama_22m, 8, 2048)
-    on_rope = [sum(each.seconds for each in profile.programs if each.name == "rope") for profile in (short, long)]
-    assert about("RoPE runs on 8 of 110 cores", short).seconds == pytest.approx(on_rope[0] - on_rope[1], rel=0.2)
-    assert about("RoPE", long) is None
+    short, long = step(llama_22m, 256, 64), step(llama_22m, 64, 256)
+    advice = about("RoPE runs on 2 of 110 cores", short)
+    assert "4 times as long" in advice.text
+    assert advice.seconds == pytest.approx(short.wall_seconds - long.wall_seconds, rel=0.04)
+    assert step(llama_22m, 32, 512).wall_seconds > long.wall_seconds
+
+
+def test_longer_sequences_are_not_advised_if_attention_loses_what_rope_gains():
+    assert step(llama_22m, 16, 1024).wall_seconds > (profile := step(llama_22m, 32, 512)).wall_seconds
+    assert about("RoPE", profile) is None
+
+
+def test_a_frozen_embedding():
+    def frozen():
+        model = card_figures.nanogpt()
+        model.tok_emb.weight.tensor.requires_grad = False
+        return model
+
+    trained, fixed = step(card_figures.nanogpt, 64, 256), step(frozen, 64, 256)
+    assert about("Freeze", trained).seconds == pytest.approx(trained.wall_seconds - fixed.wall_seconds, rel=0.05)
 
 
 def test_biases():
@@ -79,6 +95,13 @@ def test_recomputation_when_it_does_not_fit():
     _, seconds, saved = about("Recompute", kept)
     assert saved == pytest.approx(kept.peak_dram_bytes - recomputed.peak_dram_bytes, rel=0.1)
     assert seconds == pytest.approx(kept.wall_seconds - recomputed.wall_seconds, rel=0.05)
+    assert about("not enough", kept) is None
+
+
+def test_recomputation_that_is_not_enough():
+    with device.configure(card="n150"):
+        assert not step(partial(card_figures.tinyllama, runner_type=RunnerType.MemoryEfficient), 30, 2048).fits
+        assert "Recompute" in about("not enough", step(card_figures.tinyllama, 30, 2048)).text
 
 
 def test_small_programs_wait_for_the_host():

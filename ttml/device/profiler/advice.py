@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from ttml.device.card import cost, demand
@@ -26,11 +27,10 @@ AVOIDABLE = {
     "embedding_backward": ("The embedding's gradient", "each 32 columns have one core", "Freeze the embedding"),
 }
 SPREADABLE = {
-    "rope": ("RoPE", "each 32 positions have one core", "Put the same tokens in fewer, longer sequences"),
     "attention_backward_kv": (
         "Attention's backward pass",
         "each 32 keys have one core",
-        "Enlarge the batch",
+        "Put the same tokens in fewer, larger batches",
     ),
 }
 
@@ -85,6 +85,29 @@ def _idle_cores(profile: Profile) -> Iterator[Advice]:
         yield Advice(text, _saving_from(profile, spread, group))
 
 
+def _lengthened(program: Program, times: int) -> Program:
+    """For the same tokens in sequences that are `times` as long. RoPE spreads, but attention makes more scores."""
+    work = program.work
+    if isinstance(work, Attention):
+        work = work._replace(heads=max(work.heads // times, 1), down=work.down * times, across=work.across * times)
+        return replace(program, work=work)
+    return replace(program, units=program.units and program.units * times)
+
+
+def _short_sequences(profile: Profile) -> Iterator[Advice]:
+    ropes, cores = [each for each in profile.programs if each.name == "rope"], profile.card.cores
+    chosen = [*ropes, *(each for each in profile.programs if isinstance(each.program.work, Attention))]
+    savings = {
+        times: _saving_from(profile, partial(_lengthened, times=times), chosen)
+        for times in (2, 4, 8)
+        if ropes and not any(each.program.extent[0] % times for each in ropes)
+    }
+    if savings:
+        times = max(savings, key=savings.__getitem__)
+        why = f"RoPE runs on {max(each.cores for each in ropes)} of {cores} cores, as each 32 positions have one core"
+        yield Advice(f"{why}. Put the same tokens in sequences {times} times as long", savings[times])
+
+
 def _biases(profile: Profile) -> Iterator[Advice]:
     pairs = itertools.pairwise(profile.programs)
     sums = [each for before, each in pairs if each.is_backward and (before.name, each.name) == ("matmul", "sum")]
@@ -108,7 +131,7 @@ def _padding(profile: Profile) -> Iterator[Advice]:
 
     if profile.programs:
         shape = tuple(max(profile.programs, key=lost).program.extent)
-        text = f"Shapes such as {shape} are padded to whole tiles. Make their last two sizes multiples of 32"
+        text = f"Shapes such as {shape} are padded to whole tiles. Fit the same data to multiples of 32"
         yield Advice(text, _saving(profile, lambda each: each.seconds - lost(each)))
 
 
@@ -135,11 +158,14 @@ def _recomputation(profile: Profile) -> Iterator[Advice]:
     saved = sum(kept.values()) - sum(results.values()) - max(kept.values(), default=0)
     if saved > LEAST_SHARE * profile.peak_dram_bytes:
         again = _saving(profile, lambda each: each.seconds * (2 if _block(each) and not each.is_backward else 1))
-        yield Advice("It does not fit. Recompute each block's activations (runner_type memory_efficient)", again, saved)
+        is_enough = profile.peak_dram_bytes - saved <= profile.card.dram_bytes
+        start = "It does not fit" if is_enough else "It does not fit, and this alone is not enough"
+        yield Advice(f"{start}. Recompute each block's activations (runner_type memory_efficient)", again, saved)
 
 
 def advise(profile: Profile) -> list[Advice]:
-    found = (each for rule in (_masks, _idle_cores, _biases, _padding, _dispatch) for each in rule(profile))
+    rules = _masks, _idle_cores, _short_sequences, _biases, _padding, _dispatch
+    found = (each for rule in rules for each in rule(profile))
     least = LEAST_SHARE * profile.wall_seconds
     faster = sorted((each for each in found if each.seconds > least), key=lambda each: -each.seconds)
     return [*(() if profile.fits else _recomputation(profile)), *faster][:MOST]
