@@ -119,6 +119,10 @@ def _lookup(table: Tensor) -> Tensor:
     return ops.embedding.embedding(_tokens(1, 1, 1, 1024), table)
 
 
+def _entropy(logits: Tensor) -> Tensor:
+    return ops.loss.cross_entropy_loss(logits, _tokens(logits.shape[0], logits.shape[2]))
+
+
 def _separate_swiglu(x: Tensor, w1: Tensor, w2: Tensor, w3: Tensor) -> Tensor:
     return ttml.linear(ttml.silu(ttml.linear(x, w1)) * ttml.linear(x, w3), w2)
 
@@ -150,6 +154,7 @@ def _peak(*arguments: Any) -> int:
 
 
 _TNT, _NORM = "tsingletaryTT/tt-tnt @ da0fbb6", ((1, 1, 1024, 5120), (1, 1, 1, 5120))
+_LOGITS = 4, 1, 2048, 32000
 _SWIGLU = (1, 1, 2048, 2048), (5632, 2048), (2048, 5632), (5632, 2048)
 
 STEPS = [  # wall time, untraced
@@ -194,6 +199,14 @@ PROGRAMS = [  # device time
     _product(1024, 5120, 32, "right", "p150", 78, PROFILE),
     _product(96, 16384, 384, "left", "p100a", 176.9, "35519"),
     _product(768, 4096, 3072, "left", "p100a", 265.5, "35519"),
+]
+UNSCORED = [  # never fitted; most of their sources leave the shapes, the work or the kernel's version in doubt
+    _attention(True, 1, 1, 28160, 64, 23940, SDPA_BACKWARD),
+    _attention(False, 32, 4, 2048, 64, 8838, "SDPA_OPTIMIZATION_PROPOSALS.md, an older kernel")._replace(card="n300"),
+    Figure("add 1024x2560", "p150", 65e-6, PROFILE, partial(_forward, ttml.add, (1024, 2560), (1024, 2560))),
+    Figure("matmul 1024x32x5120", "p150", 96e-6, PROFILE, partial(_forward, ttml.matmul, (1024, 32), (32, 5120))),
+    Figure("cross-entropy forward 4x2048x32000", "n150", 93340e-6, "42579", partial(_forward, _entropy, _LOGITS)),
+    Figure("cross-entropy backward 4x2048x32000", "n150", 128440e-6, "42579", partial(_backward, _entropy, _LOGITS)),
 ]
 MEMORY = [
     Figure("TinyLlama's weights", "n150", 1863.25 * MIB, TRACKING, partial(_growth, tinyllama)),

@@ -8,7 +8,7 @@ Without it, the shipped constants are held against the figures in `card_figures.
 
 import argparse
 import csv
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -121,11 +121,17 @@ def fit(timings: Sequence[Timing], rounds: int = 20) -> cost.Constants:
     return cost.Constants(*np.exp(logs).tolist())
 
 
-def left_out_errors(timings: Sequence[Timing], kind: str) -> np.ndarray:
-    """The relative error of each row of a `kind`, under constants fitted afresh without any row of its name."""
+def model_of(name: str) -> str:
+    """A step's name without its variant, which follows a comma."""
+    return name.partition(",")[0]
+
+
+def left_out_errors(timings: Sequence[Timing], kind: str, group: Callable[[str], str] = str) -> np.ndarray:
+    """The relative error of each row of a `kind`, under constants fitted afresh without the `group` of its name."""
     rows = [each for each in timings if each.kind == kind]
-    fits = {name: fit([each for each in timings if each.name != name]) for name in {each.name for each in rows}}
-    return np.array([Comparison([each]).ratios(fits[each.name])[0] - 1 for each in rows])
+    names = {group(each.name) for each in rows}
+    fits = {name: fit([each for each in timings if group(each.name) != name]) for name in names}
+    return np.array([Comparison([each]).ratios(fits[group(each.name)])[0] - 1 for each in rows])
 
 
 def errors(timings: Sequence[Timing], kind: str, constants: cost.Constants = cost.FITTED) -> np.ndarray:
@@ -154,8 +160,11 @@ def main() -> None:
         _report(f"{kind}s in ms, {how}", left_out_errors(timings, kind) if path else errors(timings, kind), figures)
     pair = card_figures.TWO_CHIPS
     _report("a data-parallel step, never fitted", np.array([pair.run().wall_seconds / pair.value - 1]), [pair])
+    others = card_figures.UNSCORED
+    _report("other programs, never fitted", np.array([each.run().seconds / each.value - 1 for each in others]), others)
     _report("memory in MiB, never fitted", memory_errors(), card_figures.MEMORY, card_figures.MIB)
     if path:
+        _report("steps, each model left out", left_out_errors(timings, "step", model_of), card_figures.STEPS)
         without_steps = fit([each for each in timings if each.kind != "step"])
         _report("steps, with no step in the fit", errors(timings, "step", without_steps), card_figures.STEPS)
         _report("default matmuls, each shape left out in turn", left_out_errors(timings, "default matmul"))

@@ -35,7 +35,7 @@ def test_a_few_published_matmuls(tmp_path):
     np.testing.assert_allclose(ratios, np.ones(5), rtol=0.15)
 
 
-@pytest.mark.parametrize(("kind", "bounds"), [("step", [0.04, 0.065, 0.07]), ("program", [0.11, 0.27, 0.34])])
+@pytest.mark.parametrize(("kind", "bounds"), [("step", [0.04, 0.065, 0.07]), ("program", [0.09, 0.155, 0.26])])
 def test_the_shipped_constants_give_the_published_times(published, kind, bounds):
     np.testing.assert_array_less(spread(cost_model.errors(published, kind)), bounds)
 
@@ -63,8 +63,12 @@ def test_error_with_each_left_out(timings, kind, rows, bounds):
     np.testing.assert_array_less(spread(errors), bounds)
 
 
+def test_error_with_each_model_left_out(timings):
+    np.testing.assert_array_less(abs(cost_model.left_out_errors(timings, "step", cost_model.model_of)), 0.105)
+
+
 def test_error_at_hifi4_which_was_never_fitted(timings):
-    np.testing.assert_array_less(spread(cost_model.errors(timings, "tuned matmul")), [0.07, 0.19, 0.24])
+    np.testing.assert_array_less(spread(cost_model.errors(timings, "tuned matmul")), [0.055, 0.13, 0.235])
 
 
 def test_the_shipped_constants_are_the_fit(timings):

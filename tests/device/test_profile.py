@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -48,8 +49,13 @@ def test_a_program_says_what_bounds_it(function, side, bound):
 
 
 def test_no_estimate_beats_the_cards_peaks():
-    product = only_program(device.matmul, (4096, 4096), (4096, 4096))
-    assert 0.66 < 2 * 4096**3 / 65.5e12 / product.seconds < 1  # the least share published for a large one
+    def share_of_peak(**settings):
+        matmul = partial(device.matmul, compute_kernel_config=device.ComputeKernelConfig(**settings))
+        return 2 * 4096**3 / 65.5e12 / only_program(matmul, (4096, 4096), (4096, 4096)).seconds
+
+    # From DRAM at HiFi4, the n150's published shares are 0.66 and 0.83. A float32 DST adds spills of partial sums.
+    assert 0.7 < share_of_peak(fp32_dest_acc_en=False) < 1
+    assert 0.66 < share_of_peak() < share_of_peak(fp32_dest_acc_en=False)
     total = only_program(device.add, (4096, 4096), (4096, 4096))
     assert 0.6 < 3 * 2 * 4096**2 / 288e9 / total.seconds < 0.92
 

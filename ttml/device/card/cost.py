@@ -15,7 +15,7 @@ from ttml.device.numerics.dtypes import Array
 
 
 class Constants(NamedTuple):
-    """All that is fitted. They hold for every card, model and shape; `benchmarks/cost_model.py` fits them again."""
+    """All that is fitted. None belongs to a model or a shape; `benchmarks/cost_model.py` fits them again."""
 
     matmul_start_seconds: float = 5.8e-6  # to set up a matmul's broadcasts, and to drain them
     dram_efficiency: float = 0.762  # the share of peak bandwidth that interleaved pages reach

@@ -107,7 +107,7 @@ def step_time(profile: Profile) -> str:
     median, worst = STEP_ERROR
     return (
         f"estimated time: {profile.wall_seconds * 1e3:,.1f} ms untraced "
-        f"(on four published steps, {median:.0%} off at the median and {worst:.0%} at worst)"
+        f"(on four published Blackhole steps, {median:.0%} off at the median and {worst:.0%} at worst)"
     )
 
 
