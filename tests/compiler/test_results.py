@@ -179,6 +179,27 @@ def test_gradients_accumulate_and_a_hand_written_update_applies(dtype):
     compare(program, replays=True)
 
 
+@pytest.mark.parametrize("dtype", [ttml.float32, ttml.bfloat16])
+def test_a_shared_weight_accumulates_over_batches_to_the_same_bits(dtype):
+    """A resumed run starts with eager calls, so it would otherwise part from one that was never stopped."""
+
+    def program(wrap):
+        weight = data(9, 4, 4).to(dtype).requires_grad_()
+
+        @wrap
+        def loss(x):
+            for _ in range(6):
+                x = (x @ weight).tanh()
+            return x.sum()
+
+        for number in range(2 * CALLS):
+            loss(data(number).to(dtype)).backward()
+            yield weight.grad.clone()
+            weight.grad = weight.grad if number % 3 else None
+
+    compare(program, replays=True)
+
+
 def test_two_optimizers_take_turns_in_one_step():
     def program(wrap):
         maker, judge = torch.nn.Linear(4, 4), torch.nn.Linear(4, 1)
@@ -247,8 +268,7 @@ def test_second_derivatives(inside):
         model, penalty = (model, wrap(penalty)) if inside else (wrap(model), penalty)
         for number in range(CALLS):
             penalty(data(number, requires_grad=True)).backward()
-            yield model[0].weight.grad
-            model.zero_grad()
+            yield model[0].weight.grad.clone()
 
     compare(program, replays=inside)
 
@@ -272,3 +292,28 @@ def test_recurrent_layers_replay_a_length_that_they_have_seen(kind, lengths, eng
         results(number)
     monkeypatch.setattr("ttml.device.ops.recurrent._gates_by_step", None)
     np.testing.assert_equal(results(0), expected)
+
+
+@pytest.mark.parametrize("settings", [{"engine": "tiles"}, {"numerics": "float64"}])
+def test_the_engines_that_are_for_checking_replay_too(settings):
+    def program(wrap):
+        with ttml.device.configure(**settings):
+            model = wrap(network())
+            for number in range(CALLS):
+                model.zero_grad()
+                (loss := model(data(number)).tanh().sum()).backward()
+                yield loss, model[0].weight.grad
+
+    compare(program, replays=True)
+
+
+def test_a_replayed_forward_pass_can_be_differentiated_under_a_profile():
+    def program(wrap):
+        weight = data(9, requires_grad=True)
+        function = wrap(lambda x: (x * weight).tanh().exp().sum())
+        *_, loss = (function(data(number)) for number in range(CALLS))
+        with ttml.device.profile() as profile:
+            loss.backward()
+        yield weight.grad, bool(profile.programs)
+
+    compare(program, replays=True)

@@ -1,7 +1,9 @@
 """The backward pass of a compiled call whose results are differentiated outside it."""
 
+import functools
 import heapq
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ttml import device
@@ -28,6 +30,7 @@ class Part(NamedTuple):
     steps: list[Step]
     parents: list[int]
     results: list[Stored]  # a gradient for each parent
+    terms: list[tuple[int, Stored]]  # what those are the sums of, in order, each with its parent's place
 
 
 def _heads(results: Sequence[Op], is_inside: Callable[[Node], bool]) -> list[Op]:
@@ -59,10 +62,11 @@ def _heads(results: Sequence[Op], is_inside: Callable[[Node], bool]) -> list[Op]
 class _PartPass(BackwardPass):
     """Stops at the `ends`, and leaves their gradients in `found`."""
 
-    def __init__(self, head: Op, is_end: Callable[[Node], bool]) -> None:
+    def __init__(self, head: Op, is_end: Callable[[Node], bool], into: Recording) -> None:
         super().__init__(reversible=True)
         self.found: dict[Node, device.Tensor] = {}
-        self._head, self._is_end = head, is_end
+        self.terms: list[tuple[Node, Stored]] = []
+        self._head, self._is_end, self._into = head, is_end, into
 
     def send(self, node: Node, gradient: Any) -> None:
         if node is self._head or not self._is_end(node):
@@ -70,6 +74,7 @@ class _PartPass(BackwardPass):
         else:
             assert node.spec is not None
             gradient = graph.unbroadcast(gradient, node.spec)
+            self.terms.append((node, Stored.note(self._into, gradient)))
             self.found[node] = self._sum(node, self.found[node], gradient) if node in self.found else gradient
 
 
@@ -87,28 +92,57 @@ def capture_parts(
         assert head.spec is not None
         ones = creation.full(head.spec.shape, 1, head.spec.dtype, head.spec.layout)
         into.cut()
-        gradient, backward = (into.give(ones), ones.spec), _PartPass(head, lambda n: n in numbers or n.number > start)
+        gradient = into.give(ones), ones.spec
+        backward = _PartPass(head, lambda node: node in numbers or node.number > start, into)
         backward.send(head, ones)
         backward.run(retain_graph=True)
         backward.undo()
         if not numbers.keys() >= backward.found.keys():
             raise Unsupported("a gradient goes to a tensor that it cannot find")
         stored = [Stored.note(into, each) for each in backward.found.values()]
-        parts.append(Part(head.spec, gradient, into.cut(), [numbers[node] for node in backward.found], stored))
+        places = {node: place for place, node in enumerate(backward.found)}
+        terms = [(places[node], term) for node, term in backward.terms]
+        parts.append(Part(head.spec, gradient, into.cut(), [numbers[node] for node in places], stored, terms))
     return parts, numbers
 
 
+class PartTrace:
+    """Replays a `Part`. `saves` are the slots of the forward pass that it reads."""
+
+    def __init__(self, part: Part, made: Mapping[int, Spec]) -> None:
+        self.part, self._made = part, made
+        results = {slot for each in part.results for slot in each.slots()}
+        self.summing = Trace(part.steps, made, results)
+        own = {each.slot for step in part.steps for each in step.outputs}
+        self.saves = sorted((self.summing.reads | results) - own - {part.gradient[0]})
+        self.summed = [place for place, count in Counter(place for place, _ in part.terms).items() if count > 1]
+
+    @functools.cached_property
+    def by_terms(self) -> Trace:
+        return Trace(self.part.steps, self._made, {slot for _, each in self.part.terms for slot in each.slots()})
+
+    def node(self, slots: Slots, nodes: Sequence[Node | None]) -> Op:
+        saved = self, {slot: slots[slot] for slot in self.saves}
+        return Replayed(self.part.spec, "compile", [nodes[number] for number in self.part.parents], saved)
+
+
 class Replayed(Op):
-    """The node of a `Part`. `saved` is the part, its trace, and the slots that this reads."""
+    """The node of a `Part`. `saved` is its `PartTrace`, and the slots that this reads."""
 
     __slots__ = ()
 
-    def backward(self, grad: device.Tensor, wanted: Parents) -> Sequence[device.Tensor]:
-        part, trace, saved = self.saved
-        slot, spec = part.gradient
+    def backward(self, grad: device.Tensor, wanted: Parents) -> Sequence[device.Tensor | None]:
+        (replay, saved), backward = self.saved, graph.thread.passes[-1]
+        slot, spec = replay.part.gradient
         slots = {**saved, slot: grad if grad.spec is spec else copies.copy_into(allocate(spec), grad)}
-        trace.run(slots)
-        return [each.of(slots) for each in part.results]
+        if not any(_has_gradient(wanted[place], backward) for place in replay.summed):
+            replay.summing.run(slots)
+            return [each.of(slots) for each in replay.part.results]
+        replay.by_terms.run(slots)  # they join the earlier gradient one by one, and so round as they do eagerly
+        for place, term in replay.part.terms:
+            if wanted[place]:
+                backward.send(wanted[place], term.of(slots))
+        return [None] * len(wanted)
 
     def recorded(self, grad: Any, wanted: Parents) -> Sequence[Any]:
         raise RuntimeError(
@@ -117,6 +151,6 @@ class Replayed(Op):
         )
 
 
-def node_for(part: Part, trace: Trace, saves: Sequence[int], slots: Slots, nodes: Sequence[Node | None]) -> Op:
-    saved = part, trace, {slot: slots[slot] for slot in saves}
-    return Replayed(part.spec, "compile", [nodes[number] for number in part.parents], saved)
+def _has_gradient(node: Node | None, backward: BackwardPass) -> bool:
+    owner = node.owner() if node else None
+    return node in backward._pending or (owner is not None and owner.raw_grad is not None)

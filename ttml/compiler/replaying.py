@@ -12,6 +12,7 @@ from ttml.compiler.capturing import FREED, Capture, Result
 from ttml.compiler.operands import can_write, describe, rebuilt
 from ttml.device.kernels.steps import Slots
 from ttml.device.runtime.trace import Trace
+from ttml.device.tensor.pool import pool
 
 MISS = object()
 
@@ -27,14 +28,8 @@ class Replay:
         self._constants, made = capture.recording.constants, capture.recording.made
         self._own_tensors = frozenset(map(id, self.guard.tensors))
 
-        self._parts, wanted = [], set()
-        for part in capture.parts:
-            results = {slot for each in part.results for slot in each.slots()}
-            trace = Trace(part.steps, made, results)
-            own = {each.slot for step in part.steps for each in step.outputs}
-            saves = sorted((trace.reads | results) - own - {part.gradient[0]})
-            self._parts.append((part, trace, saves))
-            wanted.update(saves)
+        self._parts = [gradients.PartTrace(part, made) for part in capture.parts]
+        wanted = {slot for part in self._parts for slot in part.saves}
         for result in self._results:
             if isinstance(result, Result):
                 wanted.update(result.value.slots(), result.gradient.slots() if result.gradient else ())
@@ -47,7 +42,8 @@ class Replay:
             is_read = bool(stretch.steps or stretch.writes) or not wanted.isdisjoint(stretch.given.slots)
             self._stretches.insert(0, (stretch, trace, is_read, later))
         self._written = capture.writes
-        self.traces = [each[1] for each in (*self._stretches, *self._parts)]
+        self._is_new = True
+        self.traces = [*(each[1] for each in self._stretches), *(part.summing for part in self._parts)]
 
     def __call__(self, arguments: Sequence[Tensor]) -> Any:
         """The call's result, or `MISS` if it must run eagerly after all, in which case nothing has changed."""
@@ -56,6 +52,9 @@ class Replay:
             return MISS
         if not all(can_write(tensors[number], name, tensors) for number, name in self._written):
             return MISS
+        if self._is_new:
+            self._is_new = False
+            pool.release()  # the eager calls' temporaries, which would lie idle beside the trace's block
         slots: Slots = dict(self._constants)
         can_start_again, is_first = True, True
         for stretch, trace, is_read, later in self._stretches:
@@ -94,7 +93,7 @@ class Replay:
     def _returned(self, tensors: Sequence[Tensor], slots: Slots) -> list[Tensor]:
         nodes = [each.node for each in tensors] if self._parts else []
         for part in self._parts:
-            nodes.append(gradients.node_for(*part, slots, nodes))
+            nodes.append(part.node(slots, nodes))
         returned = []
         for result in self._results:
             if not isinstance(result, Result):
