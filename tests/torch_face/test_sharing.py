@@ -122,3 +122,12 @@ def test_other_programs_still_get_copies():
     x = torch.zeros(1)
     exec("x.numpy()[0] = 1", {"x": x})
     assert x.item() == 0
+
+
+def test_two_arrays_of_one_tensor_see_each_other():
+    array = np.zeros((2, 3), np.float32)
+    x = torch.from_numpy(array)
+    column, whole = x.T[1].numpy(), x.numpy()
+    column += 1
+    whole[0] += 2
+    assert array.tolist() == x.tolist() == [[2, 3, 2], [0, 1, 0]] and column.tolist() == [3, 1]

@@ -182,7 +182,7 @@ class _Watched(Tensor, metaclass=_LikeTensor):
 _NONE = _Mirrors()
 
 
-def _mirrors_of(tensor: Any) -> Any:
+def _mirrors_of(tensor: Any) -> _Mirrors:
     return (type(tensor._views) is _Relatives and tensor._views.mirrors()) or _NONE
 
 
@@ -218,14 +218,14 @@ def _link(tensor: Tensor, array: Array) -> _Mirrors:
     return mirrors
 
 
-def _can_link(array: Array) -> bool:
-    return bool(array.size) and array.flags.writeable and not (current_device.dry or current_device.chips)
+def _can_link(size: int) -> bool:
+    return size > 0 and not (current_device.dry or current_device.chips)
 
 
 def from_numpy(ndarray: Any) -> Tensor:
     """A tensor that follows writes to the array, as the array follows writes to it."""
     tensor = _creation.from_numpy(ndarray)
-    if _can_link(ndarray):
+    if ndarray.flags.writeable and _can_link(ndarray.size):
         is_double = ndarray.dtype == np.float64 and settings.current().numerics == "float64"
         _link(tensor, ndarray).source = None if is_double or ndarray.dtype == np.float32 else ndarray.dtype
     return tensor
@@ -259,11 +259,31 @@ def is_pytorch_program(names: dict[str, Any]) -> bool:
     return False
 
 
+def _whole_array(top: Tensor) -> Array:
+    """The one array for all of `top`, so that two arrays of it see each other's writes."""
+    array = top.value.to_numpy()
+    for each in _mirrors_of(top).all[-_PROBED:]:
+        if not each._view_of and each.array.dtype == array.dtype and each.array.flags.c_contiguous:
+            each.is_new = True
+            return each.array
+    _link(top, array)
+    return array
+
+
 def shared_array(tensor: Tensor) -> Array:
     """`numpy()`, in step with the tensor. That of a gradient cannot be, so it is read-only."""
-    array = tensor.value.to_numpy()
-    if views.base_of(tensor)._gradient_of is not None:
-        array.flags.writeable = False
-    elif _can_link(array) and tensor.dtype is not ttml.bfloat16:
-        _link(tensor, array)
+    top, value = views.base_of(tensor), tensor.value
+    if top._gradient_of is not None or value.dtype is ttml.bfloat16 or not _can_link(value.spec.size):
+        array = value.to_numpy()
+        array.flags.writeable = top._gradient_of is None
+        return array
+    if tensor is top:
+        return _whole_array(top).view()
+    whole = top.value
+    is_dense = value.buffer.block is whole.buffer.block and whole.stored().flags.c_contiguous
+    if is_dense and whole.stored().nbytes <= max(_WHOLE_BYTES, value.stored().nbytes):
+        array = _whole_array(top)
+        if array.itemsize == whole.stored().itemsize:
+            return np.ndarray(value.shape, array.dtype, array, value.offset - whole.offset, value.spec.byte_strides)
+    _link(tensor, array := value.to_numpy())
     return array
