@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -48,3 +49,10 @@ def no_stale_graph():
     """A named card keeps a forward pass that has no backward pass, and would keep it into the next test."""
     current_device.ledger.forget_stale_graphs()
     current_device.ledger.keeps_stale_graphs = True  # an earlier test may have imported ttml.torch, or called grad
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_heap():
+    """Earlier modules leave millions of cached objects, which every later `gc.collect()` would take seconds to walk."""
+    gc.collect()
+    gc.freeze()
