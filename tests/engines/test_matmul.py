@@ -69,3 +69,12 @@ def test_the_sum_and_bias_are_rounded_once(backend, rows):
     ones, half = (device.from_numpy(each, DataType.BFLOAT16) for each in (np.ones((rows, 257)), np.full(rows, -0.5)))
     # 257 alone would round to 258, and 257.5 to 258; 256.5 rounds to 256.
     np.testing.assert_array_equal(matmul(ones, ones, transpose_b=True, bias=half).to_numpy(), 256)
+
+
+@pytest.mark.parametrize("depth", [1152, 4096, 16384])
+def test_a_long_product_rounds_no_more_than_a_short_one(engine, rng, depth):
+    """One running float32 sum is off by 6e-7 at the first depth, and by 2e-6 at the last."""
+    a, b = rng.standard_normal((64, depth), np.float32), rng.standard_normal((depth, 96), np.float32)
+    exact = a.astype(np.float64) @ b
+    product = matmul(device.from_numpy(a), device.from_numpy(b)).to_numpy()
+    assert np.linalg.norm(product - exact) < 5e-7 * np.linalg.norm(exact)

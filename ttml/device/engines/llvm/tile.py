@@ -68,7 +68,7 @@ def multiply_add(code: Code, tile: Tile, total: Value, a: Value, b: Value) -> Va
 def write_tile(tile: Tile, finishing: Finishing) -> ir.Module:
     """A function of these, in which a pair is an address and the bytes from one row to the next:
 
-    A's pair and its number of rows; the panel and its depth; the sums' pair, and whether to start from them; what to
+    A's pair and its number of rows; the panel and its depth; the sums' pair, and whether to add them in; what to
     prefetch, and its step for each word; the pairs of the output and the bias; and whether to finish into the output.
     """
     module = ir.Module()
@@ -79,9 +79,6 @@ def write_tile(tile: Tile, finishing: Finishing) -> ir.Module:
     offsets = range(0, 4 * tile.columns, 4 * kind.count)
     totals = [{offset: Variable(code, vectors.constant(kind, 0)) for offset in offsets} for _ in range(tile.rows)]
     cells = [(row, offset, total) for row, each in enumerate(totals) for offset, total in each.items()]
-    with code.builder.if_then(resumed > 0):
-        for row, offset, total in cells:
-            total.set((sums + (sums_row * row + offset)).load(kind))
     # A may be read where it lies, so a tile that hangs over its last row takes that row again.
     starts = [a + ((rows - 1).at_most(row) * a_row if tile.a_by_rows else row * packed_row) for row in range(tile.rows)]
 
@@ -100,6 +97,10 @@ def write_tile(tile: Tile, finishing: Finishing) -> ir.Module:
                 code.prefetch(upcoming + word * upcoming_step)
             for ahead in range(count):
                 step([left + ahead * word_step for left in lefts], right + ahead * 4 * tile.columns)
+    # Each slab is summed from zero and added last. One running sum over a long depth would round four times as much.
+    with code.builder.if_then(resumed > 0):
+        for row, offset, total in cells:
+            total.set(code.builder.fadd(total.get(), (sums + (sums_row * row + offset)).load(kind)))
     with code.builder.if_else(finished > 0) as (into_output, into_sums):
         with into_output:
             for row, each in enumerate(totals):
