@@ -629,7 +629,65 @@ def test_a_value_that_always_changes_stops_being_captured():
     assert function.captures <= ttml.compiler.function.TRIES
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+class Scaled(torch.nn.Module):
+    factor = 2.0
+
+    def forward(self, x):
+        return x * self.factor
+
+
+def test_a_shallow_copy_of_a_compiled_module_uses_its_own_attributes():
+    def program(wrap):
+        model = wrap(Scaled())
+        yield from calls(model)
+        other = copy.copy(model)
+        other.factor = 3.0
+        yield from calls(other)
+        yield from calls(model, 1)
+
+    compare(program, replays=True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model, "__class__", type("Other", (Scaled,), {"factor": 3.0})),
+        lambda model: setattr(model, "__class__", type("Other", (Scaled,), {"forward": lambda self, x: x + 1})),
+        lambda model: setattr(type(model), "forward", lambda self, x: x + 1),
+    ],
+)
+def test_a_compiled_module_follows_its_class(change):
+    def program(wrap):
+        model = wrap(type("Own", (Scaled,), {})())
+        yield from calls(model)
+        change(model)
+        yield from calls(model)
+
+    compare(program, replays=True)
+
+
+def test_a_function_that_a_layer_calls_may_be_replaced(monkeypatch):
+    def program(wrap):
+        model, factors = wrap(torch.nn.LeakyReLU()), [2.0]
+        yield from calls(model)
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.nn.functional, "leaky_relu", lambda x, *_, **__: x * factors[0])
+            yield from calls(model)
+            factors[0] = 3.0
+            yield from calls(model)
+
+    compare(program, replays=True)
+
+
+def saved_and_loaded(model):
+    torch.save(model, file := io.BytesIO())
+    file.seek(0)
+    return torch.load(file, weights_only=False)
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model)), saved_and_loaded]
+)
 def test_a_copy_of_a_compiled_module_uses_its_own_weights(duplicate):
     def program(wrap):
         model = wrap(network())

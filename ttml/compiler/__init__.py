@@ -1,5 +1,6 @@
 """`ttml.compile`: capture a function's launches, and replay them without its Python."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -18,7 +19,12 @@ def compile(function: Function) -> Function:
     be replayed safely, such as one that reads a tensor's values or prints, runs as it is.
     """
     if isinstance(function, AbstractModuleBase):
-        vars(function)["forward"] = compile(function.forward)
+        forward = function.forward
+        if inspect.ismethod(forward) and forward.__func__ is type(function).forward and forward.__self__ is function:
+            compiled = Compiled(function._class_forward)
+            vars(compiled).update(__signature__=inspect.signature(forward), __doc__=forward.__doc__)
+            forward = compiled
+        vars(function)["forward"] = compile(forward)
         return function
     if not callable(function):
         raise TypeError(f"compile: got a {type(function).__name__}; give a function or a module")

@@ -150,7 +150,8 @@ class Guard:
         self._collection_names.append(name)
 
     def _walk(self) -> None:
-        looked_up = set()
+        looked_up: set[tuple[int, str]] = set()
+        patchable: set[tuple[int, str]] = set()
         for (code, _), scope in self._seen.scopes.items():
             names, trusted = names_in(code), code not in self._seen.foreign
             if trusted and scope["__name__"].startswith("ttml.autograd"):
@@ -159,6 +160,8 @@ class Guard:
                 if (id(scope), name) not in looked_up:
                     looked_up.add((id(scope), name))
                     self._global(scope, name, trusted)
+                if trusted:
+                    self._own_functions(scope.get(name), names.attributes, patchable)
             self._waiting += [(sys.modules.get(name), name, False) for name in names.imports if not trusted]
         while self._waiting:
             value, name, trusted = self._waiting.pop()
@@ -167,6 +170,19 @@ class Guard:
                 self._visit(value, name, trusted)
             if len(self._reads) + len(self._waiting) > MOST_READS:
                 raise Unsupported("it can reach too many objects to check")
+
+    def _own_functions(self, module: Any, names: frozenset[str], done: set[tuple[int, str]]) -> None:
+        """A program may replace a function that ttml's layers call through its module, such as `F.dropout`."""
+        if not isinstance(module, types.ModuleType) or not module.__name__.startswith(("ttml.torch", "ttml.ops")):
+            return
+        for name in names & vars(module).keys():
+            member = vars(module)[name]
+            self._own_functions(member, names - {name}, done)
+            if callable(member) and (id(module), name) not in done:
+                done.add((id(module), name))
+                self._watch(label := f"{module.__name__}.{name}", vars(module).get, name)
+                if isinstance(member, types.FunctionType) and not is_own(member.__code__):
+                    self._waiting.append((member, label, False))
 
     def _global(self, scope: dict[str, Any], name: str, trusted: bool) -> None:
         """ttml's own functions and classes stay what they are, and are trusted with what they keep."""
@@ -278,7 +294,7 @@ class Guard:
                 self._waiting += [(item, f"an item of {name}", trusted) for item in each]
         if kind in _COLLECTIONS or kind in _MAPS:
             return
-        self._waiting.append((kind, name, trusted))
+        self._waiting.append((self._watch(f"the class of {name}", type, value), name, trusted))
         attributes = getattr(value, "__dict__", {})
         if is_live(kind):
             for attribute in attributes.keys() & seen.foreign_attributes:

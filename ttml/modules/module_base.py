@@ -233,6 +233,18 @@ class AbstractModuleBase(ModuleBase):
         self._tensors.pop(name, None)
         self._modules.pop(name, None)
 
+    def __getstate__(self) -> Any:
+        """What is copied or saved. A compiled `forward` is bound to this module, so it stays behind."""
+        state = super().__getstate__()
+        if getattr(vars(self).get("forward"), "__wrapped__", None) != self._class_forward:
+            return state
+        attributes = {name: value for name, value in vars(self).items() if name != "forward"}
+        return (attributes, state[1]) if isinstance(state, tuple) else attributes
+
+    def _class_forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        """What `ttml.compile` wraps, so that a later change of the class or its `forward` counts."""
+        return type(self).forward(self, *args, **kwargs)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         hooks = self._registered_hooks
         if not current_device.is_watched():

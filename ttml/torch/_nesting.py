@@ -21,6 +21,7 @@ import ttml
 from ttml import DataType, Tensor
 from ttml.device import Shape
 from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, Array
+from ttml.modules import AbstractModuleBase
 from ttml.torch import _creation
 from ttml.torch._devices import device
 from ttml.torch.nn import Parameter
@@ -99,7 +100,8 @@ class Encoder:
             return [type(value).__name__ if type(value) in _MAPS.values() else "dict", *self._pairs(value, path)]
         if type(value) not in _ALWAYS_SAFE and not _is_only_attributes(value):
             raise TypeError(f"save: {path or 'the value'} is a {type(value).__name__}, which cannot be saved")
-        return ["object", _name(type(value)), *self._pairs(vars(value), path)]
+        attributes = AbstractModuleBase.__getstate__(value) if isinstance(value, AbstractModuleBase) else vars(value)
+        return ["object", _name(type(value)), *self._pairs(attributes, path)]
 
     def _items(self, values: Any, path: str) -> list[Any]:
         return [self.encode(each, f"{path}/{number}") for number, each in enumerate(values)]
