@@ -1,5 +1,6 @@
 import functools
 import gc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -182,3 +183,17 @@ def test_a_weight_that_does_not_fit_is_never_drawn():
     initializer = ttml.init.Initializer(lambda shape: pytest.fail(f"the host drew {shape}"))
     with device.configure(card="n150"), pytest.raises(device.OutOfMemoryError):
         initializer((100_000, 100_000))
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_node_may_be_collected_while_the_ledger_walks_the_graph():
+    class Node:
+        pass
+
+    record, node = ledger.Ledger(), Node()
+    record.stop_keeping_stale_graphs()
+    record.hold(node, SimpleNamespace(allocation=SimpleNamespace(saved=())), [])
+    (key,) = record.graph  # as a walk holds it
+    record.release(node)
+    del node
+    assert key() is None and not record.graph

@@ -1,9 +1,10 @@
 """The record of which tensors the card holds. The allocator runs only when someone asks for it."""
 
 import threading
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from weakref import ref
 
@@ -47,7 +48,9 @@ class Ledger:
         self._allocator: Allocator | None = None
         self._observers: list[MemoryObserver] = []
         # What each node of a graph holds, with the thread that recorded it. As in tt-train, that outlives the node.
-        self.graph: dict[ref[Any], tuple[int, list[Allocation | None]]] = {}
+        self.graph: OrderedDict[ref[Any], tuple[int, list[Allocation | None]]] = OrderedDict()
+        # A node may be collected just after its entry has gone, and only this `pop` takes its default by name.
+        self._drop = partial(self.graph.pop, default=None)
         self.keeps_stale_graphs = True  # if not, what a node holds goes with it
 
     def register(self, buffer: Buffer, spec: Spec | None = None) -> None:
@@ -81,7 +84,7 @@ class Ledger:
     def hold(self, node: object, result: Buffer, inputs: Sequence[Buffer]) -> None:
         """Keep an op's tensors on the card until `release(node)` or `reset_graph()`, whenever the host frees them."""
         if made := result.allocation:
-            key = ref(node) if self.keeps_stale_graphs else ref(node, self.graph.pop)
+            key = ref(node) if self.keeps_stale_graphs else ref(node, self._drop)
             self.graph[key] = threading.get_ident(), [made, *made.saved, *[each.allocation for each in inputs]]
             made.saved = ()
 
@@ -90,15 +93,15 @@ class Ledger:
 
     def reset_graph(self) -> None:
         """Release every node that this thread recorded."""
-        for key, (thread, _) in list(self.graph.items()):
-            if thread == threading.get_ident():
+        for key in list(self.graph):
+            if (held := self.graph.get(key)) and held[0] == threading.get_ident():
                 self.graph.pop(key, None)
 
     def forget_stale_graphs(self) -> None:
         """From now on, let what the nodes so far hold go when they do."""
         for key in list(self.graph):
             if (held := self.graph.pop(key, None)) and (node := key()):
-                self.graph[ref(node, self.graph.pop)] = held
+                self.graph[ref(node, self._drop)] = held
 
     def stop_keeping_stale_graphs(self) -> None:
         """For a program that uses what tt-train lacks, and so has no reason to call `reset_graph()`."""
@@ -120,7 +123,9 @@ class Ledger:
             if changed:
                 self._tell(memory)
             if self.unplaced:
-                for waiting in list(self.unplaced):
+                keys = deque(self.unplaced)
+                while keys:  # each key is let go in turn, or it would call back for an entry that has gone
+                    waiting = keys.popleft()
                     if (buffer := waiting()) and (spec := self.unplaced.pop(waiting, None)):
                         buffer.allocation = self._place(memory, Allocation(spec), enforce=False)
                 self._tell(memory)
