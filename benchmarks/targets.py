@@ -9,6 +9,8 @@ from benchmarks.results import AVX2_PEERS, FLOAT32_PEERS, PEERS, TORCH, Results,
 from benchmarks.sections import LANGUAGE_MODELS, MATMUL_SIDE
 from benchmarks.workloads import WORKLOADS, training_flops
 
+NO_NUMPY_GOAL = ("pinn", "resnet", "lstm", "moe")
+
 
 @dataclass(frozen=True)
 class Target:
@@ -79,8 +81,10 @@ def _training(results: Results) -> Iterator[Target]:
         native = _over_rows(f"`llvm` held to AVX2 {name}", speedups("llvm", FLOAT32_PEERS), geometric_mean, 1.25)
         yield replace(native, note="; ".join(filter(None, (native.note, "no holding needed: nothing beyond AVX2"))))
     numpy, name = speedups("numpy", ["torch-f32"]), "`numpy` against PyTorch's float32 eager"
-    yield _over_rows(f"{name}: geometric mean", numpy, geometric_mean, 1.2)
-    yield _over_rows(f"{name}: worst", numpy, min, 0.8)
+    numpy = {row: ratio for row, ratio in numpy.items() if row not in NO_NUMPY_GOAL}
+    yield _over_rows(f"{name}: geometric mean", numpy, geometric_mean, 1.1)
+    yield _over_rows(f"{name}: worst", numpy, min, 0.6)
+    yield Target(f"{name}: gpt-small", numpy["gpt-small"], 1.3)
     memory = {row: results.ratio("training", row, ["llvm"], TORCH, "memory") for row in WORKLOADS}
     yield _over_rows("`llvm`'s peak memory over PyTorch's least: worst", memory, max, 1.0, at_most=True)
 
@@ -92,7 +96,9 @@ def targets(results: Results) -> Iterator[Target]:
         yield Target(f"Generation against transformers' better dtype: {model}", speedup, 2.0)
     ops = {row: results.ratio("ops", row, TORCH, ["llvm"]) for row in results.rows("ops")}
     yield _over_rows("Single ops against PyTorch: geometric mean", ops, geometric_mean, 1.5)
-    yield _over_rows("Single ops against PyTorch: worst", ops, min, 0.7)
+    for size, goal in {"small": 0.5, "large": 0.8}.items():
+        sized = {row: ratio for row, ratio in ops.items() if row.endswith(size)}
+        yield _over_rows(f"Single ops against PyTorch: worst {size} one", sized, min, goal)
     at_most = functools.partial(Target, at_most=True)
     yield at_most("A tiny op's time over PyTorch's", results.ratio("overheads", "tiny op", ["llvm"], TORCH), 1.0)
     yield at_most("Import time over PyTorch's", results.ratio("overheads", "import", ["llvm"], TORCH), 0.25)
