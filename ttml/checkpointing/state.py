@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from tqdm import tqdm
 
 from ttml import device, mpi, seeding
 from ttml.autograd import NamedParameters, Tensor
 from ttml.checkpointing import container
+from ttml.core.progress import Bar
 from ttml.core.state import by_name
 from ttml.device import DataType
 from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, NUMPY_INTEGERS, Array
@@ -50,7 +50,7 @@ def save_checkpoint(
     """
     weights, buffers = _weights_and_buffers(model_params)
     arrays = {}
-    for name, tensor in tqdm((weights | buffers).items(), "saving", disable=not display_progress):
+    for name, tensor in Bar((weights | buffers).items(), "saving", disable=not display_progress):
         arrays[MODEL + name] = _to_host(MODEL + name, tensor, tensor, may_be_infinite=not tensor.requires_grad)
         if (wide := unrounded.behind(tensor.value)) is not None:
             arrays[UNROUNDED + name] = _to_host(MODEL + name, Tensor(wide), tensor, may_be_infinite=True)
@@ -90,7 +90,7 @@ def load_checkpoint(
         with_low_bits = file.shapes(UNROUNDED)
         values = {
             name: _value(file, name, tensor.value, name in with_low_bits)
-            for name, tensor in tqdm(weights.items(), "loading", disable=not display_progress)
+            for name, tensor in Bar(weights.items(), "loading", disable=not display_progress)
         }
         for kind, target in ("optimizer", optimizer), ("scheduler", scheduler):
             if target is None:

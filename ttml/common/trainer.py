@@ -2,13 +2,12 @@
 
 from typing import Any
 
-from tqdm import trange
-
 from ttml import ops
 from ttml.autograd import Tensor
 from ttml.common.data import get_batch
 from ttml.common.utils import build_causal_mask
 from ttml.core import distributed
+from ttml.core.progress import Bar
 from ttml.device import DataType, Layout
 from ttml.device.numerics.dtypes import Array
 from ttml.ops.collectives import vocab_parallel_cross_entropy_loss
@@ -47,7 +46,7 @@ def train(
 
     losses = []
     model.train()
-    for _ in (bar := trange(cfg.steps)):
+    for _ in (bar := Bar(range(cfg.steps))):
         optim.zero_grad()
         losses.append(sum(accumulate() for _ in range(count)))
         if use_ddp:

@@ -6,10 +6,9 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tqdm import tqdm
-
 from ttml import mpi
 from ttml.autograd import Tensor
+from ttml.core.progress import Bar
 from ttml.datasets import Batch
 from ttml.device.ops.sharding import whole_shape
 
@@ -53,7 +52,7 @@ class Progress:
         self._done = 0  # tokens or samples since `_shown_at`
         self._validation = ""
         on_terminal = is_shown and sys.stderr.isatty()
-        self._bar = tqdm(
+        self._bar = Bar(
             total=last_step, initial=first_step, bar_format=BAR, dynamic_ncols=True, disable=not on_terminal
         )
 
@@ -77,7 +76,7 @@ class Progress:
             self._done, self._shown_at = 0, now
         if self._bar.disable:
             left = (now - self._started) / (step - self._first_step) * (self._last_step - step)
-            print(f"step {step}/{self._last_step}: {figures}, {tqdm.format_interval(left)} left", flush=True)
+            print(f"step {step}/{self._last_step}: {figures}, {Bar.format_interval(left)} left", flush=True)
         else:
             self._bar.set_postfix_str(figures, refresh=False)
             self._bar.update()
