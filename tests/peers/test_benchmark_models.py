@@ -24,6 +24,8 @@ def shrunk(name):
 def test_the_losses_of_five_steps_on_one_batch_agree(name, monkeypatch):
     monkeypatch.setattr("benchmarks.workloads.BATCHES", 1)
     monkeypatch.setattr("benchmarks.models.resnet.WIDTHS", (4, 4, 8))
+    # With so few channels, PyTorch 2.13's oneDNN convolution corrupts the heap, even in a process without ttml.
+    monkeypatch.setattr("torch.backends.mkldnn.enabled", name != "resnet")
     steps = [framework.Training(CONTENDERS[contender], shrunk(name)) for contender, framework in FRAMEWORKS.items()]
     expected, *others = [[step() for _ in range(5)] for step in steps]
     assert expected[0] - expected[-1] > 1e-3
