@@ -10,7 +10,7 @@ from tests.device.bits import FLOAT32, assert_same_bits, upload
 from tests.device.test_golden_step import composite_silu, gradient, leaf
 from ttml import device, ops
 from ttml.device import settings
-from ttml.ops.transformer import gated
+from ttml.ops.feed_forward import gated
 
 INF = np.inf
 

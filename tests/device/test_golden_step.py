@@ -8,7 +8,7 @@ from tests.device.bits import BFLOAT16, assert_same_bits, upload
 from ttml import device, ops
 from ttml.device import ComputeKernelConfig
 from ttml.device.tensor.layout import tilize
-from ttml.ops.transformer import gated
+from ttml.ops.feed_forward import gated
 
 CARDS = {"wh": "n150", "bh": "p150"}
 PRECISE = {"compute_kernel_config": ComputeKernelConfig()}

@@ -112,7 +112,7 @@ import threading, numpy as np
 from concurrent.futures import ThreadPoolExecutor
 from ttml import device
 from ttml.device.engines.llvm import commands
-from ttml.device.ops.transformer import AttentionOptions, attention
+from ttml.device.ops.attention import AttentionOptions, attention
 x, together = device.from_numpy(np.ones((8, 8, 64, 32), np.float32)), threading.Barrier(4)
 def attend(_):
     together.wait()

@@ -9,10 +9,10 @@ from ttml.autograd import Tensor
 from ttml.device.numerics.dtypes import UINT32
 from ttml.device.ops import sharding
 from ttml.device.ops.indexing import embedding
-from ttml.device.ops.transformer import Tables
+from ttml.device.ops.rotary import Tables
 from ttml.device.ops.views import slice_dim
 from ttml.device.runtime import dry
-from ttml.ops.transformer import RotaryEmbeddingParams
+from ttml.ops.rotary import RotaryEmbeddingParams
 
 
 @dataclass(eq=False)

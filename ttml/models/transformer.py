@@ -7,7 +7,7 @@ from typing import Any
 
 from ttml import device
 from ttml.autograd import Tensor, no_grad
-from ttml.device.ops.transformer import AttentionOptions
+from ttml.device.ops.attention import AttentionOptions
 from ttml.device.ops.views import slice_dim
 from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.hf_weights import Layout, linear_parts
@@ -15,7 +15,7 @@ from ttml.models.kv_cache import KvCache
 from ttml.models.packing import Packing
 from ttml.models.recompute import ConfigEnum, RunnerType, memory_efficient_runner
 from ttml.modules import AbstractModuleBase
-from ttml.ops import flat, transformer
+from ttml.ops import flat, heads, rotary, sdpa
 from ttml.ops.operands import optional
 from ttml.ops.random import draw_mask
 
@@ -56,9 +56,9 @@ def position_in(kv_cache: KvCache | None) -> int:
     return 0 if kv_cache is None else kv_cache.length
 
 
-def rotated(x: Tensor, params: transformer.RotaryEmbeddingParams, mask: Mask, start: int) -> Tensor:
+def rotated(x: Tensor, params: rotary.RotaryEmbeddingParams, mask: Mask, start: int) -> Tensor:
     """RoPE, from position `start` or at the positions of packed sequences."""
-    return transformer.rotate(x, mask.rope_tables(params) if isinstance(mask, Packing) else params.tables, start)
+    return rotary.rotate(x, mask.rope_tables(params) if isinstance(mask, Packing) else params.tables, start)
 
 
 def attend(
@@ -83,7 +83,7 @@ def attend(
         key, value = kv_cache.first(layer_idx, seen)
     op, offset = "scaled_dot_product_attention", key.shape[2] - query.shape[2] if is_causal else None
     options = AttentionOptions(None, offset, optional(op, mask), dropout=draw_mask(op, query.value, dropout))
-    return transformer.join_heads(transformer.attend(query, key, value, options))
+    return heads.join_heads(sdpa.attend(query, key, value, options))
 
 
 class BaseTransformer(AbstractModuleBase):

@@ -5,6 +5,7 @@ from ttml.ops.conv import *  # noqa: F403
 from ttml.ops.creation import *  # noqa: F403
 from ttml.ops.elementwise import *  # noqa: F403
 from ttml.ops.factorizations import *  # noqa: F403
+from ttml.ops.feed_forward import *  # noqa: F403
 from ttml.ops.indexing import *  # noqa: F403
 from ttml.ops.linalg import *  # noqa: F403
 from ttml.ops.logic import *  # noqa: F403
@@ -16,7 +17,8 @@ from ttml.ops.random import *  # noqa: F403
 from ttml.ops.recurrent import *  # noqa: F403
 from ttml.ops.reductions import *  # noqa: F403
 from ttml.ops.resampling import *  # noqa: F403
+from ttml.ops.rotary import *  # noqa: F403
 from ttml.ops.scans import *  # noqa: F403
+from ttml.ops.sdpa import *  # noqa: F403
 from ttml.ops.special import *  # noqa: F403
-from ttml.ops.transformer import *  # noqa: F403
 from ttml.ops.views import *  # noqa: F403

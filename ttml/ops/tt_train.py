@@ -11,11 +11,25 @@ from ttml.autograd.arrays import Mapper
 from ttml.autograd.tensor import Tensor
 from ttml.device import GeluVariant
 from ttml.device.numerics.dtypes import BFLOAT16, DataType
+from ttml.device.ops.attention import AttentionOptions
 from ttml.device.ops.losses import Classes
-from ttml.device.ops.transformer import AttentionOptions
 from ttml.device.ops.views import view_reshape
 from ttml.device.tensor.layout import TILE, Layout
-from ttml.ops import collectives, elementwise, indexing, linalg, losses, norms, random, reductions, transformer, views
+from ttml.ops import (
+    collectives,
+    elementwise,
+    feed_forward,
+    heads,
+    indexing,
+    linalg,
+    losses,
+    norms,
+    random,
+    reductions,
+    rotary,
+    sdpa,
+    views,
+)
 from ttml.ops.losses import ReduceType
 from ttml.ops.operands import Operand, optional, raw, shape_of
 
@@ -274,7 +288,7 @@ class attention:
         op = "scaled_dot_product_attention"
         queries, keys = shape_of(op, query), shape_of(op, key)
         offset = keys[2] - queries[2] if mask is None and len(queries) == len(keys) == 4 else None
-        return transformer.attend(query, key, value, AttentionOptions(None, offset, optional(op, mask)))
+        return sdpa.attend(query, key, value, AttentionOptions(None, offset, optional(op, mask)))
 
     @staticmethod
     def scaled_dot_product_attention_composite(
@@ -282,7 +296,7 @@ class attention:
     ) -> Tensor:
         """The same op, except that without a mask every query sees every key."""
         op = "scaled_dot_product_attention_composite"
-        return transformer.attend(query, key, value, AttentionOptions(mask=optional(op, mask), composite=True))
+        return sdpa.attend(query, key, value, AttentionOptions(mask=optional(op, mask), composite=True))
 
 
 @_module
@@ -292,12 +306,12 @@ class multi_head_utils:
     @staticmethod
     def split_heads(x: Tensor, num_heads: int) -> Tensor:
         """[B, 1, S, H * D] to [B, H, S, D]."""
-        return transformer.split_heads(x, num_heads)[0]
+        return heads.split_heads(x, num_heads)[0]
 
     @staticmethod
     def heads_creation(qkv: Tensor, num_heads: int) -> tuple[Tensor, Tensor, Tensor]:
         """[B, 1, S, 3 * E], laid out as queries, keys and values, to three [B, H, S, D]."""
-        query, key, value = transformer.split_heads(qkv, num_heads, num_heads, num_heads)
+        query, key, value = heads.split_heads(qkv, num_heads, num_heads, num_heads)
         return query, key, value
 
     @staticmethod
@@ -305,8 +319,8 @@ class multi_head_utils:
         qs: Tensor, kvs: Tensor, num_heads: int, num_groups: int
     ) -> tuple[Tensor, Tensor, Tensor]:
         """`kvs` is [B, 1, S, 2 * G * D]: all of the keys, then all of the values."""
-        key, value = transformer.split_heads(kvs, num_groups, num_groups)
-        (query,) = transformer.split_heads(qs, num_heads)
+        key, value = heads.split_heads(kvs, num_groups, num_groups)
+        (query,) = heads.split_heads(qs, num_heads)
         if num_heads % num_groups or (query.shape[0], query.shape[3]) != (key.shape[0], key.shape[3]):
             raise ValueError(
                 f"grouped_heads_creation: queries {query.shape} and keys {key.shape} must agree in batch and head "
@@ -317,21 +331,21 @@ class multi_head_utils:
     @staticmethod
     def heads_fusion(x: Tensor) -> Tensor:
         """[B, H, S, D] to [B, 1, S, H * D]."""
-        return transformer.join_heads(x)
+        return heads.join_heads(x)
 
 
 @_module
 class rope:
     """Rotary position embedding of adjacent pairs."""
 
-    RopeScalingParams = transformer.RopeScalingParams
-    RotaryEmbeddingParams = transformer.RotaryEmbeddingParams
-    build_rope_params = staticmethod(transformer.build_rope_params)
+    RopeScalingParams = rotary.RopeScalingParams
+    RotaryEmbeddingParams = rotary.RotaryEmbeddingParams
+    build_rope_params = staticmethod(rotary.build_rope_params)
 
     @staticmethod
-    def rope(input: Tensor, rope_params: transformer.RotaryEmbeddingParams, token_position: int = 0) -> Tensor:
+    def rope(input: Tensor, rope_params: rotary.RotaryEmbeddingParams, token_position: int = 0) -> Tensor:
         """Turn the pairs (2i, 2i + 1) of `input` [..., S, D], whose first row is at `token_position`."""
-        return transformer.rotate(input, rope_params.tables, token_position)
+        return rotary.rotate(input, rope_params.tables, token_position)
 
 
 @_module
@@ -343,7 +357,7 @@ class swiglu:
         tensor: Tensor, w1: Tensor, w2: Tensor, w3: Tensor, dropout_prob: float = 0.0, use_per_device_seed: bool = True
     ) -> Tensor:
         """`dropout(down(silu(gate(x)) * up(x)))`, for the linear weights `w1` (gate), `w2` (down) and `w3` (up)."""
-        return random.dropped(transformer.swiglu(tensor, w1, w2, w3), dropout_prob, use_per_device_seed)
+        return random.dropped(feed_forward.swiglu(tensor, w1, w2, w3), dropout_prob, use_per_device_seed)
 
 
 def _only_mean(op: str, reduce: ReduceType) -> None:

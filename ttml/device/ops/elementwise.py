@@ -1,11 +1,14 @@
 """Arithmetic on each element or broadcast pair. Either operand may be a number."""
 
 from enum import Enum
+from functools import partial
 
 import numpy as np
 
+from ttml.device.kernels.forms import Form
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import Array
+from ttml.device.numerics.hardware import functions, tt_train
 from ttml.device.ops.host import run_on_host
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
@@ -87,3 +90,8 @@ neg = Kernel(lambda x: -x, "neg")
 @Kernel
 def clamp(x: Block, low: Block, high: Block) -> Block:
     return np.clip(x, low, high)
+
+
+@partial(Kernel, hardware=Form(functions.swiglu_gate, gradients=tt_train.swiglu_gate_backward))
+def swiglu_gate(gate: Block, up: Block) -> Block:
+    return gate / (1 + np.exp(-gate)) * up

@@ -2,7 +2,7 @@
 
 from typing import NoReturn
 
-from ttml.device.ops import transformer, views
+from ttml.device.ops import heads, views
 from ttml.device.tensor import Tensor
 from ttml.device.ttnn.calling import lacking, ttnn_op
 
@@ -19,16 +19,16 @@ def nlp_create_qkv_heads(
     """[B, 1, S, E] projections to [B, H, S, D] heads. Without `kv`, `q` holds the keys and values too."""
     groups = num_kv_heads or num_heads
     if kv is None:
-        query, key, value = transformer.split_heads(q, (num_heads, groups, groups))
+        query, key, value = heads.split_heads(q, (num_heads, groups, groups))
     else:
-        query, key, value = *transformer.split_heads(q, (num_heads,)), *transformer.split_heads(kv, (groups, groups))
+        query, key, value = *heads.split_heads(q, (num_heads,)), *heads.split_heads(kv, (groups, groups))
     return query, views.transpose(key) if transpose_k_heads else key, value
 
 
 @ttnn_op
 def nlp_concat_heads(tensor: Tensor) -> Tensor:
     """[B, H, S, D] to [B, 1, S, H * D]."""
-    return transformer.join_heads([tensor])
+    return heads.join_heads([tensor])
 
 
 create_qkv_heads, concat_heads = nlp_create_qkv_heads, nlp_concat_heads

@@ -8,7 +8,7 @@ from ttml.models.llama.transformer import RMSNormLayer
 from ttml.models.transformer import Mask, attend, position_in, rotated
 from ttml.modules import AbstractModuleBase, LinearLayer
 from ttml.ops import flat
-from ttml.ops.transformer import RotaryEmbeddingParams
+from ttml.ops.rotary import RotaryEmbeddingParams
 
 
 class MultiHeadLatentAttention(AbstractModuleBase):

@@ -11,7 +11,7 @@ from ttml.models.llama.transformer import LlamaMLP, RMSNormLayer
 from ttml.models.packing import Packing
 from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase
-from ttml.ops.transformer import RotaryEmbeddingParams
+from ttml.ops.rotary import RotaryEmbeddingParams
 
 DeepSeekMLP = LlamaMLP
 

@@ -12,7 +12,7 @@ from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.hf_config import require, require_causal_attention
 from ttml.models.recompute import RunnerType
 from ttml.models.transformer import WeightTyingType, check_config, check_multiple, round_up
-from ttml.ops.transformer import RopeScalingParams, RotaryEmbeddingParams
+from ttml.ops.rotary import RopeScalingParams, RotaryEmbeddingParams
 from ttml.parallel import TPStrategy
 
 SIZES = (

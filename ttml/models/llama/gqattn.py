@@ -6,7 +6,7 @@ from ttml.models.kv_cache import KvCache
 from ttml.models.llama.projections import from_stream, to_stream
 from ttml.models.transformer import Mask, attend, position_in, rotated
 from ttml.modules import AbstractModuleBase, parallel
-from ttml.ops.transformer import RotaryEmbeddingParams
+from ttml.ops.rotary import RotaryEmbeddingParams
 
 
 class GroupedQueryAttention(AbstractModuleBase):

@@ -8,7 +8,8 @@ from ttml.models.llama.gqattn import GroupedQueryAttention
 from ttml.models.llama.projections import from_stream, to_stream
 from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase, Parameter
-from ttml.ops.transformer import RotaryEmbeddingParams, gated
+from ttml.ops.feed_forward import gated
+from ttml.ops.rotary import RotaryEmbeddingParams
 
 __all__ = ["LlamaBlock", "LlamaMLP", "RMSNormLayer", "compute_swiglu_intermediate_size"]
 

@@ -11,7 +11,7 @@ from ttml.models.qwen3.autograd_ops import composite_rmsnorm, copied_on_card
 from ttml.models.qwen3.config import Qwen3Config
 from ttml.models.transformer import Mask, attend, rotated
 from ttml.modules import AbstractModuleBase, Parameter
-from ttml.ops.transformer import RotaryEmbeddingParams
+from ttml.ops.rotary import RotaryEmbeddingParams
 
 
 class PastKeyValues(Protocol):

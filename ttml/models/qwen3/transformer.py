@@ -8,7 +8,8 @@ from ttml.models.qwen3.attention import PastKeyValues, Qwen3Attention, Qwen3RMSN
 from ttml.models.qwen3.config import Qwen3Config
 from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase
-from ttml.ops.transformer import RotaryEmbeddingParams, gated
+from ttml.ops.feed_forward import gated
+from ttml.ops.rotary import RotaryEmbeddingParams
 
 __all__ = ["Qwen3Block", "Qwen3MLP", "Qwen3RMSNorm"]
 

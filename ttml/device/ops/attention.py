@@ -1,6 +1,6 @@
-"""Attention, its heads, rotary embedding and the SwiGLU gate.
+"""Scaled dot-product attention.
 
-Attention takes a block of queries at a time, so that its memory grows linearly with the context. Queries are
+It takes a block of queries at a time, so that its memory grows linearly with the context. Queries are
 [B, H, S, D]; keys and values are [B, G, T, D], and head h uses group h // (H / G).
 """
 
@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttml.device import settings
-from ttml.device.card.program import COPY, Attention, Compute, tile_count, whole_tiles
+from ttml.device.card.program import Attention, whole_tiles
 from ttml.device.kernels.forms import Form
 from ttml.device.kernels.tracing import Block
-from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, Array, DataType, promote
-from ttml.device.numerics.hardware import Arch, elementwise, functions, tt_train
+from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, DataType
+from ttml.device.numerics.hardware import Arch, tt_train
 from ttml.device.ops import reductions
 from ttml.device.ops.copies import copy_into, typecast
 from ttml.device.ops.creation import empty, full
@@ -25,17 +25,15 @@ from ttml.device.ops.layer_checks import require_floats, spec_of
 from ttml.device.ops.linalg import matmul
 from ttml.device.ops.random import Dropout
 from ttml.device.ops.reductions import softmax_backward
-from ttml.device.ops.transfer import from_numpy
-from ttml.device.ops.views import broadcast_to, slice_dim, transpose, view_reshape
+from ttml.device.ops.views import broadcast_to, slice_dim, view_reshape
 from ttml.device.runtime import on_card
 from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
-from ttml.device.runtime.launch import allocate
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE_SIDE, ceil_div
 from ttml.device.tensor.spec import Spec, make_spec
-from ttml.device.tensor.strides import broadcast_shapes, memory_order
+from ttml.device.tensor.strides import broadcast_shapes
 
 SHORT_CONTEXT = 128  # up to this many keys, the weights are kept for the backward pass instead of being made again
 
@@ -345,133 +343,3 @@ def attention_backward(
     grads.append(full((*query.shape[:3], key.shape[2]), 0, FLOAT32) if wanted[3] else None)
     _by_group(_attend_backward, options, (query, key, value, grad, *grads), saved.weights)
     return grads
-
-
-def _head_views(tensor: Tensor, counts: Sequence[int]) -> list[Tensor]:
-    shape, total = tensor.shape, sum(counts)
-    if len(shape) != 4 or shape[1] != 1 or min(counts) < 1 or shape[3] % total:
-        raise ValueError(f"heads: shape {shape} is not [B, 1, S, E] with E a multiple of {total} heads")
-    heads = transpose(view_reshape(tensor, (shape[0], shape[2], total, shape[3] // total)), 1, 2)
-    starts = [sum(counts[:number]) for number in range(len(counts))]
-    return [slice_dim(heads, 1, start, start + count) for start, count in zip(starts, counts, strict=True)]
-
-
-def _split_on_card(parts: Sequence[Tensor], tensor: Tensor, counts: Sequence[int]) -> None:
-    limits = whole_tiles("head size", parts[0].shape[3])
-    on_card.run("split_heads", [tensor], parts, **on_card.by_rows(tensor, COPY), limits=limits)
-
-
-@on_card.declared_by(_split_on_card)
-def split_heads(tensor: Tensor, counts: Sequence[int]) -> list[Tensor]:
-    """Consecutive runs of `counts` heads, such as the queries, keys and values of one projection."""
-    return _head_views(tensor, counts)
-
-
-def _unfuse_on_card(parts: Sequence[Tensor], tensor: Tensor, counts: Sequence[int]) -> None:
-    batch, _, positions, width = tensor.shape
-    turned = on_card.step("transpose", [tensor], on_card.temporary((batch, 1, width, positions), tensor.dtype))
-    on_card.step("transpose", [turned], parts[0])
-
-
-unfuse_heads = on_card.declared_by(_unfuse_on_card)(_head_views)
-"""`split_heads` into one run, as the gradient of fusing them: tt-train has two transposes for that."""
-
-
-def _join_on_card(out: Tensor, parts: Sequence[Tensor]) -> None:
-    """A program for each part, and then one to concatenate them."""
-    joined = []
-    for part in parts:
-        batch, heads, positions, width = part.shape
-        whole = out if len(parts) == 1 else on_card.temporary((batch, 1, positions, heads * width), part.dtype)
-        details = on_card.by_rows(whole, COPY, "measured")
-        joined.append(on_card.step("join_heads", [part], whole, **details, limits=whole_tiles("head size", width)))
-    if len(parts) > 1:
-        on_card.step("concat", joined, out, work=COPY)
-
-
-@on_card.declared_by(_join_on_card)
-def join_heads(parts: Sequence[Tensor]) -> Tensor:
-    """The inverse of `split_heads`."""
-    if len(parts[0].shape) != 4:
-        raise ValueError(f"heads: shape {parts[0].shape} is not [B, H, S, D]")
-    batch, _, positions, width = parts[0].shape
-    counts = [part.shape[1] for part in parts]
-    shape = (batch, 1, positions, sum(counts) * width)
-    if len(parts) == 1:
-        return view_reshape(transpose(parts[0], 1, 2), shape)
-    out = empty(shape, promote(*(part.dtype for part in parts)))
-    for view, part in zip(_head_views(out, counts), parts, strict=True):
-        copy_into(view, part, "join_heads")
-    return out
-
-
-class Tables(NamedTuple):
-    """Rotary embedding's. As on the card, a matmul swaps each pair of neighbours, so rows stay contiguous."""
-
-    cos: Tensor  # [1, 1, positions, D], or a table for each example; each value twice
-    sin: Tensor
-    quarter_turn: Tensor  # [1, 1, D, D]: takes each pair (a, b) to (-b, a)
-
-
-def frequencies(width: int, theta: float) -> Array:
-    """The angle that each pair turns through from one position to the next."""
-    if width < 2 or width % 2:
-        raise ValueError(f"rope: the head size is {width}; it must be even, as values turn in pairs")
-    if not theta > 0:
-        raise ValueError(f"rope: theta is {theta}; it must be positive")
-    return np.power(float(theta), -np.arange(0, width, 2) / width)
-
-
-def stretched(rates: Array, context: int, factor: float, low: float, high: float) -> Array:
-    """Llama 3's rule: pairs that turn under `low` times in `context` slow by `factor`; those over `high` do not."""
-    if not (factor > 0 and high > low):
-        raise ValueError(f"rope: needs scaling_factor {factor} > 0 and high_freq_factor {high} > low_freq_factor {low}")
-    kept = np.clip((context * rates / (2 * np.pi) - low) / (high - low), 0, 1)
-    return np.asarray(rates * (kept + (1 - kept) / factor))
-
-
-def tables(rates: Array, positions: range) -> Tables:
-    angles = np.outer(np.arange(positions.start, positions.stop), rates)
-    cos, sin = (function(angles).repeat(2, axis=1) for function in (np.cos, np.sin))
-    quarter_turn = np.kron(np.eye(len(rates)), [[0, 1], [-1, 0]])
-    return Tables(*(from_numpy(each[None, None], FLOAT32) for each in (cos, sin, quarter_turn)))
-
-
-@partial(Kernel, hardware=Form(elementwise.rope, any_dtype=True))
-def _rope(x: Block, turned: Block, cos: Block, sin: Block, direction: Block) -> Block:
-    return x * cos + turned * (sin * direction)
-
-
-@planner
-def _plan_rope(x: Spec, table: Spec, start: int) -> Spec:
-    length, width = table.shape[-2:]
-    require_floats("rope", input=x)
-    if len(x.shape) < 2 or x.shape[-1] != width:
-        raise ValueError(f"rope: shape {x.shape} must end in [positions, {width}], the head size of its tables")
-    if not 0 <= start <= length - x.shape[-2]:
-        raise ValueError(f"rope: {x.shape[-2]} positions from {start} do not fit tables of {length}; build longer ones")
-    return make_spec(x.shape, x.dtype, order=memory_order(x.strides))
-
-
-def _rope_on_card(out: Tensor, x: Tensor, table: Tables, start: int, direction: float = 1.0) -> None:
-    """tt-train folds the batch into the heads, which ttnn never splits. Each head reads both tables again."""
-    rows, width = (ceil_div(size, TILE_SIDE) for size in x.shape[-2:])
-    work, read = Compute(passes=8, round_trips=1 / width), 3 * tile_count(x.shape)
-    limits = whole_tiles("head size", x.shape[-1])
-    on_card.step("rope", [x], out, work=work, units=rows, tiles_read=read, float32_dst=True, limits=limits)
-
-
-@on_card.declared_by(_rope_on_card)
-def rope(x: Tensor, table: Tables, start: int, direction: float = 1.0) -> Tensor:
-    """Turn `x` [..., S, D], whose first row is at position `start`. A `direction` of -1 turns it back."""
-    out = allocate(_plan_rope(x.spec, table.cos.spec, start))
-    rows, width = x.shape[-2:]
-    shape = (rows, width) if table.cos.shape[0] == 1 else (table.cos.shape[0], 1, rows, width)
-    cos, sin = (view_reshape(slice_dim(each, 2, start, start + rows), shape) for each in table[:2])
-    turned = matmul(x, typecast(view_reshape(table.quarter_turn, (width, width)), x.dtype))
-    return _rope(x, turned, cos, sin, direction, out=out)
-
-
-@partial(Kernel, hardware=Form(functions.swiglu_gate, gradients=tt_train.swiglu_gate_backward))
-def swiglu_gate(gate: Block, up: Block) -> Block:
-    return gate / (1 + np.exp(-gate)) * up
