@@ -36,6 +36,15 @@ def test_unary_functions_are_accurate_over_the_whole_range(backend, name, rng):
     np.testing.assert_allclose(run(ufunc, x)[0], expected, rtol=2e-6 if name == "exp2" else 6e-7, atol=floor)
 
 
+@pytest.mark.parametrize("name", UNARY.split())
+def test_unary_functions_in_float64(backend, name, rng):
+    ufunc, edges = getattr(np, name), [5e-324, 1e-310, 1e308, 709.7, 709.8, -706.9, -707.1, -720, -745, -746, -1e300]
+    sizes = np.exp(rng.uniform(-40, 40, 3000))
+    x = np.concatenate([SPECIALS, edges, sizes, -sizes, rng.uniform(-2, 2, 3000), rng.uniform(-700, 700, 3000)])
+    with np.errstate(all="ignore"), device.configure(numerics="float64"):
+        np.testing.assert_allclose(run(ufunc, x)[0], ufunc(x), rtol=2e-13 if name == "exp2" else 1e-15)
+
+
 @pytest.mark.parametrize("name", BINARY.split())
 def test_binary_functions_at_every_pair_of_special_values(backend, name):
     ufunc, values = getattr(np, name), np.array(SPECIALS, np.float32)

@@ -55,6 +55,18 @@ def test_products_of_many_blocks(backend, shape, orders):
     check_product(*shape, DataType.BFLOAT16, orders, bias="row")
 
 
+@pytest.mark.parametrize("shape", [(1, 40, 9), (97, 51, 204), (20, 3001, 7), (130, 300, 530)])
+@pytest.mark.parametrize("orders", [("rows", "columns"), ("columns", "rows"), ("gaps", "gaps")])
+def test_float64_numerics_keep_every_digit_and_read_older_tensors(backend, shape, orders, rng):
+    a, b, bias = (rng.normal(size=each) for each in (shape[:2], shape[1:], shape[2]))
+    older = held(a, DataType.BFLOAT16, orders[0])
+    with device.configure(numerics="float64"):
+        right, added = held(b, DataType.BFLOAT16, orders[1]), device.from_numpy(bias)
+        for left in older, held(a, DataType.BFLOAT16, orders[0]):
+            expected = left.to_numpy() @ b + bias
+            np.testing.assert_allclose(matmul(left, right, bias=added).to_numpy(), expected, rtol=0, atol=1e-12)
+
+
 @pytest.mark.parametrize("shape", [(1, 40), (37, 21)])
 def test_accumulating_into_the_bias(backend, shape, rng):
     a, b = rng.integers(-3, 4, (shape[0], 9)).astype(np.float32), rng.integers(-3, 4, (shape[1], 9)).astype(np.float32)

@@ -1,11 +1,13 @@
-"""exp, log and their kin for float32, as polynomials: LLVM's own call the C library one lane at a time.
+"""exp, log and their kin as polynomials: LLVM's own call the C library one lane at a time.
 
-Each is within about 3e-7 of the true value, relatively. As on the card, `exp` gives zero in place of a denormal.
+Each is within about 3e-7 of the true value in float32, relatively, and 1e-15 in float64. As on the card, float32's
+`exp` gives zero in place of a denormal.
 """
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,37 +15,61 @@ from ttml.device.kernels.special import polynomial
 from ttml.device.kernels.tracing import Block, Graph, Symbol, rewrite
 
 LN2_HIGH = 0.693359375  # few enough bits that multiples of it are exact
-LN2_LOW = math.log(2) - LN2_HIGH
-ROUNDER = 1.5 * 2**23  # adding this leaves a whole number in the low bits
-SQRT_HALF_BITS = 0x3F3504F3
+LN2_LOW = -2.1219444005469057e-4
 LARGEST_REDUCED_ANGLE = 1e6
 
-# (exp(r) - 1 - r) / r^2 for |r| <= ln(2) / 2: a minimax fit, highest power first.
-_EXP_FIT = (0.00831247432, 0.0418906723, 0.166671167, 0.49999228)
+
+class _Format(NamedTuple):
+    """What the formulas need to know of a float, and the series that reach its precision, highest power first."""
+
+    whole: type[np.signedinteger[Any]]  # of the same size
+    fraction_bits: int
+    exponent_bias: int
+    exp_range: tuple[float, float]  # beyond which it is zero or infinite
+    exp: Sequence[float]  # for |x| <= ln(2) / 2
+    expm1: Sequence[float]  # over x, for |x| < 0.5
+    log_terms: int
+
+
+def _taylor(first: int, last: int) -> list[float]:
+    return [1 / math.factorial(n) for n in range(last, first - 1, -1)]
+
+
+_EXP_FIT = (0.00831247432, 0.0418906723, 0.166671167, 0.49999228, 1, 1)  # minimax
+_FORMATS = {
+    4: _Format(np.int32, 23, 127, (-87.4, 89.0), _EXP_FIT, _taylor(1, 8), 5),
+    8: _Format(np.int64, 52, 1023, (-746.0, 710.0), _taylor(0, 13), _taylor(1, 14), 10),
+}
 
 
 def exp(x: Block) -> Block:
-    x = np.minimum(np.maximum(x, -87.4), 89.0)
-    shifted = x * math.log2(math.e) + (ROUNDER + 126)
-    whole = shifted - (ROUNDER + 126)
+    form = _FORMATS[x.dtype.itemsize]
+    x = np.minimum(np.maximum(x, form.exp_range[0]), form.exp_range[1])
+    # Adding this leaves a whole number in the low bits: the exponent field of half the power of two. That, times twice
+    # the rest, reaches both zero and infinity without further tests.
+    rounder = 1.5 * 2**form.fraction_bits + form.exponent_bias - 1
+    shifted = x * math.log2(math.e) + rounder
+    whole = shifted - rounder
     rest = (x - whole * LN2_HIGH) - whole * LN2_LOW
-    # Half the power of two, times twice the rest, reaches both zero and infinity without further tests.
-    half_power = (shifted.view(np.uint32) << 23).view(np.float32)
-    return half_power * polynomial(rest, [2 * c for c in (*_EXP_FIT, 1, 1)])
+    half_power = (shifted.view(form.whole) << form.fraction_bits).view(x.dtype)
+    fast = half_power * polynomial(rest, [2 * c for c in form.exp])
+    return fast if x.dtype == np.float32 else _rarely("exp", (x < -707) & (x > -746), np.where(x < -707, 0.0, fast), x)
 
 
 def expm1(x: Block) -> Block:
-    series = x * polynomial(x, [1 / math.factorial(n) for n in range(8, 0, -1)])
-    return np.where(abs(x) < 0.5, series, exp(x) - 1)
+    return np.where(abs(x) < 0.5, x * polynomial(x, _FORMATS[x.dtype.itemsize].expm1), exp(x) - 1)
 
 
 def log(x: Block) -> Block:
-    denormal = x < 2.0**-126
-    bits = np.where(denormal, x * 2.0**24, x).view(np.int32) - SQRT_HALF_BITS
-    exponent = (bits >> 23).astype(np.float32) - np.where(denormal, 24.0, 0.0)
-    significand = ((bits & 0x7FFFFF) + SQRT_HALF_BITS).view(np.float32)
+    form = _FORMATS[x.dtype.itemsize]
+    denormal, lift = x < 2.0 ** (1 - form.exponent_bias), form.fraction_bits + 1.0
+    sqrt_half = int(np.array(math.sqrt(0.5), x.dtype).view(form.whole))
+    bits = np.where(denormal, x * 2**lift, x).view(form.whole) - sqrt_half
+    exponent = (bits >> form.fraction_bits).astype(x.dtype) - np.where(denormal, lift, 0.0)
+    significand = ((bits & (2**form.fraction_bits - 1)) + sqrt_half).view(x.dtype)
     ratio = (significand - 1) / (significand + 1)
-    ordinary = exponent * math.log(2) + ratio * polynomial(ratio * ratio, [2 / n for n in (9, 7, 5, 3, 1)])
+    series = polynomial(ratio * ratio, [2 / n for n in range(2 * form.log_terms - 1, 0, -2)])
+    ordinary = exponent * math.log(2) + ratio * series
     return np.where((x > 0) & (x < np.inf), ordinary, np.where(x == 0, -np.inf, np.where(x < 0, np.nan, x)))
 
 
@@ -54,6 +80,9 @@ def log1p(x: Block) -> Block:
 
 
 def tanh(x: Block) -> Block:
+    if x.dtype == np.float64:  # where the series would be long
+        less = expm1(2 * np.minimum(abs(x), 20.0))
+        return np.copysign(less / (less + 2), x)
     series = x * polynomial(x * x, (21844 / 6081075, -1382 / 155925, 62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1))
     return np.where(abs(x) < 0.45, series, np.copysign(1 - 2 / (exp(2 * abs(x)) + 1), x))
 
@@ -90,15 +119,17 @@ def _divided(name: str, x: Block, y: Block) -> Block:
     return _rarely(name, unusual, rest if name == "remainder" else quotient.astype(np.float32), x, y)
 
 
-def _for_float32(function: Callable[..., Block]) -> Callable[..., Block]:
-    return lambda x, *others: function(x, *others) if x.dtype == np.float32 else None
+def _for(function: Callable[..., Block], *dtypes: type) -> Callable[..., Block]:
+    return lambda x, *others: function(x, *others) if x.dtype in dtypes and not x.node.weak else None
 
 
-_RULES = {function.__name__: function for function in (exp, expm1, log, log1p, tanh, power)}
+_RULES: dict[str, Callable[..., Block]] = {"power": power}
 _RULES |= {"sin": functools.partial(_sine, "sin", 0), "cos": functools.partial(_sine, "cos", 1)}
 _RULES |= {name: functools.partial(_divided, name) for name in ("floor_divide", "remainder")}
+_RULES = {name: _for(rule, np.float32) for name, rule in _RULES.items()}
+_RULES |= {rule.__name__: _for(rule, np.float32, np.float64) for rule in (exp, expm1, log, log1p, tanh)}
 
 
 @functools.lru_cache(4096)
 def expanded(graph: Graph) -> Graph:
-    return rewrite(graph, {name: _for_float32(rule) for name, rule in _RULES.items()})
+    return rewrite(graph, _RULES)

@@ -44,7 +44,7 @@ def _lanes(graph: Graph, width: int) -> int:
     """Four 512-bit vectors at a time hide one another's latency, where few of their lanes would be repeats."""
     fills = width >= 4 * MOST_LANES or not width % MOST_LANES
     if fills and target.current().lanes == LANES[0] and len(graph.nodes) <= LONGEST_INTERLEAVED:
-        return MOST_LANES
+        return MOST_LANES // (2 if all(node.dtype.itemsize == 8 for node in graph.outputs) else 1)
     return next(count for count in LANES if count <= width)
 
 
@@ -105,8 +105,8 @@ def compile_kernel(job: KernelJob) -> Executable:
 
 
 def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
-    """Empty launches and the float64 numerics, which are for checking, are left to NumPy."""
-    if 0 in job.shape or settings.current().numerics == "float64":
+    """Empty launches are left to NumPy."""
+    if 0 in job.shape:
         return None
     job = merged_kernel(job)
     specs = (*job.operands, *job.outputs)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
 from ttml.device import settings
@@ -18,6 +17,7 @@ from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel, k
 from ttml.device.engines.llvm.matmul_code import MatmulSplit, compiled
 from ttml.device.engines.llvm.packing import Finishing, Words, write_pack, write_unpack
 from ttml.device.engines.llvm.tile import Tile, write_tile
+from ttml.device.engines.llvm.vectors import DType
 from ttml.device.engines.loops import merged_matmul
 from ttml.device.kernels.jobs import Executable, KernelJob, MatmulJob, Source, scratch
 from ttml.device.kernels.tracing import Block, Graph, Input, trace
@@ -27,10 +27,10 @@ from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import MAX_RANK, ceil_div, round_up
 from ttml.device.tensor.spec import Spec, make_spec
 
-PACKED_B_WORDS = 48 << 10  # with a strip of A and its sums, well inside a 512 KiB L2 cache
+PACKED_B_BYTES = 192 << 10  # with a strip of A and its sums, well inside a 512 KiB L2 cache
 LONG_DEPTH = 4  # times the longer side of the output: from here on, threads split the depth instead
 B_SLICE = 32  # words
-SUMS_WORDS = 256 << 10
+SUMS_BYTES = 1 << 20
 FEW_ROWS = 2  # up to this many, packing would cost more than the product
 # What packing one element costs, in multiply-adds: by copying, and by transposing.
 COPY_COST, TRANSPOSE_COST = 6, 12
@@ -42,12 +42,11 @@ def _routine(write: Callable[..., ir.Module], cpu: target.Target, *variant: Any)
 
 
 @functools.cache
-def _dot_graph(pack: rounding.Packer, biased: bool) -> Graph:
+def _dot_graph(pack: rounding.Packer, biased: bool, real: DType) -> Graph:
     def dot(a: Block, b: Block, bias: Block) -> Block:
         total = (a * b).sum(axis=-1, keepdims=True)
         return pack(total + bias if biased else total)
 
-    real = np.dtype(np.float32)
     return trace(dot, [Input(real), Input(real), Input(real, wide=False)], real)
 
 
@@ -61,7 +60,7 @@ def _as_dot_products(job: MatmulJob) -> KernelJob:
     a = job.a.view(shape, (*job.a.strides[:-1], 0, job.a.strides[-1]))
     b = job.b.view(shape, (*job.b.strides[:-2], 0, job.b.strides[-1], job.b.strides[-2]))
     bias, out = job.bias and job.bias.view(shape, (*job.bias.strides, 0)), job.out.view(shape, (*job.out.strides, 0))
-    return KernelJob(_dot_graph(job.pack, bool(bias)), shape, _sources(job), (a, b, bias), (out,))
+    return KernelJob(_dot_graph(job.pack, bool(bias), job.working_float), shape, _sources(job), (a, b, bias), (out,))
 
 
 def _split_by_depth(job: MatmulJob, parts: int) -> Executable:
@@ -91,12 +90,12 @@ def _blocks(job: MatmulJob, tile: Tile, slab: int, depth: int, threads: int) -> 
     count = math.prod(batch)
     threads = min(threads, max(count * rows * columns * depth // SMALLEST_TASK, 1))
     b_cost = COPY_COST if job.b.strides[-1] == 1 else TRANSPOSE_COST
-    fewest_across = ceil_div(columns, max(PACKED_B_WORDS // slab // tile.columns, 1) * tile.columns)
+    fewest_across = ceil_div(columns, max(PACKED_B_BYTES // tile.word // slab // tile.columns, 1) * tile.columns)
 
     def candidates() -> Any:
         for across in range(fewest_across, fewest_across + threads + 1):
             width = _even_parts(columns, across, tile.columns)
-            fewest_down = ceil_div(rows * width, SUMS_WORDS) if slab < depth else 1
+            fewest_down = ceil_div(rows * width * tile.word, SUMS_BYTES) if slab < depth else 1
             for down in range(fewest_down, fewest_down + threads + 1):
                 height = _even_parts(rows, down, tile.rows)
                 rounds = ceil_div(count * ceil_div(rows, height) * ceil_div(columns, width), threads)
@@ -128,7 +127,7 @@ def matmul_call(job: MatmulJob, threads: int) -> calls.Call | None:
 
 
 def _is_generated(job: MatmulJob) -> bool:
-    return 0 not in (*job.a.shape, *job.b.shape) and job.working_float == np.float32
+    return 0 not in (*job.a.shape, *job.b.shape)
 
 
 def _has_few_rows(job: MatmulJob) -> bool:
@@ -145,8 +144,10 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
         return call._replace(order=(call.order[1], call.order[0], 2))
 
     cpu, (*batch, rows, columns), depth = target.current(), job.out.shape, job.a.shape[-1]
-    paired = cpu.has_bfloat16_dot and job.a.storage == job.b.storage == NUMPY_BFLOAT16
-    tile = Tile(cpu, paired, a_by_rows=job.a.strides[-2] != 1, vectors=1 + (columns > cpu.lanes))
+    real = job.working_float
+    paired = cpu.has_bfloat16_dot and job.a.storage == job.b.storage == NUMPY_BFLOAT16 and real.itemsize == 4
+    tile = Tile(cpu, paired, a_by_rows=job.a.strides[-2] != 1, real=real)
+    tile = tile._replace(vectors=1 + (columns > tile.lanes))
     odd, depth = depth % (1 + paired), ceil_div(depth, 1 + paired)
     slab = ceil_div(depth, ceil_div(depth, tile.deepest_slab))
     height, width = _blocks(job, tile, slab, depth, threads)
@@ -155,7 +156,7 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
     tasks = min(max(job.out.size * depth // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD * 2 if threads > 1 else 1)
     task_units = ceil_div(units, tasks)
 
-    sums_start, sums_step = tile.a_bytes + 4 * slab * width, 4 * (width + 16)
+    sums_start, sums_step = tile.a_bytes + tile.word * slab * width, tile.word * width + 64
     thread_bytes = calls.thread_stride(sums_start + sums_step * (height if slab < depth else tile.rows), threads)
     strides = [calls.byte_strides(spec, len(job.out.shape)) for spec in (job.a, job.b, job.bias, job.out)]
     a, b, bias, out = strides
@@ -188,10 +189,10 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
         bias_column=bias[-1],
         out_row=out[-2],
         out_column=out[-1],
-        a_in_place=tile.a_by_rows and job.a.strides[-1] == 1 and (paired or job.a.storage == np.float32),
+        a_in_place=tile.a_by_rows and job.a.strides[-1] == 1 and (paired or job.a.storage == real),
         contiguous=all(spec.strides[-1] in (0, 1) for spec in (job.out, job.bias) if spec),
-        pack_a=_routine(write_pack, cpu, _words(job.a, -1, paired)),
-        pack_b=_routine(write_pack, cpu, _words(job.b, -2, paired)),
+        pack_a=_routine(write_pack, cpu, _words(job.a, -1, paired), real),
+        pack_b=_routine(write_pack, cpu, _words(job.b, -2, paired), real),
         pack_half=odd and _routine(write_pack, cpu, NUMPY_BFLOAT16),  # as a float32, it is a pair with a zero
         tile=_routine(write_tile, cpu, tile, finishing),
         unpack=_routine(write_unpack, cpu, finishing),

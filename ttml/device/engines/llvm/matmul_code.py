@@ -103,12 +103,18 @@ class _Task(Code):
                 ):
                     height, width = (rows - row).at_most(tile.rows), (columns - left).at_most(tile.columns)
                     whole = self.both(height.equals(tile.rows), width.equals(tile.columns), split.contiguous > 0)
-                    sums = self.sums + (row * split.sums_step + left * 4) * kept, split.sums_step
+                    sums = self.sums + (row * split.sums_step + left * tile.word) * kept, split.sums_step
                     target = out + (row * split.out_row + left * split.out_column), split.out_row
                     added = bias + (row * split.bias_row + left * split.bias_column), split.bias_row
                     turn = left // tile.columns * (tile.strip // tile.rows) + (row - top) // tile.rows
                     upcoming = self._upcoming(source + tile.strip * split.a_row, turn), split.a_word
-                    factors = strip + (row - top) * a_row, a_row, height, self.packed_b + left * depth * 4, depth
+                    factors = (
+                        strip + (row - top) * a_row,
+                        a_row,
+                        height,
+                        self.packed_b + left * depth * tile.word,
+                        depth,
+                    )
                     finished = self.choose(self.both(last, whole), 1, 0)
                     self.call(split.tile, *factors, *sums, start, *upcoming, *target, *added, finished)
                     with self.builder.if_then(self.both(last, self.builder.not_(whole))):
@@ -146,9 +152,9 @@ class _Task(Code):
 
         def pack(routine: Int, word: Int, words: Int | int) -> None:
             with self.count(0, columns, width) as left:
-                panel = self.packed_b + (left * depth + word * width) * 4
+                panel = self.packed_b + (left * depth + word * width) * self.tile.word
                 source = b + (word * split.b_word + left * split.b_column), split.b_word, split.b_column, split.b_pair
-                self.call(routine, panel, 4 * width, *source, words, (columns - left).at_most(width))
+                self.call(routine, panel, self.tile.word * width, *source, words, (columns - left).at_most(width))
 
         with self.count(0, depth - odd, split.b_slice) as word:
             pack(split.pack_b, word, (depth - odd - word).at_most(split.b_slice))

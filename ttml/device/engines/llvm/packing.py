@@ -1,4 +1,4 @@
-"""Copies a block of a matmul operand into the 32-bit words that the inner loop reads, and its sums back out."""
+"""Copies a block of a matmul operand into the words that the inner loop reads, and its sums back out."""
 
 from typing import Literal, NamedTuple
 
@@ -15,7 +15,7 @@ from ttml.device.numerics.dtypes import NUMPY_BFLOAT16
 SIDE = 8  # words in a vector, and in each side of a transposed square
 
 Words = DType | Literal["adjacent pairs", "distant pairs"]
-"""A word is a float32 converted from this storage, or two bfloat16 that are neighbours along the depth."""
+"""A word is a float converted from this storage, or two bfloat16 that are neighbours along the depth."""
 
 
 def _transposed(code: Code, rows: list[Value]) -> list[Value]:
@@ -33,7 +33,7 @@ def _transposed(code: Code, rows: list[Value]) -> list[Value]:
     return rows
 
 
-def write_pack(words: Words) -> ir.Module:
+def write_pack(words: Words, real: DType = FLOAT32) -> ir.Module:
     """`entry(out, out's row step, source, row step, column step, step within a pair, rows, columns)`, in bytes."""
     module = ir.Module()
     code = Code(module, "entry", "pipiiiii")
@@ -45,7 +45,7 @@ def write_pack(words: Words) -> ir.Module:
     def load(start: Pointer, lanes: int) -> Value:
         floats = ir.VectorType(F32, lanes)
         if isinstance(words, np.dtype):
-            return vectors.cast(code, vectors.load(code, start, words, lanes), words, FLOAT32)
+            return vectors.cast(code, vectors.load(code, start, words, lanes), words, real)
         if words == "adjacent pairs":
             return start.load(floats)
         low, high = (vectors.load(code, each, NUMPY_BFLOAT16, lanes) for each in (start, start + pair_step))
@@ -62,7 +62,7 @@ def write_pack(words: Words) -> ir.Module:
         return [take(pair, by) for pair in _transposed(code, [at.load(bits) for at in starts]) for take, by in halves]
 
     def place(row: Int, column: Int) -> Pointer:
-        start: Pointer = out + column * 4 + row * out_step
+        start: Pointer = out + column * real.itemsize + row * out_step
         return start
 
     # At an edge, the last vector moves back over its neighbour and writes the same words again.
@@ -73,7 +73,7 @@ def write_pack(words: Words) -> ir.Module:
                 with code.count(0, rows) as row:
                     place(row, column).store(load(source + (row * row_step + column * unit), lanes))
             builder.ret_void()
-    narrow = isinstance(words, np.dtype) and words == NUMPY_BFLOAT16
+    narrow = isinstance(words, np.dtype) and words == NUMPY_BFLOAT16 and real == FLOAT32
     for height, transpose in [(2 * SIDE, two_squares), (SIDE, square)][not narrow :]:
         with builder.if_then(code.both(columns >= SIDE, rows >= height, row_step.equals(unit))):
             with code.count(0, columns, SIDE) as left, code.count(0, rows, height) as top:
@@ -96,13 +96,17 @@ class Finishing(NamedTuple):
     bias_storage: DType | None
     bias_varies: bool  # along the row
 
+    @property
+    def real(self) -> DType:
+        return self.graph.outputs[0].dtype
+
     def write(self, code: Code, sums: Value, bias: Pointer, out: Pointer) -> None:
         inputs = [sums]
         if self.bias_storage:
             loaded = vectors.load(code, bias, self.bias_storage, sums.type.count if self.bias_varies else 1)
-            inputs.append(vectors.cast(code, loaded, self.bias_storage, FLOAT32))
+            inputs.append(vectors.cast(code, loaded, self.bias_storage, self.real))
         evaluate = Evaluator(code, self.graph, lambda node: inputs[node.detail] if node.op == "input" else None)
-        out.store(vectors.cast(code, evaluate(self.graph.outputs[0]), FLOAT32, self.storage))
+        out.store(vectors.cast(code, evaluate(self.graph.outputs[0]), self.real, self.storage))
 
 
 def write_unpack(finishing: Finishing) -> ir.Module:
@@ -110,10 +114,10 @@ def write_unpack(finishing: Finishing) -> ir.Module:
     module = ir.Module()
     code = Code(module, "entry", "pipiipiiiii")
     sums, sums_step, out, out_row, out_column, bias, bias_row, bias_column, rows, columns, *flag = code.parameters
-    contiguous = flag[0] > 0
+    contiguous, real = flag[0] > 0, finishing.real
 
     def finish(row: Int, column: Int, lanes: int) -> None:
-        loaded = vectors.load(code, sums + (row * sums_step + column * 4), FLOAT32, lanes)
+        loaded = vectors.load(code, sums + (row * sums_step + column * real.itemsize), real, lanes)
         places = bias + (row * bias_row + column * bias_column), out + (row * out_row + column * out_column)
         finishing.write(code, loaded, *places)
 

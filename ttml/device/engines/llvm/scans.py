@@ -74,7 +74,7 @@ def _compiled(cpu: target.Target, *variant: Any) -> int:
 
 
 def compile_scan(job: ScanJob) -> Executable:
-    if not job.values.size or job.out.storage == np.float64:
+    if not job.values.size:
         return numpy_engine.compile_scan(job)
     specs, length, work = (job.values, job.out), job.out.shape[job.axis], job.out.size * STEPS
     others = [1 if axis == job.axis else size for axis, size in enumerate(job.out.shape)]

@@ -83,7 +83,7 @@ def _compiled(cpu: target.Target, *variant: Any) -> int:
 
 
 def compile_scatter(job: ScatterJob) -> Executable:
-    if not job.values.size or job.out.storage == np.float64 or not (job.adds or job.values.storage == job.out.storage):
+    if not job.values.size or not (job.adds or job.values.storage == job.out.storage):
         return numpy_engine.compile_scatter(job)
     return _compile(job, "add" if job.adds else "put", job.out)
 

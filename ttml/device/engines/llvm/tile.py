@@ -6,9 +6,10 @@ from llvmlite import ir
 
 from ttml.device.engines.llvm import vectors
 from ttml.device.engines.llvm.arithmetic import intrinsic
-from ttml.device.engines.llvm.code import F32, Code, Pointer, Value, Variable
+from ttml.device.engines.llvm.code import Code, Pointer, Value, Variable
 from ttml.device.engines.llvm.packing import Finishing
 from ttml.device.engines.llvm.target import Target
+from ttml.device.engines.llvm.vectors import FLOAT32, DType
 
 UNROLL = 4
 
@@ -30,6 +31,15 @@ class Tile(NamedTuple):
     paired: bool  # words are pairs of bfloat16, for the dot-product instruction
     a_by_rows: bool  # A is read with its depth contiguous, as it is stored
     vectors: int = 2
+    real: DType = FLOAT32  # of the sums. A word has its size
+
+    @property
+    def word(self) -> int:
+        return self.real.itemsize
+
+    @property
+    def lanes(self) -> int:
+        return self.cpu.lanes * FLOAT32.itemsize // self.word
 
     @property
     def rows(self) -> int:
@@ -37,7 +47,7 @@ class Tile(NamedTuple):
 
     @property
     def columns(self) -> int:
-        return self.vectors * self.cpu.lanes
+        return self.vectors * self.lanes
 
     @property
     def strip(self) -> int:
@@ -46,16 +56,16 @@ class Tile(NamedTuple):
 
     @property
     def deepest_slab(self) -> int:
-        return 256 if self.a_by_rows else 128
+        return (1024 if self.a_by_rows else 512) // self.word
 
     @property
     def a_steps(self) -> tuple[int, int]:
         """Bytes from one row of packed A to the next, and from one word of its depth. Rows avoid sharing cache sets."""
-        return (4 * (self.deepest_slab + 16), 4) if self.a_by_rows else (4, 4 * self.strip)
+        return (self.a_bytes // self.strip, self.word) if self.a_by_rows else (self.word, self.word * self.strip)
 
     @property
     def a_bytes(self) -> int:
-        return 4 * self.strip * (self.deepest_slab + 16)
+        return self.strip * (self.word * self.deepest_slab + 64)
 
 
 def multiply_add(code: Code, tile: Tile, total: Value, a: Value, b: Value) -> Value:
@@ -75,8 +85,9 @@ def write_tile(tile: Tile, finishing: Finishing) -> ir.Module:
     code = Code(module, "entry", "pii" + "pi" + "pii" + "pi" + "pipi" + "i")
     a, a_row, rows, panel, depth, sums, sums_row, resumed, upcoming, upcoming_step, *rest = code.parameters
     out, out_row, bias, bias_row, finished = rest
-    kind, (packed_row, word_step) = ir.VectorType(F32, tile.cpu.lanes), tile.a_steps
-    offsets = range(0, 4 * tile.columns, 4 * kind.count)
+    kind, (packed_row, word_step) = vectors.vector_type(tile.real, tile.lanes), tile.a_steps
+    panel_row = tile.word * tile.columns
+    offsets = range(0, panel_row, tile.word * tile.lanes)
     totals = [{offset: Variable(code, vectors.constant(kind, 0)) for offset in offsets} for _ in range(tile.rows)]
     cells = [(row, offset, total) for row, each in enumerate(totals) for offset, total in each.items()]
     # A may be read where it lies, so a tile that hangs over its last row takes that row again.
@@ -85,18 +96,18 @@ def write_tile(tile: Tile, finishing: Finishing) -> ir.Module:
     def step(lefts: list[Pointer], right: Pointer) -> None:
         b = {offset: (right + offset).load(kind) for offset in offsets}
         for left, row in zip(lefts, totals, strict=True):
-            factor = code.splat(left.load(F32), kind.count)
+            factor = code.splat(left.load(kind.element), kind.count)
             for offset, total in row.items():
                 total.set(multiply_add(code, tile, total.get(), factor, b[offset]))
 
     unrolled = depth - depth % UNROLL
     for start, stop, count in ((0, unrolled, UNROLL), (unrolled, depth, 1)):
         with code.count(start, stop, count) as word:
-            lefts, right = [each + word * word_step for each in starts], panel + word * (4 * tile.columns)
+            lefts, right = [each + word * word_step for each in starts], panel + word * panel_row
             if count > 1:
                 code.prefetch(upcoming + word * upcoming_step)
             for ahead in range(count):
-                step([left + ahead * word_step for left in lefts], right + ahead * 4 * tile.columns)
+                step([left + ahead * word_step for left in lefts], right + ahead * panel_row)
     # Each slab is summed from zero and added last. One running sum over a long depth would round four times as much.
     with code.builder.if_then(resumed > 0):
         for row, offset, total in cells:
