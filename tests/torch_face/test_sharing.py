@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -59,14 +60,80 @@ def test_weights_are_set_and_watched_through_numpy():
         layer.weight.grad.data.numpy()[:] = 0
 
 
-def test_a_change_that_was_missed_in_a_large_array_raises():
+READS = {
+    "whole": lambda table: table.sum(),
+    "row": lambda table: table[7].sum(),
+    "rows": lambda table: table[torch.tensor([3, 7])].sum(),
+    "mask": lambda table: table[torch.arange(len(table)) == 7].sum(),
+    "scalar": lambda table: table[torch.tensor(7), 1],
+    "flat": lambda table: table.view(-1)[29].detach(),
+    "column": lambda table: table.T[1].reshape(-1, 2).sum(),
+    "index_select": lambda table: table.index_select(0, torch.tensor([7])).sum(),
+    "embedding": lambda table: nn.Embedding.from_pretrained(table)(torch.tensor([7])).sum(),
+    "cast": lambda table: table.to(torch.int32).sum(),
+}
+
+
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_one_late_change_in_a_large_array_is_seen(read):
     array = np.zeros((30_000, 4), np.float32)
     table = torch.from_numpy(array)
-    table.sum()
-    array[1, 1] = 1
-    with pytest.raises(RuntimeError, match="write to the tensor"):
-        for _ in range(16):
-            table.sum()
+    for step in range(70):
+        assert read(table).item() == step // 23
+        array[7, 1] = (step + 1) // 23
+
+
+def test_rows_of_a_large_array_are_read_and_written_without_the_rest():
+    array = np.zeros((1_000_000, 4), np.float32)
+    table, rows = torch.from_numpy(array), torch.tensor([5, 9])
+    embedding = nn.Embedding.from_pretrained(table)
+
+    def use():
+        array[3] += 1
+        table[4] = table[3].detach() + len(table)
+        table[rows] += 1
+        table.data[6].add_(embedding(torch.tensor(0)) + table[7].numpy().sum() + 1)
+
+    use()
+    tracemalloc.start()
+    array[5] = array[9] = 0
+    use()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000 and array[3:10, 0].tolist() == [2, 1_000_002, 1, 2, 0, 0, 1]
+
+
+def test_the_older_constructors_share_unless_they_convert():
+    floats, ids = np.zeros(2, np.float32), np.zeros(2, np.int64)
+    shared = [torch.Tensor(floats), torch.FloatTensor(floats), torch.LongTensor(ids), torch.from_dlpack(floats)]
+    copies = [torch.Tensor(ids), torch.LongTensor(floats), torch.FloatTensor(floats.astype(float))]
+    floats += 1
+    ids += 1
+    assert all(each.all() for each in shared) and not any(each.any() for each in copies)
+
+
+def test_a_write_keeps_the_lower_bits_of_other_doubles():
+    array = np.array([0.1, 5.0])
+    torch.from_numpy(array).clamp_(max=1)
+    assert array.tolist() == [0.1, 1.0]
+
+
+def test_a_recorded_write_reaches_the_array_and_the_gradient():
+    array, w = np.ones((2, 2), np.float32), torch.tensor([2.0, 3], requires_grad=True)
+    x = torch.from_numpy(array)
+    x[0] *= w
+    (x * x).sum().backward()
+    assert array.tolist() == [[2, 3], [1, 1]] and w.grad.tolist() == [4, 6]
+
+
+def test_only_an_array_of_a_view_keeps_the_tensor_tied():
+    x = torch.zeros(2, 3)
+    row = x[1].numpy()
+    x.sum()
+    row += 1
+    assert x.sum().item() == 3
+    del row
+    assert x.sum().item() == 3 and type(x) is torch.Tensor
 
 
 def test_many_rows_stay_in_step():
@@ -118,10 +185,11 @@ def test_parameters_live_in_one_flat_tensor():
     assert layer.bias.item() == 7 and flat.tolist() == [-1, -2, 0]
 
 
-def test_other_programs_still_get_copies():
-    x = torch.zeros(1)
-    exec("x.numpy()[0] = 1", {"x": x})
-    assert x.item() == 0
+def test_only_a_file_that_imports_ttml_alone_gets_copies():
+    x = torch.zeros(2)
+    exec("x.numpy()[0] = 1", {"x": x, "ttml": ttml})
+    exec("x.numpy()[1] = 1", {"x": x})
+    assert x.tolist() == [0, 1]
 
 
 def test_two_arrays_of_one_tensor_see_each_other():

@@ -31,6 +31,7 @@ def _under_hardware() -> bool:
 class Tensor(TensorMethods, views.Shared):
     """`value` is the raw device tensor. While anything else can read that, an update gives the Tensor a new one."""
 
+    value: device.Tensor
     raw_grad: device.Tensor | None = None
     node: Node | None = None  # set exactly when the tensor requires a gradient
     _given_grad: weakref.ref[device.Tensor] | None = None  # a gradient that the user set, and backward() starts from
@@ -42,10 +43,15 @@ class Tensor(TensorMethods, views.Shared):
         if not isinstance(value, device.Tensor):
             if not isinstance(requires_grad, bool):
                 sizes, requires_grad = (requires_grad, *sizes), False
-            value = creation.empty((0,)) if value is None else arrays.from_sizes_or_data(FLOAT32, value, *sizes)
-        self.value: device.Tensor = value
+            self.value = creation.empty((0,)) if value is None else arrays.from_sizes_or_data(FLOAT32, value, *sizes)
+            self._made_from(value)
+        else:
+            self.value = value
         if requires_grad:
             self.requires_grad = True
+
+    def _made_from(self, data: Any) -> None:
+        """`ttml.torch` replaces this, to share an array's memory as PyTorch's constructor does."""
 
     @staticmethod
     def from_numpy(

@@ -8,9 +8,10 @@ held is then taken again. A view holds its base. Nothing else is held strongly, 
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from ttml import device
 from ttml.autograd.graph import Identity, Linear, Node
@@ -29,6 +30,15 @@ ViewFunction = Callable[[device.Tensor], device.Tensor]
 
 
 _FEW = 16
+_value = operator.attrgetter("value")
+
+
+class Mirror(Protocol):
+    """On a tensor whose values live in a NumPy array. Setting its `value` writes there, for all its sharers."""
+
+    def add_alias(self, alias: Tensor) -> None: ...
+    def add_view(self, view: Tensor, view_fn: ViewFunction) -> None: ...
+    def remove(self, tensor: Tensor) -> None: ...
 
 
 class Shared:
@@ -38,6 +48,7 @@ class Shared:
     _strided: Spec | None = None  # what `strided` found
     _pieces: set[weakref.ref[Tensor]] | None = None  # those of `_views` that one cut made, so that none overlap
     _gradient_of: Tensor | None = None  # on `x.grad`
+    _mirror: Mirror | None = None
 
 
 def as_view(view: Tensor, base: object, view_fn: ViewFunction) -> Tensor:
@@ -47,6 +58,8 @@ def as_view(view: Tensor, base: object, view_fn: ViewFunction) -> Tensor:
             views = base._views = set()
         views.add(weakref.ref(view, views.discard))
         view._view_of = base, view_fn
+        if base._mirror:
+            base._mirror.add_view(view, view_fn)
     return view
 
 
@@ -84,17 +97,34 @@ def aliases(top: Tensor) -> list[Tensor]:
     return _alive(top._aliases) or [top]
 
 
+def family(top: Tensor) -> list[Tensor]:
+    """A tensor that is no view, its `detach()`es, and all their views, each after its base."""
+    found = aliases(top)
+    for each in found:
+        found += _alive(each._views)
+    return found
+
+
+def _last_copy(tensor: Tensor) -> device.Tensor:
+    """A mirrored tensor's value, without a look at its array."""
+    value: device.Tensor = vars(tensor)["value"]
+    return value
+
+
 def detached(tensor: Tensor) -> Tensor:
     """The same view of the same values, outside the graph."""
     steps, top = _lineage(tensor)
     if (group := top._aliases) is None:
         group = top._aliases = set()
         group.add(weakref.ref(top, group.discard))
-    alias = type(top)(top.value)
+    value_of = _last_copy if top._mirror else _value
+    alias = type(top)(value_of(top))
     alias._aliases, alias._gradient_of = group, top._gradient_of
     group.add(weakref.ref(alias, group.discard))
+    if top._mirror:
+        top._mirror.add_alias(alias)
     for view, _, view_fn in reversed(steps):
-        alias = as_view(type(view)(view.value), alias, view_fn)
+        alias = as_view(type(view)(value_of(view)), alias, view_fn)
     return alias
 
 
@@ -119,6 +149,8 @@ def strided(tensor: Tensor) -> Spec:
 
 def separate(tensor: Tensor) -> None:
     """Share with nothing from now on."""
+    if tensor._mirror:
+        tensor._mirror.remove(tensor)
     for view in _alive(tensor._views):
         view._view_of = view._strided = None
     for references in tensor._aliases, tensor._view_of and tensor._view_of[0]._views:
@@ -133,6 +165,8 @@ def can_overwrite(tensor: Tensor) -> bool:
     """Whether nothing can read the memory of `tensor` but the tensors that must see its changes."""
     if not (tensor._view_of or tensor._views or tensor._aliases or tensor._gradient_of is not None):
         return is_exclusive([tensor.value])
+    if tensor._mirror:
+        return False
     steps, top = _lineage(tensor)
     if not top.value.buffer.owner:  # or else each piece has a buffer of its own
         for piece, base, _ in steps:
@@ -146,12 +180,12 @@ def can_overwrite(tensor: Tensor) -> bool:
 
 def _values_sharing(top: Tensor, cut: Tensor | None = None, piece: Tensor | None = None) -> list[device.Tensor]:
     """The value of each tensor that follows `top`. Of the views of `cut`, only `piece` is visited."""
-    family = aliases(top)
-    for each in family:
-        family += [piece] if piece is not None and each is cut else _alive(each._views)
+    sharing = aliases(top)
+    for each in sharing:
+        sharing += [piece] if piece is not None and each is cut else _alive(each._views)
     owner = top._gradient_of
     is_gradient = owner is not None and owner.is_leaf and owner.raw_grad is top.value and top.node is None
-    return [each.value for each in family] + [top.value] * is_gradient
+    return [each.value for each in sharing] + [top.value] * is_gradient
 
 
 def overwritable_unrounded(tensor: Tensor) -> device.Tensor | None:
@@ -243,7 +277,10 @@ def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False,
     """Give `tensor` a value of its own shape and dtype. If the change is `recorded`, `node` made that value."""
     steps, top = _lineage(tensor)
     check_writable(op, tensor, recorded)
-    in_place = value is tensor.value and value.buffer is top.value.buffer  # it has been written already
+    if tensor._mirror and not current_device.dry:
+        tensor.value, in_place = value, True
+    else:
+        in_place = value is tensor.value and value.buffer is top.value.buffer  # it has been written already
     if steps and not in_place and not has_unrounded(top) and can_overwrite(tensor):
         copy_into(tensor.value, value, "index_put")
         in_place = True
@@ -260,6 +297,12 @@ def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False,
     if node and (owner := top._gradient_of) is not None and owner.raw_grad is value:  # the gradient keeps its graph
         owner.grad = top
         top.value = owner.get_grad()
+
+
+def show(top: Tensor, value: device.Tensor) -> None:
+    """Give `value` to a tensor that is no view and to its `detach()`es, and take their views again."""
+    for alias in aliases(top):
+        _propagate(alias, value, False, None)
 
 
 def follow_as_gradient(tensor: Tensor, value: device.Tensor) -> None:

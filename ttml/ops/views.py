@@ -82,7 +82,8 @@ def view_reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 def _reshaped_view(input: Operand, shape: Sequence[int]) -> Tensor:
     result = reshaped(input, shape)
     target = result.value.spec.shape
-    if isinstance(input, Tensor) and input._view_of and not views.reshapes_without_copy(strided(input), target):
+    is_strided = isinstance(input, Tensor) and (input._view_of or input._mirror)
+    if is_strided and not views.reshapes_without_copy(strided(input), target):  # type: ignore[arg-type]
         return result
     return as_view(result, input, lambda x: views.view_reshape(x, target))
 

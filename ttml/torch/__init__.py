@@ -21,7 +21,6 @@ from ttml.torch import (
     _dtypes,
     _functions,
     _methods,
-    _sharing,
     amp,
     autograd,
     linalg,
@@ -56,7 +55,7 @@ e, inf, nan, pi, newaxis = _math.e, _math.inf, _math.nan, _math.pi, None
 # How memory is laid out is the engine's business, so these select nothing.
 strided = contiguous_format = preserve_format = channels_last = None
 
-_own = {name: getattr(home, name) for home in (_arranging, _creation, _functions, _sharing) for name in home.__all__}
+_own = {name: getattr(home, name) for home in (_arranging, _creation, _functions) for name in home.__all__}
 _own |= {"sparse_coo_tensor": sparse.sparse_coo_tensor, "spmm": sparse.mm}
 globals().update({name: _adapted(function) for name, function in (_flat_functions() | _own).items()})
 globals().update({name: globals()[meaning] for name, meaning in _functions.SYNONYMS.items()}, **_creation.TENSOR_TYPES)

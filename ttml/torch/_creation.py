@@ -10,6 +10,7 @@ import ttml
 from ttml import DataType, Tensor
 from ttml.autograd.arrays import from_sizes_or_data
 from ttml.torch._dtypes import FLOAT16, FLOAT64, checked_dtype
+from ttml.torch._sharing import tied, tied_unless_cast
 
 __all__ = [
     "as_tensor",
@@ -63,18 +64,22 @@ def tensor(data: Any, dtype: DataType | None = None, *, requires_grad: bool = Fa
 
 
 def as_tensor(data: Any, dtype: DataType | None = None) -> Tensor:
-    return ttml.to(data, dtype or data.dtype) if isinstance(data, Tensor) else tensor(data, dtype)
+    if isinstance(data, Tensor):
+        return data if dtype is None else data.to(dtype)
+    if dtype is None and isinstance(data, np.ndarray):
+        return from_numpy(data)
+    return tied_unless_cast(tensor(data, dtype), data)
 
 
 def from_numpy(ndarray: Any) -> Tensor:
-    """A copy, where PyTorch shares the array's memory."""
+    """A tensor that follows writes to the array, as the array follows writes to it."""
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy: got a {type(ndarray).__name__}; give a NumPy array, or use torch.tensor()")
-    return ttml.tensor(ndarray)
+    return tied(ttml.tensor(ndarray), ndarray)
 
 
 def from_dlpack(ext_tensor: Any) -> Tensor:
-    return ttml.tensor(np.from_dlpack(ext_tensor))
+    return from_numpy(np.from_dlpack(ext_tensor))
 
 
 def tril_indices(row: int, col: int, offset: int = 0, **keywords: Any) -> Tensor:
@@ -123,7 +128,7 @@ class TensorType:
     dtype: Any
 
     def __call__(self, *args: Any) -> Tensor:
-        return Tensor(from_sizes_or_data(checked_dtype(self.dtype), *args))
+        return tied_unless_cast(Tensor(from_sizes_or_data(checked_dtype(self.dtype), *args)), args and args[0])
 
     def __instancecheck__(self, instance: Any) -> bool:
         return isinstance(instance, Tensor) and instance.dtype is self.dtype

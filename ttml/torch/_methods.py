@@ -16,6 +16,7 @@ import numpy as np
 import ttml
 from ttml import DataType, Tensor
 from ttml.autograd.arrays import from_sizes_or_data
+from ttml.autograd.views import strided
 from ttml.device import Shape
 from ttml.ops.in_place import form_of
 from ttml.torch import _arranging, _creation, _functions, _sharing, sparse
@@ -34,7 +35,7 @@ _OTHER_KEYWORDS = {
     "scatter": {"value": "src"},
     "scatter_": {"value": "src"},
 }
-_SPECIAL = ("__array__", "__dlpack__", "__dlpack_device__", "__lshift__", "__rshift__")
+_SPECIAL = ("__array__", "__dlpack__", "__dlpack_device__", "__lshift__", "__rshift__", "_made_from")
 _numpy, _array, _data = Tensor.numpy, Tensor.__array__, vars(Tensor)["data"]
 
 ADDED_NAMES: set[str] = set()
@@ -82,19 +83,20 @@ class TorchMethods:
     pin_memory = cpu
 
     def numpy(self: Any, *, force: bool = False) -> Any:
-        return _sharing.shared_array(self) if _sharing.is_pytorch_program(sys._getframe(1).f_globals) else _numpy(self)
+        return _sharing.shared_array(self) if _sharing.expects_sharing(sys._getframe(1).f_globals) else _numpy(self)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
-        if not copy and dtype is None and _sharing.is_pytorch_program(sys._getframe(1).f_globals):
+        if not copy and dtype is None and _sharing.expects_sharing(sys._getframe(1).f_globals):
             return _sharing.shared_array(self)
         return _array(self, dtype, copy)
 
     def _set_data(self: Any, other: Tensor) -> None:
         _data.__set__(self, other)
-        if _sharing.is_pytorch_program(sys._getframe(1).f_globals):
+        if _sharing.expects_sharing(sys._getframe(1).f_globals):
             _sharing.share_data(self, other)
 
     data = _data.setter(_set_data)
+    _made_from = _sharing.tied_unless_cast
 
     def apply_(self: Any, callable: Any) -> Any:
         if self.requires_grad:
@@ -144,9 +146,8 @@ class TorchMethods:
     itemsize = property(element_size)
     nbytes = property(lambda self: self.numel() * self.element_size())
 
-    def is_contiguous(self: Any) -> bool:
-        """Always, since `view` takes any tensor."""
-        return True
+    def is_contiguous(self: Any, memory_format: Any = None) -> bool:
+        return strided(self).is_dense
 
     @property
     def grad_fn(self: Any) -> Any:
@@ -157,7 +158,7 @@ class TorchMethods:
         return self
 
     def new(self: Any, *args: Any) -> Tensor:
-        return Tensor(from_sizes_or_data(self.dtype, *args))
+        return _sharing.tied_unless_cast(Tensor(from_sizes_or_data(self.dtype, *args)), args and args[0])
 
     def new_tensor(self: Any, data: Any, dtype: DataType | None = None, **keywords: Any) -> Tensor:
         return _creation.tensor(data, dtype or self.dtype, **keywords)
@@ -188,7 +189,7 @@ class TorchMethods:
         return self
 
     def __dlpack__(self: Any, **keywords: Any) -> Any:
-        return self.numpy().__dlpack__(**keywords)
+        return _sharing.shared_array(self).__dlpack__(**keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # DLPack's code for the host's memory

@@ -2,6 +2,7 @@
 
 import ttml
 from ttml import Tensor
+from ttml.torch._mirrors import reading
 from ttml.torch._names import require_defaults
 from ttml.torch.nn.functional.activations import SELU_ALPHA, SELU_SCALE, stored
 
@@ -54,6 +55,8 @@ def embedding(
     """The gradient is dense whatever `sparse` says, with the same values."""
     if max_norm is not None or scale_grad_by_freq:
         require_defaults("embedding", max_norm=max_norm is not None, scale_grad_by_freq=scale_grad_by_freq)
+    if weight._mirror:
+        return reading(weight, input.long(), ttml.embedding, input, weight, padding_idx)
     return ttml.embedding(input, weight, padding_idx)
 
 

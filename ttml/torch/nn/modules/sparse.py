@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import ttml
 from ttml import Tensor
 from ttml.torch._names import require_defaults
 from ttml.torch.nn import functional as F
@@ -49,7 +48,7 @@ class Embedding(Module):
             self.weight.data[self.padding_idx] = 0
 
     def forward(self, input: Tensor) -> Tensor:
-        return ttml.embedding(input, self.weight, self.padding_idx)
+        return F.embedding(input, self.weight, self.padding_idx)
 
 
 class EmbeddingBag(Embedding):
