@@ -2,25 +2,27 @@
 
 Each row is timed on its small and its large input, forward alone and then forward with backward.
 The two libraries take turns, and a figure is the median of its turns. A ratio above 1 means that ttml is faster.
+The run ends with the figures that are under their goals, and fails if there are any.
 """
 
 import argparse
 import itertools
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 import ttml
+from benchmarks.targets import OP_GOALS
 from tests.ops import running
 from tests.ops.table import TABLE
 from tests.ops.table.row import Call, Row
 from ttml.device import settings
 
 TURNS = 3
-SLOWEST_ALLOWED = 0.5
 
 Step = Callable[[], object]
 
@@ -35,6 +37,10 @@ class Timing(NamedTuple):
     @property
     def ratio(self) -> float:
         return self.torch / self.ttml
+
+    @property
+    def share_of_goal(self) -> float:
+        return self.ratio / OP_GOALS[self.size]
 
 
 def _steps(forward: Step, inputs: Sequence[Any], like: Callable[[Any, Any], Any]) -> dict[str, Step]:
@@ -107,17 +113,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     print(f"{'op':<54}{'size':<7}{'passes':<8}{'ttml us':>10}{'torch us':>10}{'ratio':>7}")
     found = []
-    for timing in timings(rows, options.seconds):
-        print(_line(timing), flush=True)
-        found.append(timing)
+    with warnings.catch_warnings(action="ignore"):  # PyTorch's, of its own defaults
+        for timing in timings(rows, options.seconds):
+            print(_line(timing), flush=True)
+            found.append(timing)
+    misses = sorted((each for each in found if each.share_of_goal < 1), key=lambda each: each.share_of_goal)
+    print("\nUnder their goals, worst first:", *map(_line, misses), sep="\n")
     print(f"\n{settings.current().engine} engine, {settings.thread_count()} threads")
-    for size, passes in itertools.product(("small", "large"), ("forward", "both")):
+    for (size, goal), passes in itertools.product(OP_GOALS.items(), ("forward", "both")):
         if ratios := [each.ratio for each in found if (each.size, each.passes) == (size, passes)]:
-            slow = sum(ratio < SLOWEST_ALLOWED for ratio in ratios)
-            mean = statistics.geometric_mean(ratios)
-            print(f"{size:<7}{passes:<8}geometric mean {mean:.2f}; {slow} of {len(ratios)} more than twice as slow")
-    print("\nThe worst:", *map(_line, sorted(found, key=lambda each: each.ratio)[:10]), sep="\n")
-    return int(min(each.ratio for each in found) < SLOWEST_ALLOWED)
+            mean, slow = statistics.geometric_mean(ratios), sum(ratio < goal for ratio in ratios)
+            print(f"{size:<7}{passes:<8}geometric mean {mean:.2f}; {slow} of {len(ratios)} under {goal}")
+    missed_rows = {each.name for each in misses}
+    print(f"{len(misses)} of {len(found)} figures, in {len(missed_rows)} of {len(rows)} rows, are under their goals")
+    return int(bool(misses))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from benchmarks.sections import LANGUAGE_MODELS, MATMUL_SIDE
 from benchmarks.workloads import WORKLOADS, training_flops
 
 NO_NUMPY_GOAL = ("pinn", "resnet", "lstm", "moe")
+OP_GOALS = {"small": 0.5, "large": 0.8}  # times PyTorch's speed
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def targets(results: Results) -> Iterator[Target]:
         yield Target(f"Generation against transformers' better dtype: {model}", speedup, 2.0)
     ops = {row: results.ratio("ops", row, TORCH, ["llvm"]) for row in results.rows("ops")}
     yield _over_rows("Single ops against PyTorch: geometric mean", ops, geometric_mean, 1.5)
-    for size, goal in {"small": 0.5, "large": 0.8}.items():
+    for size, goal in OP_GOALS.items():
         sized = {row: ratio for row, ratio in ops.items() if row.endswith(size)}
         yield _over_rows(f"Single ops against PyTorch: worst {size} one", sized, min, goal)
     at_most = functools.partial(Target, at_most=True)

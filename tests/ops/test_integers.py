@@ -21,6 +21,7 @@ LOWEST, HIGHEST = -(2**31), 2**31 - 1
         (lambda: ttml.tensor(LOWEST) // -1, 2**31),
         (lambda: ttml.tensor([0, 1], ttml.uint32) - 1, -1),
         (lambda: ttml.tensor(np.uint8([200])) + ttml.tensor(np.uint8([100])), 300),
+        (lambda: ttml.tensor([HIGHEST] * 4) @ ttml.tensor([HIGHEST] * 4), 4 * HIGHEST**2),
     ],
 )
 def test_overflow_names_the_value(engine, compute, value):
@@ -31,6 +32,13 @@ def test_overflow_names_the_value(engine, compute, value):
 def test_the_extremes_themselves_fit(engine):
     x = ttml.tensor([LOWEST + 1, HIGHEST - 1])
     assert ((x - 1)[0].item(), (x + 1)[1].item(), (ttml.tensor(-2) ** 31).item()) == (LOWEST, HIGHEST, LOWEST)
+
+
+@pytest.mark.parametrize("size", [40_000, 2**26, HIGHEST])
+def test_products_are_exact_where_floats_would_round(engine, size):
+    a, b = [[size, -size, 3], [size - 50, 50 - size, -7]], [[size - 2, 1], [size - 3, 1], [-5, 2]]
+    product = ttml.tensor(a) @ ttml.tensor(b)
+    assert (product.dtype, product.tolist()) == (ttml.int32, (np.array(a, object) @ np.array(b, object)).tolist())
 
 
 def test_the_card_wraps():

@@ -161,7 +161,6 @@ def test_conversions():
         (lambda x: x.mean(dtype=ttml.int32), TypeError, "not a float"),
         (lambda x: (x.requires_grad_() * 2).backward(gradient=np.ones(2)), TypeError, "gradient is a ndarray"),
         (lambda x: x + None, TypeError, "add: an operand is a NoneType"),
-        (lambda x: x.var(False), TypeError, "unbiased=False"),
     ],
 )
 def test_misuse_is_explained(misuse, error, pattern):

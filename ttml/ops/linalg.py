@@ -9,8 +9,8 @@ from typing import Any
 from ttml import device
 from ttml.autograd.recording import record_bilinear
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import FLOAT32, DataType
-from ttml.device.ops.linalg import autocast, linear_operands, summed_outer
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS, DataType
+from ttml.device.ops.linalg import autocast, integer_matmul, linear_operands, summed_outer
 from ttml.device.ops.linalg import matmul as device_matmul
 from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec
@@ -25,6 +25,8 @@ __all__ = ["bmm", "einsum", "linear", "matmul", "mm", "outer"]
 def product(a: Operand, b: Operand, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """a @ b on the last two axes, either transposed first, with the batch axes broadcast."""
     x, y = raw("matmul", a), raw("matmul", b)
+    if x.spec.dtype not in FLOATS and y.spec.dtype not in FLOATS:
+        return Tensor(integer_matmul(x, y, transpose_a, transpose_b))
     functions = _product_functions(x.spec, y.spec, transpose_a, transpose_b)
     x, y = autocast(x, y)
     return record_bilinear("matmul", device_matmul(x, y, transpose_a, transpose_b), (a, b, None), x, y, functions)

@@ -160,24 +160,26 @@ def _root(squared: Tensor, dtype: DataType) -> Tensor:
     return _ROOT((squared,), (squared.value,), dtype=dtype)
 
 
-def _correction(op: str, dim: Dims, unbiased: bool, correction: float | None) -> float:
-    if isinstance(dim, bool):
-        raise TypeError(f"{op}: dim is {dim}; write unbiased={dim}")
-    return float(unbiased) if correction is None else correction
+def _correction(dim: Dims, unbiased: bool, correction: float | None) -> tuple[Dims, float]:
+    """A truth value in the place of `dim` is `unbiased`."""
+    dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
+    return dim, float(unbiased) if correction is None else correction
 
 
 def var(
     input: Operand, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
 ) -> Tensor:
     """The variance, over the count less `correction` (1 unless `unbiased` is False)."""
-    return _spread("var", input, dim, keepdim, _correction("var", dim, unbiased, correction))[0]
+    dim, correction = _correction(dim, unbiased, correction)
+    return _spread("var", input, dim, keepdim, correction)[0]
 
 
 def std(
     input: Operand, dim: Dims = None, unbiased: bool = True, keepdim: bool = False, *, correction: float | None = None
 ) -> Tensor:
     """The square root of `var`."""
-    return _root(*_spread("std", input, dim, keepdim, _correction("std", dim, unbiased, correction), wide=True))
+    dim, correction = _correction(dim, unbiased, correction)
+    return _root(*_spread("std", input, dim, keepdim, correction, wide=True))
 
 
 _POWER = Differentiable(  # its gradient too is taken as 0 at 0

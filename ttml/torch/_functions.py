@@ -7,6 +7,7 @@ import numpy as np
 
 import ttml
 from ttml import Tensor
+from ttml.ops.operands import named
 from ttml.torch.amp import autocasting
 
 METHODS = [
@@ -225,12 +226,15 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
     return ttml.norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
 
 
-def var_mean(input: Tensor, dim: Any = None, unbiased: bool = True, keepdim: bool = False, **keywords: Any) -> Any:
-    return ttml.var(input, dim, unbiased, keepdim, **keywords), ttml.mean(input, dim, keepdim)
+def _with_mean(spread: Any) -> Any:
+    def both(input: Tensor, dim: Any = None, unbiased: bool = True, keepdim: bool = False, **keywords: Any) -> Any:
+        mean = ttml.mean(input, None if isinstance(dim, bool) else dim, keepdim)
+        return spread(input, dim, unbiased, keepdim, **keywords), mean
+
+    return named(both, f"{spread.__name__}_mean", f"`{spread.__name__}` and the mean.")
 
 
-def std_mean(input: Tensor, dim: Any = None, unbiased: bool = True, keepdim: bool = False, **keywords: Any) -> Any:
-    return ttml.std(input, dim, unbiased, keepdim, **keywords), ttml.mean(input, dim, keepdim)
+var_mean, std_mean = _with_mean(ttml.var), _with_mean(ttml.std)
 
 
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:

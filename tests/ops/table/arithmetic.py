@@ -68,7 +68,7 @@ PRODUCTS = [
 BAD_PRODUCTS = [
     Bad(Call(floats(2, 3), floats(4, 2)), ValueError, "3 is not 4"),
     Bad(Call(floats(2, 3, 3), floats(4, 3, 3)), ValueError, "do not broadcast"),
-    Bad(Call(ints(2, 2), ints(2, 2)), TypeError, "must both be floats"),
+    Bad(Call(ints(2, 2), floats(2, 2)), TypeError, "must both be floats"),
 ]
 SMALL_PRODUCT, LARGE_PRODUCT = Call(floats(32, 64), floats(64, 32)), Call(floats(512, 512), floats(512, 512))
 

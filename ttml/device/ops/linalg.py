@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from ttml.device import settings
 from ttml.device.kernels.exact_matmul import ExactMatmulJob
 from ttml.device.kernels.fidelity import MaskedMatmulJob
@@ -10,16 +12,18 @@ from ttml.device.kernels.jobs import MatmulJob, Plan
 from ttml.device.kernels.lower import working_float
 from ttml.device.numerics import rounding
 from ttml.device.numerics.compute import TTNN_MATMUL, ComputeKernelConfig, MathFidelity
-from ttml.device.numerics.dtypes import BFLOAT16, BLOCK_FLOATS, FLOAT32, DataType, promote
+from ttml.device.numerics.dtypes import BFLOAT16, BLOCK_FLOATS, BOOL, FLOAT32, INT32, Array, DataType, promote
 from ttml.device.ops.copies import typecast
+from ttml.device.ops.host import run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_vectors, trailing
+from ttml.device.ops.transfer import check_fits, extremes
 from ttml.device.ops.views import reshaped_spec, view_reshape
 from ttml.device.runtime.launch import launch
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE
 from ttml.device.tensor.spec import Spec, make_spec
-from ttml.device.tensor.strides import broadcast_shapes
+from ttml.device.tensor.strides import Sizes, broadcast_shapes
 
 
 def autocast(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
@@ -60,6 +64,18 @@ def is_plain_product() -> bool:
     return _job_type(settings.current().compute) is MatmulJob and settings.current().weight_dtype is None
 
 
+def _product_shape(left: Sizes, right: Sizes) -> Sizes:
+    if left[-1] != right[-2]:
+        raise ValueError(f"matmul: shapes {left} and {right} do not multiply: {left[-1]} is not {right[-2]}")
+    return *broadcast_shapes(f"matmul of {left} and {right}", left[:-2], right[:-2]), left[-2], right[-1]
+
+
+def _factors(a: Spec, b: Spec, transpose_a: bool, transpose_b: bool) -> tuple[Spec, Spec]:
+    if min(len(a.shape), len(b.shape)) < 2:
+        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} must both have rank 2 or more")
+    return a.transposed() if transpose_a else a, b.transposed() if transpose_b else b
+
+
 @settings.planner
 def _plan(
     a: Spec,
@@ -71,16 +87,10 @@ def _plan(
     out: Spec | None,
     config: ComputeKernelConfig | None,
 ) -> Plan:
-    if min(len(a.shape), len(b.shape)) < 2:
-        raise ValueError(f"matmul: shapes {a.shape} and {b.shape} must both have rank 2 or more")
+    left, right = _factors(a, b, transpose_a, transpose_b)
     if not (a.dtype.is_floating_point and b.dtype.is_floating_point):
         raise TypeError(f"matmul: dtypes {a.dtype.name} and {b.dtype.name} must both be floats; cast them first")
-    left, right = a.transposed() if transpose_a else a, b.transposed() if transpose_b else b
-    (rows, depth), (right_depth, columns) = left.shape[-2:], right.shape[-2:]
-    if depth != right_depth:
-        raise ValueError(f"matmul: shapes {left.shape} and {right.shape} do not multiply: {depth} is not {right_depth}")
-    batch = broadcast_shapes(f"matmul of {left.shape} and {right.shape}", left.shape[:-2], right.shape[:-2])
-    shape = (*batch, rows, columns)
+    shape = _product_shape(left.shape, right.shape)
     dtype = dtype or _product_dtype(a.dtype, b.dtype)
     out = out or make_spec(shape, dtype, TILE if dtype in BLOCK_FLOATS else a.layout, a.place)
     if out.shape != shape:
@@ -90,8 +100,8 @@ def _plan(
     inputs = (a, b, bias) if bias else (a, b)
     config = config or settings.current().compute
     job = _job_type(config)(
-        left.expanded((*batch, rows, depth)),
-        right.expanded((*batch, depth, columns)),
+        left.expanded((*shape[:-2], *left.shape[-2:])),
+        right.expanded((*shape[:-2], *right.shape[-2:])),
         bias and bias.expanded(shape),
         out,
         rounding.packer(settings.current().numerics, out.dtype, all(spec.dtype is not FLOAT32 for spec in inputs)),
@@ -118,6 +128,23 @@ def matmul(
     added, into = None if bias is None else bias.spec, None if out is None else out.spec
     program = _plan(a.spec, b.spec, transpose_a, transpose_b, added, dtype, into, compute_kernel_config)
     return launch(program, (a, b, bias), None if out is None else (out,))[0]
+
+
+def _integer_matmul(a: Array, b: Array, dtype: DataType, out: Array) -> None:
+    """In the quickest type that holds every partial sum."""
+    reach = a.shape[-1] * math.prod(max(map(abs, extremes(each)), default=0) for each in (a, b))
+    exact = np.float64 if reach < 2**53 else np.int64 if reach < 2**63 else object
+    sums = a.astype(exact) @ b.astype(exact)
+    check_fits("matmul", sums, dtype)
+    out[...] = sums
+
+
+def integer_matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
+    """Exact, and on the host: the matrix engine takes only floats. A sum that does not fit raises."""
+    left, right = _factors(a.spec, b.spec, transpose_a, transpose_b)
+    dtype = INT32 if a.dtype is b.dtype is BOOL else promote(a.dtype, b.dtype)
+    operands = Tensor(left, a.buffer, a.offset), Tensor(right, b.buffer, b.offset), dtype
+    return run_on_host(_integer_matmul, operands, make_spec(_product_shape(left.shape, right.shape), dtype))[0]
 
 
 @settings.planner

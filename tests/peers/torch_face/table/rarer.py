@@ -36,6 +36,12 @@ LAYERS = [
 ]
 
 CALLS = [
+    row("torch.var(x, False), x.std(True), torch.var_mean(x, False), torch.std_mean(x, False), x.var(0, False)", X),
+    row(
+        "x @ y, x[0] @ y[0], torch.einsum('ij,bjk->bik', x, y), torch.bmm(y, y), x[0].dot(x[1])",
+        integers(99, 3, 4),
+        integers(99, 2, 4, 4),
+    ),
     row("torch.logit(x, 0.2), x.arccos(), torch.bucketize(x, torch.linspace(0, 1, 5)), torch.logdet(x.T @ x)", SHARES),
     row("torch.linalg.cross(x, y), torch.searchsorted(x.detach().sort()[0], y, side='right')", *[normal(3, 3)] * 2),
     row("[torch.linalg.norm(x, n, (2, 0), True) for n in ('fro', 'nuc', 1, -1, 2, torch.inf)]", normal(3, 2, 4)),
