@@ -190,6 +190,9 @@ class TensorMethods(PointwiseMethods):
     cumprod = _late(lambda: ops.scans.cumprod)
     logcumsumexp = _late(lambda: ops.scans.logcumsumexp)
 
+    bincount = _late(lambda: ops.counting.bincount)
+    unique = _late(lambda: ops.counting.unique)
+
     multinomial = _late(lambda: ops.random.multinomial)
 
     all = _late(lambda: ops.reductions.all)

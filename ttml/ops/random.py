@@ -6,7 +6,10 @@ from typing import Any
 
 from ttml import device
 from ttml.autograd.context import context
+from ttml.autograd.kernels import Differentiable
+from ttml.autograd.recording import needs_grad
 from ttml.autograd.tensor import Tensor
+from ttml.device.kernels import special
 from ttml.device.mesh import shards
 from ttml.device.numerics.dtypes import FLOAT32, INT32, DataType
 from ttml.device.ops import creation
@@ -16,7 +19,18 @@ from ttml.device.ops.random import Dropout, rows_at, sample
 from ttml.device.tensor.layout import TILE, Layout
 from ttml.ops.operands import Operand, Size, apply_linear, as_tensor, check_number, optional, raw, sizes, stored
 
-__all__ = ["dropout", "multinomial", "rand", "rand_like", "randint", "randn", "randn_like", "randperm"]
+__all__ = [
+    "dropout",
+    "multinomial",
+    "poisson",
+    "rand",
+    "rand_like",
+    "randint",
+    "randn",
+    "randn_like",
+    "randperm",
+    "standard_gamma",
+]
 
 
 def seed_of(op: str, dtype: DataType, seed: int | None = None) -> int:
@@ -94,6 +108,24 @@ def randperm(n: int) -> Tensor:
 def multinomial(input: Operand, num_samples: int, replacement: bool = False) -> Tensor:
     """Positions drawn from each row in proportion to its weights, which need not sum to one."""
     return Tensor(draws.multinomial(raw("multinomial", input), num_samples, replacement, context.next_seed()))
+
+
+def poisson(input: Operand) -> Tensor:
+    """A count for each rate."""
+    return Tensor(draws.poisson(raw("poisson", input), context.next_seed()))
+
+
+_GAMMA_DRAW = Differentiable(
+    device.Kernel(lambda concentration, drawn: drawn, "standard_gamma"),
+    concentration=lambda grad, concentration, result: grad * special.gamma_draw_slope(concentration, result),
+)
+
+
+def standard_gamma(input: Operand) -> Tensor:
+    """A gamma draw of rate 1 for each concentration. Its gradient is that of the quantile that was drawn."""
+    x = raw("standard_gamma", input)
+    drawn = draws.standard_gamma(x, context.next_seed())
+    return _GAMMA_DRAW((input, None), (x, drawn)) if needs_grad(input) else Tensor(drawn)
 
 
 def check_probability(op: str, probability: float) -> float:

@@ -1,9 +1,8 @@
 """PyTorch's arithmetic functions that are short compositions of the flat face's ops. Most are methods too."""
 
+import math
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
-
-import numpy as np
 
 import ttml
 from ttml import Tensor
@@ -16,7 +15,6 @@ METHODS = [
     "allclose",
     "aminmax",
     "baddbmm",
-    "bincount",
     "clamp_max",
     "clamp_min",
     "count_nonzero",
@@ -40,14 +38,12 @@ METHODS = [
     "round",
     "trace",
     "trunc",
-    "unique",
 ]
 __all__ = [
     "bucketize",
     "cdist",
     "is_floating_point",
     "is_tensor",
-    "isin",
     "numel",
     "searchsorted",
     "std_mean",
@@ -129,11 +125,11 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
 
 
 def deg2rad(input: Tensor) -> Tensor:
-    return input * (np.pi / 180)
+    return input * (math.pi / 180)
 
 
 def rad2deg(input: Tensor) -> Tensor:
-    return input * (180 / np.pi)
+    return input * (180 / math.pi)
 
 
 def frac(input: Tensor) -> Tensor:
@@ -207,7 +203,7 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, a
 
 def logdet(input: Tensor) -> Tensor:
     sign, size = ttml.slogdet(input)
-    return ttml.where(sign < 0, np.nan, size)
+    return ttml.where(sign < 0, math.nan, size)
 
 
 def trace(input: Tensor) -> Tensor:
@@ -259,7 +255,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     outer, within = ((1,) * (rank - each.ndim) + each.shape for each in (input, other))
     left = input.reshape([size for each in outer for size in (each, 1)])
     right = other.reshape([size for each in within for size in (1, each)])
-    return (left * right).reshape(np.multiply(outer, within).tolist())
+    return (left * right).reshape([a * b for a, b in zip(outer, within, strict=True)])
 
 
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
@@ -279,26 +275,3 @@ def nanmean(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
 
 def aminmax(input: Tensor, *, dim: Any = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     return ttml.amin(input, dim, keepdim), ttml.amax(input, dim, keepdim)
-
-
-def isin(elements: Any, test_elements: Any, *, invert: bool = False) -> Tensor:
-    return ttml.tensor(np.isin(np.asarray(elements), np.asarray(test_elements), invert=invert))
-
-
-# The shapes of these results depend on the values, so the host reads them.
-
-
-def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
-    return ttml.tensor(np.bincount(input.numpy(), None if weights is None else weights.numpy(), minlength))
-
-
-def unique(
-    input: Tensor,
-    sorted: bool = True,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    dim: int | None = None,
-) -> Any:
-    values, inverse, counts = np.unique(input.numpy(), False, True, True, dim, equal_nan=False)
-    extras = [ttml.tensor(each) for each, asked in ((inverse, return_inverse), (counts, return_counts)) if asked]
-    return (ttml.tensor(values, input.dtype), *extras) if extras else ttml.tensor(values, input.dtype)

@@ -18,6 +18,7 @@ from ttml import DataType, Tensor
 from ttml.autograd.arrays import from_sizes_or_data
 from ttml.autograd.views import strided
 from ttml.device import Shape
+from ttml.device.ops.transfer import LIMITS
 from ttml.ops.in_place import form_of
 from ttml.torch import _arranging, _creation, _functions, _sharing, sparse
 from ttml.torch._adapting import adapted
@@ -35,6 +36,7 @@ _OTHER_KEYWORDS = {
     "scatter": {"value": "src"},
     "scatter_": {"value": "src"},
 }
+_GREATEST_WHOLE = {dtype: high for dtype, (_, high) in LIMITS.items()} | {ttml.bool: 1, ttml.float32: 2**24}
 _SPECIAL = ("__array__", "__dlpack__", "__dlpack_device__", "__lshift__", "__rshift__", "_made_from")
 _numpy, _array, _data = Tensor.numpy, Tensor.__array__, vars(Tensor)["data"]
 
@@ -177,9 +179,12 @@ class TorchMethods:
     def bernoulli_(self: Any, p: Any = 0.5) -> Any:
         return self.copy_(_creation.bernoulli(self, p))
 
-    def random_(self: Any, *bounds: int) -> Any:
-        """Integers below one bound, or between two."""
-        return self.copy_(_creation.randint(*bounds or (2**24,), size=self.shape))
+    def random_(self: Any, *bounds: int | None, to: int | None = None) -> Any:
+        """Integers below one bound, or between two. With no upper one, up to where the dtype stops holding them all."""
+        *_, low, high = 0, 0, *bounds, *([] if bounds and to is None else [to])
+        high = _GREATEST_WHOLE.get(self.dtype, 2**8) + 1 if high is None else high
+        dtype = ttml.int32 if self.is_floating_point() else self.dtype
+        return self.copy_(_creation.randint(low, high, size=self.shape, dtype=dtype))
 
     def exponential_(self: Any, lambd: float = 1.0) -> Any:
         return self.copy_(ttml.log1p(-ttml.rand(self.shape)) / -lambd)

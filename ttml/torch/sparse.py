@@ -1,8 +1,7 @@
 """Sparse tensors as lists of coordinates, for what graph networks do with an adjacency matrix."""
 
+import operator
 from typing import Any, Self
-
-import numpy as np
 
 import ttml
 from ttml import DataType, Tensor
@@ -21,15 +20,15 @@ class SparseTensor:
 
     def __init__(self, indices: Any, values: Any, size: Any = None, *, dtype: DataType | None = None) -> None:
         self._at, self._held = as_tensor(indices, ttml.int32), as_tensor(values, dtype)
-        at = self._at.numpy()
+        at = self._at
         if at.ndim != 2 or self._held.shape != at.shape[1:]:
             raise ValueError(
                 f"sparse_coo_tensor: indices of shape {at.shape} do not match values of shape {self._held.shape}; "
                 "give a row of indices for each dimension, and one number for each column"
             )
-        needed = at.max(1, initial=-1) + 1
-        self.shape = Shape(needed.tolist() if size is None else size)
-        if len(self.shape) != len(at) or at.min(initial=0) < 0 or any(needed > self.shape):
+        needed = [each + 1 for each in at.amax(1).tolist()] if at.numel() else [0] * len(at)
+        self.shape = Shape(needed if size is None else size)
+        if len(self.shape) != len(at) or ttml.any(at < 0) or any(map(operator.gt, needed, self.shape)):
             raise IndexError(f"sparse_coo_tensor: the indices do not all lie within shape {self.shape}")
 
     def __getattr__(self, name: str) -> Any:
@@ -68,12 +67,14 @@ class SparseTensor:
 
     def coalesce(self) -> Self:
         """With each coordinate once, in order."""
-        at, places = np.unique(self._at.numpy(), axis=1, return_inverse=True)
-        sums = ttml.index_add(ttml.zeros(at.shape[1], dtype=self.dtype), 0, ttml.tensor(places.ravel()), self._held)
+        at, places = ttml.unique(self._at, return_inverse=True, dim=1)
+        sums = ttml.index_add(ttml.zeros(at.shape[1], dtype=self.dtype), 0, places, self._held)
         return type(self)(at, sums, self.shape)
 
     def to_dense(self) -> Tensor:
-        places = ttml.tensor(np.ravel_multi_index(tuple(self._at.numpy()), self.shape))
+        places = ttml.zeros(len(self._held), dtype=ttml.int32)
+        for row, size in zip(self._at, self.shape, strict=True):
+            places = places * size + row
         return ttml.index_add(ttml.zeros(self.shape, dtype=self.dtype).flatten(), 0, places, self._held).view(
             self.shape
         )
@@ -96,8 +97,8 @@ def sparse_coo_tensor(indices: Any, values: Any, size: Any = None, *, dtype: Dat
 
 
 def to_sparse(dense: Tensor) -> SparseTensor:
-    at = np.array(np.nonzero(dense.numpy()))
-    return SparseTensor(at, dense[tuple(map(ttml.tensor, at))], dense.shape)
+    at = ttml.nonzero(dense, as_tuple=True)
+    return SparseTensor(ttml.stack(list(at)), dense[at], dense.shape)
 
 
 FloatTensor = sparse_coo_tensor

@@ -1,5 +1,7 @@
 """Rows for the ops that hand-written optimizers, losses and samplers reach for."""
 
+import math
+
 import numpy as np
 
 from tests.ops.table.elementwise import SPECIAL, exact, unary
@@ -51,6 +53,24 @@ def scatter(x, dim, index, src):
         place[dim] = index[at]
         out[tuple(place)] = src[at] if np.ndim(src) else src
     return out
+
+
+def between(*shape, low=0.0, high=1.0):
+    return floats(*shape, low=low, high=high, grad=False)
+
+
+def bincount(x, weights=None, minlength=0):
+    hits = np.arange(max(x.max(initial=-1) + 1, minlength))[:, None] == x
+    return hits.sum(1) if weights is None else hits @ weights
+
+
+def unique(x, sort=True, return_inverse=False, return_counts=False, dim=None):
+    items = x.ravel().tolist() if dim is None else [tuple(each.ravel()) for each in np.moveaxis(x, dim, 0)]
+    kinds = sorted(set(items))
+    places = [items.index(kind) for kind in kinds]
+    inverse = np.reshape([kinds.index(item) for item in items], x.shape if dim is None else -1)
+    extras = [inverse] * return_inverse + [[items.count(kind) for kind in kinds]] * return_counts
+    return x.take(np.array(places, int), dim), *extras
 
 
 def distinct(rows, count, size):
@@ -161,6 +181,49 @@ ROWS = [
         ],
         on_matrix(2, 0),
         Bad(Call(floats(3), exactly([1, 2]), 0), ValueError, "or 3 of them"),
+    ),
+    moving(
+        "poisson",
+        lambda rate: np.random.default_rng(3).poisson(rate) * 1.0,
+        [Call(between(300, 300, low=200, high=900)), Call(between(300, 300, low=30, high=200)), Call(between(0, 3))],
+        lambda *shape: Call(between(*shape, high=20)),
+        Bad(Call(exactly([1.0, -2.0])), ValueError, "a rate is -2.0"),
+        Bad(Call(ints(3)), TypeError, "float"),
+        random=True,
+    ),
+    moving(
+        "standard_gamma",
+        np.random.default_rng(3).standard_gamma,
+        [Call(floats(300, 300, low=0.1, high=3)), Call(floats(300, 300, low=30, high=90)), Call(positive(0, 3))],
+        lambda *shape: Call(positive(*shape)),
+        Bad(Call(exactly([1.0, 0.0])), ValueError, "a concentration is 0.0"),
+        Bad(Call(exactly([1.0, np.nan])), ValueError, "a concentration is nan"),
+        peer=lambda torch: torch._standard_gamma,
+        random=True,
+    ),
+    moving(
+        "bincount",
+        bincount,
+        [Call(ints(257), between(257)), Call(ints(33), minlength=31), Call(ints(0)), Call(ints(1, high=1))],
+        lambda *shape: Call(ints(math.prod(shape), high=100)),
+        Bad(Call(exactly([1, -2])), ValueError, "got -2"),
+        Bad(Call(ints(2, 2)), ValueError, "takes a vector"),
+        Bad(Call(ints(2), between(3)), ValueError, "a weight for each"),
+        Bad(Call(between(2)), TypeError, "integer"),
+    ),
+    moving(
+        "unique",
+        unique,
+        [Call(ints(5, 33), True, True, True), Call(between(3, 5)), Call(mask(2, 3), return_counts=True), Call(ints(0))]
+        + [Call(ints(2, 9, high=2), return_inverse=True, return_counts=True, dim=dim) for dim in (0, -1)],
+        lambda *shape: Call(ints(*shape, high=1000)),
+        Bad(Call(ints(2), dim=1), IndexError, "dim"),
+    ),
+    moving(
+        "isin",
+        lambda x, members, invert=False: (np.asarray(x)[..., None] == np.ravel(members)).any(-1) != invert,
+        [Call(ints(3, 33), ints(2, 2)), Call(ints(31), 3, invert=True), Call(ints(2), ints(0))],
+        lambda *shape: Call(ints(*shape, high=1000), ints(100, high=1000)),
     ),
     Row(
         "randperm",

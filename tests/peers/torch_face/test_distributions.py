@@ -74,6 +74,16 @@ def test_samples_follow_pytorchs(source):
         assert distributions[0].rsample().requires_grad
 
 
+@pytest.mark.parametrize("source", ["Gamma(y, z + 1)", "Beta(y, z + 0.3)", "Dirichlet(y * (z + 0.3))"])
+def test_the_gradient_of_samples_averages_to_that_of_the_mean(source):
+    ttml.manual_seed(0)
+    x, y, z = (ttml.tensor(make(np.random.default_rng(0)), requires_grad=True) for make in INPUTS)
+    distribution = eval(f"D.{source}", {"D": ttml.torch.distributions, "y": y, "z": z})
+    means = distribution.rsample((40_000,)).mean(0), distribution.mean
+    sampled, exact = (ttml.autograd.grad(each, [y, z], x.detach(), retain_graph=True) for each in means)
+    np.testing.assert_allclose(ttml.stack(sampled).numpy(), ttml.stack(exact).numpy(), rtol=0.03, atol=0.005)
+
+
 @pytest.mark.parametrize(
     ("source", "message"),
     [

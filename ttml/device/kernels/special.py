@@ -1,5 +1,6 @@
 """Functions that NumPy lacks, written in the kernel vocabulary."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -148,10 +149,46 @@ def lgamma(x: Block) -> Block:
     return np.where(np.isinf(x), np.inf, np.where(x > 0, value, np.log(math.pi / abs(np.sin(angle))) - value))
 
 
+def _digamma_series(w: Block) -> Block:
+    inverse = 1 / w
+    square = inverse * inverse
+    return np.log(w) - 0.5 * inverse - polynomial(square, [number / n for n, number in _BERNOULLI.items()]) * square
+
+
 def digamma(x: Block) -> Block:
     z, angle = _reflected(x)
-    w = z + _STIRLING_FROM
-    series = polynomial(1 / (w * w), [number / n for n, number in _BERNOULLI.items()]) / (w * w)
-    value = np.log(w) - 0.5 / w - series - sum(1 / (z + n) for n in range(_STIRLING_FROM))
+    value = _digamma_series(z + _STIRLING_FROM) - sum(1 / (z + n) for n in range(_STIRLING_FROM))
     reflection = np.where((angle == 0) & (x < 0), np.nan, math.pi * np.cos(angle) / np.sin(angle))
     return np.where(x > 0, value, value - reflection)
+
+
+@functools.cache
+def _gamma_slope_series(orders: int = 6, degree: int = 20) -> list[list[float]]:
+    """For a large concentration a, the slope over the draw x is a power series in 1 / a and s = log(x / a).
+
+    With c = log(a) - digamma(a) it solves h' / a - expm1(s) h = -s - c, one order of 1 / a at a time.
+    """
+    size = degree + 2 * orders
+    over_expm1 = [1.0]  # s / expm1(s), lowest power first
+    for power in range(1, size):
+        over_expm1.append(-sum(each / math.factorial(power - n + 1) for n, each in enumerate(over_expm1)))
+    series = [np.array(over_expm1)]
+    for _ in range(1, orders):  # c only cancels the constant term of h'
+        series.append(np.convolve(np.polynomial.polynomial.polyder(series[-1])[1:], over_expm1)[:size])
+    return [each[:degree][::-1].tolist() for each in reversed(series)]
+
+
+def gamma_draw_slope(concentration: Block, draw: Block) -> Block:
+    """How a standard gamma draw moves with its concentration while its quantile stays the same.
+
+    The incomplete gamma function's recurrence climbs to a concentration at which the series holds.
+    """
+    a, x = concentration.astype(np.float64), draw.astype(np.float64)
+    top, log = a + _STIRLING_FROM, np.log(x)
+    s = np.clip(log - np.log(top), -3.0, 3.0)  # beyond these the series has no weight, or the draw no chance
+    slope = polynomial(1 / top, [polynomial(s, each) for each in _gamma_slope_series()]) / top
+    gap = _digamma_series(top) - log
+    for n in reversed(range(_STIRLING_FROM)):
+        inverse = 1 / (a + n)
+        slope, gap = (gap + x * slope) * inverse, gap - inverse
+    return (slope * x).astype(draw.dtype)

@@ -1,7 +1,8 @@
 """Random orders and choices, dropout, and drawing tokens. Each takes a seed."""
 
+import functools
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from ttml.device.kernels.special import keyed_bits, random_bits
 from ttml.device.kernels.tracing import Block
 from ttml.device.mesh import PerChip, shards
-from ttml.device.numerics.dtypes import INT32, UINT32, Array
+from ttml.device.numerics.dtypes import FLOAT32, INT32, UINT32, Array
+from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, spec_of
 from ttml.device.ops.transfer import extremes
@@ -52,6 +54,31 @@ def multinomial(weights: Tensor, count: int, replacement: bool, seed: int) -> Te
         raise ValueError(f"multinomial: takes rank 1 or 2 and 1 or more samples, not shape {weights.shape} and {count}")
     spec = make_spec((*weights.shape[:-1], count), INT32)
     return run_on_host(_multinomial, (weights, replacement, shards.seed_for(weights, seed)), spec)[0]
+
+
+def _gamma(concentration: Array, seed: int, out: Array) -> None:
+    if not (lowest := min(extremes(concentration), default=1)) > 0:
+        raise ValueError(f"standard_gamma: a concentration is {lowest}; give positive ones")
+    drawn = np.random.default_rng(seed).standard_gamma(concentration)
+    np.maximum(drawn, np.finfo(np.float32).tiny, out=out)  # so that it has a logarithm
+
+
+def _poisson(rate: Array, seed: int, out: Array) -> None:
+    for extreme in extremes(rate):
+        if not 0 <= extreme < 1e18:
+            raise ValueError(f"poisson: a rate is {extreme}; give ones from 0 to 1e18")
+    out[...] = np.random.default_rng(seed).poisson(rate)
+
+
+def _drawn_for_each(op: str, draw: Callable[..., None], parameter: Tensor, seed: int) -> Tensor:
+    """On the host, since a rejection sampler loops until it is done."""
+    require_floats(op, input=parameter.spec)
+    operands = typecast(parameter, FLOAT32), shards.seed_for(parameter, seed)
+    return typecast(run_on_host(draw, operands, make_spec(parameter.shape, FLOAT32))[0], parameter.dtype)
+
+
+standard_gamma = functools.partial(_drawn_for_each, "standard_gamma", _gamma)
+poisson = functools.partial(_drawn_for_each, "poisson", _poisson)
 
 
 def _kept(x: Block, bits: Block, threshold: Block, scale: Block) -> Block:

@@ -12,7 +12,7 @@ import ttml
 from ttml import Tensor
 from ttml.torch.distributions import constraints
 from ttml.torch.distributions.distribution import Distribution
-from ttml.torch.distributions.utils import broadcast_all, clamp_probs, drawn_on_host, lazy_property
+from ttml.torch.distributions.utils import broadcast_all, clamp_probs, lazy_property
 
 __all__ = [
     "Beta",
@@ -152,6 +152,7 @@ class Uniform(Distribution):
 class Gamma(Distribution):
     arg_constraints = {"concentration": constraints.positive, "rate": constraints.positive}
     support = constraints.nonnegative
+    has_rsample = True
 
     def __init__(self, concentration: Any, rate: Any, validate_args: bool | None = None) -> None:
         self.concentration, self.rate = broadcast_all(concentration, rate)
@@ -165,9 +166,9 @@ class Gamma(Distribution):
     def variance(self) -> Tensor:
         return self.mean / self.rate
 
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        standard = drawn_on_host("standard_gamma", self._extended_shape(sample_shape), self.concentration)
-        return ttml.clamp(standard / self.rate.detach(), _TINY)
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        standard = ttml.standard_gamma(self.concentration.expand(self._extended_shape(sample_shape)))
+        return ttml.clamp(standard / self.rate, _TINY)
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)
@@ -180,8 +181,6 @@ class Gamma(Distribution):
 
 
 class Exponential(Gamma):
-    has_rsample = True
-
     def __init__(self, rate: Any, validate_args: bool | None = None) -> None:
         super().__init__(1.0, rate, validate_args)
 
@@ -198,6 +197,7 @@ class Exponential(Gamma):
 class Dirichlet(Distribution):
     arg_constraints = {"concentration": constraints.positive}
     support = constraints.simplex
+    has_rsample = True
 
     def __init__(self, concentration: Tensor, validate_args: bool | None = None) -> None:
         if not concentration.ndim:
@@ -213,10 +213,10 @@ class Dirichlet(Distribution):
     def variance(self) -> Tensor:
         return self.mean * (1 - self.mean) / (self.concentration.sum(-1, True) + 1)
 
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Normalised gamma draws, kept as logarithms, since those of a small concentration underflow."""
-        shape, concentration = self._extended_shape(sample_shape), self.concentration.detach()
-        boosted = drawn_on_host("standard_gamma", shape, concentration + 1)
+        shape, concentration = self._extended_shape(sample_shape), self.concentration
+        boosted = ttml.standard_gamma((concentration + 1).expand(shape))
         shares = ttml.softmax(ttml.log(boosted) + ttml.log1p(-ttml.rand(shape)) / concentration, -1)
         return ttml.clamp(shares, _TINY, 1 - 2.0**-24)
 
@@ -239,6 +239,7 @@ class Beta(Distribution):
 
     arg_constraints = {"concentration1": constraints.positive, "concentration0": constraints.positive}
     support = constraints.unit_interval
+    has_rsample = True
 
     def __init__(self, concentration1: Any, concentration0: Any, validate_args: bool | None = None) -> None:
         self.concentration1, self.concentration0 = both = broadcast_all(concentration1, concentration0)
@@ -253,8 +254,8 @@ class Beta(Distribution):
     def variance(self) -> Tensor:
         return self._dirichlet.variance[..., 0]
 
-    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return self._dirichlet.sample(sample_shape)[..., 0]
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return self._dirichlet.rsample(sample_shape)[..., 0]
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)

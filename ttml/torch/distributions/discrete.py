@@ -12,7 +12,7 @@ import ttml
 from ttml import Tensor
 from ttml.torch.distributions import constraints
 from ttml.torch.distributions.distribution import Distribution
-from ttml.torch.distributions.utils import broadcast_all, drawn_on_host, lazy_property, logits_to_probs, probs_to_logits
+from ttml.torch.distributions.utils import broadcast_all, lazy_property, logits_to_probs, probs_to_logits
 
 __all__ = ["Bernoulli", "Categorical", "OneHotCategorical", "OneHotCategoricalStraightThrough", "Poisson"]
 
@@ -164,7 +164,7 @@ class Poisson(Distribution):
     variance = mean
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        return drawn_on_host("poisson", self._extended_shape(sample_shape), self.rate)
+        return ttml.poisson(self.rate.expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
         self._validate_sample(value)

@@ -3,8 +3,6 @@
 import functools
 from typing import Any
 
-import numpy as np
-
 import ttml
 from ttml import Tensor
 from ttml.torch._arranging import broadcast_tensors
@@ -34,9 +32,3 @@ def logits_to_probs(logits: Tensor, is_binary: bool = False) -> Tensor:
 
 def _sum_rightmost(value: Tensor, dim: int) -> Tensor:
     return ttml.sum(value, tuple(range(-dim, 0))) if dim else value
-
-
-def drawn_on_host(method: str, shape: tuple[int, ...], *parameters: Tensor) -> Tensor:
-    """A draw that needs rejection sampling, by NumPy's generator with a seed from ttml's."""
-    generator = np.random.default_rng(ttml.randint(0, 2**31 - 1, (2,)).numpy())
-    return ttml.tensor(getattr(generator, method)(*(each.numpy() for each in parameters), shape), ttml.float32)

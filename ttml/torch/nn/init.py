@@ -1,11 +1,9 @@
 """`torch.nn.init`: each function refills a tensor, unseen by the graph, and returns it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
 from typing import Any
-
-import numpy as np
 
 import ttml
 from ttml import Tensor
@@ -50,30 +48,47 @@ def eye_(tensor: Tensor) -> Tensor:
     return tensor.copy_(ttml.eye(rows, columns))
 
 
+def _normal_tail(shape: Sequence[int], low: float, high: float) -> tuple[Tensor, Tensor]:
+    """Draws for a standard normal within a narrow or distant interval, and which of them to reject.
+
+    They come from an exponential that falls away from the end nearer zero, by Robert's method.
+    """
+    sign, near = (1, low) if low > -high else (-1, -high)
+    rate = (near + math.hypot(near, 2)) / 2
+    beyond = ttml.log1p(ttml.rand(*shape) * math.expm1(-rate * (high - low))) / -rate
+    return sign * (near + beyond), ttml.rand(*shape) >= ttml.exp(-0.5 * (beyond + (near - rate)) ** 2)
+
+
 @_initializer
 def trunc_normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0) -> Tensor:
     """Normal within [a, b]. Values that fall outside are drawn again."""
+    if not (std > 0 and a <= b):
+        raise ValueError(f"trunc_normal_: std {std} must be positive, and the lower end {a} not above the upper {b}")
     normal = NormalDist(mean, std)
-    low, high = normal.cdf(a), normal.cdf(b)
-    if high - low < 0.05:  # too few would fall inside, so invert the distribution function instead
-        shares = low + (high - low) * ttml.rand(tensor.shape).numpy().astype(np.float64)
-        values = np.vectorize(normal.inv_cdf)(shares.clip(1e-300, 1 - 1e-16))
-        return tensor.copy_(ttml.tensor(values.clip(a, b)))
-    tensor.normal_(mean, std)
-    while not dry.active() and ttml.any(outside := (tensor < a) | (tensor > b)):
-        tensor.copy_(ttml.where(outside, ttml.randn(tensor.shape) * std + mean, tensor))
-    return tensor
+
+    def draw() -> tuple[Tensor, Tensor]:
+        if normal.cdf(b) - normal.cdf(a) < 0.05:  # too few would fall inside
+            standard, rejected = _normal_tail(tensor.shape, normal.zscore(a), normal.zscore(b))
+            return ttml.clamp(standard * std + mean, a, b), rejected
+        values = ttml.zeros_like(tensor).normal_(mean, std)
+        return values, (values < a) | (values > b)
+
+    values, rejected = draw()
+    while not dry.active() and ttml.any(rejected):
+        others, rejected_again = draw()
+        values, rejected = ttml.where(rejected, others, values), rejected & rejected_again
+    return tensor.copy_(values)
 
 
 @_initializer
 def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
     """Orthonormal rows, or columns if those are fewer, from the QR decomposition of normal values."""
     _calculate_fan_in_and_fan_out(tensor)
-    drawn = ttml.randn(tensor.shape).flatten(1).numpy()
+    drawn = ttml.randn(tensor.shape).flatten(1)
     is_wide = drawn.shape[0] < drawn.shape[1]
-    q, r = np.linalg.qr(drawn.T if is_wide else drawn)
-    q *= np.sign(np.diag(r)) * gain
-    return tensor.copy_(ttml.tensor((q.T if is_wide else q).reshape(tensor.shape)))
+    q, r = ttml.qr(drawn.T if is_wide else drawn)
+    q = q * (ttml.diagonal(r).sign() * gain)
+    return tensor.copy_((q.T if is_wide else q).reshape(tensor.shape))
 
 
 def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
