@@ -31,6 +31,7 @@ class Access(NamedTuple):
     source: Source
     storage: DType | None
     step: Step
+    walk: int  # its column of the axes table, which tensors of equal strides may share
 
 
 _passes = functools.lru_cache(PLANS_KEPT)(Passes)  # or each new shape would work them out again
@@ -43,6 +44,8 @@ class Variant(NamedTuple):
     accesses: tuple[Access, ...]  # operands, then outputs
     lanes: int
     ragged: bool  # the width is no multiple of `lanes`, and the kernel reduces along the row
+    even: bool  # the width is known to be a multiple of `lanes`
+    prefetches: bool  # its operands' later rows
     flush_denormals: bool
     cpu: Target
 
@@ -95,7 +98,11 @@ class KernelFunction(Code):
         return self.splat(self.split.width.value, 1) if node.op == "width" else None
 
     def locate_row(self, row: Int) -> tuple[Int, list[Int]]:
-        return self.locate(row, self.table, self.split.axes, len(self.starts))
+        """The row's index along the innermost axis, and the offset of each walk."""
+        return self.locate(row, self.table, self.split.axes, 1 + max(each.walk for each in self.variant.accesses))
+
+    def by_position(self, walks: list[Int]) -> list[Int]:
+        return [walks[access.walk] for access in self.variant.accesses]
 
     def band_of(self, band: Int) -> tuple[Int, Int]:
         first = band * self.split.band
@@ -139,6 +146,12 @@ class KernelFunction(Code):
         first, apart = (self.splat(self.builder.trunc(v.value, I32), lanes) for v in (offset + column * step, step))
         return self.builder.add(first, self.builder.mul(apart, vectors.lane_numbers(first.type)))
 
+    def prefetch_operands(self, offsets: list[Int], column: Int) -> None:
+        for node in self.graph.find("input"):
+            access = self.variant.accesses[node.detail]
+            if access.source is Source.MEMORY and access.step == "unit":
+                self.prefetch(self._place(node.detail, offsets[node.detail], column)[0])
+
     def write(
         self, position: int, node: Node, value: Value, offset: Int, column: Int | int, repeats: Int | None
     ) -> None:
@@ -146,7 +159,7 @@ class KernelFunction(Code):
         assert storage
         start, lanes, step = self._place(position, offset, column)
         stored = Variable(self, self.splat(vectors.cast(self, value, node.dtype, storage), lanes))
-        if repeats and lanes > 1:
+        if repeats and lanes > 1 and not self.variant.even:
             # An output may be an operand too, so repeated lanes keep what the previous vector wrote.
             with self.builder.if_then(repeats > 0, likely=False):
                 written = vectors.load(self, start, storage, lanes, step)

@@ -12,6 +12,7 @@ from ttml.device.engines.llvm.kernel_access import KernelFunction, Variant
 from ttml.device.kernels.tracing import Graph, Node
 
 ROWS_AT_ONCE = 16  # each pass runs over this many rows before the next, so that their dependency chains overlap
+ROWS_AHEAD = 4  # of what is prefetched
 SLOT = 8  # bytes of scratch for each value, whatever its dtype
 FLUSH_DENORMALS = 0x8040  # the FTZ and DAZ bits of MXCSR
 
@@ -31,7 +32,7 @@ class _Finish(KernelFunction):
 
     def write_body(self) -> ir.Function:
         _, number, slot = self.parameters
-        _, offsets = self.locate_row(number // self.split.bands * self.split.group_rows)
+        offsets = self.by_position(self.locate_row(number // self.split.bands * self.split.group_rows)[1])
         results = [(position, node) for position, node in self.outputs if node.total]
         with self.columns(self.band_of(number % self.split.bands)) as (at, column, _):
             evaluate = Evaluator(self, self.graph, lambda node: self._total(node, slot, at))
@@ -96,7 +97,9 @@ class _Task(KernelFunction):
             strides = [self.table.word(1 + position) for position in range(len(offsets))]
             for level in range(self.passes.count):
                 with self.count(0, count) as nth:
-                    self._pass(level, nth, [at + nth * stride for at, stride in zip(offsets, strides, strict=True)])
+                    here = [at + nth * stride for at, stride in zip(offsets, strides, strict=True)]
+                    later = [at + stride * ROWS_AHEAD for at, stride in zip(here, strides, strict=True)]
+                    self._pass(level, nth, self.by_position(here), self.by_position(later))
             row.set(row.get() + count)
 
     def _reduced(self, node: Node, nth: Int) -> Pointer:
@@ -112,7 +115,7 @@ class _Task(KernelFunction):
         before = load_value(self, place, node, self.lanes_of(node))
         save_value(self, place, node, apply(self, node.detail, node.dtype, before, value))
 
-    def _pass(self, level: int, nth: Int, offsets: list[Int]) -> None:
+    def _pass(self, level: int, nth: Int, offsets: list[Int], later: list[Int]) -> None:
         """One row's work at one level: first what is the same along the row, then the loop over its columns."""
         passes, lanes = self.passes, self.variant.lanes
 
@@ -145,6 +148,8 @@ class _Task(KernelFunction):
                 row(node)  # written before the loop; the code generator drops any that goes unused
         running = {node: Variable(self, self.start_value(node, lanes)) for node in reductions}
         with self.columns(self.band) as (at, column, repeats):
+            if self.variant.prefetches:
+                self.prefetch_operands(later, column)
 
             def for_column(node: Node) -> Value | None:
                 if node not in passes.varying:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,9 @@ from ttml.device.tensor.spec import Spec
 LANES = (16, 8, 4, 1)
 MOST_LANES = 64
 LONGEST_INTERLEAVED = 200  # nodes: a longer kernel has enough independent steps already
+SHORTEST_RUN = 8  # of rows, after which the next one's place is worked out anew
+FAR_APART = 8  # times their width: the CPU does not prefetch such rows
+MOST_STREAMS = 12  # tensors whose addresses fit the registers, and that the CPU prefetches by itself
 TASKS_PER_THREAD = 4
 WIDEST_BAND = 4096  # columns: their running totals stay in L1
 TRANSPOSING_BAND = 32  # columns: the cache line of each is still there for the next row
@@ -35,15 +39,15 @@ def _compiled(variant: Variant) -> int:
     return target.load(write_kernel(variant), variant.cpu, "entry")[0]
 
 
-def _access(source: Source, spec: Spec | None) -> Access:
+def _access(source: Source, spec: Spec | None, walk: int) -> Access:
     step = spec.strides[-1] if spec else 0
-    return Access(source, spec.storage if spec else None, _STEPS.get(step, "strided"))
+    return Access(source, spec.storage if spec else None, _STEPS.get(step, "strided"), walk)
 
 
-def _lanes(graph: Graph, width: int) -> int:
+def _lanes(graph: Graph, width: int, is_crowded: bool) -> int:
     """Four 512-bit vectors at a time hide one another's latency, where few of their lanes would be repeats."""
     fills = width >= 4 * MOST_LANES or not width % MOST_LANES
-    if fills and target.current().lanes == LANES[0] and len(graph.nodes) <= LONGEST_INTERLEAVED:
+    if fills and not is_crowded and target.current().lanes == LANES[0] and len(graph.nodes) <= LONGEST_INTERLEAVED:
         return MOST_LANES // (2 if all(node.dtype.itemsize == 8 for node in graph.outputs) else 1)
     return next(count for count in LANES if count <= width)
 
@@ -99,6 +103,17 @@ def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[KernelSplit,
     return split, split.totals_start + (units if chunks > 1 else threads) * len(totals) * row_bytes
 
 
+def _with_long_runs(job: KernelJob) -> KernelJob:
+    """Where only a few rows lie evenly, as in a convolution's patches, walk the axis outside them first."""
+    rank = len(job.shape)
+    if rank < 3 or not job.graph.is_pointwise or job.shape[-2] >= min(SHORTEST_RUN, job.shape[-3]):
+        return job
+    order = (*range(rank - 3), rank - 2, rank - 3, rank - 1)
+    operands = tuple(spec and spec.permuted(order) for spec in job.operands)
+    outputs = tuple(spec.permuted(order) for spec in job.outputs)
+    return replace(job, shape=tuple(job.shape[axis] for axis in order), operands=operands, outputs=outputs)
+
+
 def compile_kernel(job: KernelJob) -> Executable:
     call = kernel_call(job, settings.thread_count())
     return call.executable() if call else numpy_engine.compile_kernel(job)
@@ -108,26 +123,31 @@ def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
     """Empty launches are left to NumPy."""
     if 0 in job.shape:
         return None
-    job = merged_kernel(job)
+    job = _with_long_runs(merged_kernel(job))
     specs = (*job.operands, *job.outputs)
     sources = (*job.sources, *[Source.MEMORY] * len(job.outputs))
     width = job.shape[-1]
     graph = elementary.expanded(job.graph)
-    lanes = _lanes(graph, width)
-    ragged = bool(width % lanes and job.graph.find("reduce_row"))
-    accesses = tuple(map(_access, sources, specs))
-    variant = Variant(graph, accesses, lanes, ragged, job.flush_denormals, target.current())
-
-    split, scratch_bytes = _split(job, variant, threads)
     strides = [
         spec.strides if spec and source is Source.INDEX else calls.byte_strides(spec, len(job.shape))
         for source, spec in zip(sources, specs, strict=True)
     ]
+    # Many tensors are mostly shifted views of a few. Sharing their arithmetic is worth code that serves fewer launches.
+    is_crowded = sources.count(Source.MEMORY) > MOST_STREAMS
+    walks = list(dict.fromkeys(strides)) if is_crowded else strides
+    lanes = _lanes(graph, width, is_crowded)
+    ragged = bool(width % lanes and job.graph.find("reduce_row"))
+    accesses = tuple(map(_access, sources, specs, map(walks.index, strides) if is_crowded else range(len(specs))))
+    even = is_crowded and not width % lanes
+    prefetches = is_crowded and any(spec and spec.strides[-2] >= FAR_APART * width for spec in job.operands)
+    variant = Variant(graph, accesses, lanes, ragged, even, prefetches, job.flush_denormals, target.current())
+
+    split, scratch_bytes = _split(job, variant, threads)
     floats = {node.detail for node in job.graph.find("input") if node.weak and node.dtype != np.int64}
     unused = set(range(len(job.sources))) - {node.detail for node in job.graph.find("input")}
     formats = "".join(
         "d" if n in floats or (n in unused and s is Source.SCALAR) else "q" for n, s in enumerate(sources)
     )
-    fixed = [*split, *(each[-1] for each in strides), *calls.axes_table(job.shape[:-1], strides)]
+    fixed = [*split, *(each[-1] for each in strides), *calls.axes_table(job.shape[:-1], walks)]
     order = range(len(job.sources))
     return calls.Call(_compiled(variant), _work(job, variant), order, job.sources, formats, fixed, scratch_bytes)

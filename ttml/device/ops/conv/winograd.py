@@ -32,7 +32,7 @@ POINTS = {4: (0, 1, -1), 5: (0, 1, -1, 0.5), 6: (0, 0.625, -0.625, 1.5, -1.5)}
 IMAGE_COST, FILTER_COST = 24, 20
 LAUNCH_COST = 10**7  # of launching kernels with so many operands
 FEWEST_TILES = 64  # in one thread's part: fewer would not repay packing the filters
-PART_FILTERS = 64  # in one thread's part, where it is the filters that are split
+PART_FILTERS = 32  # in one thread's part, where it is the filters that are split
 SUMMED_ELEMENTS = 2**19  # of the transformed images that are added into the filters' gradient at once
 
 
