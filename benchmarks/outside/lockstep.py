@@ -1,10 +1,10 @@
 """Runs a PyTorch script from given weights, batches and noise, and prints the loss of each backward pass.
 
-    python lockstep.py (record | replay | plain | nudged) TAPE PASSES SCRIPT [ARGS ...]
+    python lockstep.py (record | replay | plain | double) TAPE PASSES SCRIPT [ARGS ...]
 
 `record` writes whatever is random to the file `TAPE`, and `replay` reads it back, on whichever library `import torch`
-gives. `plain` replays with oneDNN off, and `nudged` with each weight moved to the next float, which shows how far
-rounding alone can take the losses. Dropout is always off. The script is stopped after `PASSES` passes.
+gives. `plain` replays with oneDNN off, and `double` in float64, which shows how far rounding has taken each
+library's losses. Dropout is always off. The script is stopped after `PASSES` passes.
 """
 
 import os
@@ -58,7 +58,7 @@ def share_draws(tape: Tape) -> None:
     np.random.seed(0)
 
 
-def share_weights(tape: Tape, is_nudged: bool) -> None:
+def share_weights(tape: Tape) -> None:
     """A model takes the recorded weights when it is first called."""
     call, started = torch.nn.Module.__call__, weakref.WeakSet()
 
@@ -69,8 +69,6 @@ def share_weights(tape: Tape, is_nudged: bool) -> None:
                 if isinstance(each, torch.nn.MultiheadAttention | torch.nn.RNNBase):  # which drop inside one op
                     each.dropout = 0.0
             module.load_state_dict({name: tape.shared(each) for name, each in module.state_dict().items()})
-            for each in module.parameters() if is_nudged else ():
-                each.data = torch.nextafter(each.data, torch.empty_like(each).normal_() * np.inf)
         return call(module, *args, **keywords)
 
     torch.nn.Module.__call__ = first_call
@@ -91,9 +89,11 @@ def report_losses(passes: int) -> None:
 if __name__ == "__main__":
     mode, path, passes, *sys.argv = sys.argv[1:]
     torch.backends.mkldnn.enabled = mode != "plain"
+    if mode == "double":
+        torch.set_default_dtype(torch.float64)
     tape = Tape(path, mode == "record")
     share_draws(tape)
-    share_weights(tape, mode == "nudged")
+    share_weights(tape)
     report_losses(int(passes))
     sys.path[0] = os.path.dirname(os.path.abspath(sys.argv[0]))
     with tape.file:

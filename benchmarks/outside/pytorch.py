@@ -60,8 +60,8 @@ class TorchProgram(Program):
     def agreement(self, root: Path, variables: Mapping[str, str], patience: float) -> tuple[str, str]:
         """A verdict and a note: whether, from the same weights and batches, the first losses are PyTorch's.
 
-        They must be within `TOLERANCE`, or as close as PyTorch is to itself without oneDNN. The note also says what
-        rounding alone does to PyTorch's own, which has no part in the verdict.
+        They must be within `TOLERANCE`, or as close as PyTorch is to itself without oneDNN. The note also says how
+        far each is from PyTorch in float64, which has no part in the verdict.
         """
         tape = root / "lockstep.tape"
         variables = {**variables, "TORCHDYNAMO_DISABLE": "1"}  # the reference is always eager PyTorch
@@ -72,19 +72,20 @@ class TorchProgram(Program):
             run = replace(self, commands=commands, loss=r"lockstep loss (\S+)").run(root, launcher, variables, patience)
             return np.array(run.losses)
 
-        def gap(other: np.ndarray) -> float:
-            is_whole = len(other) == len(expected)
-            return float(np.max(abs(other - expected) / np.maximum(abs(expected), 1))) if is_whole else np.inf
+        def gap(found: np.ndarray, reference: np.ndarray) -> float:
+            is_whole = len(found) == len(reference)
+            return float(np.max(abs(found - reference) / np.maximum(abs(reference), 1))) if is_whole else np.inf
 
         if not len(expected := losses([sys.executable], "record")):
             return "excused", "PyTorch gave no losses to compare with"
-        ours = gap(losses([*TTML_RUN, *self.options], "replay"))
-        note = f"{len(expected)} losses within {ours:.1e} of PyTorch's"
-        if ours <= TOLERANCE:
+        ours = losses([*TTML_RUN, *self.options], "replay")
+        note = f"{len(expected)} losses within {gap(ours, expected):.1e} of PyTorch's"
+        if gap(ours, expected) <= TOLERANCE:
             return "ran", note
-        plain, nudged = (gap(losses([sys.executable], mode)) for mode in ("plain", "nudged"))
-        verdict = "ran" if ours <= plain < np.inf else "FAILED"
-        return verdict, f"{note}; its own within {plain:.1e} without oneDNN, and {nudged:.1e} from nudged weights"
+        plain, exact = gap(losses([sys.executable], "plain"), expected), losses([sys.executable], "double")
+        note += f", and its own within {plain:.1e} without oneDNN"
+        note += f"; from float64, ttml is {gap(ours, exact):.1e} and PyTorch {gap(expected, exact):.1e}"
+        return "ran" if gap(ours, expected) <= plain < np.inf else "FAILED", note
 
 
 def _write_mnist(folder: Path) -> None:
