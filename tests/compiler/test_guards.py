@@ -48,7 +48,7 @@ def compare(program, replays):
         runs.append([plain(seen) for seen in program(each)])
     assert runs[0]
     assert runs[1] == runs[0]
-    compiled = made[-1] if isinstance(made[-1], ttml.compiler.Compiled) else made[-1].forward
+    compiled = made[-1] if isinstance(made[-1], ttml.compiler.Compiled) else made[-1].compiled_forward
     assert (not compiled.reason) == replays, compiled.reason
     return compiled
 
@@ -290,7 +290,7 @@ def test_a_change_between_replays_is_seen(case):
         function, change = case()
         function = wrap(function)
         yield from calls(function)
-        compiled = getattr(function, "forward", function)
+        compiled = getattr(function, "compiled_forward", function)
         assert not getattr(compiled, "reason", "")
         change()
         yield from calls(function)
@@ -600,7 +600,7 @@ def test_a_bad_index_raises_where_the_function_can_catch_it():
         def lookup(ids):
             noise = ttml.randn(2, 4)
             try:
-                return ttml.embedding(ids, table) + noise
+                return ttml.embedding(ids, table) + noise + ttml.randn(2, 4)
             except IndexError:
                 return noise
 
@@ -609,6 +609,86 @@ def test_a_bad_index_raises_where_the_function_can_catch_it():
             yield function(ttml.tensor([1, last]))
 
     compare(program, replays=True)
+
+
+def test_an_error_that_may_be_caught_after_a_step_keeps_the_call_eager():
+    def program(wrap):
+        table = data(0, requires_grad=True)
+        optimizer = torch.optim.SGD([table], lr=0.1)
+
+        @wrap
+        def step(ids):
+            table.sum().backward()
+            optimizer.step()
+            try:
+                return ttml.embedding(ids, table).detach()
+            except IndexError:
+                return None
+
+        yield from (step(ttml.tensor([1, last])) for last in [0] * CALLS + [3, 1])
+
+    compare(program, replays=False)
+
+
+def two_steps(weights, optimizer):
+    def step(x):
+        for _ in range(2):
+            optimizer.zero_grad()
+            sum((x * each).tanh().sum() for each in weights).backward()
+            optimizer.step()
+
+    return step
+
+
+def test_an_optimizer_may_be_given_more_parameters():
+    def program(wrap):
+        weights = [data(number, requires_grad=True) for number in (8, 9)]
+        optimizer = torch.optim.SGD(weights[:1], lr=0.1)
+        step = wrap(two_steps(weights, optimizer))
+        list(calls(step))
+        optimizer.add_param_group({"params": weights[1:]})
+        list(calls(step))
+        yield weights
+
+    compare(program, replays=True)
+
+
+def test_a_step_may_change_a_weights_memory_order():
+    def program(wrap):
+        weight = (data(9, 4, 3).T * 1).requires_grad_()
+        optimizer = torch.optim.SGD([weight], lr=0.1, momentum=0.9)
+        optimizer.state[weight]["momentum_buffer"] = data(8, 4, 3).T * 1
+
+        @wrap
+        def step(x):
+            weight.grad = x
+            optimizer.step()
+            return weight.detach() * 2
+
+        yield from (step(data(number, 4, 3).T) for number in range(CALLS))
+        strides = weight.value.spec.strides
+        optimizer.state[weight]["momentum_buffer"] = data(8)
+        yield step(data(0, 4, 3).T)
+        assert weight.value.spec.strides != strides
+
+    compare(program, replays=True)
+
+
+def test_a_step_of_your_own_that_changes_a_shape_is_refused_by_name():
+    class Growing(torch.optim.Optimizer):
+        size = 3
+
+        def step(self):
+            weight.data = ttml.ones(self.size)
+
+    weight = ttml.ones(3, requires_grad=True)
+    optimizer = Growing([weight], {})
+    step = ttml.compile(lambda: (optimizer.step(), weight.detach().clone())[1])
+    for _ in range(CALLS):
+        step()
+    optimizer.size = 4
+    with pytest.raises(RuntimeError, match="left a tensor with another shape"):
+        step()
 
 
 def test_an_error_in_a_capture_leaves_nothing_behind():
@@ -636,11 +716,28 @@ class Scaled(torch.nn.Module):
         return x * self.factor
 
 
-def test_a_shallow_copy_of_a_compiled_module_uses_its_own_attributes():
+class SavesItsDict(Scaled):
+    def __getstate__(self):
+        return dict(vars(self))
+
+
+@dataclasses.dataclass(eq=False)
+class Record(Scaled):
+    factor: float = 2.0
+
+
+def copied_by_hand(model):
+    vars(other := Scaled.__new__(type(model))).update(vars(model))
+    return other
+
+
+@pytest.mark.parametrize("kind", [Scaled, SavesItsDict, Record])
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, copied_by_hand])
+def test_a_copy_of_a_compiled_module_uses_its_own_attributes(kind, duplicate):
     def program(wrap):
-        model = wrap(Scaled())
+        model = wrap(kind())
         yield from calls(model)
-        other = copy.copy(model)
+        other = duplicate(model)
         other.factor = 3.0
         yield from calls(other)
         yield from calls(model, 1)
@@ -666,14 +763,26 @@ def test_a_compiled_module_follows_its_class(change):
     compare(program, replays=True)
 
 
-def test_a_function_that_a_layer_calls_may_be_replaced(monkeypatch):
+@pytest.mark.parametrize(
+    ("layer", "owner", "name"),
+    [
+        (torch.nn.LeakyReLU, torch.nn.functional, "leaky_relu"),
+        (lambda: ttml.modules.MaxPool2d(1), "ttml.modules.convolution", "max_pool2d"),  # which imports it by name
+        (Scaled, ttml.Tensor, "__mul__"),
+    ],
+)
+def test_a_function_that_a_layer_calls_may_be_replaced(layer, owner, name, monkeypatch):
     def program(wrap):
-        model, factors = wrap(torch.nn.LeakyReLU()), [2.0]
+        model, terms = wrap(layer()), [2.0]
+
+        def calls(model):
+            return (model(data(number, 1, 3, 4)) for number in range(CALLS))
+
         yield from calls(model)
         with monkeypatch.context() as patch:
-            patch.setattr(torch.nn.functional, "leaky_relu", lambda x, *_, **__: x * factors[0])
+            patch.setattr(sys.modules.get(owner, owner), name, lambda x, *_, **__: x + terms[0])
             yield from calls(model)
-            factors[0] = 3.0
+            terms[0] = 3.0
             yield from calls(model)
 
     compare(program, replays=True)

@@ -307,13 +307,10 @@ def test_the_engines_that_are_for_checking_replay_too(settings):
     compare(program, replays=True)
 
 
-def test_a_replayed_forward_pass_can_be_differentiated_under_a_profile():
-    def program(wrap):
-        weight = data(9, requires_grad=True)
-        function = wrap(lambda x: (x * weight).tanh().exp().sum())
-        *_, loss = (function(data(number)) for number in range(CALLS))
-        with ttml.device.profile() as profile:
-            loss.backward()
-        yield weight.grad, bool(profile.programs)
-
-    compare(program, replays=True)
+def test_a_profile_that_begins_after_a_replayed_forward_pass_is_refused():
+    weight = data(9, requires_grad=True)
+    function = ttml.compile(lambda x: (x * weight).tanh().exp().sum())
+    *_, loss = (function(data(number)) for number in range(CALLS))
+    with ttml.device.profile(), pytest.raises(RuntimeError, match="begin the profile before the forward pass"):
+        loss.backward()
+    assert weight.grad is None

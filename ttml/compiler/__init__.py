@@ -1,6 +1,5 @@
 """`ttml.compile`: capture a function's launches, and replay them without its Python."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -12,6 +11,10 @@ __all__ = ["Compiled", "compile"]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+def _forward(module: AbstractModuleBase, /, *args: Any, **keywords: Any) -> Any:
+    return module.forward(*args, **keywords)
+
+
 def compile(function: Function) -> Function:
     """A function that gives the same results, and after a few calls gives them without running its Python.
 
@@ -19,12 +22,7 @@ def compile(function: Function) -> Function:
     be replayed safely, such as one that reads a tensor's values or prints, runs as it is.
     """
     if isinstance(function, AbstractModuleBase):
-        forward = function.forward
-        if inspect.ismethod(forward) and forward.__func__ is type(function).forward and forward.__self__ is function:
-            compiled = Compiled(function._class_forward)
-            vars(compiled).update(__signature__=inspect.signature(forward), __doc__=forward.__doc__)
-            forward = compiled
-        vars(function)["forward"] = compile(forward)
+        vars(function)["compiled_forward"] = function.compiled_forward or Compiled(_forward)
         return function
     if not callable(function):
         raise TypeError(f"compile: got a {type(function).__name__}; give a function or a module")

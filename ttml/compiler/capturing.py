@@ -28,6 +28,11 @@ class Stretch(NamedTuple):
     writes: list[tuple[int, str, Stored | None]]  # the number of a tensor, and which of its attributes becomes what
     live: LiveCall | None = None
 
+    @property
+    def changes_nothing(self) -> bool:
+        """Whether the call can still start again after it."""
+        return not (self.steps or self.writes) and self.live is not None and self.live.function.__name__ == "zero_grad"
+
 
 class Result(NamedTuple):
     value: Stored
@@ -85,6 +90,9 @@ class Capture:
         steps, seeds = self.recording.cut(), self._watcher.seeds
         if steps and self._watcher.foreign_live_code:
             self._watcher.refuse("it computes after a step that runs your own code")
+        is_late = not all(each.changes_nothing for each in self.stretches)
+        if is_late and self._seen.handles_errors and any(each.may_raise for each in steps):
+            self._watcher.refuse("it might catch an op's error after an optimizer's step")
         self.stretches.append(Stretch(self._given, seeds, steps, writes))
         self._watcher.seeds, self._held, self._before = [], [], []
 

@@ -14,6 +14,7 @@ from ttml.compiler.operands import Stored
 from ttml.compiler.watching import Unsupported
 from ttml.device.kernels.steps import Slots, Step
 from ttml.device.ops import copies, creation
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.launch import allocate
 from ttml.device.runtime.trace import Recording, Trace
 from ttml.device.tensor.spec import Spec
@@ -132,6 +133,11 @@ class Replayed(Op):
     __slots__ = ()
 
     def backward(self, grad: device.Tensor, wanted: Parents) -> Sequence[device.Tensor | None]:
+        if current_device.observers and current_device.is_watched():
+            raise RuntimeError(
+                "compile: a profile began after a replayed forward pass, whose backward pass has no card programs "
+                "to show it; begin the profile before the forward pass"
+            )
         (replay, saved), backward = self.saved, graph.thread.passes[-1]
         slot, spec = replay.part.gradient
         slots = {**saved, slot: grad if grad.spec is spec else copies.copy_into(allocate(spec), grad)}

@@ -17,7 +17,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,8 @@ _PARTS = {
     slice: ("start", "stop", "step"),
 }
 _PURE_TYPES = ("builtins", "collections", "itertools", "operator", "typing", "numpy", "ml_dtypes")  # by module
+_KEEP_OWN_STATE = ("ttml.autograd", "ttml.device")  # what of it matters is in a signature, or checked apart
+_OPERATORS = {f"__{side}{name[2:]}" for name in vars(operator) if name.startswith("__") for side in ("", "r")}
 _HEAP_TYPE = 1 << 9
 
 
@@ -78,8 +80,21 @@ def as_key(value: Any) -> Any:
     return (kind, repr(value)) if kind in (float, complex) or isinstance(value, np.number | np.bool_) else id(value)
 
 
-def _is_ours(kind: Any) -> bool:
-    return str(getattr(kind, "__module__", "")).partition(".")[0] == "ttml"
+def _package(value: Any) -> str:
+    name = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", "")
+    return str(name).partition(".")[0]
+
+
+def _is_ours(value: Any) -> bool:
+    return _package(value) == "ttml"
+
+
+def _is_ours_or_a_library(function: Any) -> bool:
+    """By its code where it has some, since a wrapper may have taken the name of what it wraps."""
+    function = getattr(function, "func", function) if type(function) is functools.partial else function
+    scope = getattr(function, "__globals__", None)
+    package = str(scope.get("__name__")).partition(".")[0] if scope else _package(function)
+    return package in ("ttml", "numpy", "ml_dtypes", "None", "") or package in sys.stdlib_module_names
 
 
 def _is_native(kind: type) -> bool:
@@ -106,7 +121,7 @@ class Guard:
         self.raw_tensors: list[device.Tensor] = []
         self.reached: dict[int, Any] = {}
         self._seen, self._roots = seen, list(roots)  # a signature knows them by id, so they must stay
-        self._reads: list[Callable[[], Any]] = []
+        self._reads: list[functools.partial[Any]] = []
         self._names: list[str] = []
         self._values: list[Any] = []
         self._collections: list[Any] = []
@@ -114,15 +129,35 @@ class Guard:
         self._waiting: list[tuple[Any, str, bool]] = [(each, "an argument", False) for each in self._roots]
         self._walk()
         self._sizes = list(map(len, self._collections))
+        self._filled = [each for each in self._collections if len(each)]
         self._items = list(itertools.chain.from_iterable(self._collections))
 
+    @functools.cached_property
+    def _is_unchanged(self) -> Callable[[], bool]:
+        """The reads, spelled out as one expression: a loop over them would take half as long again."""
+        scope: dict[str, Any] = {}
+
+        def named(value: Any) -> str:
+            scope[name := f"_{id(value):x}"] = value
+            return name
+
+        def spelled(read: Any) -> str:
+            table: Any = getattr(read.func, "__self__", None)
+            if type(table) in _MAPS and read.args[0] in table:
+                return f"{named(table)}[{named(read.args[0])}]"
+            return f"{named(read.func)}({', '.join(map(named, read.args))})"
+
+        tests = [f"{spelled(read)} is {named(value)}" for read, value in zip(self._reads, self._values, strict=True)]
+        tests += [f"len({named(each)}) == {size}" for each, size in zip(self._collections, self._sizes, strict=True)]
+        test: Callable[[], bool] = eval(f"lambda: {' and '.join(tests) or True}", scope)
+        return test
+
     def holds(self) -> bool:
-        is_same = all(map(operator.is_, map(operator.call, self._reads), self._values))
-        if is_same and list(map(len, self._collections)) == self._sizes:
-            is_same = all(map(operator.is_, itertools.chain.from_iterable(self._collections), self._items))
-        else:
-            is_same = False
-        return is_same or not self.change()
+        items = itertools.chain.from_iterable(self._filled)
+        try:
+            return (self._is_unchanged() and all(map(operator.is_, items, self._items))) or not self.change()
+        except KeyError:  # an entry has gone
+            return False
 
     def change(self) -> str:
         """The name of something that is no longer what it was, if anything is. An equal number is the same."""
@@ -154,8 +189,6 @@ class Guard:
         patchable: set[tuple[int, str]] = set()
         for (code, _), scope in self._seen.scopes.items():
             names, trusted = names_in(code), code not in self._seen.foreign
-            if trusted and scope["__name__"].startswith("ttml.autograd"):
-                continue
             for name in names.globals:
                 if (id(scope), name) not in looked_up:
                     looked_up.add((id(scope), name))
@@ -173,26 +206,32 @@ class Guard:
 
     def _own_functions(self, module: Any, names: frozenset[str], done: set[tuple[int, str]]) -> None:
         """A program may replace a function that ttml's layers call through its module, such as `F.dropout`."""
-        if not isinstance(module, types.ModuleType) or not module.__name__.startswith(("ttml.torch", "ttml.ops")):
+        if not isinstance(module, types.ModuleType) or not _is_ours(module):
             return
         for name in names & vars(module).keys():
             member = vars(module)[name]
             self._own_functions(member, names - {name}, done)
             if callable(member) and (id(module), name) not in done:
                 done.add((id(module), name))
-                self._watch(label := f"{module.__name__}.{name}", vars(module).get, name)
-                if isinstance(member, types.FunctionType) and not is_own(member.__code__):
-                    self._waiting.append((member, label, False))
+                self._replaceable(f"{module.__name__}.{name}", vars(module), name)
+
+    def _replaceable(self, label: str, scope: Mapping[str, Any], name: str) -> None:
+        """Watch a function that ttml calls. One that the program put in its place is walked like the rest of that."""
+        member = self._watch(label, scope.get, name)
+        if not _is_ours_or_a_library(member):
+            self._waiting.append((member, label, False))
 
     def _global(self, scope: dict[str, Any], name: str, trusted: bool) -> None:
-        """ttml's own functions and classes stay what they are, and are trusted with what they keep."""
+        """ttml's own functions and classes are trusted with what they keep, but a program may replace one."""
         value = scope.get(name)
         if not trusted:
             self._watch(name, scope.get, name)
             self._waiting.append((scope.get(name, vars(builtins).get(name)), name, False))
-        elif name in scope and not (
-            callable(value) or isinstance(value, types.ModuleType) or name.lstrip("_").isupper()
-        ):
+        elif name not in scope or isinstance(value, types.ModuleType):
+            return
+        elif callable(value):
+            self._replaceable(name, scope, name)
+        elif not (name.lstrip("_").isupper() or scope["__name__"].startswith(_KEEP_OWN_STATE)):
             self._waiting.append((self._watch(name, scope.get, name), name, True))
 
     def _visit(self, value: Any, name: str, trusted: bool) -> None:
@@ -233,6 +272,14 @@ class Guard:
             (self._watch(f"{owner}.{name}", attributes.get, name), f"{owner}.{name}", trusted) for name in names
         ]
 
+    def _members(self, optimizer: dict[str, Any], name: str) -> None:
+        """Which tensors an optimizer steps, since the rest of a replay counts on what that leaves."""
+        label = f"the parameters of {name}"
+        if groups := "param_groups" in optimizer and self._watch(label, optimizer.get, "param_groups"):
+            self._watch_items(label, groups)
+            for group in groups:
+                self._watch_items(label, self._watch(label, group.get, "params"))
+
     def _class(self, kind: type, trusted: bool) -> None:
         for base in kind.__mro__[1:]:
             self._waiting.append((base, base.__name__, trusted))
@@ -241,15 +288,19 @@ class Guard:
             if not (trusted or kind in _OPEN or kind in _PARTS or kind.__module__ in _PURE_TYPES):
                 raise Unsupported(f"it uses {kind.__module__}.{kind.__name__}")
         elif home not in ("typing", "abc", "enum", "collections"):
-            seen, ours = self._seen, _is_ours(kind)
-            is_settled = ours and kind.__module__.startswith(("ttml.autograd", "ttml.device"))
-            wanted = vars(kind).keys() & (seen.foreign_attributes if is_settled else seen.attributes)
-            self._watch(kind.__name__, len, vars(kind))
+            seen, ours, members = self._seen, _is_ours(kind), vars(kind)
+            is_settled = ours and kind.__module__.startswith(_KEEP_OWN_STATE)
+            wanted = members.keys() & (seen.foreign_attributes if is_settled else seen.attributes)
+            self._watch(kind.__name__, len, members)
+            if is_settled:
+                for name in (members.keys() & (seen.attributes | _OPERATORS)) - wanted:
+                    if callable(members[name]):
+                        self._replaceable(f"{kind.__name__}.{name}", members, name)
             if not ours:
-                wanted |= {name for name in vars(kind) if seen.uses_strings and not name.startswith(("__", "_abc"))}
+                wanted |= {name for name in members if seen.uses_strings and not name.startswith(("__", "_abc"))}
             for name in wanted - {"__dict__", "__dataclass_fields__", "__annotations__"}:
-                member = self._watch(label := f"{kind.__name__}.{name}", vars(kind).get, name)
-                if not (ours and isinstance(member, types.FunctionType) and _is_ours(member)):
+                member = self._watch(label := f"{kind.__name__}.{name}", members.get, name)
+                if not (ours and isinstance(member, types.FunctionType) and _is_ours_or_a_library(member)):
                     self._waiting.append((member, label, trusted or ours))
 
     def _module(self, module: types.ModuleType) -> None:
@@ -300,6 +351,7 @@ class Guard:
             for attribute in attributes.keys() & seen.foreign_attributes:
                 if not is_live(type(attributes[attribute])):
                     raise Unsupported(f"it uses {kind.__name__}.{attribute}, which a step changes")
+            self._members(attributes, kind.__name__)
             self._follow(
                 attributes, LIVE_METHODS | (attributes.keys() & seen.foreign_attributes), kind.__name__, trusted
             )

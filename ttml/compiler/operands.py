@@ -8,11 +8,17 @@ from ttml.autograd import Tensor, views
 from ttml.compiler.guards import PLAIN, TENSOR_FIELDS, as_key
 from ttml.device.kernels.steps import Slots, View
 from ttml.device.ops import unrounded
+from ttml.device.ops.copies import copy_into
+from ttml.device.runtime.launch import allocate
 from ttml.device.runtime.trace import Recording
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import dense_strides, memory_order
+from ttml.modules.module_base import ModuleBase
 
 
 def _is_record(kind: type) -> bool:
-    return hasattr(kind, "__dataclass_fields__") and not hasattr(kind, "__slots__") and not issubclass(kind, dict)
+    is_dataclass = hasattr(kind, "__dataclass_fields__")
+    return is_dataclass and not hasattr(kind, "__slots__") and not issubclass(kind, dict | ModuleBase)
 
 
 def _is_sequence(kind: type) -> bool:
@@ -128,6 +134,7 @@ class Given(NamedTuple):
     """The slots that raw tensors fill. Those that shared memory when they were captured must do so again."""
 
     kinds: list[Any]
+    specs: list[Spec]
     slots: list[int]
     shared: list[tuple[int, int, int]]  # two of the tensors, and the bytes from the first to the second
 
@@ -136,10 +143,28 @@ class Given(NamedTuple):
         firsts: dict[int, int] = {}
         pairs = [(firsts.setdefault(id(raw.buffer), number), number) for number, raw in enumerate(raws)]
         shared = [(one, other, raws[other].offset - raws[one].offset) for one, other in pairs if one != other]
-        return cls(kinds, list(map(recording.give, raws)), shared)
+        return cls(kinds, [raw.spec for raw in raws], list(map(recording.give, raws)), shared)
 
     def fit(self, kinds: list[Any], raws: Sequence[device.Tensor]) -> bool:
-        return kinds == self.kinds and all(
+        return kinds == self.kinds and (not self.shared or self._share_alike(raws))
+
+    def _share_alike(self, raws: Sequence[device.Tensor]) -> bool:
+        return all(
             raws[one].buffer is raws[other].buffer and raws[other].offset - raws[one].offset == distance
             for one, other, distance in self.shared
         )
+
+    def reordered(self, kinds: list[Any], raws: Sequence[device.Tensor]) -> list[device.Tensor]:
+        """`raws` in the captured memory order, which a step departs from if its state was loaded in another."""
+        if list(map(_in_any_order, kinds)) != list(map(_in_any_order, self.kinds)) or not self._share_alike(raws):
+            raise RuntimeError(
+                "compile: an optimizer's step left a tensor with another shape or gradient than in earlier calls; "
+                "compile the function again, or call the optimizer outside it"
+            )
+        pairs = zip(raws, self.specs, strict=True)
+        return [raw if raw.spec is spec else copy_into(allocate(spec), raw) for raw, spec in pairs]
+
+
+def _in_any_order(kind: Any) -> Any:
+    is_whole = type(kind) is Spec and kind.strides == dense_strides(kind.shape, memory_order(kind.strides))
+    return (kind.shape, kind.dtype, kind.layout) if is_whole else kind

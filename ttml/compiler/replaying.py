@@ -21,6 +21,21 @@ class Refused(Exception):
     """An op refused its values before anything had changed. The argument is the list of the seeds that were drawn."""
 
 
+class _Drawing(dict[int, Any]):
+    """Slots that draw each seed when it is first needed, so that an error leaves the later ones undrawn."""
+
+    def __init__(self, slots: Slots, waiting: Sequence[int]) -> None:
+        super().__init__(slots)
+        self._waiting = iter(waiting)
+
+    def __missing__(self, wanted: int) -> Any:
+        for slot in self._waiting:
+            self[slot] = context.next_seed()
+            if slot == wanted:
+                return self[slot]
+        raise KeyError(wanted)
+
+
 class Replay:
     def __init__(self, capture: Capture) -> None:
         self.guard, self._uses_gradients = capture.guard, capture.uses_gradients
@@ -60,23 +75,22 @@ class Replay:
         for stretch, trace, is_read, later in self._stretches:
             if is_first or is_read:
                 raws = list(self.guard.raw_tensors)
-                if not stretch.given.fit(describe(tensors, self._uses_gradients, raws), raws):
+                if not stretch.given.fit(kinds := describe(tensors, self._uses_gradients, raws), raws):
                     if can_start_again:
                         return MISS
-                    raise RuntimeError(
-                        "compile: an optimizer's step left a tensor with another shape or gradient than in earlier "
-                        "calls; compile the function again, or call the optimizer outside it"
-                    )
+                    raws = stretch.given.reordered(kinds, raws)
                 slots.update(zip(stretch.given.slots, raws, strict=True))
                 del raws
-            for slot in stretch.seeds:
-                slots[slot] = context.next_seed()
+            if stretch.seeds:
+                slots = _Drawing(slots, stretch.seeds)
             try:
                 trace.run(slots)
             except Exception as error:
                 if can_start_again:
-                    raise Refused([slots[slot] for slot in stretch.seeds]) from error
+                    raise Refused([slots[slot] for slot in stretch.seeds if slot in slots]) from error
                 raise
+            if stretch.seeds:
+                slots[stretch.seeds[-1]]  # draws any that only the backward pass or a dropped launch would read
             for number, name, stored in stretch.writes:
                 if name == "value":
                     tensors[number].set_value(stored.of(slots))
@@ -86,8 +100,7 @@ class Replay:
                 slots = {slot: slots[slot] for slot in later.intersection(slots)}  # so that a step frees old weights
                 if (result := stretch.live()) is not None:
                     tensors.append(result)
-                is_idle = not (stretch.steps or stretch.writes) and stretch.live.function.__name__ == "zero_grad"
-                can_start_again, is_first = can_start_again and is_idle, False
+                can_start_again, is_first = can_start_again and stretch.changes_nothing, False
         return rebuilt(self._template, iter(self._returned(tensors, slots)))
 
     def _returned(self, tensors: Sequence[Tensor], slots: Slots) -> list[Tensor]:

@@ -103,6 +103,11 @@ class Seen:
                 self.foreign_attributes |= names_in(code).attributes
 
     @property
+    def handles_errors(self) -> bool:
+        """Whether it has a `try` or a `with`, which may stop an op's error."""
+        return any(code.co_exceptiontable for code in self.foreign)
+
+    @property
     def uses_strings(self) -> bool:
         """Whether it may read attributes that its code does not name."""
         return not _BY_STRING.isdisjoint(self.foreign_attributes)

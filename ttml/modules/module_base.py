@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from textwrap import indent
+from types import MethodType
 from typing import Any, ClassVar, Self
 
 from ttml.autograd import NamedParameters, Tensor
@@ -195,6 +196,7 @@ class AbstractModuleBase(ModuleBase):
     """Derive from this and write `forward`. Modules, Parameters and Buffers register on assignment."""
 
     trains_bare_tensors: ClassVar[bool] = False  # tt-train's rule, which `ttml run` turns on
+    compiled_forward: Any = None  # from `ttml.compile`. It takes the module, so no copy can run another's weights
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, ModuleBase):
@@ -234,23 +236,20 @@ class AbstractModuleBase(ModuleBase):
         self._modules.pop(name, None)
 
     def __getstate__(self) -> Any:
-        """What is copied or saved. A compiled `forward` is bound to this module, so it stays behind."""
+        """What is copied or saved, which leaves `compiled_forward` behind."""
         state = super().__getstate__()
-        if getattr(vars(self).get("forward"), "__wrapped__", None) != self._class_forward:
+        if self.compiled_forward is None:
             return state
-        attributes = {name: value for name, value in vars(self).items() if name != "forward"}
+        attributes = {name: value for name, value in vars(self).items() if name != "compiled_forward"}
         return (attributes, state[1]) if isinstance(state, tuple) else attributes
 
-    def _class_forward(self, /, *args: Any, **kwargs: Any) -> Any:
-        """What `ttml.compile` wraps, so that a later change of the class or its `forward` counts."""
-        return type(self).forward(self, *args, **kwargs)
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        hooks = self._registered_hooks
+        hooks, compiled = self._registered_hooks, self.compiled_forward
+        forward = self.forward if compiled is None else MethodType(compiled, self)
         if not current_device.is_watched():
-            return self._call_hooked(self.forward, args, kwargs) if hooks else self.forward(*args, **kwargs)
+            return self._call_hooked(forward, args, kwargs) if hooks else forward(*args, **kwargs)
         with scopes.within(self, self.named_modules):
-            return self._call_hooked(self.forward, args, kwargs) if hooks else self.forward(*args, **kwargs)
+            return self._call_hooked(forward, args, kwargs) if hooks else forward(*args, **kwargs)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward(); define it, or override __call__")

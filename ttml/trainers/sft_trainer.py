@@ -175,7 +175,7 @@ class SFTTrainer:
         """
         self.optimizer.zero_grad()
         losses = []
-        reports = any(_overrides(callback, "on_after_forward") for callback in self.callbacks)
+        reports = self._reports_losses()
         with self.world.own_dropout():
             for batch, share in zip(batches, shares or self._shares(batches), strict=False):
                 if not share:
@@ -251,9 +251,13 @@ class SFTTrainer:
                 seeding.set_states(ranks[self.world.rank]["generators"])
         return self.step
 
+    def _reports_losses(self) -> bool:
+        return any(_overrides(callback, "on_after_forward") for callback in self.callbacks)
+
     def _compute_loss(self, batch: Batch) -> Tensor:
         mask = (getattr(batch, "packing", None) or self._attention_mask,) if self._takes_mask else ()
-        return self._loss_of(self.model, self.compute_loss_func, batch, *mask)
+        is_interrupted = self._reports_losses()  # a callback might start a profile, which needs the eager backward pass
+        return (loss_of if is_interrupted else self._loss_of)(self.model, self.compute_loss_func, batch, *mask)
 
     def _lr_schedule(self, step: int) -> float:
         return self.lr_schedule(step) if self.lr_schedule else self.optimizer.get_initial_lr() * self.lr_lambda(step)

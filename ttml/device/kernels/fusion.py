@@ -6,12 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-import numpy as np
-
 from ttml.device import settings
 from ttml.device.kernels.graph import Graph, Node
-from ttml.device.kernels.jobs import KernelJob, MatmulJob, Plan, Source
-from ttml.device.kernels.steps import Step, View
+from ttml.device.kernels.jobs import KernelJob, Plan, Source
+from ttml.device.kernels.steps import Number, Step, View
 from ttml.device.numerics.dtypes import BLOCK_FLOATS
 
 MOST_NODES = 160  # a longer kernel takes long to compile, and no longer fits the registers
@@ -22,10 +20,10 @@ Wiring = tuple[tuple[bool, int], ...]
 
 
 def without_unused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]:
-    """Leave out the kernels and products whose results nothing reads. Another job may be a check of its operands."""
+    """Leave out the steps whose results nothing reads."""
     needed, kept = set(wanted), []
     for step in reversed(steps):
-        if type(step.plan.job) not in (KernelJob, MatmulJob) or any(each.slot in needed for each in step.outputs):
+        if step.may_raise or any(each.slot in needed for each in step.outputs):
             needed.update(step.slots())
             kept.append(step)
     return kept[::-1]
@@ -49,7 +47,8 @@ def fused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]:
         for source in sources if can_move(step) else ():
             first = cast(Step, places[source])
             can_wait = read.isdisjoint(each.slot for each in first.outputs)
-            if can_move(first) and (can_wait or source == sources[0]) and (joint := _joined(first, step, readers)):
+            can_hurry = source == sources[0] and Number not in map(type, step.operands)  # seeds are drawn in order
+            if can_move(first) and (can_wait or can_hurry) and (joint := _joined(first, step, readers)):
                 readers.subtract([*_reads(first), *_reads(step)])
                 readers.update(_reads(joint))
                 places[source] = None
@@ -72,7 +71,7 @@ def _reads(step: Step) -> set[int]:
 def _is_pointwise(job: Any) -> bool:
     if type(job) is not KernelJob or not job.graph.is_pointwise or job.flush_denormals:
         return False
-    return all(spec.dtype not in BLOCK_FLOATS and spec.storage != np.float64 for spec in job.outputs)
+    return all(spec.dtype not in BLOCK_FLOATS for spec in job.outputs)
 
 
 def _joined(first: Step, second: Step, readers: Counter[int]) -> Step | None:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ttml.device.kernels.jobs import Plan
+from ttml.device.kernels.jobs import BatchJob, KernelJob, MatmulJob, Plan
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import round_up
 from ttml.device.tensor.pool import ALIGNMENT
@@ -43,6 +43,11 @@ class Step(NamedTuple):
     plan: Plan
     operands: tuple[Any, ...]
     outputs: tuple[View, ...]
+
+    @property
+    def may_raise(self) -> bool:
+        """Any job but a kernel or a product may be a check of its operands."""
+        return type(self.plan.job) not in (KernelJob, MatmulJob, BatchJob)
 
     def slots(self) -> list[int]:
         return [each.slot for each in (*self.operands, *self.outputs) if type(each) in (View, Number)]

@@ -71,6 +71,10 @@ def compile_chain(steps: Sequence[Step]) -> Callable[[Slots], None]:
 
     def run(slots: Slots) -> None:
         addresses = [(each := slots[slot]).buffer.address + each.offset for slot in tensors]
-        send(pack(*header, table.buffer.address, len(patches), len(entries), *addresses, *map(slots.get, numbers)))
+        send(
+            pack(
+                *header, table.buffer.address, len(patches), len(entries), *addresses, *map(slots.__getitem__, numbers)
+            )
+        )
 
     return run
