@@ -168,13 +168,13 @@ def xlogy(input: Block, other: Block) -> Block:
 @pointwise(input=lambda grad, input: -grad * np.exp(-input * input) / _HALF_ROOT_PI)
 def erfc(input: Block) -> Block:
     """1 - erf(x), accurate in the tail."""
-    return special.in_float64(special.erfc, input)
+    return special.erfc(as_float(input))
 
 
 @pointwise(input=lambda grad, result: grad * np.exp(result * result) * _HALF_ROOT_PI)
 def erfinv(input: Block) -> Block:
     """The inverse of erf."""
-    return special.in_float64(special.erfinv, input)
+    return special.erfinv(as_float(input))
 
 
 @pointwise(input=lambda grad, input: grad * special.in_float64(special.digamma, input))

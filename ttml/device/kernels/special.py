@@ -20,6 +20,17 @@ _ERF_TANH_FIT = (
 )
 _ERF_LIMIT = 4.0
 
+# Minimax fits to float32's precision, of the ratios that `erfc` and `erfinv` name. Highest power first.
+_ERFC_FIT = (
+    *(-0.0591201128, 0.0483460704, 0.0953272176, -0.103003771, -0.171867516),
+    *(0.145741039, 0.558939219, 0.68716097, 0.510791372),
+)
+_ERFINV_FIT = (
+    *(-0.0169095328, 0.030226179, 0.0626069176, -0.107982109, -0.0956218329, 0.19430162, 0.0627031613),
+    *(-0.243536412, 0.0478225985, 0.228416845, -0.162832661, 0.367700668, 1.93146737, 2.10099384),
+)
+_ERFINV_CENTRE = math.sqrt(4 * 20.7)
+
 _TANH_GELU_SCALE, _TANH_GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
 
 
@@ -102,12 +113,25 @@ def atan2(y: Block, x: Block) -> Block:
     return np.copysign(np.where(np.copysign(np.ones_like(x), x) < 0, math.pi - angle, angle), y)
 
 
-def in_float64(function: Callable[[Block], Block], x: Block) -> Block:
-    """For the functions below, whose terms cancel."""
-    return function(x.astype(np.float64)).astype(as_float(x).dtype)
-
-
 def erfc(x: Block) -> Block:
+    """In float32 it is `exp(-x * x) * q`, for q = 2 / (x + 2), times a polynomial in q."""
+    if x.dtype == np.float64:
+        return _wide_erfc(x)
+    size = np.minimum(abs(x), 11.0)
+    q, head = 2 / (size + 2), np.rint(size * 256) * (1 / 256)  # whose square is exact
+    tail = np.exp(-head * head) * (np.exp((head - size) * (head + size)) * q * polynomial(q - 0.5, _ERFC_FIT))
+    return np.where(x < 0, 2 - tail, np.where(x == 0, 1, tail))
+
+
+def erfinv(x: Block) -> Block:
+    """In float32 it is x times a polynomial in `log(4 - log(1 - x * x))`."""
+    if x.dtype == np.float64:
+        return _wide_erfinv(x)
+    place = np.log((4 - np.log((1 - x) * (1 + x))) * (1 / _ERFINV_CENTRE))
+    return x * np.where(abs(x) == 1, np.inf, polynomial(place, _ERFINV_FIT))
+
+
+def _wide_erfc(x: Block) -> Block:
     """Erf's series near zero, and Laplace's continued fraction in the tail."""
     size = fraction = abs(x)
     for n in range(40, 0, -1):
@@ -118,13 +142,13 @@ def erfc(x: Block) -> Block:
     return np.where(x < 0, 2 - tail, tail)
 
 
-def erfinv(x: Block) -> Block:
+def _wide_erfinv(x: Block) -> Block:
     """Winitzki's approximation, and two of Halley's steps."""
     size, log = abs(x), np.log1p(-x * x)
     middle = 2 / (math.pi * 0.147) + log / 2
     root = np.sqrt(-log / 0.147 / (np.sqrt(middle * middle - log / 0.147) + middle))
     for _ in range(2):
-        step = (1 - size - erfc(root)) * np.exp(root * root) * (math.sqrt(math.pi) / 2)
+        step = (1 - size - _wide_erfc(root)) * np.exp(root * root) * (math.sqrt(math.pi) / 2)
         root = root - step / (1 + root * step)
     near_zero = math.sqrt(math.pi) / 2 * size * (1 + math.pi / 12 * size * size)  # where 1 - size loses digits
     return np.copysign(np.where(size == 1, np.inf, np.where(size < 1e-3, near_zero, root)), x)
@@ -134,19 +158,38 @@ _BERNOULLI = {12: -691 / 2730, 10: 5 / 66, 8: -1 / 30, 6: 1 / 42, 4: -1 / 30, 2:
 _STIRLING_FROM = 10  # the recurrence moves an argument up by this much, to where the series holds
 
 
-def _reflected(x: Block) -> tuple[Block, Block]:
-    """The positive argument that stands for x, and pi times the distance from x to a whole number."""
-    return np.where(x > 0, x, 1 - x), math.pi * (x - np.rint(x))
+def in_float64(function: Callable[[Block], Block], x: Block) -> Block:
+    """For the functions below, whose terms cancel."""
+    return function(x.astype(np.float64)).astype(as_float(x).dtype)
+
+
+def _sin_pi(x: Block) -> Block:
+    """sin(pi * x), for |x| <= 1 / 2."""
+    return x * polynomial(x * x, [(-1) ** (n // 2) * math.pi**n / math.factorial(n) for n in range(21, 0, -2)])
+
+
+def _climb(x: Block) -> tuple[Block, Block, Block]:
+    """Reflects x to a positive z, and moves a small one up to where Stirling's series holds.
+
+    Gives where it arrives, the product z (z + 1) ... of the steps, and that product's derivative.
+    """
+    z, last = np.where(x > 0, x, 1 - x), _STIRLING_FROM - 1
+    is_small, product, slope = z < _STIRLING_FROM, 1.0, 0.0
+    low = np.where(is_small, z, 1)
+    for n in range(_STIRLING_FROM // 2):
+        pair = low * (low + last) + n * (last - n)  # (z + n) (z + last - n)
+        product, slope = product * pair, slope * pair + product
+    slope = slope * (2 * low + last)
+    return np.where(is_small, z + _STIRLING_FROM, z), np.where(is_small, product, 1), np.where(is_small, slope, 0)
 
 
 def lgamma(x: Block) -> Block:
-    z, angle = _reflected(x)
-    w = z + _STIRLING_FROM
-    series = polynomial(1 / (w * w), [number / (n * (n - 1)) for n, number in _BERNOULLI.items()]) / w
-    climbed = np.log(math.prod((z + n) / w for n in range(_STIRLING_FROM)))
-    value = (z - 0.5) * np.log(w) - w + 0.5 * math.log(math.tau) + series - climbed
-    value = np.where((x == 1) | (x == 2), 0, value)
-    return np.where(np.isinf(x), np.inf, np.where(x > 0, value, np.log(math.pi / abs(np.sin(angle))) - value))
+    w, product, _ = _climb(x)
+    series = polynomial(np.square(1 / w), [number / (n * (n - 1)) for n, number in _BERNOULLI.items()]) * (1 / w)
+    stirling = (w - 0.5) * np.log(w) - w + 0.5 * math.log(math.tau) + series
+    steps = np.log(np.where(x > 0, product, abs(_sin_pi(x - np.rint(x))) / (math.pi * product)))
+    value = np.where(x > 0, stirling, -stirling) - steps
+    return np.where(np.isinf(x), np.inf, np.where((x == 1) | (x == 2), 0, value))
 
 
 def _digamma_series(w: Block) -> Block:
@@ -156,10 +199,10 @@ def _digamma_series(w: Block) -> Block:
 
 
 def digamma(x: Block) -> Block:
-    z, angle = _reflected(x)
-    value = _digamma_series(z + _STIRLING_FROM) - sum(1 / (z + n) for n in range(_STIRLING_FROM))
-    reflection = np.where((angle == 0) & (x < 0), np.nan, math.pi * np.cos(angle) / np.sin(angle))
-    return np.where(x > 0, value, value - reflection)
+    (w, product, slope), rest = _climb(x), np.where(x > 0, 0.5, x - np.rint(x))
+    value = _digamma_series(w) - slope / product
+    reflection = np.where((rest == 0) & (x < 0), np.nan, math.pi * _sin_pi(0.5 - abs(rest)) / _sin_pi(rest))
+    return np.where(x > 0, value, np.where(x == 0, np.copysign(np.inf, -x), value - reflection))
 
 
 @functools.cache
