@@ -82,7 +82,7 @@ class BackwardPass:
             terms = self._terms[node] = self._terms.get(node, 1) + 1
             if terms > SHORT_SUM:
                 return unrounded.accumulate(earlier, gradient)
-        return elementwise.add.launch((earlier, gradient), {})[0]
+        return elementwise.add.binary(earlier, gradient)
 
     def start(self, node: Node, gradient: Tensor) -> None:
         self.send(node, gradient.value)

@@ -1,28 +1,25 @@
 """Kernels on Tensors. Each has a derivative from its traced graph, unless it is given a gradient by hand."""
 
-# ruff: noqa: B905, RUF005 (the keyword `strict` and unpacking are slow on the path of a small op)
+# ruff: noqa: B905 (the keyword `strict` is slow on the path of a small op)
 
 import functools
 import inspect
 import operator
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ttml import device
 from ttml.autograd.function import as_gradients
-from ttml.autograd.graph import Node, Op, Parents, thread
-from ttml.autograd.recording import Several, parents_of, record_several, restored
+from ttml.autograd.graph import Op, Parents, thread
+from ttml.autograd.recording import Several, parents_of, parents_of_pair, record, record_several, restored, wrap
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.derivatives import derivative
-from ttml.device.numerics.dtypes import FLOAT32, FLOATS
-from ttml.device.runtime.context import current_device
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.runtime.kernel import LAUNCH_KEYWORDS
-from ttml.device.settings import active
 
 _UNROUNDED = {"dtype": FLOAT32}
-_observers = current_device.observers
 Keywords = dict[str, Any]
+_NONE: Keywords = {}
 
 
 def _raw(operands: Sequence[Any]) -> list[Any]:
@@ -84,22 +81,25 @@ class _Rule(NamedTuple):
 
 
 class _Ruled(Op):
-    """`saved` has the launch's keywords, and for each parent its rule with the values that the rule reads."""
+    """`saved` has the rules, the launch's keywords, and for each parent the values that its rule reads."""
 
     __slots__ = ()
 
     def backward(self, grad: device.Tensor, wanted: Parents) -> Sequence[device.Tensor | None]:
-        (keywords, kept), gradients = self.saved, []
-        for parent, ((kernel, _), values) in zip(wanted, kept):
-            if parent is None or kernel is None:
+        (rules, keywords, kept), gradients, place = self.saved, [], 0
+        for parent in wanted:
+            if parent is None or (kernel := rules[place][0]) is None:
                 gradients.append(grad)
+            elif len(values := kept[place]) == 1 and not keywords:
+                gradients.append(kernel.binary(grad, values[0]))
             else:
-                gradients.append(kernel.launch((grad,) + values, keywords and _for_rule(keywords, parent))[0])
+                gradients.append(kernel.launch((grad, *values), keywords and _for_rule(keywords, parent))[0])
+            place += 1  # noqa: SIM113 (`enumerate` and `zip` are slow to start)
         return gradients
 
     def recorded(self, grad: Tensor, wanted: Parents) -> Sequence[Tensor | None]:
-        (keywords, kept), nodes, gradients = self.saved, (*self.parents, self), []
-        for parent, ((kernel, reads), values) in zip(wanted, kept):
+        (rules, keywords, kept), nodes, gradients = self.saved, (*self.parents, self), []
+        for parent, (kernel, reads), values in zip(wanted, rules, kept):
             if parent is None or kernel is None:
                 gradients.append(grad)
             else:
@@ -127,6 +127,7 @@ class Differentiable:
         if unknown := rules.keys() - self.names:
             raise TypeError(f"{self.name}: there is a gradient for {min(unknown)}, which is not among {self.names}")
         self.rules = [self._given(rules[name]) if name in rules else self._derived(name) for name in self.names]
+        self._reads = [rule.reads for rule in self.rules]
 
     def _given(self, rule: Any) -> _Rule:
         if rule is None:
@@ -141,25 +142,28 @@ class Differentiable:
     def __call__(self, operands: Sequence[Any], values: Sequence[Any], **keywords: Any) -> Tensor:
         """Launch on `values`, which are the raw `operands`, and record that."""
         (value,) = self.kernel.launch(values, keywords)
-        result = Tensor(value)
-        if thread.recording and value.spec.dtype in FLOATS:  # `parents_of` and `record`, in one loop
-            everything, tracked = (*values, value), False
-            parents: list[Node | None] = []
-            kept: list[tuple[_Rule, Sequence[Any]]] = []
-            for operand, rule in zip(operands, self.rules):
-                if isinstance(operand, Tensor) and operand.node is not None:
-                    parents.append(operand.node)
-                    kept.append((rule, rule[1](everything)))
-                    tracked = True
-                else:
-                    parents.append(None)
-                    kept.append((rule, ()))
-            if tracked:
-                result.node = node = _Ruled(value.spec, self.name, parents, (keywords, kept))
-                node.owner = weakref.ref(result)
-                if _observers or active.limited:
-                    current_device.hold(node, value)
-        return result
+        if (parents := parents_of(operands)) is None:
+            return wrap(value)
+        everything, kept = (*values, value), []
+        for parent, reads in zip(parents, self._reads):
+            kept.append(parent and reads(everything))
+        return record(_Ruled, self.name, value, parents, (self.rules, keywords, kept))
+
+    def unary(self, operand: Any, x: device.Tensor) -> Tensor:
+        """The call for one operand, with no loops."""
+        value = self.kernel.unary(x)
+        if isinstance(operand, Tensor) and (node := operand.node) is not None and thread.recording:
+            return record(_Ruled, self.name, value, (node,), (self.rules, _NONE, (self._reads[0]((x, value)),)))
+        return wrap(value)
+
+    def binary(self, a: Any, b: Any, x: Any, y: Any) -> Tensor:
+        """Likewise for two, whose raw values are `x` and `y`."""
+        value = self.kernel.binary(x, y)
+        if (parents := parents_of_pair(a, b)) is None:
+            return wrap(value)
+        everything, (first, second) = (x, y, value), self._reads
+        kept = parents[0] and first(everything), parents[1] and second(everything)
+        return record(_Ruled, self.name, value, parents, (self.rules, _NONE, kept))
 
 
 def _positional(function: Callable[..., Any]) -> list[str]:

@@ -4,24 +4,30 @@ A rule runs on raw tensors in a plain backward pass, and may ignore broadcasting
 in `kernels.py`.
 """
 
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+from weakref import ref
 
 from ttml import device
 from ttml.autograd.backward import RecordedPass
 from ttml.autograd.graph import Identity, Linear, Node, Op, Parents, RawFunction, Result, thread
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import FLOATS
 from ttml.device.ops import creation
 from ttml.device.runtime.context import current_device
-from ttml.device.settings import active
+from ttml.device.settings import special
 from ttml.device.tensor.spec import Spec
 
 RawPairFunction = Callable[[device.Tensor, device.Tensor], device.Tensor]
 RawListFunction = Callable[[Sequence[device.Tensor]], Sequence[device.Tensor]]
 
-_observers = current_device.observers
+_new, _start = object.__new__, Op.__init__  # calling a class enters the interpreter anew, which is slower
+
+
+def wrap(value: device.Tensor) -> Tensor:
+    """`Tensor(value)` for an op's result, in half the time."""
+    tensor = _new(Tensor)
+    tensor.value = value
+    return tensor
 
 
 def needs_grad(operand: Any) -> bool:
@@ -51,20 +57,35 @@ def parents_of(operands: Iterable[Any]) -> Parents | None:
 
 def record(kind: type[Op], op: str, value: device.Tensor, parents: Parents | None, saved: Any = ()) -> Tensor:
     """Wrap `value` as the result of a new node, unless `parents` is None."""
-    result = Tensor(value)
-    if parents is not None and value.spec.dtype in FLOATS:
-        result.node = node = kind(value.spec, op, parents, saved)
-        node.owner = weakref.ref(result)
-        if _observers or active.limited:
+    result = _new(Tensor)
+    result.value = value
+    if parents is not None and value.spec.is_float:
+        result.node = node = _new(kind)
+        _start(node, value.spec, op, parents, saved)
+        node.owner = ref(result)
+        if special:
             current_device.hold(node, value)
     return result
+
+
+def record_unary(kind: type[Op], op: str, value: device.Tensor, operand: Any, saved: Any = ()) -> Tensor:
+    """`record` for an op of one operand."""
+    if isinstance(operand, Tensor) and (node := operand.node) is not None and thread.recording:
+        return record(kind, op, value, (node,), saved)
+    return wrap(value)
+
+
+def parents_of_pair(a: Any, b: Any) -> Parents | None:
+    """`parents_of((a, b))`, in half the time."""
+    first, second = a.node if isinstance(a, Tensor) else None, b.node if isinstance(b, Tensor) else None
+    return None if (first is None and second is None) or not thread.recording else (first, second)
 
 
 def restored(value: Any, node: Node | None) -> Any:
     """A saved raw value as a Tensor again, at the place in the graph that it had. Anything else is left as it is."""
     if type(value) is not device.Tensor:
         return value
-    tensor = Tensor(value)
+    tensor = wrap(value)
     tensor.node = node
     return tensor
 
@@ -97,10 +118,10 @@ class _Bilinear(Op):
         for_x = for_y = None
         if wanted[0]:
             functions: Any = of_x, product, lambda h, g: of_y(g, h)
-            for_x = _bilinear(self.name, of_x(g, y), (grad.node, self.parents[1], None), g, y, functions)
+            for_x = record_bilinear(self.name, of_x(g, y), (grad, restored(y, self.parents[1]), None), g, y, functions)
         if wanted[1]:
             functions = of_y, lambda h, x: product(x, h), lambda h, g: of_x(g, h)
-            for_y = _bilinear(self.name, of_y(g, x), (grad.node, self.parents[0], None), g, x, functions)
+            for_y = record_bilinear(self.name, of_y(g, x), (grad, restored(x, self.parents[0]), None), g, x, functions)
         return for_x, for_y, grad
 
 
@@ -116,13 +137,9 @@ def record_bilinear(
 
     `functions` are `product(x, y)`, `of_x(grad, y)` and `of_y(grad, x)`. The gradients of any one are the other two.
     """
-    parents = parents_of(operands)
-    return _bilinear(op, value, parents, x, y, functions) if parents else Tensor(value)
-
-
-def _bilinear(op: str, value: device.Tensor, parents: Parents, x: Any, y: Any, functions: Any) -> Tensor:
-    saved = parents[1] and x, parents[0] and y, functions  # each factor is kept only for the other's gradient
-    return record(_Bilinear, op, value, parents if any(parents) else None, saved)
+    if parents := parents_of(operands):  # each factor is kept only for the other's gradient
+        return record(_Bilinear, op, value, parents, (parents[1] and x, parents[0] and y, functions))
+    return wrap(value)
 
 
 class _Fused(Op):
@@ -191,8 +208,8 @@ def record_several(
 ) -> list[Tensor]:
     """`record` for any number of results."""
     if parents is None:
-        return [Tensor(value) for value in values]
-    if len(values) == 1 and (spec := values[0].spec).dtype in FLOATS:
+        return list(map(wrap, values))
+    if len(values) == 1 and (spec := values[0].spec).is_float:
         result: Any = record(kind, op, values[0], parents, saved)
         result.node.results = (spec,)
         return [result]

@@ -32,6 +32,12 @@ lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child would otherwise inherit the lock, and half a change, from another thread
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 
+special: list[None] = []
+"""An entry for each reason, in any thread, why a launch may have more to do than run: the one test that it pays for.
+
+Settings that enforce the card's limits are such a reason. The device adds its observers, modes and open mesh.
+"""
+
 
 @functools.cache
 def has_llvmlite() -> bool:
@@ -66,6 +72,11 @@ class Settings:
     def chip(self) -> Chip:
         return CHIPS[self.card or "n150"]
 
+    @property
+    def limited(self) -> bool:
+        """Whether running out of the card's memory is an error, and not only reported."""
+        return self.card is not None or self.numerics == "hardware"
+
 
 class _Plans:
     """The plans made under one choice of settings. `planner` gives this class an attribute for each cache."""
@@ -93,8 +104,7 @@ class _Resolved:
             thread, values = threading.current_thread(), vars(active)
             chosen = next((each.settings for each in reversed(_blocks) if each.covers(thread)), None) or _defaults()
             _resolved[threading.get_ident()] = values
-            limited = chosen.card is not None or chosen.numerics == "hardware"
-            values.update(settings=chosen, plans=_plans(chosen), limited=limited)
+            values.update(settings=chosen, plans=_plans(chosen), limited=chosen.limited)
             for name, kind in () if _blocks else _planners.items():  # all threads agree, so a planner need not ask
                 kind.__call__ = staticmethod(getattr(values["plans"], name))
             return values[self._name]
@@ -105,7 +115,7 @@ class _Active(threading.local):
 
     settings: Settings = cast(Any, _Resolved())
     plans: _Plans = cast(Any, _Resolved())
-    limited: bool = cast(Any, _Resolved())  # running out of the card's memory is an error, and not only reported
+    limited: bool = cast(Any, _Resolved())
 
 
 active = _Active()
@@ -119,7 +129,9 @@ _thread_limit: list[int] = []
 def _defaults() -> Settings:
     typed = {name: os.environ.get(f"TTML_{name.upper()}", "").strip().lower() for name in CHOICES}
     given: dict[str, Any] = {name: value for name, value in typed.items() if value}
-    return Settings(**given)
+    defaults = Settings(**given)
+    special.extend([None] * defaults.limited)
+    return defaults
 
 
 @functools.lru_cache(SETTINGS_KEPT)
@@ -148,7 +160,9 @@ def configure(**changes: Any) -> Iterator[None]:
     if unknown := changes.keys() - vars(before).keys():
         raise TypeError(f"configure: there is no setting {min(unknown)!r}; choose from {', '.join(vars(before))}")
     block = _Override(replace(before, **changes), threading.current_thread(), threading.enumerate())
+    entries = [None] * block.settings.limited
     try:
+        special.extend(entries)
         with lock:
             _blocks.extend([block] if changes else [])
             _changed()
@@ -157,6 +171,7 @@ def configure(**changes: Any) -> Iterator[None]:
         with lock:
             _blocks[:] = [each for each in _blocks if each is not block]
             _changed()
+        del special[: len(entries)]
 
 
 def numerics(mode: str) -> AbstractContextManager[None]:

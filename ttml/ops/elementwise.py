@@ -9,7 +9,7 @@ import numpy as np
 from ttml import device
 from ttml.autograd.graph import Identity
 from ttml.autograd.kernels import Differentiable
-from ttml.autograd.recording import parents_of, record
+from ttml.autograd.recording import parents_of_pair, record
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels import special
 from ttml.device.kernels.forms import Form
@@ -25,7 +25,7 @@ from ttml.ops.operands import Operand, Raw, pair, promote_scalar, raw
 from ttml.ops.pointwise import pointwise
 
 _GREATEST_FLOAT32, _GREATEST_BFLOAT16 = (2 - 2**-23) * 2.0**127, (2 - 2**-7) * 2.0**127
-_LITERAL_EXPONENTS = (-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0)  # common enough for code without a logarithm
+_LITERAL_EXPONENTS = {-2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0, 4.0}  # common enough for code without a logarithm
 
 # Arithmetic. These promote integers and check them for overflow, so each is a function around its kernel.
 
@@ -44,42 +44,45 @@ _MAXIMUM, _MINIMUM, _POW = map(Differentiable, (kernels.maximum, kernels.minimum
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """input + alpha times other."""
     other = other if alpha == 1 else mul(other, alpha)
-    x, y = values = pair("add", input, other)
-    (total,) = kernels.add.launch(values, {})
-    return record(Identity, "add", check_overflow("add", total, np.add, x, y), parents_of((input, other)))
+    x, y = pair("add", input, other)
+    total = kernels.add.binary(x, y)
+    if not total.spec.is_float:
+        check_overflow("add", total, np.add, x, y)
+    return record(Identity, "add", total, parents_of_pair(input, other))
+
+
+def _exactly(op: str, kernel: Differentiable, ufunc: np.ufunc, input: Operand, other: Operand) -> Tensor:
+    x, y = pair(op, input, other)
+    result = kernel.binary(input, other, x, y)
+    if not result.value.spec.is_float:
+        check_overflow(op, result.value, ufunc, x, y)
+    return result
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """input - alpha times other."""
-    other = other if alpha == 1 else mul(other, alpha)
-    values = pair("sub", input, other)
-    result = _SUB((input, other), values)
-    check_overflow("sub", result.value, np.subtract, *values)
-    return result
+    return _exactly("sub", _SUB, np.subtract, input, other if alpha == 1 else mul(other, alpha))
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
     """The product of each pair."""
-    values = pair("mul", input, other)
-    result = _MUL((input, other), values)
-    check_overflow("mul", result.value, np.multiply, *values)
-    return result
+    return _exactly("mul", _MUL, np.multiply, input, other)
 
 
 def div(input: Operand, other: Operand) -> Tensor:
     """True division: integers give float32."""
-    divisor = float(other) if type(other) is int else other  # so it need not fit an integer input's dtype
-    return _DIV((input, other), pair("div", input, divisor))
+    x, y = pair("div", input, float(other) if type(other) is int else other)  # it need not fit an integer input's dtype
+    return _DIV.binary(input, other, x, y)
 
 
 def maximum(input: Operand, other: Operand) -> Tensor:
     """The greater of each pair. A tie halves the gradient."""
-    return _MAXIMUM((input, other), same_signedness(*pair("maximum", input, other)))
+    return _MAXIMUM.binary(input, other, *same_signedness(*pair("maximum", input, other)))
 
 
 def minimum(input: Operand, other: Operand) -> Tensor:
     """The lesser of each pair. A tie halves the gradient."""
-    return _MINIMUM((input, other), same_signedness(*pair("minimum", input, other)))
+    return _MINIMUM.binary(input, other, *same_signedness(*pair("minimum", input, other)))
 
 
 def _is_float(x: Raw) -> bool:
@@ -122,12 +125,12 @@ def _literal_power(exponent: float) -> Differentiable:
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """input to the power of exponent."""
-    x, y = values = pair("pow", input, exponent)
+    x, y = pair("pow", input, exponent)
     if isinstance(x, device.Tensor) and isinstance(y, float) and y in _LITERAL_EXPONENTS:
-        return _literal_power(y)((input,), (x,))
+        return _literal_power(y).unary(input, x)
     if isinstance(y, int) and y < 0:
         raise ValueError(f"pow: integers have no negative power such as {y}; write {float(y)}")
-    result = _POW((input, exponent), values)
+    result = _POW.binary(input, exponent, x, y)
     check_overflow("pow", result.value, np.power, x, y)
     return result
 
@@ -309,7 +312,7 @@ def clamp(input: Operand, min: "Operand | None" = None, max: "Operand | None" = 
     """Limit to [min, max], each a number, a tensor or None."""
     if min is None and max is None:
         raise ValueError("clamp: min and max are both None; give at least one")
-    if isinstance(min, float | int | None) and isinstance(max, float | int | None):
+    if (min is None or isinstance(min, (float, int))) and (max is None or isinstance(max, (float, int))):
         x = raw("clamp", input)
         return _CLAMP((input, None, None), (x, promote_scalar("clamp", x, min), promote_scalar("clamp", x, max)))
     result: Any = input
@@ -391,7 +394,7 @@ def gelu(input: Operand, approximate: str = "none") -> Tensor:
     """GELU, in its erf form or with approximate="tanh"."""
     if approximate not in _GELU_FORMS:
         raise ValueError(f"gelu: approximate is {approximate!r}; use 'none' or 'tanh'")
-    return _GELU_FORMS[approximate]((input,), (raw("gelu", input),))
+    return _GELU_FORMS[approximate].unary(input, raw("gelu", input))
 
 
 if not TYPE_CHECKING:  # so that declaring an op is enough to export it

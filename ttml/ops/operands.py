@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ttml import device
-from ttml.autograd.graph import RawFunction
-from ttml.autograd.recording import needs_grad, record_linear
+from ttml.autograd.graph import Linear, RawFunction
+from ttml.autograd.recording import needs_grad, record_unary
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BOOL, FLOATS, INT32, Array, DataType
 from ttml.device.ops.transfer import LIMITS, from_numpy
-from ttml.device.settings import active
+from ttml.device.settings import special
 
 Operand: TypeAlias = "Tensor | device.Tensor | Array | np.generic | Sequence[Any] | float"
 Raw: TypeAlias = "device.Tensor | float"
@@ -20,17 +20,21 @@ Raw: TypeAlias = "device.Tensor | float"
 Size = int | Sequence[int]
 RawOp = Callable[..., device.Tensor]
 
+_READY = frozenset((float, int, device.Tensor))
+_PLAIN_NUMBERS = (float, int)
+_OPERANDS = (Tensor, int, float, device.Tensor, np.ndarray, np.number, np.bool_)
+
 
 def is_operand(value: Any) -> bool:
-    return isinstance(value, Tensor | device.Tensor | np.ndarray | np.number | np.bool_ | int | float)
+    return isinstance(value, _OPERANDS)
 
 
 def raw_or_number(op: str, operand: Any) -> Any:
     """A number stays one, so that it widens nothing. An array is uploaded, as a constant."""
-    if type(operand) in (float, int, device.Tensor):
-        return operand
     if isinstance(operand, Tensor):
-        return operand.get_value()
+        return operand.get_value() if special else operand.value
+    if type(operand) in _READY:
+        return operand
     if isinstance(getattr(operand, "tensor", None), Tensor):
         raise TypeError(f"{op}: an operand is a {type(operand).__name__}; pass its .tensor")
     array = np.asarray(operand)
@@ -41,7 +45,7 @@ def raw_or_number(op: str, operand: Any) -> Any:
 
 def raw(op: str, operand: Any) -> device.Tensor:
     if isinstance(operand, Tensor):
-        return operand.get_value() if active.limited else operand.value  # only `hardware` numerics round it
+        return operand.get_value() if special else operand.value  # only `hardware` numerics round it
     value = raw_or_number(op, operand)
     return value if isinstance(value, device.Tensor) else from_numpy(value)
 
@@ -104,16 +108,25 @@ def promote_scalar(op: str, x: Any, number: Any) -> Any:
 
 def pair(op: str, a: Any, b: Any) -> tuple[Any, Any]:
     """The raw operands of an arithmetic op."""
-    if isinstance(a, Tensor) and isinstance(b, Tensor) and not active.limited:  # `raw`, without the cost of the calls
-        return a.value, b.value
+    if not special:  # the usual pairs, without the cost of the calls
+        if not isinstance(a, Tensor):
+            if type(a) in _PLAIN_NUMBERS and isinstance(b, Tensor) and b.value.spec.is_float:
+                return float(a), b.value
+        elif isinstance(b, Tensor):
+            return a.value, b.value
+        elif type(b) in _PLAIN_NUMBERS and a.value.spec.is_float:
+            return a.value, float(b)
     x, y = raw_or_number(op, a), raw_or_number(op, b)
     return (promote_scalar(op, y, x), promote_scalar(op, x, y)) if type(x) is int or type(y) is int else (x, y)
 
 
 def sizes(given: Sequence[Any]) -> tuple[int, ...]:
     """Sizes or dims from `*args`, whether they came one by one or as a single sequence."""
-    if len(given) == 1 and (isinstance(given[0], (tuple, list)) or getattr(given[0], "ndim", False)):
-        given = given[0]
+    if len(given) == 1:
+        if type(first := given[0]) is int:
+            return (first,)
+        if isinstance(first, (tuple, list)) or getattr(first, "ndim", False):
+            given = first
     return tuple(map(operator.index, given))  # plans are cached by these, and a Tensor's value may change
 
 
@@ -121,7 +134,7 @@ def apply_linear(
     op: str, operand: Any, forward: RawFunction, transpose: RawFunction, x: device.Tensor | None = None
 ) -> Tensor:
     """Run and record a linear map of one operand, whose raw value is `x` if the caller has it already."""
-    return record_linear(op, forward(x or raw(op, operand)), (operand, forward, transpose))
+    return record_unary(Linear, op, forward(x or raw(op, operand)), operand, ((forward, transpose),))
 
 
 def named(function: Callable[..., Any], op: str, summary: str) -> Callable[..., Any]:

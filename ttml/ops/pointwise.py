@@ -28,7 +28,7 @@ def pointwise(
 
     Every parameter is an operand: the first a tensor, and the others tensors or floats. The derivative comes from the
     kernel's graph, but for operands that have one of `rules`, which are `Differentiable`'s. With `exact`, the same
-    function as a ufunc, an integer result that overflows is an error. `hardware` is the op's form on the card.
+    function of one operand as a ufunc, an integer that overflows is an error. `hardware` is the op's form on the card.
     """
 
     def declare(formula: Callable[..., Block]) -> Callable[Arguments, Tensor]:
@@ -48,19 +48,22 @@ def pointwise(
                 formula(*given, **keywords)  # for Python's own TypeError
             return *given, *[known[each] for each in rest]
 
-        @functools.wraps(formula)
-        def op(*operands: Any, **keywords: Any) -> Tensor:
+        def of_several(*operands: Any, **keywords: Any) -> Tensor:
             if keywords or not len(operands) == positional == len(names):
                 operands = bind(operands, keywords)
             values: list[Any] = [raw(name, operands[0])]
             for each in operands[1:]:
                 value = raw_or_number(name, each)
                 values.append(value if type(value) is device.Tensor else float(value))
-            result = kernel(operands, values)
-            if exact:
-                check_overflow(name, result.value, exact, *values)
+            return kernel(operands, values)
+
+        def of_one(input: Any) -> Tensor:
+            result = kernel.unary(input, x := raw(name, input))
+            if exact and not x.spec.is_float:
+                check_overflow(name, result.value, exact, x)
             return result
 
+        op: Any = functools.wraps(formula)(of_one if names == ["input"] else of_several)
         setattr(Tensor, name, op)
         setattr(Tensor, f"{name}_", form_of(op))
         DECLARED.append(op)

@@ -10,7 +10,7 @@ from ttml.device.card import scopes
 from ttml.device.card.ledger import Ledger, MemoryObserver
 from ttml.device.card.program import Program
 from ttml.device.kernels.jobs import Launch, Plan
-from ttml.device.settings import active
+from ttml.device.settings import active, special
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import Buffer
 
@@ -48,16 +48,15 @@ class Device:
         self.mesh: Any = None  # its `Mesh`, if it was opened as one
         self.chips: Chips | None = None
         self.thread = _Thread()
-        # An entry for each observer, open mesh and mode in force in any thread: the one test that a launch pays for.
-        self.special: list[None] = []
+        self.special = special  # it has an entry for each observer, open mesh and mode in force in any thread
 
     @property
     def dry(self) -> bool:
-        return self.thread.mode.dry
+        return self.thread.mode.dry if special else False
 
     def is_watched(self) -> bool:
         """Whether this thread's work is accounted for on the card: under an observer, or an enforced memory limit."""
-        return (active.limited or self.observers != []) and not self.thread.mode.hidden
+        return special != [] and (active.limited or self.observers != []) and not self.thread.mode.hidden
 
     def run_in(self, mode: Mode, function: Callable[..., Result], /, *arguments: Any, **keywords: Any) -> Result:
         """Call `function` in `mode`. This is no context manager, since Ctrl-C can skip the exit of one."""

@@ -8,19 +8,18 @@ from ttml.device import engines
 from ttml.device.card.program import default_program
 from ttml.device.kernels.jobs import Launch, Plan
 from ttml.device.runtime.context import current_device
-from ttml.device.settings import active
+from ttml.device.settings import active, special
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import Buffer, MetaBuffer
 from ttml.device.tensor.pool import pool
 from ttml.device.tensor.spec import Spec
 
-_special, _unplaced = current_device.special, current_device.ledger.unplaced
-_forget = _unplaced.pop
+_unplaced = current_device.ledger.unplaced
+_forget, _new = _unplaced.pop, object.__new__
 
 
 def launch(plan: Plan, operands: Sequence[Any], out: Sequence[Tensor] | None = None) -> Sequence[Tensor]:
     """Run `plan` into new tensors, or into `out`, which no other code may be reading."""
-    special = _special or active.limited
     if out:
         outputs = out
         for each in out:
@@ -28,10 +27,8 @@ def launch(plan: Plan, operands: Sequence[Any], out: Sequence[Tensor] | None = N
     elif special:
         outputs = _allocate(plan.outputs, [operands[number] for number in plan.overwrites])
     else:
-        outputs = []
-        for spec in plan.outputs:  # `allocate`, without the cost of the call
-            outputs.append(Tensor(spec, buffer := Buffer(spec)))
-            _unplaced[ref(buffer, _forget)] = spec
+        specs = plan.outputs
+        outputs = (allocate(specs[0]),) if len(specs) == 1 else list(map(allocate, specs))
 
     if special:
         _execute(plan, operands, outputs)
@@ -47,11 +44,13 @@ def launch(plan: Plan, operands: Sequence[Any], out: Sequence[Tensor] | None = N
 
 def allocate(spec: Spec) -> Tensor:
     """A tensor with no values yet."""
-    if _special or active.limited:
+    if special:
         return _allocate([spec])[0]
-    buffer = Buffer(spec)
+    buffer, tensor = _new(Buffer), _new(Tensor)  # calling a class enters the interpreter anew, which is slower
+    buffer.__init__(spec)  # type: ignore[misc]
     _unplaced[ref(buffer, _forget)] = spec
-    return Tensor(spec, buffer)
+    tensor.spec, tensor.buffer, tensor.offset = spec, buffer, 0
+    return tensor
 
 
 def _allocate(specs: Sequence[Spec], overwritten: Sequence[Tensor] = ()) -> list[Tensor]:

@@ -20,7 +20,7 @@ from ttml.device.kernels.schedule import tile_grid
 from ttml.device.numerics.dtypes import FLOAT32, DataType
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.launch import allocate
-from ttml.device.settings import active, planner
+from ttml.device.settings import active, planner, special
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import MetaBuffer
 from ttml.device.tensor.layout import TILE, Layout
@@ -34,12 +34,10 @@ Result = TypeVar("Result")
 def declared_by(
     declaration: Callable[..., object],
 ) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    observers = current_device.observers
-
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @functools.wraps(function)
         def op(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-            if not (observers or active.limited) or current_device.thread.mode.hidden:
+            if not (special and current_device.is_watched()):
                 return function(*arguments, **keywords)
             result = current_device.on_host(function, *arguments, **keywords)
             declaration(result, *arguments, **keywords)
@@ -52,7 +50,7 @@ def declared_by(
 
 def new_result(spec: Spec) -> Tensor:
     """`allocate` for an op's result that may be large: a card without room refuses it before the host does the work."""
-    if active.limited:
+    if special and active.limited:
         current_device.ledger.require_room(spec)
     return allocate(spec)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum
+from struct import unpack_from
 from typing import Any, ClassVar
 
 import numpy as np
@@ -81,7 +82,7 @@ class Tensor:
         spec = spec or self.spec
         if not spec.size:
             return np.empty(spec.shape, spec.storage)
-        return np.ndarray(spec.shape, spec.storage, self.buffer.memory, self.offset, spec.byte_strides)
+        return np.ndarray(spec.sizes, spec.storage, self.buffer.memory, self.offset, spec.byte_strides)
 
     def storage_type(self) -> StorageType:
         return StorageType.DEVICE
@@ -91,10 +92,13 @@ class Tensor:
         return self
 
     def item(self) -> Any:
-        if self.spec.size != 1:
-            raise ValueError(f"item: a tensor of shape {self.shape} has {self.spec.size} elements; use to_numpy()")
-        value = self.stored().item()
-        return bool(value) if self.spec.dtype is BOOL else value
+        spec = self.spec
+        if spec.size != 1:
+            raise ValueError(f"item: a tensor of shape {self.shape} has {spec.size} elements; use to_numpy()")
+        if spec.storage.kind == "V":  # bfloat16, which `struct` lacks
+            return self.stored().item()
+        memory: Any = self.buffer.memory
+        return unpack_from("?" if spec.dtype is BOOL else spec.storage.char, memory, self.offset)[0]
 
     def __copy__(self) -> Tensor:
         return self
@@ -107,3 +111,13 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"device.Tensor(shape={self.shape}, dtype={self.dtype.name}, layout={self.layout.name})"
+
+
+_new = object.__new__
+
+
+def view_of(tensor: Tensor, spec: Spec, skip: int = 0) -> Tensor:
+    """The memory of `tensor` from `skip` bytes on, walked as `spec`."""
+    view = _new(Tensor)
+    view.spec, view.buffer, view.offset = spec, tensor.buffer, tensor.offset + skip
+    return view

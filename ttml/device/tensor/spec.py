@@ -5,13 +5,12 @@ import math
 import operator
 import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from ttml.device import settings
-from ttml.device.numerics.dtypes import FLOAT32, NUMPY_BFLOAT16, NUMPY_INTEGERS, DataType
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS, NUMPY_BFLOAT16, NUMPY_INTEGERS, DataType
 from ttml.device.tensor.layout import DRAM, MAX_RANK, TILE, BufferType, Layout, Shape, padded_shape
 from ttml.device.tensor.pool import size_class
 from ttml.device.tensor.strides import Sizes, dense_strides
@@ -28,23 +27,28 @@ class _Lazy(functools.cached_property[Value]):
             return self if instance is None else vars(instance).setdefault(self.attrname, self.func(instance))
 
 
-@dataclass(frozen=True, eq=False)
 class Spec:
     """Equal specs are one object, so plans are looked up by identity. Build them with `make_spec`.
 
     `strides` and `storage` say how the host holds the values, without padding. The rest is what the card would see.
     """
 
-    shape: Shape
-    dtype: DataType
-    layout: Layout
-    place: BufferType
-    strides: Sizes
-    storage: np.dtype[Any]
+    __slots__ = (
+        *("shape", "dtype", "layout", "place", "strides", "storage"),
+        *("sizes", "size", "is_float", "host_bytes", "block_bytes", "byte_strides", "__dict__", "__weakref__"),
+    )
 
-    @_Lazy
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def __init__(
+        self, shape: Shape, dtype: DataType, layout: Layout, place: BufferType, strides: Sizes, storage: np.dtype[Any]
+    ) -> None:
+        self.shape, self.dtype, self.layout, self.place = shape, dtype, layout, place
+        self.strides, self.storage = strides, storage
+        self.sizes = tuple(shape)  # a plain tuple, which NumPy reads in half the time
+        self.size: int = math.prod(shape)
+        self.is_float = dtype in FLOATS
+        self.host_bytes = self.size * storage.itemsize
+        self.block_bytes = size_class(self.host_bytes)  # the size of the pool's block that holds it
+        self.byte_strides = tuple([stride * storage.itemsize for stride in strides])
 
     @_Lazy
     def padded_shape(self) -> Shape:
@@ -53,19 +57,6 @@ class Spec:
     @_Lazy
     def is_dense(self) -> bool:
         return self.strides == dense_strides(self.shape)
-
-    @_Lazy
-    def host_bytes(self) -> int:
-        return self.size * self.storage.itemsize
-
-    @_Lazy
-    def block_bytes(self) -> int:
-        """The size of the pool's block that holds it."""
-        return size_class(self.host_bytes)
-
-    @_Lazy
-    def byte_strides(self) -> Sizes:
-        return tuple(stride * self.storage.itemsize for stride in self.strides)
 
     def view(self, shape: Sequence[int], strides: Sequence[int], layout: Layout | None = None) -> "Spec":
         """Another way to walk the same memory."""
@@ -96,8 +87,11 @@ class Spec:
         """Likewise, but for the batch axes alone."""
         return self.view((*self.compact().shape[:-2], *self.shape[-2:]), self.strides)
 
+    def __repr__(self) -> str:
+        return f"Spec({self.shape}, {self.dtype.name}, {self.layout.name}, {self.place.name}, strides={self.strides})"
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _intern, (tuple(self.shape), self.dtype, self.layout, self.place, self.strides, self.storage)
+        return _intern, (self.sizes, self.dtype, self.layout, self.place, self.strides, self.storage)
 
 
 _specs: dict[tuple[Any, ...], weakref.ref[Spec]] = {}  # a WeakValueDictionary's callback would swallow a Ctrl-C
