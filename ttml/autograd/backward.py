@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import heapq
 import operator
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ttml import device
-from ttml.autograd.graph import HiddenRefusal, Identity, ManualResult, Node, Op, thread, unbroadcast
+from ttml.autograd.graph import HiddenRefusal, Identity, ManualResult, Node, Op, RawFunction, thread, unbroadcast
 from ttml.device.card import scopes
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import collectives, elementwise, reductions, unrounded
 from ttml.device.runtime.context import current_device
+from ttml.device.runtime.ownership import is_exclusive
 from ttml.device.settings import lock
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class BackwardPass:
         if earlier is None:
             owner = node.owner() if node.is_leaf and not (self._reversible or node.hooks) else None
             if owner is None or owner.raw_grad is None:
-                heapq.heappush(self._queue, (node.number, node))
+                heappush(self._queue, (node.number, node))
                 self._pending[node] = gradient
             else:
                 _add_to(owner, gradient)
@@ -83,6 +84,16 @@ class BackwardPass:
             if terms > SHORT_SUM:
                 return unrounded.accumulate(earlier, gradient)
         return elementwise.add.binary(earlier, gradient)
+
+    def add_to_part(self, node: Node, view_fn: RawFunction, gradient: device.Tensor) -> bool:
+        """`send` a gradient that is zero outside a view, if it can be added in place. Returns whether it was."""
+        pending = self._pending
+        if node not in pending or not pending[node].spec.dtype is gradient.spec.dtype is FLOAT32:
+            return False
+        if can_add := is_exclusive([pending[node]]):
+            part = view_fn(pending[node])
+            elementwise.add(part, gradient, out=part)
+        return can_add
 
     def start(self, node: Node, gradient: Tensor) -> None:
         self.send(node, gradient.value)
@@ -126,9 +137,13 @@ class BackwardPass:
 
     def _visit_all(self, retain_graph: bool) -> None:
         queue, pending, send, on_card = self._queue, self._pending, self.send, current_device.ledger.graph
+        scope = None
         while queue:
-            node = heapq.heappop(queue)[1]
-            gradient, scopes.thread.current = pending.pop(node), node.scope.backward
+            node = heappop(queue)[1]
+            gradient = pending.pop(node)
+            if node.scope is not scope:
+                scope = node.scope
+                scopes.thread.current = scope.backward
             if node.hooks:
                 gradient = _hooked(node, gradient)
             if (owner := node.owner()) is not None:
@@ -140,10 +155,11 @@ class BackwardPass:
             if not node.is_leaf:
                 if node.saved is None:
                     raise _freed(node)
-                parents = node.parents
-                for parent, result in zip(parents, node.backward(gradient, parents)):  # noqa: B905 (it is slow)
-                    if parent is not None and result is not None:
+                parents, place = node.parents, 0
+                for result in node.backward(gradient, parents):
+                    if result is not None and (parent := parents[place]) is not None:
                         send(parent, result)
+                    place += 1  # noqa: SIM113 (`enumerate` and `zip` are slow to start)
                 if not retain_graph:
                     node.saved, node.parents = None, ()
                     if on_card:
@@ -189,7 +205,7 @@ class GradPass(BackwardPass):
         queue, pending, inputs = self._queue, self._pending, self._inputs
         needed = None if inputs is None else _leading_to(inputs, pending)
         while queue:
-            node = heapq.heappop(queue)[1]
+            node = heappop(queue)[1]
             gradient, scopes.thread.current = pending.pop(node), node.scope.backward
             if node.hooks:
                 gradient = _hooked(node, gradient)
@@ -256,7 +272,7 @@ class RecordedPass(GradPass):
             value = unbroadcast(gradient.value, spec)
             gradient = self._made_by(value, gradient.node and Identity(value.spec, "sum", [gradient.node]))
         if earlier is None:
-            heapq.heappush(self._queue, (node.number, node))
+            heappush(self._queue, (node.number, node))
         elif spec is None:
             gradient = earlier | gradient
         else:

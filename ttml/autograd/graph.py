@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import threading
@@ -12,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from ttml import device
 from ttml.device.card import scopes
-from ttml.device.ops import copies, reductions, views
+from ttml.device.ops import copies, creation, reductions, views
 from ttml.device.runtime import dry
 from ttml.device.runtime.context import current_device
-from ttml.device.settings import planner
+from ttml.device.settings import planner, special
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
 
@@ -158,18 +159,40 @@ class Linear(Op):
         return [parent and transpose(grad) for parent, (_, transpose) in zip(wanted, self.saved, strict=True)]
 
     def recorded(self, grad: Tensor, wanted: Parents) -> Sequence[Tensor | None]:
-        return [
-            parent and self._transposed(grad, parent, *pair) for parent, pair in zip(wanted, self.saved, strict=True)
-        ]
+        pairs = zip(wanted, self.saved, strict=True)
+        return [parent and _transposed(self.name, grad, parent, *pair) for parent, pair in pairs]
 
-    def _transposed(self, grad: Tensor, parent: Any, forward: RawFunction, transpose: RawFunction) -> Tensor:
-        spec = parent.spec
 
-        def whole(g: device.Tensor) -> device.Tensor:
-            return unbroadcast(transpose(g), spec)
+def _transposed(op: str, grad: Tensor, parent: Any, forward: RawFunction, transpose: RawFunction) -> Tensor:
+    spec = parent.spec
 
-        value = whole(grad.value)
-        return grad.made_by(value, grad.node and Linear(value.spec, self.name, [grad.node], [(whole, forward)]))
+    def whole(g: device.Tensor) -> device.Tensor:
+        return unbroadcast(transpose(g), spec)
+
+    value = whole(grad.value)
+    return grad.made_by(value, grad.node and Linear(value.spec, op, [grad.node], [(whole, forward)]))
+
+
+class Part(Op):
+    """A view that leaves elements out, whose gradient is zero. `saved` has its function and the whole's spec."""
+
+    __slots__ = ()
+
+    def backward(self, grad: device.Tensor, wanted: Parents) -> Sequence[device.Tensor | None]:
+        view_fn, spec = self.saved
+        if not special and thread.passes[-1].add_to_part(wanted[0], view_fn, grad):
+            return ()
+        return (_padded(self.name, view_fn, spec, grad),)
+
+    def recorded(self, grad: Tensor, wanted: Parents) -> Sequence[Tensor | None]:
+        padded = functools.partial(_padded, self.name, *self.saved)
+        return (_transposed(self.name, grad, wanted[0], self.saved[0], padded),)
+
+
+def _padded(op: str, view_fn: RawFunction, spec: Spec, part: device.Tensor) -> device.Tensor:
+    whole = creation.full(spec.shape, 0.0, part.spec.dtype, spec.layout)
+    copies.copy_into(view_fn(whole), part, f"{op}_backward")
+    return whole
 
 
 def unchanged(x: device.Tensor) -> device.Tensor:

@@ -14,6 +14,7 @@ from ttml.autograd.arrays import Composer, Mapper, PreferredPrecision
 from ttml.autograd.backward import gradient_nodes, new_pass, with_graph
 from ttml.autograd.context import enable_grad, no_grad
 from ttml.autograd.graph import Identity, ManualResult, Node, thread
+from ttml.autograd.hooks import HookHandle, check_hooked
 from ttml.autograd.methods import TensorMethods
 from ttml.device import settings
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, INT32, Array
@@ -409,7 +410,7 @@ class Tensor(TensorMethods, views.Shared):
 
         By position it takes tt-train's `retain_graph`, or PyTorch's three arguments in this order.
         """
-        if given and isinstance(given[0], bool | int):
+        if given and isinstance(given[0], int):
             (retain_graph,) = given
         elif given:
             gradient, retain_graph, create_graph = given + (gradient, retain_graph, create_graph)[len(given) :]
@@ -418,7 +419,7 @@ class Tensor(TensorMethods, views.Shared):
             raise RuntimeError(
                 "backward: no recorded op made this tensor; set requires_grad on an input, outside no_grad"
             )
-        if not isinstance(gradient, Tensor | None):
+        if gradient is not None and not isinstance(gradient, Tensor):
             raise TypeError(f"backward: gradient is a {type(gradient).__name__}; give ttml.tensor(gradient)")
         backward_pass = new_pass(create_graph)
         if gradient is not None:
@@ -439,35 +440,6 @@ class Tensor(TensorMethods, views.Shared):
 
 
 TensorPtr = Tensor
-
-
-class HookHandle:
-    """Adds a hook to a table of them. `remove()`, or the end of a `with` block, takes it out again."""
-
-    def __init__(self, hooks: dict[object, Any], hook: Any, prepend: bool = False) -> None:
-        self._hooks, self._key = hooks, object()
-        later = {key: hooks.pop(key) for key in list(hooks)} if prepend else {}
-        hooks.update({self._key: hook} | later)
-
-    def remove(self) -> None:
-        self._hooks.pop(self._key, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.remove()
-
-
-def check_hooked(source: str, given: Tensor, returned: Any) -> Tensor:
-    """The gradient after a hook that was `given` one: what it returned, which must be alike, or else the same."""
-    if returned is None:
-        return given
-    if not isinstance(returned, Tensor):
-        raise TypeError(f"{source} returned a {type(returned).__name__}; return a Tensor, or None to keep the gradient")
-    if returned.shape != given.shape:
-        raise ValueError(f"{source} returned shape {returned.shape} for a gradient of shape {given.shape}")
-    return returned.to(given.dtype)
 
 
 def create_tensor(value: device.Tensor | None = None, requires_grad: bool = True) -> Tensor:

@@ -72,6 +72,11 @@ def as_pieces(pieces: tuple[Tensor, ...], base: object) -> tuple[Tensor, ...]:
     return pieces
 
 
+def is_alone(tensor: Tensor) -> bool:
+    """Whether a change to `tensor` concerns no other tensor, nor an array."""
+    return not (tensor._view_of or tensor._views or tensor._aliases or tensor._mirror) and tensor._gradient_of is None
+
+
 def _lineage(tensor: Tensor) -> tuple[list[tuple[Tensor, Tensor, ViewFunction]], Tensor]:
     """Each view with its base, from `tensor` up, and the tensor at the top."""
     steps = []
@@ -89,7 +94,7 @@ def base_of(tensor: Tensor) -> Tensor:
 def _alive(references: set[weakref.ref[Tensor]] | None) -> list[Tensor]:
     if not references:
         return []
-    return [tensor for reference in list(references) if (tensor := reference()) is not None]
+    return [tensor for tensor in map(operator.call, tuple(references)) if tensor is not None]
 
 
 def aliases(top: Tensor) -> list[Tensor]:
@@ -163,7 +168,7 @@ def separate(tensor: Tensor) -> None:
 
 def can_overwrite(tensor: Tensor) -> bool:
     """Whether nothing can read the memory of `tensor` but the tensors that must see its changes."""
-    if not (tensor._view_of or tensor._views or tensor._aliases or tensor._gradient_of is not None):
+    if is_alone(tensor):
         return is_exclusive([tensor.value])
     if tensor._mirror:
         return False
@@ -275,8 +280,12 @@ def check_writable(op: str, tensor: Tensor, recorded: bool) -> None:
 
 def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False, node: Node | None = None) -> None:
     """Give `tensor` a value of its own shape and dtype. If the change is `recorded`, `node` made that value."""
-    steps, top = _lineage(tensor)
     check_writable(op, tensor, recorded)
+    keeps_graph = not recorded or node is tensor.node is None
+    if keeps_graph and not (tensor._view_of or tensor._mirror) and value is not tensor.value:
+        show(tensor, value)  # which is all that the rest would do
+        return
+    steps, top = _lineage(tensor)
     if tensor._mirror and not current_device.dry:
         tensor.value, in_place = value, True
     else:
@@ -301,8 +310,13 @@ def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False,
 
 def show(top: Tensor, value: device.Tensor) -> None:
     """Give `value` to a tensor that is no view and to its `detach()`es, and take their views again."""
-    for alias in aliases(top):
-        _propagate(alias, value, False, None)
+    for alias in aliases(top) if top._aliases else (top,):
+        if alias._gradient_of is not None:
+            follow_as_gradient(alias, value)
+        if alias._views:
+            _propagate(alias, value, False, None)
+        else:
+            alias.value = value
 
 
 def follow_as_gradient(tensor: Tensor, value: device.Tensor) -> None:

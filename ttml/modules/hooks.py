@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ttml.autograd import Tensor
+from ttml.autograd.hooks import HookHandle, check_hooked
 from ttml.autograd.recording import intercept, needs_grad
-from ttml.autograd.tensor import HookHandle, check_hooked
 from ttml.ops.creation import zeros
 
 Hook = Callable[..., Any]

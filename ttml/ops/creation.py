@@ -10,7 +10,7 @@ from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, INT32, DataType
 from ttml.device.ops import creation
 from ttml.device.ops.copies import standalone
-from ttml.device.ops.transfer import from_numpy
+from ttml.device.ops.transfer import from_numpy, from_python
 from ttml.device.ops.views import to_layout
 from ttml.device.tensor.layout import TILE, Layout
 from ttml.ops.operands import Operand, Size, as_element, check_number, raw_or_number, sizes, stored
@@ -23,6 +23,8 @@ def tensor(data: Any, dtype: DataType | None = None, *, requires_grad: bool = Fa
     """A new leaf with a copy of a number, nested lists, an array or a Tensor."""
     if isinstance(data, (Tensor, device.Tensor)):
         return Tensor(to_layout(standalone(to(data, dtype or data.dtype).value), layout), requires_grad)
+    if layout is TILE and (packed := from_python(data, dtype)):
+        return Tensor(packed, requires_grad)
     array = np.asarray(data)
     if array.dtype.kind not in "biufV":
         raise TypeError(f"tensor: the data makes an array of {array.dtype}; give real numbers that fit, or booleans")

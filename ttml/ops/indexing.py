@@ -12,7 +12,7 @@ from ttml.autograd.graph import RawFunction, unchanged
 from ttml.autograd.recording import record_identity, record_linear
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_view, has_unrounded, widened
-from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, INT32, UINT8
+from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, INT32, UINT8, DataType
 from ttml.device.ops import concat, indexing, reductions, unrounded, views
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.concat import unstack
@@ -61,8 +61,6 @@ __all__ = [
 
 def _item(item: Any) -> Any:
     """One item of a key, as a pick, an Ellipsis or a raw tensor."""
-    if item is None or item is ... or type(item) is int:
-        return item
     if type(item) is slice:
         start, stop, step = item.start, item.stop, item.step
         return (
@@ -70,13 +68,17 @@ def _item(item: Any) -> Any:
             None if stop is None else operator.index(stop),
             None if step is None else operator.index(step),
         )
+    if isinstance(item, Tensor):
+        return item.value
+    if item is None or item is ... or type(item) is int:
+        return item
     if isinstance(item, np.integer):
         return int(item)
     if isinstance(item, list | tuple | range):
         item = np.array(item, None if item else np.int32)
     if isinstance(item, np.ndarray) and item.dtype == np.uint8:  # only booleans make a mask
         item = item.astype(np.int32)
-    if not isinstance(item, Tensor | device.Tensor | np.ndarray | np.bool_ | bool):
+    if not isinstance(item, device.Tensor | np.ndarray | np.bool_ | bool):
         raise TypeError(f"index: {item!r} is no index; use integers, slices, None, ..., masks or integer arrays")
     return stored("index", item)
 
@@ -94,13 +96,27 @@ def _position(scalar: device.Tensor) -> int:
     return 0 if dry.active() else int(scalar.item())
 
 
+def _basic(items: tuple[Any, ...], rank: int) -> Picks | None:
+    """The picks of a key without tensors, or None if it does not suit the rank."""
+    if ... not in items:
+        return items if len(items) <= rank or len(items) - items.count(None) <= rank else None
+    at, spare = items.index(...), rank - len(items) + items.count(None) + 1
+    return None if spare < 0 or items.count(...) > 1 else (*items[:at], *[WHOLE] * spare, *items[at + 1 :])
+
+
 def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
     """The view that the key's integers and slices take, and what its tensors then select from that."""
-    if type(key) in (int, slice) and shape:
+    if shape and type(key) is int:
+        return (key,), None
+    if shape and type(key) is slice:
         return (_item(key),), None
-    items = list(map(_item, key)) if type(key) is tuple else [_item(key)]
-    if len(items) <= len(shape) and {int, tuple}.issuperset(map(type, items)):
-        return tuple(items), None
+    items: list[Any] = []
+    tensors = 0
+    for each in key if type(key) is tuple else (key,):
+        items.append(item := each if type(each) is int else _item(each))
+        tensors += type(item) is device.Tensor
+    if not tensors and (basic := _basic(tuple(items), len(shape))) is not None:
+        return basic, None
     if len(items) == 1 and shape and type(items[0]) is device.Tensor and not _is_mask(items[0]):
         return (), Selection((0,), items)
     if any(type(each) is device.Tensor and not _is_scalar(each) for each in items):
@@ -174,7 +190,9 @@ def _written(
         values = values if isinstance(values, device.Tensor) else full((), values, x.dtype)
         indexing.put_into(target, selection, _fitted(values, indexing.selected_spec(target.spec, selection).shape))
     elif isinstance(values, device.Tensor):
-        copy_into(target, indexing.apart(_fitted(values, target.spec.shape), out), "index_put")
+        if values.spec.shape != target.spec.shape or values.buffer is out.buffer:
+            values = indexing.apart(_fitted(values, target.spec.shape), out)
+        copy_into(target, values, "index_put")
     else:
         copy_into(target, values, "index_put")
     return out
@@ -195,16 +213,24 @@ def _fitted(values: device.Tensor, shape: Sizes) -> device.Tensor:
     return device.Tensor(_fitted_spec(values.spec, shape), values.buffer, values.offset)
 
 
+def _as_elements(value: Operand, dtype: DataType) -> Raw:
+    given = value.value if isinstance(value, Tensor) else raw_or_number("index_put", value)
+    if isinstance(given, device.Tensor):
+        return given if given.spec.dtype is dtype else checked_cast(given, dtype)
+    return as_element("index_put", given, dtype)
+
+
+def write_item(x: device.Tensor, key: Any, value: Operand) -> None:
+    """`x[key] = value`, in memory that nothing else reads."""
+    picks, selection = _parse(key, x.spec.shape)
+    _written(x, picks, selection, _as_elements(value, x.spec.dtype), True)
+
+
 def with_item(input: Tensor, key: Any, value: Operand, overwrite: bool = False) -> Tensor:
     """What `input` becomes under `input[key] = value`. With `overwrite`, that is written into its own memory."""
     spec = input.value.spec
     picks, selection = _parse(key, spec.shape)
-    given = value.value if isinstance(value, Tensor) else raw_or_number("index_put", value)
-    if isinstance(given, device.Tensor):
-        given = checked_cast(given, spec.dtype)
-    else:
-        given = as_element("index_put", given, spec.dtype)
-    result = _written(input.value, picks, selection, given, overwrite)
+    result = _written(input.value, picks, selection, _as_elements(value, spec.dtype), overwrite)
     if input.node is None and getattr(value, "node", None) is None:
         return Tensor(result)
     return _record_write(result, input, picks, selection, value)

@@ -91,7 +91,8 @@ def as_element(op: str, number: float, dtype: DataType) -> float:
         return float(number)
     if dtype is BOOL:
         return bool(number)
-    check_number(op, number, dtype)
+    if not 0 <= number < 256:  # which fits every integer dtype
+        check_number(op, number, dtype)
     return int(number)
 
 
@@ -110,12 +111,12 @@ def pair(op: str, a: Any, b: Any) -> tuple[Any, Any]:
     """The raw operands of an arithmetic op."""
     if not special:  # the usual pairs, without the cost of the calls
         if not isinstance(a, Tensor):
-            if type(a) in _PLAIN_NUMBERS and isinstance(b, Tensor) and b.value.spec.is_float:
-                return float(a), b.value
+            if type(a) in _PLAIN_NUMBERS and isinstance(b, Tensor) and (value := b.value).spec.is_float:
+                return float(a), value
         elif isinstance(b, Tensor):
             return a.value, b.value
-        elif type(b) in _PLAIN_NUMBERS and a.value.spec.is_float:
-            return a.value, float(b)
+        elif type(b) in _PLAIN_NUMBERS and (value := a.value).spec.is_float:
+            return value, float(b)
     x, y = raw_or_number(op, a), raw_or_number(op, b)
     return (promote_scalar(op, y, x), promote_scalar(op, x, y)) if type(x) is int or type(y) is int else (x, y)
 

@@ -1,23 +1,23 @@
 """Ops that rearrange axes or change the dtype. Chains of views collapse into one."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
 from ttml import device
-from ttml.autograd.graph import Linear, RawFunction, thread
-from ttml.autograd.recording import parents_of, record, record_identity, record_linear
+from ttml.autograd.graph import Identity, Linear, Part, RawFunction, thread
+from ttml.autograd.recording import parents_of, record, record_unary, wrap
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_view, detached, strided
 from ttml.device.numerics.dtypes import DataType
 from ttml.device.ops import views
 from ttml.device.ops.casts import checked_cast
-from ttml.device.ops.copies import copy_into, standalone
-from ttml.device.ops.creation import full
+from ttml.device.ops.copies import standalone
 from ttml.device.ops.reductions import hashable
-from ttml.device.settings import planner
+from ttml.device.settings import planner, special
 from ttml.device.tensor.spec import storage_for
 from ttml.device.tensor.strides import Dims, Sizes, normalize_dim, normalize_dims
-from ttml.ops.operands import Operand, apply_linear, raw, shape_of, sizes, stored
+from ttml.ops.operands import Operand, raw, shape_of, sizes, stored
 
 __all__ = [
     "broadcast_to",
@@ -42,7 +42,7 @@ def to(input: Operand, dtype: DataType | Tensor) -> Tensor:
     if dtype is x.spec.dtype and isinstance(input, Tensor):
         return input
     storage_for(dtype)  # refuses what is not a dtype
-    return record_identity("to", checked_cast(x, dtype), input)
+    return record_unary(Identity, "to", checked_cast(x, dtype), input)
 
 
 def detach(input: Operand) -> Tensor:
@@ -52,7 +52,7 @@ def detach(input: Operand) -> Tensor:
 
 def clone(input: Operand) -> Tensor:
     """A tensor that changes independently, and passes its gradient back."""
-    return record_identity("clone", standalone(stored("clone", input)), input)
+    return record_unary(Identity, "clone", standalone(stored("clone", input)), input)
 
 
 @planner
@@ -64,9 +64,9 @@ def _reshaping(reshape: Callable[..., device.Tensor], before: Sizes, after: Size
 def reshaped(input: Operand, shape: Sequence[int]) -> Tensor:
     """`reshape`, whose result shares nothing with `input`."""
     x = raw("reshape", input)
-    y = views.reshape(x, shape)
+    y = views.reshape(x, shape) if special else views.view_reshape(x, shape)
     if not isinstance(input, Tensor) or input.node is None or not thread.recording:
-        return Tensor(y)
+        return wrap(y)
     return record(Linear, "reshape", y, [input.node], _reshaping(views.reshape, x.spec.shape, y.spec.shape))
 
 
@@ -133,28 +133,33 @@ def unsqueeze(input: Operand, dim: int) -> Tensor:
     return _reshaped_view(input, _unsqueezed(shape_of("unsqueeze", input), dim))
 
 
-def transpose(input: Operand, dim0: int, dim1: int) -> Tensor:
-    """Swap two axes."""
-
+@planner
+def _transposing(dim0: int, dim1: int) -> tuple[RawFunction, list[tuple[RawFunction, ...]]]:
     def swapped(x: device.Tensor) -> device.Tensor:
         return views.transpose(x, dim0, dim1)
 
-    return as_view(
-        record_linear("transpose", swapped(raw("transpose", input)), (input, swapped, swapped)), input, swapped
-    )
+    return swapped, [(swapped, swapped)]
+
+
+def transpose(input: Operand, dim0: int, dim1: int) -> Tensor:
+    """Swap two axes."""
+    swapped, maps = _transposing(dim0, dim1)
+    return as_view(record_unary(Linear, "transpose", swapped(raw("transpose", input)), input, maps), input, swapped)
+
+
+@planner
+def _permuting(axes: Sizes) -> tuple[RawFunction, list[tuple[RawFunction, ...]]]:
+    def forward(x: device.Tensor) -> device.Tensor:
+        return views.permute(x, axes)
+
+    inverse = tuple(sorted(range(len(axes)), key=lambda place: axes[place] % len(axes)))
+    return forward, [(forward, lambda grad: views.permute(grad, inverse))]
 
 
 def permute(input: Operand, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """Put the axes in the given order."""
-    axes = sizes(order) if dims is None else tuple(dims)
-
-    def forward(x: device.Tensor) -> device.Tensor:
-        return views.permute(x, axes)
-
-    def backward(grad: device.Tensor) -> device.Tensor:
-        return views.permute(grad, sorted(range(len(axes)), key=lambda place: axes[place] % len(axes)))
-
-    return as_view(apply_linear("permute", input, forward, backward), input, forward)
+    forward, maps = _permuting(sizes(order) if dims is None else tuple(dims))
+    return as_view(record_unary(Linear, "permute", forward(raw("permute", input)), input, maps), input, forward)
 
 
 @planner
@@ -173,7 +178,7 @@ def movedim(input: Operand, source: int | Sequence[int], destination: int | Sequ
 
 def expanded(op: str, input: Operand, shape: Sequence[int]) -> Tensor:
     """`broadcast_to`, whose result shares nothing with `input`."""
-    return record_identity(op, views.broadcast_to(raw(op, input), shape), input)
+    return record_unary(Identity, op, views.broadcast_to(raw(op, input), shape), input)
 
 
 def broadcast_to(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
@@ -188,14 +193,8 @@ def part_of(op: str, input: Operand, view: Callable[[device.Tensor], device.Tens
     x = raw(op, input)
     spec, y = x.spec, view(x)
     if y.spec.size == spec.size:  # nothing was left out, so only axes of size one came or went
-        return record_linear(op, y, (input, view, lambda grad: views.view_reshape(grad, spec.shape)))
-
-    def backward(grad: device.Tensor) -> device.Tensor:
-        whole = full(spec.shape, 0.0, grad.spec.dtype, spec.layout)
-        copy_into(view(whole), grad, f"{op}_backward")
-        return whole
-
-    return record_linear(op, views.card_copy(y, op), (input, view, backward))
+        return record_unary(Linear, op, y, input, [(view, functools.partial(views.view_reshape, shape=spec.shape))])
+    return record_unary(Part, op, views.card_copy(y, op) if special else y, input, (view, spec))
 
 
 def diagonal(input: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:

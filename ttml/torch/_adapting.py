@@ -14,7 +14,7 @@ Function = Callable[..., Any]
 
 _NUMPY_SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 _ABOUT_MEMORY = ("layout", "memory_format", "pin_memory", "non_blocking")  # these change no value
-_COMMON = frozenset({"device", "generator", "out", *_NUMPY_SPELLINGS, *_ABOUT_MEMORY})
+_COMMON = frozenset({"generator", "out", *_NUMPY_SPELLINGS, *_ABOUT_MEMORY})
 _READY_DTYPES = (ttml.DataType, type(None))
 _IN_THE_DTYPE_OF_OUT = ("arange", "bernoulli", "eye", "full", "linspace", "ones", "zeros")
 _PRODUCTS = ("matmul", "mm", "bmm", "einsum", "linear", "conv", "scaled_dot_product_attention")
@@ -27,6 +27,8 @@ def adapted(function: Function) -> Function:
     def call(*args: Any, **keywords: Any) -> Any:
         if not keywords:
             return function(*args)
+        if "device" in keywords:  # by far the commonest
+            check_device(keywords.pop("device"))
         if _COMMON.isdisjoint(keywords) and type(keywords.get("dtype")) in _READY_DTYPES:
             return function(*args, **keywords)
         return _call_with_common_keywords(function, args, keywords)
@@ -36,7 +38,6 @@ def adapted(function: Function) -> Function:
 
 def _call_with_common_keywords(function: Function, args: tuple[Any, ...], given: dict[str, Any]) -> Any:
     keywords = {_NUMPY_SPELLINGS.get(name, name): each for name, each in given.items() if name not in _ABOUT_MEMORY}
-    check_device(keywords.pop("device", None))
     if "dtype" in keywords:
         keywords["dtype"] = checked_dtype(keywords["dtype"])
     generator, out = keywords.pop("generator", None), keywords.pop("out", None)

@@ -39,7 +39,8 @@ def full(shape: Sequence[int], value: float, dtype: DataType = BFLOAT16, layout:
 
 
 def full_like(tensor: Tensor, value: float) -> Tensor:
-    return full(tensor.shape, value, tensor.dtype, tensor.layout)
+    spec = tensor.spec
+    return launch(plan_fill(spec.sizes, type(value), spec.dtype, spec.layout), (value,))[0]
 
 
 def zeros_like(tensor: Tensor) -> Tensor:
@@ -100,20 +101,28 @@ def _just_below(high: float, dtype: DataType) -> float:
     return float(real(high) if float(real(high)) < high else np.nextafter(real(high), real(-np.inf)))
 
 
-def _drawn(kernel: Kernel, out: Tensor, seed: int, *parameters: float) -> Tensor:
-    return kernel(ELEMENT, seed, *parameters, shape=out.shape, out=out)
+@planner
+def _plan_draw(kernel: Kernel, shape: Sizes, dtype: DataType, layout: Layout, seed: type, parameter: type) -> Plan:
+    kinds = [parameter] * (kernel.function.__code__.co_argcount - 2)
+    return plan_kernel(kernel.definition, ELEMENT, seed, *kinds, shape=shape, out=(make_spec(shape, dtype, layout),))
+
+
+def _drawn(kernel: Kernel, shape: Sequence[int], dtype: DataType, layout: Layout, *numbers: float) -> Tensor:
+    """`numbers` are the seed, and then the kernel's parameters, which have one type."""
+    plan = _plan_draw(kernel, tuple(shape), dtype, layout, type(numbers[0]), type(numbers[1]))
+    return launch(plan, (ELEMENT, *numbers))[0]
 
 
 def uniform(shape: Sequence[int], low: float, high: float, seed: int, dtype: DataType, layout: Layout = TILE) -> Tensor:
     """Uniform in [low, high)."""
     highest = max(_just_below(high, dtype), low)
-    return _drawn(_rand, empty(shape, dtype, layout), seed, float(low), float(high - low), float(highest))
+    return _drawn(_rand, shape, dtype, layout, seed, float(low), float(high - low), float(highest))
 
 
 def normal(shape: Sequence[int], mean: float, std: float, seed: int, dtype: DataType, layout: Layout = TILE) -> Tensor:
-    return _drawn(_randn, empty(shape, dtype, layout), seed, float(mean), float(std))
+    return _drawn(_randn, shape, dtype, layout, seed, float(mean), float(std))
 
 
 def integers(shape: Sequence[int], low: int, high: int, seed: int, dtype: DataType = INT32) -> Tensor:
     """Uniform from `low` to `high - 1`."""
-    return _drawn(_randint, empty(shape, dtype), seed, low, high - low)
+    return _drawn(_randint, shape, dtype, TILE, seed, int(low), int(high - low))

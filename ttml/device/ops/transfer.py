@@ -1,6 +1,7 @@
 """Moving values between the host and the device."""
 
 import math
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,6 @@ from ttml.device.numerics.dtypes import (
     BLOCK_FLOATS,
     BOOL,
     FLOAT32,
-    FLOATS,
     INT32,
     NUMPY_BFLOAT16,
     NUMPY_INTEGERS,
@@ -25,9 +25,10 @@ from ttml.device.numerics.dtypes import (
 )
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.launch import allocate
+from ttml.device.settings import planner, special
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import DRAM, TILE, BufferType, Layout, tilize, untilize
-from ttml.device.tensor.spec import make_spec
+from ttml.device.tensor.spec import Spec, make_spec
 
 _DTYPE_OF = {host: each for each, host in NUMPY_INTEGERS.items() if each is not BOOL}
 _DTYPE_OF |= {NUMPY_BFLOAT16: BFLOAT16, np.dtype(bool): BOOL}
@@ -57,10 +58,10 @@ def check_fits(op: str, values: Array, dtype: DataType) -> None:
             raise OverflowError(f"{op}: {extreme} does not fit {dtype.name} ({least} to {greatest})")
 
 
-def _new(op: str, shape: Sequence[int], dtype: DataType, layout: Layout, place: BufferType) -> Tensor:
+def _checked_spec(op: str, shape: Sequence[int], dtype: DataType, layout: Layout, place: BufferType) -> Spec:
     if layout is not TILE and dtype in BLOCK_FLOATS:
         raise ValueError(f"{op}: {dtype.name} exists only in tiles, not in {layout.name}; use Layout.TILE")
-    return allocate(make_spec(tuple(shape), dtype, layout, place))
+    return make_spec(tuple(shape), dtype, layout, place)
 
 
 def _to_bfloat16(array: Array, out: Array | None = None) -> Array:
@@ -86,16 +87,25 @@ def _round(array: Array, dtype: DataType, stored: Array) -> None:
         np.copyto(stored, _to_bfloat16(array) if rounds and dtype is BFLOAT16 else array, casting="unsafe")
 
 
+@planner
+def _plan_upload(
+    shape: tuple[int, ...], given: np.dtype[Any], dtype: DataType | None, layout: Layout, place: BufferType
+) -> tuple[Spec, bool]:
+    """The tensor's spec, and whether it holds the values as they are."""
+    source = dtype_of(np.empty(0, given))
+    spec = _checked_spec("from_numpy", shape, dtype or source, layout, place)
+    return spec, given == spec.storage and spec.dtype is source
+
+
 def from_numpy(array: Any, dtype: DataType | None = None, layout: Layout = TILE, place: BufferType = DRAM) -> Tensor:
     """A copy of `array` on the device, rounded as ttnn rounds on the host."""
     array = np.asarray(array)
-    source = dtype_of(array)
-    dtype = dtype or source
-    tensor = _new("from_numpy", array.shape, dtype, layout, place)
-    if current_device.dry:
+    spec, is_exact = _plan_upload(array.shape, array.dtype, dtype, layout, place)
+    tensor, dtype = allocate(spec), spec.dtype
+    if special and current_device.dry:
         return tensor
     stored = tensor.stored()
-    if array.dtype == stored.dtype and dtype is source:
+    if is_exact:
         stored[...] = array
     elif dtype is BOOL:
         stored[...] = array != 0
@@ -108,12 +118,41 @@ def from_numpy(array: Any, dtype: DataType | None = None, layout: Layout = TILE,
     return tensor
 
 
+@planner
+def _plan_numbers(count: int | None, kind: type, dtype: DataType | None) -> tuple[Spec, Any] | None:
+    """The spec of so many numbers of one type, or of a single one, and what packs them as they are stored."""
+    own = {int: INT32, float: FLOAT32}.get(kind)
+    if own is None or dtype not in (None, own):
+        return None
+    spec = make_spec(() if count is None else (count,), own)
+    return spec, struct.Struct(f"={spec.size}{spec.storage.char}").pack
+
+
+def from_python(data: Any, dtype: DataType | None) -> Tensor | None:
+    """`from_numpy` for a number, or a flat list of ints or of floats, in half the time. None for anything else."""
+    if type(data) is not list:
+        plan, data = _plan_numbers(None, type(data), dtype), (data,)
+    else:
+        kinds = set(map(type, data))
+        plan = _plan_numbers(len(data), kinds.pop(), dtype) if len(kinds) == 1 else None
+    if plan is None or special:
+        return None
+    try:
+        packed = plan[1](*data)
+    except (struct.error, OverflowError):  # `from_numpy` says which does not fit
+        return None
+    tensor = allocate(plan[0])
+    buffer = tensor.buffer
+    buffer.memory[: len(packed)], buffer.uploaded = packed, True
+    return tensor
+
+
 def to_numpy(tensor: Tensor) -> Array:
     """A copy of the values. Floats come back as float32, or as float64 if made or read under those numerics."""
     stored = tensor.stored()
     if tensor.spec.dtype is BOOL:
         return stored.astype(np.bool_, order="C")
-    floating = tensor.spec.dtype in FLOATS and stored.dtype != np.float64
+    floating = tensor.spec.is_float and stored.itemsize < 8
     return stored.astype(working_float() if floating else stored.dtype, order="C")
 
 
@@ -145,7 +184,7 @@ def from_bytes(
         raise ValueError(
             f"from_bytes: got {given} bytes, but shape {spec.shape} of {dtype.name} in {layout.name} takes {needed}"
         )
-    tensor = _new("from_bytes", shape, dtype, layout, place)
+    tensor = allocate(_checked_spec("from_bytes", shape, dtype, layout, place))
     if current_device.dry:
         return tensor
     flat = block_floats.decode(data, dtype) if dtype in BLOCK_FLOATS else np.frombuffer(data, _element(dtype))

@@ -9,8 +9,8 @@ from ttml.device.card.program import COPY
 from ttml.device.ops.copies import copy
 from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
-from ttml.device.settings import PLANS_KEPT, active, planner
-from ttml.device.tensor import Tensor
+from ttml.device.settings import PLANS_KEPT, planner, special
+from ttml.device.tensor import Tensor, view_of
 from ttml.device.tensor.layout import MAX_RANK, ROW_MAJOR, TILE, TILE_SIDE, Layout, matrix_shape
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, reshaped_strides
@@ -18,9 +18,9 @@ from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, r
 
 def card_copy(view: Tensor, name: str) -> Tensor:
     """Mark a view as one that the card makes by copying, in a program called `name`. The host copies nothing."""
-    if not current_device.is_watched():
+    if not (special and current_device.is_watched()):
         return view
-    result = Tensor(view.spec, view.buffer, view.offset)
+    result = view_of(view, view.spec)
     on_card.run(name, [view], [result], work=COPY)
     return result
 
@@ -36,7 +36,7 @@ def _broadcast(spec: Spec, shape: Sizes) -> Spec:
 
 def broadcast_to(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """A size of -1 keeps that axis as it is."""
-    return Tensor(_broadcast(tensor.spec, tuple(shape)), tensor.buffer, tensor.offset)
+    return view_of(tensor, _broadcast(tensor.spec, tuple(shape)))
 
 
 @planner
@@ -48,7 +48,7 @@ def _permuted(spec: Spec, dims: Sizes) -> Spec:
 
 
 def permute(tensor: Tensor, dims: Sequence[int]) -> Tensor:
-    return Tensor(_permuted(tensor.spec, tuple(dims)), tensor.buffer, tensor.offset)
+    return view_of(tensor, _permuted(tensor.spec, tuple(dims)))
 
 
 @planner
@@ -59,7 +59,7 @@ def _transposed(spec: Spec, dim0: int, dim1: int) -> Spec:
 
 
 def transpose(tensor: Tensor, dim0: int = -2, dim1: int = -1) -> Tensor:
-    return Tensor(_transposed(tensor.spec, dim0, dim1), tensor.buffer, tensor.offset)
+    return view_of(tensor, _transposed(tensor.spec, dim0, dim1))
 
 
 @planner
@@ -76,7 +76,7 @@ def _narrowed(spec: Spec, dim: int, start: int | None, stop: int | None, step: i
 def slice_dim(tensor: Tensor, dim: int, start: int | None, stop: int | None, step: int = 1) -> Tensor:
     """`start:stop:step` along `dim`, with Python's rules for the ends."""
     spec, skip = _narrowed(tensor.spec, dim, start, stop, step)
-    return Tensor(spec, tensor.buffer, tensor.offset + skip)
+    return view_of(tensor, spec, skip)
 
 
 @planner
@@ -97,7 +97,7 @@ def reshapes_without_copy(spec: Spec, shape: Sizes) -> bool:
 def view_reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """`reshape` for the insides of an op, whose program on the card would read the tiles where they lie."""
     spec = reshaped_spec(tensor.spec, tuple(shape))
-    return Tensor(spec, tensor.buffer, tensor.offset) if spec else view_reshape(_contiguous(tensor), shape)
+    return view_of(tensor, spec) if spec else view_reshape(_contiguous(tensor), shape)
 
 
 def _contiguous_on_card(result: Tensor, tensor: Tensor) -> None:
@@ -119,7 +119,7 @@ def _same_tiles(before: Sizes, after: Sizes) -> bool:
 
 def reshape(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """The same elements in row-major order; one size may be -1. If tiles change, the card untilizes and tilizes."""
-    if not (current_device.special or active.limited) or not current_device.is_watched() or tensor.layout is not TILE:
+    if not (special and current_device.is_watched()) or tensor.layout is not TILE:
         return view_reshape(tensor, shape)
     target = reshaped_spec(tensor.spec.view((tensor.spec.size,), (1,)), tuple(shape))
     if not target or _same_tiles(tensor.shape, target.shape):
@@ -164,7 +164,7 @@ def _diagonal(spec: Spec, offset: int, dim1: int, dim2: int) -> tuple[Spec, int]
 def diagonal(tensor: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The two axes are replaced by their diagonal, as the last axis."""
     spec, skip = _diagonal(tensor.spec, offset, dim1, dim2)
-    return Tensor(spec, tensor.buffer, tensor.offset + skip)
+    return view_of(tensor, spec, skip)
 
 
 Pick = int | tuple[int | None, int | None, int | None] | None
@@ -218,13 +218,13 @@ def locate(spec: Spec, picks: Picks) -> tuple[Spec, int]:
 def pick(tensor: Tensor, picks: Picks) -> Tensor:
     """Basic indexing of the leading axes."""
     spec, skip = locate(tensor.spec, picks)
-    return Tensor(spec, tensor.buffer, tensor.offset + skip)
+    return view_of(tensor, spec, skip)
 
 
 def to_layout(tensor: Tensor, layout: Layout) -> Tensor:
     if tensor.layout is layout:
         return tensor
-    result = Tensor(tensor.spec.view(tensor.shape, tensor.spec.strides, layout), tensor.buffer, tensor.offset)
+    result = view_of(tensor, tensor.spec.view(tensor.shape, tensor.spec.strides, layout))
     if current_device.is_watched():
         name = "tilize" if layout is TILE else "untilize"
         on_card.run(name, [tensor], [result], work=COPY)

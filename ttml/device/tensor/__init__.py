@@ -97,8 +97,7 @@ class Tensor:
             raise ValueError(f"item: a tensor of shape {self.shape} has {spec.size} elements; use to_numpy()")
         if spec.storage.kind == "V":  # bfloat16, which `struct` lacks
             return self.stored().item()
-        memory: Any = self.buffer.memory
-        return unpack_from("?" if spec.dtype is BOOL else spec.storage.char, memory, self.offset)[0]
+        return unpack_from("?" if spec.dtype is BOOL else spec.storage.char, self.buffer.memory, self.offset)[0]
 
     def __copy__(self) -> Tensor:
         return self

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from ttml.device.numerics.dtypes import Array
 from ttml.device.tensor.pool import pool
 from ttml.device.tensor.spec import Spec
 
@@ -55,10 +54,10 @@ class Buffer:
         self.spec, self.uploaded, self.allocation, self.owner = spec, False, None, None
 
     @property
-    def memory(self) -> Array:
+    def memory(self) -> memoryview:
         if not self.uploaded:
             pool.settle()
-        memory: Array = self.block.memory
+        memory: memoryview = self.block.view
         return memory
 
     def alias(self) -> Buffer:

@@ -19,12 +19,13 @@ IDLE_FLOOR = 16 << 20
 class HostBlock:
     """Aligned bytes, and their address, which NumPy is slow to report."""
 
-    __slots__ = ("address", "give_back", "memory")
+    __slots__ = ("address", "give_back", "memory", "view")
 
     def __init__(self, size: int, shelf: "list[HostBlock]") -> None:
         raw = np.empty(size + ALIGNMENT, np.uint8)
         skip = -raw.ctypes.data % ALIGNMENT
         self.memory: Array = raw[skip : skip + size]
+        self.view = self.memory.data  # which is quicker to slice
         self.address: int = raw.ctypes.data + skip
         self.give_back = functools.partial(shelf.append, self)
 
