@@ -184,3 +184,25 @@ def test_a_transposed_one_by_one_that_crops_as_much_as_it_adds(rng):
     x = rng.normal(size=(1, 1, 4, 4))
     y = ttml.conv_transpose2d(ttml.tensor(x), ttml.ones(1, 1, 1, 1), padding=1, output_padding=2, dilation=3)
     np.testing.assert_allclose(y.to_numpy()[0, 0], np.pad(x[0, 0, 1:, 1:], (0, 1)), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("op", "reference", "gradient"),
+    [
+        (lambda x: ttml.cat([x, x], 1), lambda x: np.concatenate([x, x], 1), lambda g: g[:, :6] + g[:, 6:]),
+        (lambda x: ttml.pad(x, (1, 0)), lambda x: np.pad(x, [(0, 0)] * 3 + [(1, 0)]), lambda g: g[..., 1:]),
+        (lambda x: x[:, 2:], lambda x: x[:, 2:], lambda g: np.pad(g, [(0, 0), (2, 0), (0, 0), (0, 0)])),
+    ],
+    ids=["cat", "pad", "slice"],
+)
+def test_channels_stay_last_between_convolutions(engine, rng, op, reference, gradient):
+    def channels_last(shape):
+        return ttml.tensor(rng.normal(size=(shape[0], *shape[2:], shape[1]))).permute(0, 3, 1, 2)
+
+    x = channels_last((2, 6, 4, 5)).detach().requires_grad_()
+    y = op(x)
+    upstream = channels_last(y.shape)
+    (found,) = ttml.autograd.grad(y, x, upstream)
+    np.testing.assert_array_equal(y.to_numpy(), reference(x.to_numpy()))
+    np.testing.assert_allclose(found.to_numpy(), gradient(upstream.to_numpy()), rtol=1e-6)
+    assert y.value.spec.strides[1] == found.value.spec.strides[1] == 1

@@ -190,7 +190,7 @@ class Part(Op):
 
 
 def _padded(op: str, view_fn: RawFunction, spec: Spec, part: device.Tensor) -> device.Tensor:
-    whole = creation.full(spec.shape, 0.0, part.spec.dtype, spec.layout)
+    whole = creation.full(spec.shape, 0.0, part.spec.dtype, spec.layout, copies.channels_order(spec))
     copies.copy_into(view_fn(whole), part, f"{op}_backward")
     return whole
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ttml.device.numerics.dtypes import FLOAT32, INT32, Array, DataType, promote
 from ttml.device.ops.casts import same_signedness
-from ttml.device.ops.copies import copy_into, standalone, typecast
+from ttml.device.ops.copies import channels_order, copy_into, standalone, typecast
 from ttml.device.ops.creation import full
 from ttml.device.ops.elementwise import add
 from ttml.device.ops.host import run_on_host
@@ -35,7 +35,8 @@ def plan_concat(specs: tuple[Spec, ...], dim: int) -> tuple[Spec, list[Picks]]:
         raise ValueError(f"cat: shapes {shapes} must agree except along dim {dim}")
     ends = [0, *itertools.accumulate(shape[axis] for shape in shapes)]
     joined = (*shapes[0][:axis], ends[-1], *shapes[0][axis + 1 :])
-    out = make_spec(joined, promote(*(spec.dtype for spec in specs)), specs[0].layout)
+    order = channels_order(max(specs, key=lambda spec: spec.size))
+    out = make_spec(joined, promote(*(spec.dtype for spec in specs)), specs[0].layout, order=order)
     return out, [(*[WHOLE] * axis, (start, stop, None)) for start, stop in itertools.pairwise(ends)]
 
 
@@ -104,7 +105,7 @@ def pad(tensor: Tensor, padding: Sequence[Sequence[int]], value: float = 0) -> T
     source = pick(tensor, kept)
     if source.shape == shape:
         return standalone(card_copy(source, "pad"))
-    out = full(shape, value, tensor.dtype, tensor.layout)
+    out = full(shape, value, tensor.dtype, tensor.layout, channels_order(tensor.spec))
     copy_into(pick(out, inside), source, "pad")
     return out
 

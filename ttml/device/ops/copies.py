@@ -15,6 +15,7 @@ from ttml.device.runtime.launch import allocate, launch
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import Layout
 from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Sizes
 
 
 @functools.cache
@@ -33,9 +34,18 @@ def copy_into(out: Tensor, source: Tensor | float, name: str = "copy") -> Tensor
     return launch(_plan_copy(name, kind, out.spec), (source,), (out,))[0]
 
 
-def copy(tensor: Tensor, layout: Layout | None = None, name: str = "copy") -> Tensor:
-    """A dense tensor with the same values."""
-    spec = make_spec(tensor.shape, tensor.dtype, layout or tensor.layout, tensor.spec.place)
+@settings.planner
+def channels_order(spec: Spec) -> Sizes | None:
+    """The memory order of images that lie as a convolution leaves them, for a result that another may read next."""
+    order = (0, *range(2, len(spec.shape)), 1)
+    steps = [spec.strides[axis] for axis in order if spec.strides[axis]] if len(spec.shape) > 3 else []
+    is_last = any(spec.strides[2:]) and steps and spec.strides[1] == 1 and steps == sorted(steps, reverse=True)
+    return order if is_last else None
+
+
+def copy(tensor: Tensor, layout: Layout | None = None, name: str = "copy", order: Sizes | None = None) -> Tensor:
+    """The same values with no gaps: row-major, or with the axes nested in `order`."""
+    spec = make_spec(tensor.shape, tensor.dtype, layout or tensor.layout, tensor.spec.place, order)
     return copy_into(allocate(spec), tensor, name)
 
 
@@ -44,7 +54,7 @@ def standalone(tensor: Tensor) -> Tensor:
     spec = tensor.spec
     if spec is tensor.buffer.spec or spec.compact().size >= tensor.buffer.spec.size:
         return tensor
-    part = copy(Tensor(spec.compact(), tensor.buffer, tensor.offset), name="clone")
+    part = copy(Tensor(spec.compact(), tensor.buffer, tensor.offset), name="clone", order=channels_order(spec))
     return Tensor(part.spec.expanded(spec.shape), part.buffer)
 
 

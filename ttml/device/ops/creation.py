@@ -30,12 +30,14 @@ def empty(shape: Sequence[int], dtype: DataType = BFLOAT16, layout: Layout = TIL
 
 
 @planner
-def plan_fill(shape: Sizes, kind: type, dtype: DataType, layout: Layout) -> Plan:
-    return plan_kernel(_fill.definition, kind, out=(make_spec(shape, dtype, layout),))
+def plan_fill(shape: Sizes, kind: type, dtype: DataType, layout: Layout, order: Sizes | None = None) -> Plan:
+    return plan_kernel(_fill.definition, kind, out=(make_spec(shape, dtype, layout, order=order),))
 
 
-def full(shape: Sequence[int], value: float, dtype: DataType = BFLOAT16, layout: Layout = TILE) -> Tensor:
-    return launch(plan_fill(tuple(shape), type(value), dtype, layout), (value,))[0]
+def full(
+    shape: Sequence[int], value: float, dtype: DataType = BFLOAT16, layout: Layout = TILE, order: Sizes | None = None
+) -> Tensor:
+    return launch(plan_fill(tuple(shape), type(value), dtype, layout, order), (value,))[0]
 
 
 def full_like(tensor: Tensor, value: float) -> Tensor:
