@@ -10,7 +10,7 @@ from tests.ops import running
 from tests.ops.table import TABLE
 from ttml import optimizers, torch
 
-READ_VALUES = ("ctc_loss", "nonzero")
+READ_VALUES = ("bincount", "ctc_loss", "nonzero", "unique")
 MODELS = {
     "gpt": lambda: small.gpt(dropout=0.2),
     "llama": lambda: small.llama(dropout=0.2),

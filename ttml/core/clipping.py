@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from ttml import device
 from ttml.autograd import Tensor
+from ttml.autograd.backward import gradient_nodes
 from ttml.device.ops import clipping
 
 
@@ -20,11 +22,14 @@ def clip_grad_norm(
     parameters: Mapping[str, Tensor], max_norm: float, p_norm_type: float = 2.0, error_if_nonfinite: bool = False
 ) -> Tensor:
     """Scale the gradients so that their joint norm is at most `max_norm`, and return the norm that they had."""
-    tensors = {id(tensor): tensor for tensor in parameters.values()}.values()
+    tensors: list[Any] = [each for each in dict.fromkeys(parameters.values()) if each.raw_grad is not None]
     norm, factor = measure(tensors, max_norm, p_norm_type)
     if error_if_nonfinite and not math.isfinite(norm.item()):
         raise RuntimeError(f"clip_grad_norm: the gradients' norm is {norm.item()}; try a lower learning rate")
+    alike = [each for each in tensors if each.raw_grad.spec.dtype is tensors[0].raw_grad.spec.dtype]
+    places = () if gradient_nodes else clipping.scale_in_place([each.raw_grad for each in alike], factor)
+    done = {alike[place] for place in places}
     for tensor in tensors:
-        if (grad := tensor.raw_grad) is not None:
-            tensor.raw_grad = clipping.scaled(grad, factor)
+        if tensor not in done:
+            tensor.raw_grad = clipping.scaled(tensor.raw_grad, factor)
     return Tensor(norm)

@@ -11,7 +11,7 @@ from ttml.device import Kernel, settings
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, DataType
 from ttml.device.ops import optimizers as kernels
 from ttml.optimizers.base import Options
-from ttml.optimizers.fused import Extras, FusedOptimizer, Numbers, Raw, State
+from ttml.optimizers.fused import FusedOptimizer, Numbers, Rule
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,10 @@ def adamw_numbers(lr: float, beta1: float, beta2: float, epsilon: float, weight_
     return beta1, beta2, lr * correction / (1 - beta1**step), epsilon * correction, 1 - lr * weight_decay
 
 
-def _is_rounded(weight: Raw) -> bool:
-    return weight.spec.dtype is BFLOAT16 and settings.current().numerics != "float64"
+def _carrying(kernel: Kernel, dtype: DataType, keys: Sequence[str]) -> Rule:
+    """For one more state, the last, which carries what a bfloat16 weight cannot hold."""
+    is_rounded = dtype is BFLOAT16 and settings.current().numerics != "float64"
+    return (kernel, keys) if is_rounded else (kernels.adamw, keys[:-1])
 
 
 class AdamW(FusedOptimizer):
@@ -81,26 +83,15 @@ class AdamW(FusedOptimizer):
         betas = options["beta1"], options["beta2"]
         return adamw_numbers(options["lr"], *betas, options["epsilon"], options["weight_decay"], step)
 
-    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
-        return kernels.adamw.several(weight, grad, *extras, *numbers, *state.values(), dtype=weight.spec.dtype)
+    def _rule(self, dtype: DataType, keys: Sequence[str]) -> Rule:
+        return kernels.adamw, keys
 
 
 class MorehAdamW(AdamW):
     """AdamW under the name of tt-train's older kernel."""
 
 
-class _CarryingAdamW(AdamW):
-    """AdamW with one more state, the last, which carries what a bfloat16 weight cannot hold."""
-
-    def _carrying_update(self, kernel: Kernel, weight: Raw, operands: Sequence[Any], state: State) -> Sequence[Raw]:
-        *moments, carried = state.values()
-        dtypes = (weight.spec.dtype, *[self._state_dtype(weight)] * len(state))
-        if _is_rounded(weight):
-            return kernel.several(weight, *operands, *moments, carried, dtype=dtypes)
-        return (*kernels.adamw.several(weight, *operands, *moments, dtype=dtypes[:-1]), carried)
-
-
-class AdamWComposite(_CarryingAdamW):
+class AdamWComposite(AdamW):
     """With `kahan_summation`, what rounding takes from a weight is kept and added to its next update."""
 
     config_type = AdamWCompositeConfig
@@ -109,13 +100,11 @@ class AdamWComposite(_CarryingAdamW):
         moments = super()._state_names(options)
         return (*moments, "kahan_compensation") if options["kahan_summation"] else moments
 
-    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
-        if "kahan_compensation" not in state:
-            return super()._update(weight, grad, extras, numbers, state)
-        return self._carrying_update(kernels.adamw_kahan, weight, (grad, *extras, *numbers), state)
+    def _rule(self, dtype: DataType, keys: Sequence[str]) -> Rule:
+        return _carrying(kernels.adamw_kahan, dtype, keys) if "kahan_compensation" in keys else (kernels.adamw, keys)
 
 
-class AdamWFullPrecision(_CarryingAdamW):
+class AdamWFullPrecision(AdamW):
     """Keeps float32 moments, and a float32 master copy of each bfloat16 weight."""
 
     config_type = AdamWFullPrecisionConfig
@@ -123,8 +112,8 @@ class AdamWFullPrecision(_CarryingAdamW):
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return (*super()._state_names(options), "master_weights")
 
-    def _state_dtype(self, weight: Raw) -> DataType:
+    def _state_dtype(self, dtype: DataType) -> DataType:
         return FLOAT32
 
-    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
-        return self._carrying_update(kernels.adamw_master, weight, (grad, *extras, *numbers), state)
+    def _rule(self, dtype: DataType, keys: Sequence[str]) -> Rule:
+        return _carrying(kernels.adamw_master, dtype, keys)

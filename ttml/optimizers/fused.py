@@ -3,8 +3,9 @@
 import dataclasses
 import hashlib
 import zlib
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, ClassVar, cast
 
 from ttml import device
 from ttml.autograd import NamedParameters, Tensor
@@ -16,13 +17,17 @@ from ttml.device.numerics.dtypes import BFLOAT16, DataType
 from ttml.device.ops import unrounded
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.optimizers import new_state
-from ttml.device.runtime.kernel import ELEMENT
+from ttml.device.runtime import foreach
+from ttml.device.runtime.kernel import ELEMENT, Kernel
 from ttml.optimizers.base import OptimizerBase, Options, ParamGroups
 from ttml.optimizers.state import OptimizerState
 
 Raw = device.Tensor
 Numbers = tuple[Any, ...]
 State = dict[str, Raw]
+Rule = tuple[Kernel, Sequence[str]]
+Member = tuple[str, Tensor, int]
+"""A parameter, with its name and its share of each seed."""
 Extras = tuple[Raw | None, Any, int | None]
 """What a fused update takes after the gradient: its scale, and the element index and seed of stochastic rounding."""
 
@@ -52,23 +57,33 @@ class FusedOptimizer(OptimizerBase):
     def _state_names(self, options: Options) -> tuple[str, ...]:
         return self.state_keys
 
-    def _state_dtype(self, weight: Raw) -> DataType:
-        return weight.spec.dtype
+    def _state_dtype(self, dtype: DataType) -> DataType:
+        return dtype
 
     def _numbers(self, options: Options, step: int) -> Numbers:
         """What the update takes for a parameter's own `step`, which counts from 1 the times that it had a gradient."""
         raise NotImplementedError
 
-    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
-        """The new weight, then the new state in the order of `state`."""
-        raise NotImplementedError
+    def _rule(self, dtype: DataType, keys: Sequence[str]) -> Rule | None:
+        """The kernel that updates a weight of `dtype`, and which of its state that takes. Or else write `_update`."""
+        return None
+
+    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Raw:
+        """The new weight. It replaces the entries of `state`."""
+        kernel, keys = cast(Rule, self._rule(dtype := weight.spec.dtype, tuple(state)))
+        operands = weight, grad, *extras, *numbers, *map(state.get, keys)
+        weight, *values = kernel.several(*operands, dtype=(dtype, *[self._state_dtype(dtype)] * len(keys)))
+        state.update(zip(keys, values, strict=True))
+        return weight
 
     def _fit_state(self, name: str, keys: Sequence[str]) -> State:
         """Give a parameter just the state `keys`, with zeros for what it lacks."""
         weight, old = self._parameters[name].value, self._state[name]
         if not old:
             self._steps_of[name] = 0
-        self._state[name] = {key: old.get(key) or new_state(weight, dtype=self._state_dtype(weight)) for key in keys}
+        self._state[name] = {
+            key: old.get(key) or new_state(weight, dtype=self._state_dtype(weight.dtype)) for key in keys
+        }
         return self._state[name]
 
     def step(self) -> None:
@@ -87,28 +102,55 @@ class FusedOptimizer(OptimizerBase):
     def _step(self, scale: Raw | None) -> None:
         self._steps += 1
         seed = noise_seed(self._steps)
-        own_counts = settings.current().numerics != "hardware"  # tt-train has one count for all parameters
-        plain: Extras = (scale, None, None)
         for options, members in zip(self._options, self._members, strict=True):
-            keys, stochastic = self._state_names(options), options.get("stochastic_rounding", False)
-            numbers: dict[int, Numbers] = {}
-            for name, tensor, salt in members:
-                if (grad := tensor.raw_grad) is None:
-                    self._check_not_replaced(name, tensor)
-                    continue
-                weight, state = tensor.value, self._state[name]
-                if tuple(state) != keys:
-                    state = self._fit_state(name, keys)
-                step = self._steps_of[name] = self._steps_of[name] + 1
-                step = step if own_counts else self._steps
-                if step not in numbers:
-                    numbers[step] = self._numbers(options, step)
-                extras = plain
-                if weight.spec.dtype is BFLOAT16 and options.get("stochastic_rounding") is not False:
-                    weight, extras = with_rounding(weight, scale, seed ^ salt, stochastic)
-                weight, *values = self._update(weight, grad, extras, numbers[step], state)
-                tensor.set_value(weight)
-                state.update(zip(keys, values, strict=True))
+            done = self._step_together(options, members, scale, seed) if foreach.is_allowed() else set()
+            if len(done) < len(members):
+                self._step_each(options, [each for each in members if each[0] not in done], scale, seed)
+
+    def _step_together(self, options: Options, members: list[Member], scale: Raw | None, seed: int) -> set[str]:
+        """Update in place, with one launch for all that share a dtype and a step count. Returns who was updated."""
+        names, states, steps = self._state_names(options), self._state, self._steps_of
+        alike: defaultdict[tuple[int, DataType], list[Member]] = defaultdict(list)
+        for member in members:
+            name, tensor, _ = member
+            if tensor.raw_grad is not None and tuple(states[name]) == names:
+                alike[steps[name] + 1, tensor.value.spec.dtype].append(member)
+        done: set[str] = set()
+        for (step, dtype), some in alike.items():
+            if rule := self._rule(dtype, names):
+                kernel, keys = rule
+                is_stochastic = rounds_stochastically(dtype, options.get("stochastic_rounding", False))
+                updated = update_together(
+                    kernel,
+                    [tensor for _, tensor, _ in some],
+                    (scale, ELEMENT, [seed ^ salt for _, _, salt in some]) if is_stochastic else (scale, None, None),
+                    self._numbers(options, step),
+                    [[states[name][key] for name, _, _ in some] for key in keys],
+                    self._state_dtype(dtype),
+                )
+                steps.update(counts := {some[number][0]: step for number in updated})
+                done.update(counts)
+        return done
+
+    def _step_each(self, options: Options, members: list[Member], scale: Raw | None, seed: int) -> None:
+        own_counts = settings.current().numerics != "hardware"  # tt-train has one count for all parameters
+        keys, stochastic = self._state_names(options), options.get("stochastic_rounding", False)
+        numbers: dict[int, Numbers] = {}
+        for name, tensor, salt in members:
+            if (grad := tensor.raw_grad) is None:
+                self._check_not_replaced(name, tensor)
+                continue
+            weight, state = tensor.value, self._state[name]
+            if tuple(state) != keys:
+                state = self._fit_state(name, keys)
+            step = self._steps_of[name] = self._steps_of[name] + 1
+            step = step if own_counts else self._steps
+            if step not in numbers:
+                numbers[step] = self._numbers(options, step)
+            extras: Extras = scale, None, None
+            if weight.spec.dtype is BFLOAT16 and stochastic is not False:
+                weight, extras = with_rounding(weight, scale, seed ^ salt, stochastic)
+            tensor.set_value(self._update(weight, grad, extras, numbers[step], state))
 
     def _check_not_replaced(self, name: str, tensor: Tensor) -> None:
         successor = replacement_of(tensor)
@@ -169,7 +211,7 @@ class FusedOptimizer(OptimizerBase):
         check_tensors(op, wanted, {f"{key}/{name}": each for key in tables for name, each in tables[key].items()})
         for key, table in tables.items():
             for name, tensor in table.items():
-                state[name][key] = typecast(tensor.value, self._state_dtype(self._parameters[name].value))
+                state[name][key] = typecast(tensor.value, self._state_dtype(self._parameters[name].dtype))
         return state
 
 
@@ -182,6 +224,29 @@ def with_rounding(weight: Raw, scale: Any, seed: int, asked: bool | None) -> tup
     """A bfloat16 weight and the extras for its update. It rounds stochastically if `asked`, and by default if None."""
     if unrounded.behind(weight):
         weight = unrounded.round_stochastically(weight, seed)  # with its updates in place
+    return weight, (scale, ELEMENT, seed) if rounds_stochastically(BFLOAT16, asked) else (scale, None, None)
+
+
+def rounds_stochastically(dtype: DataType, asked: bool | None) -> bool:
     numerics = settings.current().numerics
-    is_stochastic = numerics == "default" if asked is None else asked and numerics != "float64"
-    return weight, (scale, ELEMENT, seed) if is_stochastic else (scale, None, None)
+    return dtype is BFLOAT16 and (numerics == "default" if asked is None else asked and numerics != "float64")
+
+
+def with_views(tensors: Iterable[Tensor]) -> list[Raw]:
+    """The values that must not be overwritten, which holding them prevents: a view or an array may have to follow."""
+    return [each.value for each in tensors if each._views or each._view_of or each._mirror]
+
+
+def update_together(
+    kernel: Kernel,
+    parameters: Sequence[Tensor],
+    extras: Sequence[Any],
+    numbers: Numbers,
+    state: list[list[Raw]],
+    state_dtype: DataType,
+) -> Sequence[int]:
+    """One launch for `parameters`, of one dtype, with a list for each kind of state. See `foreach.overwrite`."""
+    weights, grads = [each.value for each in parameters], [each.raw_grad for each in parameters]
+    _held = with_views(parameters)
+    dtypes = weights[0].spec.dtype, *[state_dtype] * len(state)
+    return foreach.overwrite(kernel, [weights, grads, *extras, *numbers, *state], dtypes)

@@ -1,6 +1,5 @@
 """Muon (Jordan et al., 2024): momentum, orthogonalised."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,12 +32,13 @@ class MuonComposite(FusedOptimizer):
     def _numbers(self, options: Options, step: int) -> Numbers:
         return options["lr"], options["momentum"], options["ns_steps"]
 
-    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
+    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Raw:
         if sharding_of(weight):
             raise ValueError(f"MuonComposite: a weight with shards {weight.shape} is split over the mesh; use AdamW")
         (lr, momentum, ns_steps), (_, element, seed), dtype = numbers, extras, weight.dtype
         velocity = kernels.muon_momentum(state["momentum_buffer"], grad, *extras, momentum, dtype=dtype)
         direction = kernels.orthogonalize(velocity, ns_steps)
+        state["momentum_buffer"] = velocity
         # The velocity has used the seed's high half, so the weight takes the low one.
         seed = None if seed is None else (seed << 16 | seed >> 16) & 0xFFFFFFFF
-        return kernels.sgd(weight, direction, None, element, seed, lr, 0.0, None, None, None, dtype=dtype), velocity
+        return kernels.sgd(weight, direction, None, element, seed, lr, 0.0, None, None, None, dtype=dtype)

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from ttml.device.numerics.dtypes import DataType
 from ttml.device.ops import optimizers as kernels
 from ttml.ops.flat import zeros_like
 from ttml.optimizers.base import Options
-from ttml.optimizers.fused import Extras, FusedOptimizer, Numbers, Raw, State
+from ttml.optimizers.fused import FusedOptimizer, Numbers, Rule
 from ttml.optimizers.state import OptimizerState
 
 
@@ -62,8 +63,8 @@ class SGD(FusedOptimizer):
     def _numbers(self, options: Options, step: int) -> Numbers:
         return sgd_numbers(options, step)
 
-    def _update(self, weight: Raw, grad: Raw, extras: Extras, numbers: Numbers, state: State) -> Sequence[Raw]:
-        return kernels.sgd.several(weight, grad, *extras, *numbers, *state.values(), dtype=weight.spec.dtype)
+    def _rule(self, dtype: DataType, keys: Sequence[str]) -> Rule:
+        return kernels.sgd, keys
 
 
 def _renamed(state: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:

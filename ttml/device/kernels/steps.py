@@ -29,7 +29,7 @@ class View(NamedTuple):
 
 
 class Number(NamedTuple):
-    """A whole number that is new in each replay, such as a seed."""
+    """A number that is new in each replay, such as a seed or a learning rate."""
 
     slot: int
 

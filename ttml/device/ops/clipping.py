@@ -16,7 +16,8 @@ from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import empty, full
 from ttml.device.ops.elementwise import multiply
 from ttml.device.ops.views import slice_dim, view_reshape
-from ttml.device.runtime import on_card
+from ttml.device.runtime import foreach, on_card
+from ttml.device.runtime.capture import traced
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
@@ -67,8 +68,13 @@ def _norm_parts(pairs: Pairs, order: float) -> Tensor:
     return parts
 
 
+def _own_parts(order: float, *grads: Tensor) -> list[Tensor]:
+    return [_norm_parts([(grad, grad) for grad in grads], order)]
+
+
 def _measure(pairs: Pairs, max_norm: float, order: float) -> tuple[Tensor, Tensor]:
-    norm, factor = _clip_factor.several(_norm_parts(pairs, order), max_norm, order=order)
+    together = not current_device.mesh and traced(_own_parts, (order,), [grad for grad, _ in pairs])
+    norm, factor = _clip_factor.several(together[0] if together else _norm_parts(pairs, order), max_norm, order=order)
     return view_reshape(norm, (1, 1, 1, 1)), view_reshape(factor, ())
 
 
@@ -108,3 +114,11 @@ def measure(pairs: Pairs, max_norm: float, order: float) -> tuple[Tensor, Tensor
 def scaled(grad: Tensor, factor: Tensor) -> Tensor:
     """`grad` times the factor from `measure`."""
     return multiply(grad, factor, dtype=grad.spec.dtype)
+
+
+_scale = Kernel(lambda grad, factor: grad * factor, "multiply", in_place=True)
+
+
+def scale_in_place(grads: list[Tensor], factor: Tensor) -> Sequence[int]:
+    """`scaled` with one launch, for gradients of one dtype. Returns the places of those that it could overwrite."""
+    return foreach.overwrite(_scale, [grads, factor], (grads[0].spec.dtype,)) if grads and foreach.is_allowed() else ()

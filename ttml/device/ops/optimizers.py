@@ -1,4 +1,4 @@
-"""Optimizer updates, each one pass over a parameter. They return new tensors, so a pending backward keeps its own.
+"""Optimizer updates, each one pass over a parameter. `foreach` runs them in place where nothing else reads.
 
 A rule takes the weight, the gradient, its numbers and then its state, and returns the new weight and the new state.
 """

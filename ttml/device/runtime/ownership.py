@@ -1,8 +1,10 @@
 """Finds out whether storage may be written in place, from Python's own reference counts."""
 
+import operator
 import sys
 from typing import Any
 
+from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.runtime.context import current_device
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import make_spec
@@ -39,3 +41,21 @@ def is_exclusive(held: list[Tensor], elsewhere: int = 0) -> bool:
         _references(held) == holders + len(held) * _OWN_REFERENCES
         and _references(buffers) == len(held) + elsewhere + len(buffers) * _OWN_REFERENCES
     )
+
+
+def not_exclusive(lists: list[list[Tensor]]) -> set[int]:
+    """The places at which any of `lists` has a tensor that may not be overwritten. Each stands for one attribute.
+
+    This is `is_exclusive` for many tensors of one dtype. It also refuses one that is uploaded, or has unrounded values.
+    """
+    places: set[int] = set()
+    for tensors in lists:
+        buffers = [each.buffer for each in tensors]
+        least = 2 * len(tensors) * (1 + _OWN_REFERENCES)
+        if _references(tensors) + _references(buffers) != least:
+            counts = map(operator.add, map(sys.getrefcount, tensors), map(sys.getrefcount, buffers))
+            places.update([place for place, count in enumerate(counts) if count * len(tensors) != least])
+        places.update([place for place, each in enumerate(buffers) if each.owner or each.uploaded])
+        if tensors[0].spec.dtype is BFLOAT16:
+            places.update([place for place, each in enumerate(buffers) if getattr(each, "unrounded", None)])
+    return places

@@ -1,16 +1,19 @@
 """The optimizers whose update is one of ttml's fused kernels. `foreach`, `fused` and `capturable` change nothing."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import ttml
-from ttml import Tensor
+from ttml import DataType, Tensor
 from ttml.core.state import check_trainable
 from ttml.device import Kernel
 from ttml.device.card import scopes
 from ttml.device.ops import optimizers as kernels
+from ttml.device.runtime import foreach
+from ttml.device.runtime.kernel import ELEMENT
 from ttml.optimizers.adamw import adamw_numbers
-from ttml.optimizers.fused import Numbers, noise_seed, with_rounding
+from ttml.optimizers.fused import Numbers, noise_seed, rounds_stochastically, update_together, with_rounding, with_views
 from ttml.optimizers.sgd import sgd_numbers
 from ttml.torch._names import require_defaults
 from ttml.torch.optim.optimizer import Closure, Group, Optimizer
@@ -48,15 +51,47 @@ class _Fused(Optimizer):
             loss = None if closure is None else closure()
         with scopes.named("optimizer"):
             for number, group in enumerate(self.param_groups):
-                self._step_group(group, number)
+                done = self._step_together(group, number) if foreach.is_allowed() else set()
+                if len(done) < len(group["params"]):
+                    self._step_each(group, number, done)
         return loss
 
-    def _step_group(self, group: Group, group_number: int) -> None:
+    def _floats(self, group: Group, step: int) -> Numbers:
+        return tuple([each if each is None else float(each) for each in self._numbers(group, step)])
+
+    def _step_together(self, group: Group, group_number: int) -> set[int]:
+        """Update in place, with one launch for all that share a dtype and a step count. Returns their positions."""
+        parameters, keys, state_of = group["params"], self._starting_state(group).keys(), self.state.get
+        alike: defaultdict[tuple[int, DataType], list[tuple[int, Any]]] = defaultdict(list)
+        for position, parameter in enumerate(parameters):
+            if parameter.raw_grad is not None and (state := state_of(parameter)) and state.keys() >= keys:
+                alike[int(state.get("step", 0)) + 1, parameter.value.spec.dtype].append((position, state))
+        done = set()
+        for (step, dtype), some in alike.items():
+            rounding: Any = None, None
+            if rounds_stochastically(dtype, None):
+                seed = noise_seed(step) ^ group_number << 20
+                rounding = ELEMENT, [seed ^ position for position, _ in some]
+            _held = with_views([state[key] for _, state in some for key in keys])
+            for number in update_together(
+                self._kernel(group),
+                [parameters[position] for position, _ in some],
+                (-1.0 if group["maximize"] else None, *rounding),
+                self._floats(group, step),
+                [[state[key].value for _, state in some] for key in keys],
+                dtype,
+            ):
+                position, state = some[number]
+                state["step"] = step
+                done.add(position)
+        return done
+
+    def _step_each(self, group: Group, group_number: int, done: set[int]) -> None:
         update, starts = self._kernel(group).several, self._starting_state(group)
         scale = -1.0 if group["maximize"] else None
         numbers: dict[int, Numbers] = {}
         for position, parameter in enumerate(group["params"]):
-            if (grad := parameter.raw_grad) is None:
+            if position in done or (grad := parameter.raw_grad) is None:
                 continue
             state, weight = self.state[parameter], parameter.value
             if not state.keys() >= starts.keys():
@@ -64,18 +99,21 @@ class _Fused(Optimizer):
                 state |= {key: ttml.full_like(parameter, start) for key, start in starts.items() if key not in state}
             step = state["step"] = int(state.get("step", 0)) + 1
             if step not in numbers:
-                numbers[step] = tuple(each if each is None else float(each) for each in self._numbers(group, step))
+                numbers[step] = self._floats(group, step)
             extras: Any = scale, None, None
             if (dtype := weight.spec.dtype) is ttml.bfloat16:
-                weight, extras = with_rounding(weight, scale, noise_seed(step) ^ (group_number << 20 | position), None)
+                weight, extras = with_rounding(weight, scale, noise_seed(step) ^ group_number << 20 ^ position, None)
             held = [state[key].value for key in starts]
             weight, *values = update(weight, grad, *extras, *numbers[step], *held, dtype=dtype)
             parameter.set_value(weight)
-            state.update(zip(starts, map(Tensor, values), strict=True))
+            for key, value in zip(starts, values, strict=True):
+                state[key].set_value(value)
 
     def state_dict(self) -> dict[str, Any]:
+        """A snapshot, which later steps leave as it is."""
         saved = super().state_dict()
         for state in saved["state"].values():
+            state |= {key: Tensor(each.value) for key, each in state.items() if isinstance(each, Tensor)}
             if "step" in state:
                 state["step"] = ttml.tensor(int(state["step"]))
         return saved

@@ -66,7 +66,10 @@ class Optimizer:
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
             for parameter in group["params"]:
-                clear_gradient(parameter, set_to_none)
+                if set_to_none:
+                    parameter.raw_grad = None
+                else:
+                    clear_gradient(parameter, set_to_none)
 
     def step(self, closure: Closure | None = None) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no step(); define it")

@@ -46,16 +46,17 @@ def can_chain(plan: Plan) -> bool:
 
 def compile_chain(steps: Sequence[Step]) -> Callable[[Slots], None]:
     found: list[calls.Call] = [_call(step.plan) for step in steps]
-    given = [each for step in steps for each in (*step.operands, *step.outputs)]
-    tensors, numbers = (sorted({each.slot for each in given if type(each) is kind}) for kind in (View, Number))
-    bases = {slot: number for number, slot in enumerate((*tensors, *numbers))}
+    arguments = [call.arguments(step.operands, step.outputs) for step, call in zip(steps, found, strict=True)]
+    tensors = sorted({each.slot for given in arguments for each, _, _ in given if type(each) is View})
+    numbers = sorted({(each.slot, code) for given in arguments for each, _, code in given if type(each) is Number})
+    bases = {key: number for number, key in enumerate([*((slot, "q") for slot in tensors), *numbers])}
     words: list[int] = []
     patches, entries = [], []
-    for step, call in zip(steps, found, strict=True):
+    for given, call in zip(arguments, found, strict=True):
         entries.append((call.entry, len(words)))
-        for value, source, code in call.arguments(step.operands, step.outputs):
-            if type(value) is View or (type(value) is Number and code == "q"):
-                patches.append((len(words), bases[value.slot], getattr(value, "offset", 0)))
+        for value, source, code in given:
+            if type(value) in (View, Number):
+                patches.append((len(words), bases[value.slot, code], getattr(value, "offset", 0)))
             is_constant = source is Source.SCALAR and type(value) is not Number
             words.append(calls.as_word(value, code) if is_constant else 0)
         words += [calls.shared_scratch()[0], *call.fixed]
@@ -65,16 +66,14 @@ def compile_chain(steps: Sequence[Step]) -> Callable[[Slots], None]:
     table = scratch(make_spec(((start + len(words)) * WORD,), UINT8))  # the pool keeps it until the queue has run
     table.stored().view(np.int64)[:] = head + words
 
-    command = struct.Struct(f"={commands.HEADER}{3 + len(bases)}q")
-    header = _compiled(target.current()), sum(call.work for call in found), command.size
-    send, pack = commands.sender(), command.pack
+    command = struct.Struct(f"={commands.HEADER}qqq{''.join(code for _, code in bases)}")
+    work = sum(call.work for call in found)
+    header = _compiled(target.current()), work, command.size, table.buffer.address, len(patches), len(entries)
+    send, pack, number_slots = commands.sender(), command.pack, [slot for slot, _ in numbers]
 
     def run(slots: Slots) -> None:
         addresses = [(each := slots[slot]).buffer.address + each.offset for slot in tensors]
-        send(
-            pack(
-                *header, table.buffer.address, len(patches), len(entries), *addresses, *map(slots.__getitem__, numbers)
-            )
-        )
+        send(pack(*header, *addresses, *map(slots.__getitem__, number_slots)))
 
+    vars(run)["table"] = table  # which must live as long
     return run
