@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ttml.device.numerics.dtypes import FLOAT32, DataType
 from ttml.device.ops.copies import copy_into
 from ttml.device.ops.creation import full
-from ttml.device.ops.views import permute
+from ttml.device.ops.views import permute, view_reshape
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import allocate
 from ttml.device.settings import planner
@@ -159,12 +159,15 @@ def _is_padded(slides: Slides) -> bool:
 
 
 def framed(images: Tensor, slides: Slides, fill: float, planar: bool = False) -> Tensor:
-    """`images` with `fill` around them. The host holds channels innermost, or if `planar`, each as a plane."""
-    padded = _is_padded(slides)
-    if not padded and (permute(images, CHANNELS_FIRST) if planar else images).spec.is_dense:
+    """`images` with `fill` around them. The host holds channels innermost, or if `planar`, each as a plane.
+
+    Two batch axes become one.
+    """
+    padded, shape = _is_padded(slides), images.shape
+    if len(shape) == 4 and not padded and (permute(images, CHANNELS_FIRST) if planar else images).spec.is_dense:
         return images
-    frame = new_frame(images.shape[0], images.shape[3], slides, images.dtype, fill if padded else None, planar)
-    copy_into(interior(frame, slides), images, "halo")
+    frame = new_frame(math.prod(shape[:-3]), shape[-1], slides, images.dtype, fill if padded else None, planar)
+    copy_into(view_reshape(interior(frame, slides), shape), images, "halo")
     return frame
 
 

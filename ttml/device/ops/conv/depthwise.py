@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.ops.conv.method import count_parts, sum_over_batch
 from ttml.device.ops.conv.patches import CACHED_ELEMENTS
 from ttml.device.ops.copies import dense
 from ttml.device.ops.creation import empty
@@ -93,8 +94,14 @@ class Depthwise(NamedTuple):
     def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
         map_over_batch(Depthwise._depthwise_backward, (self,), (self.part,), (grad, out), (_by_tap(weight), bias))
 
-    def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
+    def _correlate(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
         filters, *area, _ = out.shape
         seen, totals = self._seen(images), each_tap(view_reshape(permute(out, (1, 2, 3, 0)), (*area, 1, 1, 1, filters)))
         for start in range(0, len(seen), MOST_TAPS):
             _tap_totals.several(grad, *seen[start : start + MOST_TAPS], out=totals[start : start + MOST_TAPS])
+
+    def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
+        if parts := count_parts(images.shape[0], images.shape[0] // self.part):
+            sum_over_batch(Depthwise._correlate, self, parts, grad, images, out)
+        else:
+            self._correlate(grad, images, out)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, DataType
+from ttml.device.ops.conv.method import count_parts, sum_over_batch
 from ttml.device.ops.copies import copy, copy_into, dense, typecast
 from ttml.device.ops.linalg import as_weight, matmul
 from ttml.device.ops.views import permute, slice_dim, transpose, view_reshape
@@ -80,7 +81,7 @@ class Patches(NamedTuple):
     @classmethod
     def plan(cls, slides: Slides, batch: int, groups: int, channels: int) -> "Patches":
         down, across = slides
-        row = channels * (across.taps if groups == across.dilation == 1 else 1)
+        row = channels * (across.taps if across.dilation == 1 else 1)
         each_image = down.places * across.places * down.taps * across.taps * channels * groups
         rounds = max(ceil_div(batch * each_image, PATCH_ELEMENTS), 1)
         step = max(ceil_div(batch, rounds), 1)
@@ -92,22 +93,22 @@ class Patches(NamedTuple):
         for start in range(0, max(tensors[0].shape[0], 1), self.step):
             yield [slice_dim(tensor, 0, start, start + self.step) for tensor in tensors]
 
+    def _apart(self, images: Tensor) -> Tensor:
+        """The view [G, N, H, W, C / G]. Once each group is an image of its own, its patches have longer rows."""
+        return permute(view_reshape(images, (*images.shape[:3], self.groups, self.channels)), (3, 0, 1, 2, 4))
+
     def _new_patches(self, batch: int, dtype: DataType) -> tuple[Tensor, Tensor]:
-        """Room for patches, seen as [G, N * OH * OW, KH * KW * C / G] and as [KH, KW, N, OH, OW, G, C / G]."""
+        """Room for patches, seen as [G, N * OH * OW, KH * KW * C / G] and as [KH, KW, G * N, OH, OW, C / G]."""
         down, across = self.slides
         shape = (self.groups, batch * down.places * across.places, down.taps * across.taps * self.channels)
-        matrices = allocate(make_spec(shape, dtype, order=(0, 2, 1) if self.planar else None))
-        split = view_reshape(
-            matrices, (self.groups, batch, down.places, across.places, down.taps, across.taps, self.channels)
-        )
-        return matrices, permute(split, (4, 5, 1, 2, 3, 0, 6))
+        matrices = allocate(make_spec(shape, dtype, order=(2, 0, 1) if self.planar else None))
+        split = self.groups * batch, down.places, across.places, down.taps, across.taps, self.channels
+        return matrices, permute(view_reshape(matrices, split), (3, 4, 0, 1, 2, 5))
 
     def _patches(self, images: Tensor) -> Tensor:
         matrices, by_tap = self._new_patches(images.shape[0], images.dtype)
-        seen = windows(framed(images, self.slides, 0, self.planar), self.slides)
-        source = view_reshape(seen, by_tap.shape)
-        # With the groups first, the last two axes are pixels by channels: the tiles that the card would move.
-        copy_into(permute(by_tap, (5, 0, 1, 2, 3, 4, 6)), permute(source, (5, 0, 1, 2, 3, 4, 6)), "unfold")
+        frame = framed(self._apart(images) if self.groups > 1 else images, self.slides, 0, self.planar)
+        copy_into(by_tap, windows(frame, self.slides), "unfold")
         return matrices
 
     def _convolve(self, x: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
@@ -122,18 +123,25 @@ class Patches(NamedTuple):
         for upstream, images in self._batches(grad, out):
             matrices, by_tap = self._new_patches(images.shape[0], FLOAT32)
             matmul(_by_group(upstream, self.groups), filters, out=matrices)
-            sent = view_reshape(by_tap, (*by_tap.shape[:5], images.shape[3]))
-            unpad(overlap_add(_fold, sent, (), images.shape, self.slides, self.planar), bias, out=images)
+            shape, apart = (by_tap.shape[2], *images.shape[1:3], self.channels), self._apart(images)
+            total = overlap_add(_fold, by_tap, (), shape, self.slides, self.planar)
+            unpad(view_reshape(total, apart.shape), bias, out=apart)
 
     def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-        shared = as_weight(_filters(weight, self.groups)), bias
+        shared = as_weight(_filters(weight, self.groups)), bias and view_reshape(bias, (self.groups, 1, 1, 1, -1))
         map_over_batch(Patches._send_back, (self,), (self.part,), (grad, out), shared)
 
-    def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
+    def _correlate(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
         total = _filters(out, self.groups)
         for number, (seen, upstream) in enumerate(self._batches(images, grad)):
             left, right = _by_group(upstream, self.groups), self._patches(seen)
             matmul(left, right, transpose_a=True, bias=total if number else None, out=total)
+
+    def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
+        if parts := count_parts(images.shape[0], math.prod(grad.shape[:3]) // FEWEST_PIXELS):
+            sum_over_batch(Patches._correlate, self._replace(step=self.part), parts, grad, images, out)
+        else:
+            self._correlate(grad, images, out)
 
 
 def im2col(x: Tensor, slides: Slides) -> Tensor:

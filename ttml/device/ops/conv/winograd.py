@@ -14,6 +14,7 @@ import numpy as np
 
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, Array
+from ttml.device.ops.conv.method import count_parts, sum_over_batch
 from ttml.device.ops.copies import copy_into, dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.linalg import matmul
@@ -185,6 +186,17 @@ def _winograd_backward(tiling: _Tiling, grad: Tensor, out: Tensor, images: Tenso
     tiling.filters_gradient(total, out)
 
 
+def _winograd_in_steps(steps: tuple[_Tiling, int], grad: Tensor, images: Tensor, out: Tensor) -> None:
+    """The filters' gradient, from so many tiles at a time."""
+    tiling, tiles = steps
+    total, step = tiling.by_point(*out.shape[::3]), ceil_div(tiles, tiling.tiles)
+    for start in range(0, images.shape[0], step):
+        upstream, seen = (slice_dim(each, 0, start, start + step) for each in (grad, images))
+        left, right = tiling.gradient(upstream), tiling.images(seen)
+        matmul(left, right, transpose_a=True, bias=total if start else None, out=total)
+    tiling.filters_gradient(total, out)
+
+
 class Winograd(NamedTuple):
     onward: _Tiling
     back: _Tiling  # the input's gradient is a convolution too, by the filters turned half round
@@ -213,10 +225,9 @@ class Winograd(NamedTuple):
             split = permute(grad, (3, 0, 1, 2)), out
             map_over_batch(_winograd_backward, (tiling,), (part,), split, (tiling.images(images),))
             return
-        total = tiling.by_point(*out.shape[::3])
-        step = ceil_div(max(SUMMED_ELEMENTS // (tiling.points**2 * channels), 2 * FEWEST_TILES), tiling.tiles)
-        for start in range(0, batch, step):
-            upstream, seen = (slice_dim(each, 0, start, start + step) for each in (grad, images))
-            left, right = tiling.gradient(upstream), tiling.images(seen)
-            matmul(left, right, transpose_a=True, bias=total if start else None, out=total)
-        tiling.filters_gradient(total, out)
+        filters = out.shape[0]
+        if parts := count_parts(batch, batch * tiling.tiles * (channels + filters) // (channels * filters)):
+            sum_over_batch(_winograd_in_steps, (tiling, FEWEST_TILES), parts, grad, images, out)
+        else:
+            tiles = max(SUMMED_ELEMENTS // (tiling.points**2 * channels), 2 * FEWEST_TILES)
+            _winograd_in_steps((tiling, tiles), grad, images, out)
