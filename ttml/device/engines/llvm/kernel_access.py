@@ -1,7 +1,7 @@
 """How a kernel's code finds its arguments, and reads and writes its tensors.
 
 Sizes and strides are read at run time, so one function serves every shape. A row is covered by whole vectors: the
-last is moved back to end at the row's end, and its repeated lanes are masked. So no access leaves a tensor.
+last is masked, or else moved back to end at the row's end, with its repeated lanes left out. So no access leaves a tensor.
 """
 
 import functools
@@ -23,6 +23,8 @@ from ttml.device.kernels.tracing import Graph, Node
 from ttml.device.settings import PLANS_KEPT
 
 Step = Literal["fixed", "unit", "reversed", "strided"]
+Edge = Literal["even", "masked", "moved back"]
+"""What becomes of a row's last vector. An even row is known to have no lanes to spare."""
 
 
 class Access(NamedTuple):
@@ -44,7 +46,7 @@ class Variant(NamedTuple):
     accesses: tuple[Access, ...]  # operands, then outputs
     lanes: int
     ragged: bool  # the width is no multiple of `lanes`, and the kernel reduces along the row
-    even: bool  # the width is known to be a multiple of `lanes`
+    edge: Edge
     prefetches: bool  # its operands' later rows
     flush_denormals: bool
     cpu: Target
@@ -88,6 +90,7 @@ class KernelFunction(Code):
         self.table = self.block + (2 * count + 1 + len(self.split)) * WORD
         self.starts = [self.block.word(number) for number in range(count)]
         self.outputs = list(enumerate(self.graph.outputs, count - len(self.graph.outputs)))
+        self.mask: Value | None = None  # of the current vector's lanes, where the edge is masked
         self.totals = self.graph.find("reduce_column")
         evaluate = Evaluator(self, self.graph, self._number)
         self.uniform = {node: evaluate(node) for node in self.passes.uniform}
@@ -111,16 +114,22 @@ class KernelFunction(Code):
     @contextmanager
     def columns(self, band: tuple[Int, Int]) -> Iterator[tuple[Int, Int, Value]]:
         """For each vector of the band: how far in it is, its first column, and how many of its lanes are repeats."""
-        first, stop = band
-        last = stop - self.variant.lanes
-        with self.count(0, stop - first, self.variant.lanes) as position:
-            column = (first + position).at_most(last)
+        (first, stop), lanes = band, self.variant.lanes
+        with self.count(0, stop - first, lanes) as position:
+            column = first + position
+            if self.variant.edge == "masked":
+                self.mask = self._lanes_below((stop - column).at_most(lanes))
+            elif self.variant.edge == "moved back":
+                column = column.at_most(stop - lanes)
             yield position, column, first + position - column
 
-    def fresh_lanes(self, repeats: Int) -> Value:
+    def _lanes_below(self, count: Int) -> Value:
         kind = ir.VectorType(I32, self.variant.lanes)
-        skipped = self.splat(self.builder.trunc(repeats.value, I32), kind.count)
-        return self.builder.icmp_signed(">=", vectors.lane_numbers(kind), skipped)
+        limit = self.splat(self.builder.trunc(count.value, I32), kind.count)
+        return self.builder.icmp_signed("<", vectors.lane_numbers(kind), limit)
+
+    def fresh_lanes(self, repeats: Int) -> Value:
+        return self.mask or self.builder.not_(self._lanes_below(repeats))
 
     def _place(self, position: int, offset: Int, column: Int | int) -> tuple[Pointer, int, Int | None]:
         access, start = self.variant.accesses[position], self.starts[position].pointer() + offset
@@ -137,9 +146,11 @@ class KernelFunction(Code):
             if access.step == "reversed":
                 loaded = vectors.load(self, start + (1 - lanes) * access.storage.itemsize, access.storage, lanes)
                 return vectors.cast(self, self.shuffle(loaded, loaded, range(lanes)[::-1]), access.storage, node.dtype)
-            return vectors.cast(
-                self, vectors.load(self, start, access.storage, lanes, step), access.storage, node.dtype
-            )
+            if self.mask and lanes > 1:
+                loaded = vectors.masked_load(self, start, access.storage, self.mask)
+            else:
+                loaded = vectors.load(self, start, access.storage, lanes, step)
+            return vectors.cast(self, loaded, access.storage, node.dtype)
         if access.step == "fixed":
             return self.splat(self.builder.trunc(offset.value, I32), 1)
         lanes, step = self.variant.lanes, self.steps[node.detail]
@@ -159,12 +170,15 @@ class KernelFunction(Code):
         assert storage
         start, lanes, step = self._place(position, offset, column)
         stored = Variable(self, self.splat(vectors.cast(self, value, node.dtype, storage), lanes))
-        if repeats and lanes > 1 and not self.variant.even:
+        if repeats and lanes > 1 and self.variant.edge == "moved back":
             # An output may be an operand too, so repeated lanes keep what the previous vector wrote.
             with self.builder.if_then(repeats > 0, likely=False):
                 written = vectors.load(self, start, storage, lanes, step)
                 stored.set(self.builder.select(self.fresh_lanes(repeats), stored.get(), written))
-        vectors.store(self, start, stored.get(), step)
+        if self.mask and lanes > 1:
+            vectors.masked_store(self, start, stored.get(), self.mask)
+        else:
+            vectors.store(self, start, stored.get(), step)
 
     def is_wide(self, position: int) -> bool:
         return self.variant.accesses[position].step != "fixed"

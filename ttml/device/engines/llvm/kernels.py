@@ -10,7 +10,7 @@ from ttml.device import settings
 from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.llvm import calls, elementary, target
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
-from ttml.device.engines.llvm.kernel_access import Access, KernelSplit, Step, Variant
+from ttml.device.engines.llvm.kernel_access import Access, Edge, KernelSplit, Step, Variant
 from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, write_kernel
 from ttml.device.engines.loops import merged_kernel
 from ttml.device.kernels.jobs import Executable, KernelJob, Source
@@ -44,11 +44,13 @@ def _access(source: Source, spec: Spec | None, walk: int) -> Access:
     return Access(source, spec.storage if spec else None, _STEPS.get(step, "strided"), walk)
 
 
-def _lanes(graph: Graph, width: int, is_crowded: bool) -> int:
+def _lanes(graph: Graph, width: int, is_crowded: bool, can_mask: bool) -> int:
     """Four 512-bit vectors at a time hide one another's latency, where few of their lanes would be repeats."""
     fills = width >= 4 * MOST_LANES or not width % MOST_LANES
     if fills and not is_crowded and target.current().lanes == LANES[0] and len(graph.nodes) <= LONGEST_INTERLEAVED:
         return MOST_LANES // (2 if all(node.dtype.itemsize == 8 for node in graph.outputs) else 1)
+    if can_mask and width > 1:
+        return min((count for count in LANES if count >= width), default=LANES[0])
     return next(count for count in LANES if count <= width)
 
 
@@ -73,7 +75,7 @@ def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[KernelSplit,
     widest = TRANSPOSING_BAND if transposes else WIDEST_BAND if totals else width
     bands = max(ceil_div(tasks, groups * rows), ceil_div(width, widest))
     band = width if whole_rows else min(round_up(ceil_div(width, bands), max(variant.lanes, LANES[0])), width)
-    bands = (width - variant.lanes) // band + 1  # so the last band holds at least one vector
+    bands = max(width - variant.lanes, 0) // band + 1  # so the last band holds at least one vector
     chunks = max(ceil_div(tasks, groups * bands), ceil_div(rows, LONGEST_CHUNK) if totals else 1)
     chunk_rows = ceil_div(rows, chunks)
     chunks = ceil_div(rows, chunk_rows)
@@ -135,12 +137,15 @@ def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
     # Many tensors are mostly shifted views of a few. Sharing their arithmetic is worth code that serves fewer launches.
     is_crowded = sources.count(Source.MEMORY) > MOST_STREAMS
     walks = list(dict.fromkeys(strides)) if is_crowded else strides
-    lanes = _lanes(graph, width, is_crowded)
-    ragged = bool(width % lanes and job.graph.find("reduce_row"))
     accesses = tuple(map(_access, sources, specs, map(walks.index, strides) if is_crowded else range(len(specs))))
-    even = is_crowded and not width % lanes
+    # A vector that is moved back waits for its neighbour's store, which costs a short row most of its time.
+    can_mask = target.current().lanes == LANES[0] and all(each.step in ("fixed", "unit") for each in accesses)
+    lanes = _lanes(graph, width, is_crowded, can_mask)
+    ragged = bool(width % lanes and job.graph.find("reduce_row"))
+    edge: Edge = "even" if is_crowded and not width % lanes else "moved back"
+    edge = "masked" if can_mask and width % lanes and lanes in LANES else edge
     prefetches = is_crowded and any(spec and spec.strides[-2] >= FAR_APART * width for spec in job.operands)
-    variant = Variant(graph, accesses, lanes, ragged, even, prefetches, job.flush_denormals, target.current())
+    variant = Variant(graph, accesses, lanes, ragged, edge, prefetches, job.flush_denormals, target.current())
 
     split, scratch_bytes = _split(job, variant, threads)
     floats = {node.detail for node in job.graph.find("input") if node.weak and node.dtype != np.int64}

@@ -86,3 +86,13 @@ def store(code: Code, start: Pointer, value: Value, step: Int | None = None) -> 
         return
     for lane in range(value.type.count):
         (start + step * lane).store(code.builder.extract_element(value, I32(lane)))
+
+
+def masked_load(code: Code, start: Pointer, storage: DType, mask: Value) -> Value:
+    """Neighbours, with zeros in the lanes that `mask` leaves out, whose memory is not touched."""
+    kind = vector_type(storage, mask.type.count)
+    return code.call(f"llvm.masked.load.{suffix(kind)}.p0", start, I32(1), mask, constant(kind, 0), returns=kind)
+
+
+def masked_store(code: Code, start: Pointer, value: Value, mask: Value) -> None:
+    code.call(f"llvm.masked.store.{suffix(value.type)}.p0", value, start, I32(1), mask)
