@@ -12,7 +12,7 @@ from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.conv.choice import choose
 from ttml.device.ops.conv.depthwise import Depthwise
 from ttml.device.ops.conv.method import Method
-from ttml.device.ops.conv.patches import Patches
+from ttml.device.ops.conv.patches import SHORTEST_ROW, Pointwise
 from ttml.device.ops.copies import dense
 from ttml.device.ops.layer_checks import require_floats, require_vectors
 from ttml.device.ops.views import permute, view_reshape
@@ -120,7 +120,8 @@ def input_backward(grad: Tensor, weight: Tensor, conv: Convolution, bias: Tensor
     """This is also the transposed convolution, which may add a `bias`."""
     (down, across), channels = conv.slides, conv.groups * conv.channels
     shape = (grad.shape[0], down.size, across.size, channels)
-    planar = type(conv.method) is Patches and conv.method.planar
+    row = channels * (across.taps if across.dilation == 1 else 1)
+    planar = conv.groups == 1 and row < min(SHORTEST_ROW, across.places) and type(conv.method) is not Pointwise
     out = allocate(make_spec(shape, grad.dtype, order=CHANNELS_FIRST if planar else None))
     conv.method.input_backward(grad, out, permute(weight, CHANNELS_LAST), bias and view_reshape(bias, (channels,)))
     return permute(out, CHANNELS_FIRST)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, DataType
+from ttml.device.ops.conv import costs
 from ttml.device.ops.conv.method import count_parts, sum_over_batch
 from ttml.device.ops.copies import copy, copy_into, dense, typecast
 from ttml.device.ops.linalg import as_weight, matmul
@@ -15,7 +16,7 @@ from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import allocate
 from ttml.device.tensor import Tensor
-from ttml.device.tensor.layout import ceil_div
+from ttml.device.tensor.layout import ceil_div, round_up
 from ttml.device.tensor.spec import make_spec
 
 PATCH_ELEMENTS = 2**21  # copied out at once: enough for a full-speed matmul, few enough to stay in cache
@@ -74,7 +75,8 @@ class Patches(NamedTuple):
     slides: Slides
     groups: int
     channels: int  # of the input, in each group
-    planar: bool
+    planar: bool  # patches are copied out a plane at a time
+    folds_planar: bool  # and added back so
     step: int  # images at a time
     part: int  # images in each part of `map_over_batch`
 
@@ -86,8 +88,18 @@ class Patches(NamedTuple):
         rounds = max(ceil_div(batch * each_image, PATCH_ELEMENTS), 1)
         step = max(ceil_div(batch, rounds), 1)
         fitting = max(CACHED_ELEMENTS // max(each_image, 1), ceil_div(FEWEST_PIXELS, down.places * across.places))
-        planar = row < min(SHORTEST_ROW, across.places)
-        return cls(slides, groups, channels, planar, step, largest_part(batch, min(fitting, step)))
+        planar = row * across.stride < SHORTEST_ROW and row < across.places
+        folds_planar = channels * across.stride**2 < min(SHORTEST_ROW, across.places)
+        return cls(slides, groups, channels, planar, folds_planar, step, largest_part(batch, min(fitting, step)))
+
+    def cost(self, batch: int, filters: int, dtype: DataType) -> int:
+        """Of the result and both gradients. `filters` are those of one group."""
+        (down, across), unit = self.slides, costs.current()
+        pixels, patch = batch * down.places * across.places, down.taps * across.taps * self.channels
+        sizes = (pixels, patch, filters), (pixels, filters, patch), (round_up(filters, 8), pixels, patch)
+        products = sum(costs.product(*each) for each in sizes) // (1 if dtype is FLOAT32 else unit.bfloat16_speed)
+        copied = patch if self.planar else down.taps * round_up(across.taps * self.channels, costs.LANES)
+        return self.groups * (products + 4 * unit.copy * pixels * copied + 3 * unit.weight * patch * filters)
 
     def _batches(self, *tensors: Tensor) -> Iterator[list[Tensor]]:
         for start in range(0, max(tensors[0].shape[0], 1), self.step):
@@ -97,16 +109,16 @@ class Patches(NamedTuple):
         """The view [G, N, H, W, C / G]. Once each group is an image of its own, its patches have longer rows."""
         return permute(view_reshape(images, (*images.shape[:3], self.groups, self.channels)), (3, 0, 1, 2, 4))
 
-    def _new_patches(self, batch: int, dtype: DataType) -> tuple[Tensor, Tensor]:
+    def _new_patches(self, batch: int, dtype: DataType, planar: bool) -> tuple[Tensor, Tensor]:
         """Room for patches, seen as [G, N * OH * OW, KH * KW * C / G] and as [KH, KW, G * N, OH, OW, C / G]."""
         down, across = self.slides
         shape = (self.groups, batch * down.places * across.places, down.taps * across.taps * self.channels)
-        matrices = allocate(make_spec(shape, dtype, order=(2, 0, 1) if self.planar else None))
+        matrices = allocate(make_spec(shape, dtype, order=(2, 0, 1) if planar else None))
         split = self.groups * batch, down.places, across.places, down.taps, across.taps, self.channels
         return matrices, permute(view_reshape(matrices, split), (3, 4, 0, 1, 2, 5))
 
     def _patches(self, images: Tensor) -> Tensor:
-        matrices, by_tap = self._new_patches(images.shape[0], images.dtype)
+        matrices, by_tap = self._new_patches(images.shape[0], images.dtype, self.planar)
         frame = framed(self._apart(images) if self.groups > 1 else images, self.slides, 0, self.planar)
         copy_into(by_tap, windows(frame, self.slides), "unfold")
         return matrices
@@ -121,10 +133,10 @@ class Patches(NamedTuple):
 
     def _send_back(self, grad: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
         for upstream, images in self._batches(grad, out):
-            matrices, by_tap = self._new_patches(images.shape[0], FLOAT32)
+            matrices, by_tap = self._new_patches(images.shape[0], FLOAT32, self.folds_planar)
             matmul(_by_group(upstream, self.groups), filters, out=matrices)
             shape, apart = (by_tap.shape[2], *images.shape[1:3], self.channels), self._apart(images)
-            total = overlap_add(_fold, by_tap, (), shape, self.slides, self.planar)
+            total = overlap_add(_fold, by_tap, (), shape, self.slides, self.folds_planar)
             unpad(view_reshape(total, apart.shape), bias, out=apart)
 
     def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:

@@ -1,17 +1,20 @@
 """Convolutions that are cheaper as some other convolution."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.conv.method import Method
 from ttml.device.ops.conv.patches import unpad
 from ttml.device.ops.copies import copy_into, dense
-from ttml.device.ops.creation import empty
+from ttml.device.ops.creation import empty, full
 from ttml.device.ops.indexing import flip
-from ttml.device.ops.views import permute, transpose, view_reshape
-from ttml.device.ops.windows import Slide, Slides, framed, interior, new_frame, windows
+from ttml.device.ops.views import WHOLE, Pick, diagonal, permute, pick, transpose, view_reshape
+from ttml.device.ops.windows import Slide, Slides, framed, windows
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.layout import ceil_div
 
 CELLS = (2, 3, 4, 0, 1, 5)  # windows as [N, OH, OW, KH, KW, C]
 
@@ -29,26 +32,27 @@ class Turned(NamedTuple):
     Its patches are those of the results, and so are small where there are few filters.
     """
 
-    plain: Method | None  # for the result and the weight's gradient, unless those are turned too
-    turned: Method
+    inner: Method
     groups: int
 
     def forward(self, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-        if self.plain:
-            self.plain.forward(images, out, weight, bias)
-        else:
-            self.turned.input_backward(dense(images), out, _turned(weight, self.groups), bias)
+        self.inner.input_backward(dense(images), out, _turned(weight, self.groups), bias)
 
     def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-        self.turned.forward(grad, out, _turned(weight, self.groups), bias)
+        self.inner.forward(grad, out, _turned(weight, self.groups), bias)
 
     def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
-        if self.plain:
-            self.plain.weight_backward(grad, images, out)
-        else:
-            total = empty((images.shape[3], *out.shape[1:3], grad.shape[3] // self.groups), FLOAT32)
-            self.turned.weight_backward(dense(images), grad, total)
-            copy_into(out, _turned(total, self.groups))
+        total = empty((images.shape[3], *out.shape[1:3], grad.shape[3] // self.groups), FLOAT32)
+        self.inner.weight_backward(dense(images), grad, total)
+        copy_into(out, _turned(total, self.groups))
+
+
+def _pixels_of_cells(cells: Slide) -> Iterator[tuple[Pick, Pick, int]]:
+    """For each place in a cell: the pixels that lie there, their cells, and that place."""
+    for first in range(cells.stride):
+        cell, place = divmod(first + cells.padding, cells.stride)
+        if (count := min(ceil_div(cells.size - first, cells.stride), cells.places - cell)) > 0:
+            yield (first, first + count * cells.stride, cells.stride), (cell, cell + count, 1), place
 
 
 class SpaceToDepth(NamedTuple):
@@ -84,16 +88,49 @@ class SpaceToDepth(NamedTuple):
         self.inner.forward(self._images(images), out, self._weight(weight), bias)
 
     def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-        covered = all(each.extent == each.taps * each.places for each in self.cells)
-        frame = new_frame(out.shape[0], out.shape[3], self.cells, FLOAT32, None if covered else 0)
-        by_cell = permute(windows(frame, self.cells), CELLS)
-        sent = empty((*by_cell.shape[:3], math.prod(by_cell.shape[3:])), FLOAT32)
-        self.inner.input_backward(grad, sent, self._weight(weight), None)
-        copy_into(by_cell, view_reshape(sent, by_cell.shape))
-        unpad(interior(frame, self.cells), bias, out=out)
+        (down, across), (batch, *_, channels) = self.cells, out.shape
+        sent = empty((batch, down.places, across.places, down.taps, across.taps, channels), FLOAT32)
+        self.inner.input_backward(grad, view_reshape(sent, (*sent.shape[:3], -1)), self._weight(weight), None)
+        if any(each.extent > each.taps * each.places for each in self.cells):  # no window reaches the last pixels
+            copy_into(out, bias or 0.0)
+        for (rows, cells_down, y), (columns, cells_across, x) in itertools.product(*map(_pixels_of_cells, self.cells)):
+            source = pick(sent, (WHOLE, cells_down, cells_across, y, x))
+            unpad(source, bias, out=pick(out, (WHOLE, rows, columns)))
 
     def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
         by_cell = self._by_cell(out)
         total = empty((*by_cell.shape[:3], math.prod(by_cell.shape[3:])), FLOAT32)
         self.inner.weight_backward(grad, self._images(images), total)
         copy_into(by_cell, view_reshape(total, by_cell.shape))
+
+
+class JoinedGroups(NamedTuple):
+    """Groups too narrow for a vector are convolved several as one, by filters that are zero between them."""
+
+    joined: int  # groups in each
+    groups: int  # that are left
+    inner: Method
+
+    def _own(self, wide: Tensor) -> Tensor:
+        """What each filter has for its own group, as the view [groups, O, KH, KW, C, joined]."""
+        shape = self.groups, self.joined, -1, *wide.shape[1:3], self.joined, wide.shape[3] // self.joined
+        return diagonal(view_reshape(wide, shape), 0, 1, 5)
+
+    def _like_own(self, weight: Tensor) -> Tensor:
+        return permute(view_reshape(weight, (self.groups, self.joined, -1, *weight.shape[1:])), (0, 2, 3, 4, 5, 1))
+
+    def _weight(self, weight: Tensor) -> Tensor:
+        wide = full((*weight.shape[:3], weight.shape[3] * self.joined), 0, weight.dtype)
+        copy_into(self._own(wide), self._like_own(weight))
+        return wide
+
+    def forward(self, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+        self.inner.forward(images, out, self._weight(weight), bias)
+
+    def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+        self.inner.input_backward(grad, out, self._weight(weight), bias)
+
+    def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
+        wide = empty((*out.shape[:3], out.shape[3] * self.joined), FLOAT32)
+        self.inner.weight_backward(grad, images, wide)
+        copy_into(self._like_own(out), self._own(wide))

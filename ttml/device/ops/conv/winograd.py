@@ -14,11 +14,12 @@ import numpy as np
 
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, Array
+from ttml.device.ops.conv import costs
 from ttml.device.ops.conv.method import count_parts, sum_over_batch
 from ttml.device.ops.copies import copy_into, dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.linalg import matmul
-from ttml.device.ops.views import permute, slice_dim, transpose, view_reshape
+from ttml.device.ops.views import WHOLE, broadcast_to, permute, pick, slice_dim, transpose, view_reshape
 from ttml.device.ops.windows import Slide, Slides, each_tap, framed, interior, largest_part, new_frame, windows
 from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import Kernel
@@ -28,10 +29,7 @@ from ttml.device.tensor.strides import Sizes
 
 # By their number, which counts infinity. The six lose about half as much to rounding as the usual 1 and 2.
 POINTS = {4: (0, 1, -1), 5: (0, 1, -1, 0.5), 6: (0, 0.625, -0.625, 1.5, -1.5)}
-# What it costs to transform one value of the images, and of the filters, in the multiply-adds of a matmul.
-# The first is more than `llvm` pays, since `numpy` would lose on narrow layers where `llvm` gains little.
-IMAGE_COST, FILTER_COST = 24, 20
-LAUNCH_COST = 10**7  # of launching kernels with so many operands
+BY_TAP = (2, 3, 0, 1, 4)  # a weight as [KH, KW, groups, results, inputs]
 FEWEST_TILES = 64  # in one thread's part: fewer would not repay packing the filters
 PART_FILTERS = 32  # in one thread's part, where it is the filters that are split
 SUMMED_ELEMENTS = 2**19  # of the transformed images that are added into the filters' gradient at once
@@ -83,7 +81,7 @@ def _winograd(bias: Block, *tile: Block, sizes: Sizes, of: str, back: bool) -> l
 
 
 class _Tiling(NamedTuple):
-    """One convolution, cut into tiles. Its weight is [results, KH, KW, inputs]."""
+    """One convolution, cut into tiles. Its weight is [groups, results, KH, KW, inputs]."""
 
     read: Slides  # the tiles of the images, which overlap
     written: Slides  # those of the results
@@ -106,9 +104,10 @@ class _Tiling(NamedTuple):
         """In each image."""
         return self.read[0].places * self.read[1].places
 
-    def cost(self, batch: int, channels: int, filters: int) -> int:
-        transforms = IMAGE_COST * batch * self.tiles * (channels + filters) + FILTER_COST * channels * filters
-        return LAUNCH_COST + self.points**2 * (batch * self.tiles * channels * filters + transforms)
+    def cost(self, batch: int, groups: int, channels: int, filters: int) -> int:
+        unit, tiles = costs.current(), batch * self.tiles
+        transforms = unit.image * tiles * (channels + filters) + unit.filter * channels * filters
+        return unit.launch + self.points**2 * groups * (costs.product(tiles, channels, filters) + transforms)
 
     def by_point(self, *shape: int) -> Tensor:
         """Room for values of `shape` at each point. A gap keeps the points from sharing the same sets of the cache."""
@@ -120,31 +119,36 @@ class _Tiling(NamedTuple):
         _winograd.several(bias, *tile, sizes=sizes, of=of, back=back, out=each_tap(out))
 
     def _to_points(self, of: str, tile: Sequence[Tensor]) -> Tensor:
-        """The elements of a tile, each [..., C], as a matrix of C columns at each point."""
         out = self.by_point(*tile[0].shape)
         self._transform(of, tile, out, back=False)
-        return _matrices_of(out)
+        return out
 
-    def images(self, images: Tensor) -> Tensor:
-        return self._to_points("images", each_tap(windows(framed(images, self.read, 0), self.read)))
+    def images(self, images: Tensor, groups: int) -> Tensor:
+        tile = each_tap(windows(framed(images, self.read, 0), self.read))
+        return _matrices_of(self._to_points("images", tile), groups)
 
-    def gradient(self, grad: Tensor) -> Tensor:
-        return self._to_points("results", each_tap(windows(framed(grad, self.written, 0), self.written)))
+    def gradient(self, grad: Tensor, groups: int) -> Tensor:
+        tile = each_tap(windows(framed(grad, self.written, 0), self.written))
+        return _matrices_of(self._to_points("results", tile), groups)
 
     def filters(self, weight: Tensor) -> Tensor:
-        """[inputs, results] at each point."""
+        """[groups, inputs, results] at each point."""
         if self.turned:
-            return self._to_points("filters", each_tap(permute(weight, (1, 2, 3, 0)))[::-1])
-        return transpose(self._to_points("filters", each_tap(permute(weight, (1, 2, 0, 3)))))
+            return self._to_points("filters", each_tap(permute(weight, (2, 3, 0, 4, 1)))[::-1])
+        return transpose(self._to_points("filters", each_tap(permute(weight, BY_TAP))))
+
+    def new_total(self, weight: Tensor) -> Tensor:
+        """Room for the filters' gradient at the points."""
+        return self.by_point(*weight.shape[:2], weight.shape[4])
 
     def filters_gradient(self, total: Tensor, out: Tensor) -> None:
-        self._transform("filters", each_tap(total), permute(out, (1, 2, 0, 3)), back=True)
+        self._transform("filters", each_tap(total), permute(out, BY_TAP), back=True)
 
     def multiply(self, images: Tensor, filters: Tensor, bias: Tensor | None, out: Tensor) -> None:
         """Fill `out` from the images and the filters at the points."""
         (down, across), batch, channels = self.written, out.shape[0], out.shape[3]
         products = self.by_point(batch, down.places, across.places, channels)
-        matmul(images, filters, out=_matrices_of(products))
+        matmul(images, filters, out=_matrices_of(products, filters.shape[2]))
         overhangs = (down.extent, across.extent) != out.shape[1:3]
         frame = new_frame(batch, channels, self.written, out.dtype, None) if overhangs else out
         self._transform("results", each_tap(products), windows(frame, self.written), back=True, bias=bias)
@@ -158,76 +162,103 @@ class _Tiling(NamedTuple):
         part = largest_part(results, PART_FILTERS)
         return part if 2 * part >= PART_FILTERS else results
 
+    def for_each_filter(self, images: Tensor, weight: Tensor) -> Tensor:
+        """The images at the points, as a view that is split as the filters are."""
+        by_group = pick(permute(self.images(images, weight.shape[0]), (2, 0, 1, 3, 4)), (WHOLE, None))
+        return broadcast_to(by_group, (*weight.shape[:2], *by_group.shape[2:]))
 
-def _matrices_of(by_point: Tensor) -> Tensor:
-    return view_reshape(by_point, (*by_point.shape[:2], -1, by_point.shape[-1]))
+
+def _for_any_filter(images: Tensor) -> Tensor:
+    """Undoes `for_each_filter`."""
+    return permute(pick(images, (WHOLE, 0)), (1, 2, 0, 3, 4))
+
+
+def _matrices_of(by_point: Tensor, groups: int) -> Tensor:
+    """[groups, tiles, channels] at each point."""
+    return transpose(view_reshape(by_point, (*by_point.shape[:2], -1, groups, by_point.shape[-1] // groups)), 2, 3)
+
+
+def _by_group(tensor: Tensor, groups: int) -> Tensor:
+    """With its first axis split among the groups."""
+    return view_reshape(tensor, (groups, tensor.shape[0] // groups, *tensor.shape[1:]))
+
+
+def _by_filter(results: Tensor, groups: int) -> Tensor:
+    """The view [groups, filters, N, H, W]."""
+    return _by_group(permute(results, (3, 0, 1, 2)), groups)
+
+
+def _as_images(by_filter: Tensor) -> Tensor:
+    return permute(view_reshape(by_filter, (-1, *by_filter.shape[2:])), (1, 2, 3, 0))
 
 
 def _winograd_by_images(tiling: _Tiling, images: Tensor, out: Tensor, filters: Tensor, bias: Tensor | None) -> None:
-    tiling.multiply(tiling.images(images), filters, bias, out)
+    tiling.multiply(tiling.images(images, filters.shape[2]), filters, bias, out)
 
 
 def _winograd_by_filters(tiling: _Tiling, weight: Tensor, out: Tensor, bias: Tensor | None, images: Tensor) -> None:
-    tiling.multiply(images, tiling.filters(weight), bias, permute(out, (1, 2, 3, 0)))
+    bias = bias and view_reshape(bias, (-1,))
+    tiling.multiply(_for_any_filter(images), tiling.filters(weight), bias, _as_images(out))
 
 
 def _convolve(tiling: _Tiling, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    if part := tiling.filters_in_part(images.shape[0], weight.shape[0]):
-        split = weight, permute(out, (3, 0, 1, 2)), bias
-        map_over_batch(_winograd_by_filters, (tiling,), (part,), split, (tiling.images(images),))
+    groups, results = weight.shape[:2]
+    if part := tiling.filters_in_part(images.shape[0], results):
+        split = weight, _by_filter(out, groups), bias and _by_group(bias, groups)
+        map_over_batch(_winograd_by_filters, (tiling,), (1, part), (*split, tiling.for_each_filter(images, weight)))
     else:
         part = largest_part(images.shape[0], ceil_div(FEWEST_TILES, tiling.tiles))
         map_over_batch(_winograd_by_images, (tiling,), (part,), (images, out), (tiling.filters(weight), bias))
 
 
 def _winograd_backward(tiling: _Tiling, grad: Tensor, out: Tensor, images: Tensor) -> None:
-    total = tiling.by_point(*out.shape[::3])
-    matmul(tiling.gradient(permute(grad, (1, 2, 3, 0))), images, transpose_a=True, out=total)
-    tiling.filters_gradient(total, out)
-
-
-def _winograd_in_steps(steps: tuple[_Tiling, int], grad: Tensor, images: Tensor, out: Tensor) -> None:
-    """The filters' gradient, from so many tiles at a time."""
-    tiling, tiles = steps
-    total, step = tiling.by_point(*out.shape[::3]), ceil_div(tiles, tiling.tiles)
-    for start in range(0, images.shape[0], step):
-        upstream, seen = (slice_dim(each, 0, start, start + step) for each in (grad, images))
-        left, right = tiling.gradient(upstream), tiling.images(seen)
-        matmul(left, right, transpose_a=True, bias=total if start else None, out=total)
+    total = tiling.new_total(out)
+    matmul(tiling.gradient(_as_images(grad), grad.shape[0]), _for_any_filter(images), transpose_a=True, out=total)
     tiling.filters_gradient(total, out)
 
 
 class Winograd(NamedTuple):
     onward: _Tiling
     back: _Tiling  # the input's gradient is a convolution too, by the filters turned half round
+    groups: int
+    cost: int  # of the result and both gradients
 
     @classmethod
-    def plan(cls, slides: Slides, batch: int, channels: int, filters: int, budget: float) -> "Winograd | None":
-        """With the cheapest tiles. None if the result and both gradients cost over `budget`, or no tile fits."""
+    def plan(cls, slides: Slides, batch: int, groups: int, channels: int, filters: int) -> "Winograd | None":
+        """With the cheapest tiles. None if no tile fits."""
         down, across = slides
         is_plain = all(each.stride == each.dilation == 1 and each.padding < each.taps for each in slides)
         if not (is_plain and down.taps == across.taps in (2, 3)):
             return None
-        cost = functools.partial(_Tiling.cost, batch=batch, channels=channels, filters=filters)
+        cost = functools.partial(_Tiling.cost, batch=batch, groups=groups, channels=channels, filters=filters)
         onward = min((_Tiling.of(slides, points, False) for points in POINTS), key=cost)
         back = min((_Tiling.of((down.turned, across.turned), points, True) for points in POINTS), key=cost)
-        return cls(onward, back) if 2 * cost(onward) + cost(back) < budget else None
+        return cls(onward, back, groups, 2 * cost(onward) + cost(back, channels=filters, filters=channels))
 
     def forward(self, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-        _convolve(self.onward, images, out, dense(weight), bias)
+        _convolve(self.onward, images, out, _by_group(dense(weight), self.groups), bias)
 
     def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-        _convolve(self.back, grad, out, transpose(dense(weight), 0, 3), bias)
+        _convolve(self.back, grad, out, transpose(_by_group(dense(weight), self.groups), 1, 4), bias)
+
+    def _correlate(self, grad: Tensor, images: Tensor, out: Tensor, tiles: int = FEWEST_TILES) -> None:
+        """The filters' gradient, from so many tiles at a time."""
+        tiling, groups, out = self.onward, self.groups, _by_group(out, self.groups)
+        total, step = tiling.new_total(out), ceil_div(tiles, tiling.tiles)
+        for start in range(0, images.shape[0], step):
+            upstream, seen = (slice_dim(each, 0, start, start + step) for each in (grad, images))
+            left, right = tiling.gradient(upstream, groups), tiling.images(seen, groups)
+            matmul(left, right, transpose_a=True, bias=total if start else None, out=total)
+        tiling.filters_gradient(total, out)
 
     def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
-        tiling, (batch, *_, channels) = self.onward, images.shape
-        if part := tiling.filters_in_part(batch, out.shape[0]):
-            split = permute(grad, (3, 0, 1, 2)), out
-            map_over_batch(_winograd_backward, (tiling,), (part,), split, (tiling.images(images),))
-            return
-        filters = out.shape[0]
-        if parts := count_parts(batch, batch * tiling.tiles * (channels + filters) // (channels * filters)):
-            sum_over_batch(_winograd_in_steps, (tiling, FEWEST_TILES), parts, grad, images, out)
+        tiling, batch, by_group = self.onward, images.shape[0], _by_group(out, self.groups)
+        _, filters, _, _, channels = by_group.shape
+        if part := tiling.filters_in_part(batch, filters):
+            split = _by_filter(grad, self.groups), by_group, tiling.for_each_filter(images, by_group)
+            map_over_batch(_winograd_backward, (tiling,), (1, part), split)
+        elif parts := count_parts(batch, batch * tiling.tiles * (channels + filters) // (channels * filters)):
+            sum_over_batch(Winograd._correlate, self, parts, grad, images, out)
         else:
-            tiles = max(SUMMED_ELEMENTS // (tiling.points**2 * channels), 2 * FEWEST_TILES)
-            _winograd_in_steps((tiling, tiles), grad, images, out)
+            tiles = SUMMED_ELEMENTS // (tiling.points**2 * images.shape[3])
+            self._correlate(grad, images, out, max(tiles, 2 * FEWEST_TILES))
