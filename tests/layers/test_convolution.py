@@ -13,7 +13,9 @@ from tests.ops.running import TOLERANCES
 from tests.ops.table import images
 from ttml import device
 from ttml.device.ops import conv
-from ttml.device.ops.conv import winograd
+from ttml.device.ops.conv import choice, winograd
+from ttml.device.ops.conv.patches import Patches
+from ttml.device.ops.conv.rewrites import JoinedGroups, SpaceToDepth, Turned
 
 
 def by_definition(x, weight, bias, upstream, stride, padding, dilation, groups):
@@ -88,65 +90,92 @@ def test_one_by_one_that_pads_or_skips(engine, rng, options):
 
 
 @contextlib.contextmanager
-def winograd_at_any_size(points):
-    with pytest.MonkeyPatch.context() as patch, device.configure(engine="numpy", numerics="float64"):
-        patch.setattr(winograd, "POINTS", {points: winograd.POINTS[points]})
-        patch.setattr(winograd, "LAUNCH_COST", -(10**12))
+def forced(*kinds):
+    """Whatever it costs, the last method that is of the first kind, around one of the next, and so on."""
+
+    def nesting(method):
+        return (type(method), *nesting(method.inner)) if hasattr(method, "inner") else (type(method),)
+
+    def choose(*sizes):
+        return [method for _, method in choice.candidates(*sizes) if nesting(method)[: len(kinds)] == kinds][-1]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(conv, "choose", choose)
         patch.setattr(conv, "plan_conv", conv.plan_conv.__wrapped__)  # so that no plan is kept
         patch.setattr(conv, "plan_transposed", conv.plan_transposed.__wrapped__)
         yield
 
 
-@settings(max_examples=40)
+@contextlib.contextmanager
+def exactly(*kinds):
+    with device.configure(engine="numpy", numerics="float64"), forced(*kinds):
+        yield
+
+
+@settings(max_examples=50)
 @given(
     st.sampled_from([4, 5, 6]), st.sampled_from([(3, 1), (2, 1), (4, 2), (6, 3)]), pairs(0, 7), pairs(1, 9), st.data()
 )
 def test_winograd_of_any_size_and_padding(points, window, room, channels, data):
     (taps, stride), batch = window, data.draw(st.integers(1, 3))
-    padding = data.draw(pairs(0, taps - 1))
+    padding, groups = data.draw(pairs(0, taps - 1)), data.draw(st.integers(1, 3 if stride == 1 else 1))
     area = area_for((taps, taps), padding, (1, 1), room)
-    shapes = (batch, channels[0], *area), (*channels[::-1], taps, taps)
-    with winograd_at_any_size(points):
-        assert "winograd" in check(np.random.default_rng(0), *shapes, 1e-12, (stride, stride), padding)
+    shapes = (batch, groups * channels[0], *area), (groups * channels[1], channels[0], taps, taps)
+    with pytest.MonkeyPatch.context() as patch, exactly(SpaceToDepth if stride > 1 else winograd.Winograd):
+        patch.setattr(winograd, "POINTS", {points: winograd.POINTS[points]})
+        check(np.random.default_rng(0), *shapes, 1e-12, (stride, stride), padding, groups=groups)
 
 
 @settings(max_examples=40)
-@given(st.sampled_from([(1, 8, 2), (2, 4, 1), (3, 2, 2)]), pairs(1, 4), pairs(0, 4), pairs(1, 2), pairs(0, 5))
-def test_few_filters_and_groups_with_any_window(sizes, taps, padding, dilation, room):
+@given(st.sampled_from([(1, 8, 2), (2, 4, 1), (3, 3, 2)]), pairs(1, 4), pairs(1, 2), pairs(0, 5), st.data())
+def test_few_filters_with_any_window(sizes, taps, dilation, room, data):
     groups, channels, filters = sizes
+    padding = [data.draw(st.integers(0, (count - 1) * gap)) for count, gap in zip(taps, dilation, strict=True)]
     shapes = (2, groups * channels, *area_for(taps, padding, dilation, room)), (groups * filters, channels, *taps)
-    with device.configure(engine="numpy", numerics="float64"):
+    with exactly(Turned):
         check(np.random.default_rng(0), *shapes, 1e-12, (1, 1), padding, dilation, groups)
 
 
-@pytest.mark.parametrize(("weight", "groups"), [((3, 16, 5, 5), 1), ((16, 4, 3, 3), 4)])
-def test_few_filters_and_groups_are_turned(engine, rng, weight, groups):
-    assert "flip" in check(rng, (4, 16, 9, 20), weight, 2e-6, groups=groups)
-
-
-def test_a_window_of_two_strides_uses_winograd(engine, rng):
-    assert "winograd" in check(rng, (8, 64, 32, 32), (128, 64, 4, 4), TOLERANCES[ttml.float32], (2, 2))
+@settings(max_examples=40)
+@given(st.booleans(), pairs(1, 4), pairs(1, 4), pairs(1, 3), pairs(0, 4), pairs(1, 2), pairs(0, 18))
+def test_groups_with_any_window(joined, sizes, taps, stride, padding, dilation, room):
+    shapes = (2, 12 * sizes[0], *area_for(taps, padding, dilation, room)), (12 * sizes[1], sizes[0], *taps)
+    with exactly(JoinedGroups if joined else Patches):
+        check(np.random.default_rng(0), *shapes, 1e-12, stride, padding, dilation, groups=12)
 
 
 @pytest.mark.parametrize(
-    ("shape", "filters"), [((10, 32, 30, 31), 48), ((8, 128, 8, 8), 512), ((8, 256, 4, 4), 256)], ids=str
+    ("kinds", "shape", "weight", "stride"),
+    [
+        ([winograd.Winograd], (10, 32, 30, 31), (48, 32, 3, 3), 1),
+        ([winograd.Winograd], (8, 128, 8, 8), (512, 128, 3, 3), 1),
+        ([winograd.Winograd], (8, 256, 4, 4), (256, 128, 3, 3), 1),
+        ([JoinedGroups, winograd.Winograd], (8, 48, 16, 16), (48, 3, 3, 3), 1),
+        ([JoinedGroups, Patches], (8, 24, 16, 16), (48, 2, 3, 3), 2),
+        ([SpaceToDepth], (8, 64, 32, 32), (128, 64, 4, 4), 2),
+        ([SpaceToDepth], (8, 3, 33, 32), (16, 3, 4, 4), 2),
+        ([Turned], (4, 16, 9, 20), (3, 16, 5, 5), 1),
+        ([Patches], (8, 3, 20, 20), (12, 3, 5, 5), 1),
+    ],
 )
-def test_winograd_is_chosen_for_large_products_and_is_accurate(engine, rng, shape, filters):
-    assert "winograd" in check(rng, shape, (filters, shape[1], 3, 3), TOLERANCES[ttml.float32])
+def test_each_method_is_accurate_in_parts(engine, rng, kinds, shape, weight, stride):
+    with forced(*kinds):
+        check(rng, shape, weight, TOLERANCES[ttml.float32], (stride, stride), groups=shape[1] // weight[1])
 
 
 def test_winograd_rounds_bfloat16_once(engine, rng):
-    assert "winograd" in check(rng, (8, 64, 32, 32), (64, 64, 3, 3), 2**-8, dtype=ttml.bfloat16)
+    with forced(winograd.Winograd):
+        check(rng, (8, 64, 32, 32), (64, 64, 3, 3), 2**-8, dtype=ttml.bfloat16)
 
 
 def test_winograd_is_not_for_small_products():
     def names(size):
-        x, weight = ttml.ones(8, size, size, size), ttml.ones(size, size, 3, 3)
+        x, weight = ttml.ones(32, size, size // 4, size // 4), ttml.ones(size, size, 3, 3)
         return jobs(lambda: ttml.conv2d(x, weight))
 
     with device.dry_run():
-        assert "winograd" in names(64)
-        assert "winograd" not in names(8)
+        assert "winograd" in names(256)
+        assert "winograd" not in names(12)
 
 
 @pytest.mark.parametrize(("weight", "groups"), [((64, 64, 3, 3), 1), ((64, 1, 3, 3), 64), ((64, 64, 1, 1), 1)])

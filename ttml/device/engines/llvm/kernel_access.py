@@ -1,7 +1,7 @@
 """How a kernel's code finds its arguments, and reads and writes its tensors.
 
 Sizes and strides are read at run time, so one function serves every shape. A row is covered by whole vectors: the
-last is masked, or else moved back to end at the row's end, with its repeated lanes left out. So no access leaves a tensor.
+last is masked, or moved back to end at the row's end with its repeated lanes left out. So no access leaves a tensor.
 """
 
 import functools

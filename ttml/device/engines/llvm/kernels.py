@@ -21,9 +21,10 @@ from ttml.device.tensor.spec import Spec
 LANES = (16, 8, 4, 1)
 MOST_LANES = 64
 LONGEST_INTERLEAVED = 200  # nodes: a longer kernel has enough independent steps already
-SHORTEST_RUN = 8  # of rows, after which the next one's place is worked out anew
+SHORTEST_RUN = 8  # fewer steps along an axis do not repay finding its start
 FAR_APART = 8  # times their width: the CPU does not prefetch such rows
 MOST_STREAMS = 12  # tensors whose addresses fit the registers, and that the CPU prefetches by itself
+WIDEST_MASKED = 48  # columns
 TASKS_PER_THREAD = 4
 WIDEST_BAND = 4096  # columns: their running totals stay in L1
 TRANSPOSING_BAND = 32  # columns: the cache line of each is still there for the next row
@@ -106,11 +107,16 @@ def _split(job: KernelJob, variant: Variant, threads: int) -> tuple[KernelSplit,
 
 
 def _with_long_runs(job: KernelJob) -> KernelJob:
-    """Where only a few rows lie evenly, as in a convolution's patches, walk the axis outside them first."""
-    rank = len(job.shape)
-    if rank < 3 or not job.graph.is_pointwise or job.shape[-2] >= min(SHORTEST_RUN, job.shape[-3]):
+    """Walk a very short axis, such as a patch's rows or an image's colours, outside the longer one next to it."""
+    if not job.graph.is_pointwise:
         return job
-    order = (*range(rank - 3), rank - 2, rank - 3, rank - 1)
+    order = list(range(len(job.shape)))
+    is_strided = any(spec and spec.strides[-1] > 1 for spec in job.operands)
+    for inner in (-1, -2)[not is_strided : len(order) - 1]:
+        if job.shape[order[inner]] < min(SHORTEST_RUN, job.shape[order[inner - 1]]):
+            order[inner], order[inner - 1] = order[inner - 1], order[inner]
+    if order == sorted(order):
+        return job
     operands = tuple(spec and spec.permuted(order) for spec in job.operands)
     outputs = tuple(spec.permuted(order) for spec in job.outputs)
     return replace(job, shape=tuple(job.shape[axis] for axis in order), operands=operands, outputs=outputs)
@@ -139,11 +145,12 @@ def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
     walks = list(dict.fromkeys(strides)) if is_crowded else strides
     accesses = tuple(map(_access, sources, specs, map(walks.index, strides) if is_crowded else range(len(specs))))
     # A vector that is moved back waits for its neighbour's store, which costs a short row most of its time.
-    can_mask = target.current().lanes == LANES[0] and all(each.step in ("fixed", "unit") for each in accesses)
+    is_short = width < WIDEST_MASKED and all(each.step in ("fixed", "unit") for each in accesses)
+    can_mask = is_short and target.current().lanes == LANES[0]
     lanes = _lanes(graph, width, is_crowded, can_mask)
     ragged = bool(width % lanes and job.graph.find("reduce_row"))
     edge: Edge = "even" if is_crowded and not width % lanes else "moved back"
-    edge = "masked" if can_mask and width % lanes and lanes in LANES else edge
+    edge = "masked" if can_mask and width % lanes else edge
     prefetches = is_crowded and any(spec and spec.strides[-2] >= FAR_APART * width for spec in job.operands)
     variant = Variant(graph, accesses, lanes, ragged, edge, prefetches, job.flush_denormals, target.current())
 

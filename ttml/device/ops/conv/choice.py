@@ -26,18 +26,23 @@ def choose(slides: Slides, batch: int, groups: int, channels: int, filters: int,
         return Pointwise(groups)
     if not any_formula:
         return Patches.plan(slides, batch, groups, channels)
-    methods = list(_methods(slides, batch, groups, channels, filters, dtype))
+    return min(candidates(slides, batch, groups, channels, filters, dtype), key=lambda each: each[0])[1]
+
+
+def candidates(
+    slides: Slides, batch: int, groups: int, channels: int, filters: int, dtype: DataType
+) -> Iterator[tuple[int, Method]]:
+    """The methods that apply, each with the cost of the result and both gradients."""
+    yield from _methods(slides, batch, groups, channels, filters, dtype)
     for joined in range(2, MOST_JOINED // channels + 1):
         if not groups % joined:
             for cost, inner in _methods(slides, batch, groups // joined, channels * joined, filters * joined, dtype):
-                methods.append((cost + costs.current().launch, JoinedGroups(joined, groups // joined, inner)))
-    return min(methods, key=lambda each: each[0])[1]
+                yield cost + costs.current().launch, JoinedGroups(joined, groups // joined, inner)
 
 
 def _methods(
     slides: Slides, batch: int, groups: int, channels: int, filters: int, dtype: DataType
 ) -> Iterator[tuple[int, Method]]:
-    """Those that apply, each with the cost of the result and both gradients."""
     unit, weight = costs.current(), groups * filters * channels * math.prod(each.taps for each in slides)
     patches = Patches.plan(slides, batch, groups, channels)
     yield patches.cost(batch, filters, dtype), patches

@@ -53,7 +53,7 @@ def _weight_parts(function: Callable[..., None], constant: Any, *by_part: Tensor
 def sum_over_batch(
     function: Callable[..., None], constant: Any, parts: int, grad: Tensor, images: Tensor, out: Tensor
 ) -> None:
-    """`function(constant, grad, images, out)`, as a sum over parts of the batch that each stay in one thread's cache."""
+    """`function(constant, grad, images, out)`, as a sum over parts of the batch that each stay in a thread's cache."""
     order = (0, *(1 + axis for axis in memory_order(out.spec.strides)))
     totals = allocate(make_spec((parts, *out.shape), FLOAT32, order=order))
     split = [view_reshape(each, (parts, each.shape[0] // parts, *each.shape[1:])) for each in (grad, images)]

@@ -22,6 +22,7 @@ from ttml.device.tensor.spec import make_spec
 PATCH_ELEMENTS = 2**21  # copied out at once: enough for a full-speed matmul, few enough to stay in cache
 CACHED_ELEMENTS = 2**16  # of the patches that one thread keeps to itself
 FEWEST_PIXELS = 256  # but fewer than these would not repay packing the filters
+ROW_COST = 24  # of starting a row, in the values that could be copied meanwhile
 SHORTEST_ROW = 16  # a patch whose rows are shorter is copied plane by plane instead
 
 
@@ -98,8 +99,15 @@ class Patches(NamedTuple):
         pixels, patch = batch * down.places * across.places, down.taps * across.taps * self.channels
         sizes = (pixels, patch, filters), (pixels, filters, patch), (round_up(filters, 8), pixels, patch)
         products = sum(costs.product(*each) for each in sizes) // (1 if dtype is FLOAT32 else unit.bfloat16_speed)
-        copied = patch if self.planar else down.taps * round_up(across.taps * self.channels, costs.LANES)
-        return self.groups * (products + 4 * unit.copy * pixels * copied + 3 * unit.weight * patch * filters)
+        copied = self._copied(across.taps, self.planar) + self._copied(across.stride, self.folds_planar)
+        return self.groups * (products + 2 * unit.copy * pixels * copied + 3 * unit.weight * patch * filters)
+
+    def _copied(self, run: int, planar: bool) -> int:
+        """How many values it is worth to move a patch, when `run` of its pixels are neighbours."""
+        down, across = self.slides
+        if planar:
+            return down.taps * across.taps * self.channels * across.stride**2
+        return down.taps * ceil_div(across.taps, run) * (run * self.channels + ROW_COST)
 
     def _batches(self, *tensors: Tensor) -> Iterator[list[Tensor]]:
         for start in range(0, max(tensors[0].shape[0], 1), self.step):
