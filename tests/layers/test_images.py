@@ -79,7 +79,7 @@ def test_any_view_can_be_an_image(order, step, kernel, stride, broadcast):
 def test_a_convolution_in_parts_has_the_right_gradients(monkeypatch, rng, channels):
     monkeypatch.setattr(patches, "PATCH_ELEMENTS", 1000 * channels)
     with device.configure(engine="numpy", numerics="float64"):
-        x, weight, bias = (leaf(rng.normal(size=shape)) for shape in [(7, channels, 4, 8), (3, channels, 3, 3), 3])
+        x, weight, bias = (leaf(rng.normal(size=shape)) for shape in [(7, channels, 4, 8), (8, channels, 3, 3), 8])
         assert jobs(lambda: ttml.conv2d(x, weight, bias, padding=1)).count("matmul") == 3
         expected = images.conv2d(x.to_numpy(), weight.to_numpy(), bias.to_numpy(), padding=1)
         np.testing.assert_allclose(ttml.conv2d(x, weight, bias, padding=1).to_numpy(), expected, atol=1e-12)
