@@ -127,7 +127,7 @@ def test_winograd_of_any_size_and_padding(points, window, room, channels, data):
 
 
 @settings(max_examples=40)
-@given(st.sampled_from([(1, 8, 2), (2, 4, 1), (3, 3, 2)]), pairs(1, 4), pairs(1, 2), pairs(0, 5), st.data())
+@given(st.sampled_from([(1, 8, 2), (2, 4, 1), (3, 3, 2), (1, 2, 1)]), pairs(1, 4), pairs(1, 2), pairs(0, 12), st.data())
 def test_few_filters_with_any_window(sizes, taps, dilation, room, data):
     groups, channels, filters = sizes
     padding = [data.draw(st.integers(0, (count - 1) * gap)) for count, gap in zip(taps, dilation, strict=True)]
@@ -155,6 +155,8 @@ def test_groups_with_any_window(joined, sizes, taps, stride, padding, dilation, 
         ([SpaceToDepth], (8, 64, 32, 32), (128, 64, 4, 4), 2),
         ([SpaceToDepth], (8, 3, 33, 32), (16, 3, 4, 4), 2),
         ([Turned], (4, 16, 9, 20), (3, 16, 5, 5), 1),
+        ([Turned], (4, 3, 9, 20), (1, 3, 3, 3), 1),
+        ([winograd.Winograd], (4, 3, 9, 20), (8, 3, 3, 3), 1),
         ([Patches], (8, 3, 20, 20), (12, 3, 5, 5), 1),
     ],
 )

@@ -25,7 +25,7 @@ class Method(Protocol):
     def forward(self, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None: ...
 
     def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-        """This is also the transposed convolution, which may add a `bias`."""
+        """This is also the transposed convolution, which may add a `bias`. An `out` of few channels may be planar."""
 
     def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None: ...
 

@@ -39,7 +39,10 @@ class Turned(NamedTuple):
         self.inner.input_backward(dense(images), out, _turned(weight, self.groups), bias)
 
     def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-        self.inner.forward(grad, out, _turned(weight, self.groups), bias)
+        result = out if out.spec.is_dense else empty(out.shape, out.dtype)
+        self.inner.forward(grad, result, _turned(weight, self.groups), bias)
+        if result is not out:
+            copy_into(out, result)
 
     def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
         total = empty((images.shape[3], *out.shape[1:3], grad.shape[3] // self.groups), FLOAT32)
