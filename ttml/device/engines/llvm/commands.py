@@ -175,7 +175,8 @@ def sender() -> Callable[[bytes], None]:
         pool.settle()
 
     start_workers()
-    pool.settle = _one_at_a_time(_as_builtin(settle, METH_NOARGS))
+    settle_numpy, pool.settle = pool.settle, _one_at_a_time(_as_builtin(settle, METH_NOARGS))
+    settle_numpy()  # which leaves nothing pending from now on
     atexit.register(close)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=pool.settle, after_in_child=start_workers)

@@ -1,17 +1,15 @@
-"""Holds BLAS to one thread. Its own would go on spinning after each product, on the cores that our kernels need."""
+"""Holds BLAS to one thread. Its own spin between products, and stall for milliseconds if a core is taken from them."""
 
+import contextlib
 import functools
-import os
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import threadpoolctl
 
-_turn = threading.RLock()  # the limit belongs to the process, and lifting it under a product would change its bits
-
-if hasattr(os, "register_at_fork"):  # a child would inherit BLAS's own locks from another thread's product
-    os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_turn._at_fork_reinit)  # type: ignore[attr-defined]
+turn = threading.RLock()  # the limit belongs to the process, and lifting it under a product would change its bits
+_limits: dict[int, contextlib.ExitStack] = {}  # one at most, under the thread that set it
 
 
 @functools.cache
@@ -19,12 +17,29 @@ def libraries() -> Any:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
-def in_turn(function: Callable[..., object], *arguments: Any) -> None:
-    """For a product that is too small for BLAS to share out."""
-    with _turn:
-        function(*arguments)
+def hold() -> None:
+    """This and `lift` are for the thread whose `turn` it is."""
+    if not _limits:
+        _limits[threading.get_ident()] = limit = contextlib.ExitStack()
+        limit.enter_context(libraries().limit(limits=1))
+
+
+def lift() -> None:
+    """If this thread set the limit: threadpoolctl would ignore any other."""
+    if limit := _limits.pop(threading.get_ident(), None):
+        limit.close()
+
+
+def is_held() -> bool:
+    return bool(_limits)
 
 
 def serially(function: Callable[..., object], *arguments: Any) -> None:
-    with _turn, libraries().limit(limits=1):
-        function(*arguments)
+    with turn:
+        was_held = is_held()
+        try:
+            hold()
+            function(*arguments)
+        finally:
+            if not was_held:
+                lift()

@@ -15,6 +15,9 @@ from ttml.device.tensor.strides import Sizes
 
 SHORT_ROW = 1024  # up to this width, `einsum` and `reduceat` beat `reduce`, and a running sum is accurate enough
 SHORT_RUN = 64  # elements side by side: on fewer, a ufunc spends most of its time between the runs
+DOT_ROWS = range(32, 8193)  # widths: a call of BLAS for each narrower row is slow, and it would share out a wider one
+LONG_RUN = 1024  # elements side by side: on this many, a ufunc is at its full speed
+SHARED_MASK = 4  # a mask that serves this many elements with each of its own is worth widening to their size
 FEW_EXCEPTIONS = 1 / 16  # of a mask: up to this share, patching them is quicker than a pass over all
 
 Function = Callable[..., Any]
@@ -44,7 +47,12 @@ def where(condition: Array, chosen: Array, otherwise: Array, out: Array) -> None
         out[...] = chosen
         return
     bits = np.dtype(f"u{out.itemsize}")
-    if np.may_share_memory(out, condition) or np.may_share_memory(out, otherwise):
+    if not otherwise.ndim and SHARED_MASK * condition.size <= out.size:
+        kept = np.negative(condition, dtype=bits)
+        result = np.bitwise_and(chosen.view(bits), kept, out.view(bits))
+        if otherwise.view(bits):
+            result |= ~kept & otherwise.view(bits)
+    elif np.may_share_memory(out, condition) or np.may_share_memory(out, otherwise):
         out[...] = np.where(condition, chosen, otherwise)
     elif not otherwise.ndim and not otherwise.view(bits):
         np.multiply(chosen.view(bits), condition, out.view(bits))
@@ -57,13 +65,22 @@ def where(condition: Array, chosen: Array, otherwise: Array, out: Array) -> None
         result ^= otherwise.view(bits)
 
 
+def _where_up_to(columns: Array, last: Array, chosen: Array, otherwise: Array, out: Array) -> None:
+    """`where(columns <= last, ...)`. A causal mask leaves most of a long row as it is."""
+    first = np.count_nonzero(columns <= last.min())
+    if 2 * first < out.shape[-1] or columns.shape[-1] < out.shape[-1]:
+        return where(columns <= last, chosen, otherwise, out)
+    out[...] = chosen
+    np.copyto(out[..., first:], otherwise, where=columns[..., first:] > last)
+
+
 def _lookup(table: Array, x: Array, out: Array) -> None:
     codes = register(-1, x.shape, np.dtype(np.intp))
     np.right_shift(x.view(np.uint32), 16, out=codes, casting="unsafe")
     table.take(codes, out=out, mode="wrap")  # the checked mode would copy through a buffer
 
 
-_NOT_UFUNCS: dict[str, Function] = {"cast": copy, "load": move, "where": where}
+_NOT_UFUNCS: dict[str, Function] = {"cast": copy, "load": move, "where": where, "where_up_to": _where_up_to}
 # Against one number, NumPy vectorises `clip` but not these.
 _BOUNDS: dict[str, Function] = {
     "maximum": lambda x, low, out: x.clip(low, np.inf, out),
@@ -84,23 +101,41 @@ def elementwise(node: Node, shapes: Sequence[Sizes]) -> Function:
 
 def overwritable(node: Node) -> Sequence[Node]:
     """The arguments whose memory the function for `node` may write its result to."""
-    if node.op == "where":
-        return node.args[1:2]
+    if node.op in ("where", "where_up_to"):
+        return node.args[-2:-1]
     return () if node.op in ("cast", "load", "lookup", "reduce_row", "reduce_column") else node.args
 
 
-def reducer(node: Node, given: Sizes, spanned: Sizes, axes: Sizes) -> Function:
-    """Reduces an array of shape `given`, broadcast to `spanned`, along `axes`."""
+def _column_sums(rows: int, width: int) -> Function:
+    """Short rows are first added up several side by side."""
+    abreast = next((count for count in range(min(LONG_RUN // width, rows // 8), 3, -1) if not rows % count), 1)
+
+    def add_up(x: Array, out: Array) -> None:
+        if abreast > 1 and x.flags.c_contiguous:
+            x = np.add.reduce(x.reshape(-1, abreast * width)).reshape(-1, width)
+        np.einsum("ij->j", x, out=out[0])
+
+    return add_up
+
+
+def reducer(node: Node, given: Sequence[Sizes], spanned: Sizes, axes: Sizes) -> Function:
+    """Reduces an array, or the product of two, of the `given` shapes and broadcast to `spanned`, along `axes`."""
+    if len(given) == 2:
+        if given[0][-1:] == given[1][-1:] == spanned[-1:] and spanned[-1] in DOT_ROWS:
+            return lambda a, b, out: np.vecdot(a, b, out[..., 0])
+        product = register(-1, np.broadcast_shapes(*given), node.dtype)
+        add_up = reducer(node, [product.shape], spanned, axes)
+        return lambda a, b, out: add_up(np.multiply(a, b, product), out)
     ufunc, sums_floats = getattr(np, node.detail), node.detail == "add" and node.dtype.kind == "f"
     reduce = functools.partial(ufunc.reduce, axis=axes, keepdims=True, initial=identity(node))
     short_rows = node.op == "reduce_row" and 0 < spanned[-1] <= SHORT_ROW
-    if given != spanned:
+    if given[0] != spanned:
         return lambda x, out: reduce(np.broadcast_to(x, spanned), out=out)
     if short_rows and sums_floats:
         return lambda x, out: np.einsum("...i->...", x, out=out[..., 0])
     if short_rows and node.detail in ("maximum", "minimum"):
         starts = np.arange(0, math.prod(spanned), spanned[-1])
         return lambda x, out: copy(ufunc.reduceat(x.ravel(), starts).reshape(out.shape), out)
-    if sums_floats and len(spanned) == 2 and axes == (0,):
-        return lambda x, out: np.einsum("ij->j", x, out=out[0])
+    if sums_floats and len(spanned) == 2 and axes == (0,) and spanned[1]:
+        return _column_sums(*spanned)
     return lambda x, out: reduce(x, out=out)

@@ -11,21 +11,23 @@ import numpy as np
 
 from ttml.device import settings
 from ttml.device.engines.loops import merged_kernel
+from ttml.device.engines.numpy.pending import stored, wait_for
+from ttml.device.engines.numpy.rewrites import quickest_graph
 from ttml.device.engines.numpy.steps import Steps
-from ttml.device.engines.numpy.tables import with_lookups
 from ttml.device.engines.numpy.workers import BLOCK_ELEMENTS, parallel_for
 from ttml.device.kernels.graph import identity
 from ttml.device.kernels.jobs import Executable, KernelJob, Source
 from ttml.device.kernels.tracing import Graph, Node
-from ttml.device.numerics.dtypes import BFLOAT16, Array
+from ttml.device.numerics.dtypes import Array
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div, round_up
 from ttml.device.tensor.strides import Sizes
 
-THREADED_WORK = 5_000_000  # elements times steps: on less, threads lose more to the GIL than they gain
+THREADED_SIZE = 1_000_000  # elements: on fewer, threads lose more to the GIL and to each other's caches than they gain
+THREADED_LOOKUP = 250_000  # the same for a kernel with a lookup, which is one long call
 LONE_BLOCK = 1 << 17  # elements: one thread need not queue for the GIL, so its blocks can fit a nearer cache
+LONG_KERNEL = 1 << 16  # elements: from here on it repays waking a worker to make a pending product meanwhile
 MOST_THREADS = 4  # more would only queue for the GIL
-SMALLEST_LOOKUP = 4096  # elements: fewer do not repay making a table
 
 Window = tuple[slice, ...]
 
@@ -70,7 +72,7 @@ class BlockedKernel:
 
     def __init__(self, job: KernelJob, most_threads: int = MOST_THREADS) -> None:
         self.job = job
-        graph = with_lookups(job.graph, _bfloat16_operands(job))
+        graph = quickest_graph(job)
         numbers, indices, tensors = (
             [node for node in graph.find("input") if job.sources[node.detail] is source]
             for source in (Source.SCALAR, Source.INDEX, Source.MEMORY)
@@ -94,8 +96,9 @@ class BlockedKernel:
         by_row, finished = ([graph.outputs[number] for number, _ in each] for each in (self.direct, self.final))
         self.each_block = _Stage(Graph((*by_row, *self.totals)), job.groups, [*uniform, *indices, *tensors])
         self.at_the_end = _Stage(Graph(tuple(finished)), job.groups, [*uniform, *self.totals])
-        work = math.prod(job.shape) * len(graph.nodes)
-        self.threads = min(settings.thread_count(), most_threads) if work >= THREADED_WORK else 1
+        self.size = math.prod(job.shape)
+        is_large = self.size >= (THREADED_LOOKUP if graph.find("lookup") else THREADED_SIZE)
+        self.threads = min(settings.thread_count(), most_threads) if is_large else 1
         self.blocks = list(map(self._block, windows(job.shape, bool(graph.find("reduce_row")), self.threads)))
 
     def _block(self, window: Window) -> BlockViews:
@@ -124,23 +127,30 @@ class BlockedKernel:
                 getattr(np, node.detail)(total, partial, out=total)
         return totals
 
-    @np.errstate(all="ignore")
-    def run(self, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        uniform, arrays = [], []
-        for number, dtype in self.numbers:
-            uniform.append(np.asarray(operands[number], dtype))
-        uniform += self.widths
-        for number, spec in self.tensors:
-            arrays.append(operands[number].stored(spec))
+    def arrays(self, operands: Sequence[Any], outputs: Sequence[Tensor]) -> list[Array]:
+        arrays = [stored(operands[number], spec) for number, spec in self.tensors]
         for number, spec in self.direct:
-            arrays.append(outputs[number].stored(spec))
-        if self.totals:
-            finished = [outputs[number].stored(spec) for number, spec in self.final]
-            self.at_the_end.run((), [*uniform, *self._totals(uniform, arrays), *finished])
-        elif len(self.blocks) == 1 and not self.indices:
+            arrays.append(stored(outputs[number], spec))
+        return arrays
+
+    def run_blocks(self, uniform: list[Array], arrays: list[Array]) -> None:
+        if len(self.blocks) == 1 and not self.indices:
             self.each_block.run(self.job.shape, uniform + arrays)
         else:
             parallel_for(functools.partial(self._run_block, uniform, arrays), self.blocks, self.threads)
+
+    @np.errstate(all="ignore")
+    def run(self, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        wait_for(operands, outputs, self.size >= LONG_KERNEL)
+        uniform, arrays = [], self.arrays(operands, outputs)
+        for number, dtype in self.numbers:
+            uniform.append(np.asarray(operands[number], dtype))
+        uniform += self.widths
+        if self.totals:
+            finished = [stored(outputs[number], spec) for number, spec in self.final]
+            self.at_the_end.run((), [*uniform, *self._totals(uniform, arrays), *finished])
+        else:
+            self.run_blocks(uniform, arrays)
 
 
 class _Stage(threading.local):
@@ -155,10 +165,3 @@ class _Stage(threading.local):
         if steps is None:
             steps = self.steps[block] = Steps(self.graph, block, self.groups, self.given, arrays)
         steps.run(arrays)
-
-
-def _bfloat16_operands(job: KernelJob) -> frozenset[int]:
-    if math.prod(job.shape) < SMALLEST_LOOKUP:
-        return frozenset()
-    exact = (spec and spec.dtype is BFLOAT16 and spec.storage != np.float64 for spec in job.operands)
-    return frozenset(number for number, is_exact in enumerate(exact) if is_exact)

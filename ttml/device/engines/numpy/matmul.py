@@ -1,6 +1,10 @@
 """Matmul by BLAS, followed by one pass that adds the bias and rounds."""
 
-from collections.abc import Sequence
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,18 +13,25 @@ import numpy as np
 from ttml.device import settings
 from ttml.device.engines.epilogue import epilogue_job
 from ttml.device.engines.loops import merged_kernel, merged_matmul
-from ttml.device.engines.numpy import blas
+from ttml.device.engines.numpy import blas, pending
 from ttml.device.engines.numpy.kernels import BlockedKernel
-from ttml.device.engines.numpy.workers import parallel_for
+from ttml.device.engines.numpy.pending import stored
+from ttml.device.engines.numpy.workers import Job
 from ttml.device.kernels.jobs import Executable, MatmulJob, scratch
 from ttml.device.numerics import rounding
-from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.spec import Spec, make_spec
 
-THREADED_WORK = 6_000_000  # multiply-adds: on fewer, waking a second thread costs what it gains
-SERIAL_IN_BLAS = 1 << 18  # multiply-adds up to which OpenBLAS keeps to one thread anyway
+# In multiply-adds:
+SERIAL_IN_BLAS = 1 << 18  # up to this many, OpenBLAS keeps to one thread anyway
+PENDING_WORK = 10_000_000  # from here on, a product is worth handing to a worker while this thread does something else
+THREADED_WORK = 32_000_000  # for each further thread: on fewer, waking it and moving the data cost what it gains
+HEAD_START = 10_000_000  # of the launching thread: workers start late, and epilogues side by side queue for the GIL
+
+LARGEST_PENDING = 1 << 21  # elements of a product's tensors, which cannot be freed until it has run
+ROUND_SHARE = 16  # rows or columns: BLAS's register tiles divide this
 
 
 def _suits_blas(spec: Spec, real: np.dtype[Any]) -> bool:
@@ -48,44 +59,70 @@ class _Share:
         self.apart = make_spec(out.shape, FLOAT32)
         self.unrounded = self.apart.view(out.shape, out.strides)  # the output's memory, while it holds the sums
         self.out_suits = out.storage == job.working_float and out.strides[-1] <= 1
-        self.finishers: dict[Spec, Executable] = {}
+        self.finishers: dict[Spec, BlockedKernel] = {}
 
-    def run(self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> None:
+    def bound(self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> Callable[[], None]:
+        """The call for any thread to make. It holds none of these tensors, so the card frees them on time."""
         job = self.job
-        left = Tensor(job.a, a.buffer, a.offset + self.a_skip).stored()
-        right = Tensor(job.b, b.buffer, b.offset + self.b_skip).stored()
-        in_place = self.out_suits and (bias is None or bias.buffer is not out.buffer)
+        left, right = stored(a, job.a, self.a_skip), stored(b, job.b, self.b_skip)
         out = Tensor(self.unrounded, out.buffer, out.offset + self.out_skip)
-        sums = out if in_place else scratch(self.apart)
-        np.matmul(
-            left if self.a_suits else left.astype(job.working_float, order="C"),
-            right if self.b_suits else right.astype(job.working_float, order="C"),
-            sums.stored(),
-        )
-        if bias or not in_place or job.pack is not rounding.unrounded:
+        apart = None if self.out_suits and not _accumulates(bias, out) else scratch(self.apart)
+        sums, finisher, arrays = apart or out, None, []
+        if bias or apart or job.pack is not rounding.unrounded:
             if sums.spec not in self.finishers:
-                finishing = merged_kernel(epilogue_job(job, [sums.spec]))
-                self.finishers[sums.spec] = BlockedKernel(finishing, most_threads=1).run
+                self.finishers[sums.spec] = BlockedKernel(merged_kernel(epilogue_job(job, [sums.spec])), most_threads=1)
             bias = bias and Tensor(bias.spec, bias.buffer, bias.offset + self.bias_skip)
-            self.finishers[sums.spec]((sums, bias), (out,))
+            finisher = self.finishers[sums.spec]
+            arrays = finisher.arrays((sums, bias), (out,))
+        return functools.partial(self._compute, left, right, stored(sums, sums.spec), finisher, arrays, apart)
+
+    def _compute(
+        self, left: Array, right: Array, sums: Array, finisher: BlockedKernel | None, arrays: list[Array], _held: object
+    ) -> None:
+        np.matmul(
+            left if self.a_suits else left.astype(self.job.working_float, order="C"),
+            right if self.b_suits else right.astype(self.job.working_float, order="C"),
+            sums,
+        )
+        if finisher:
+            finisher.run_blocks([], arrays)
+
+
+def _accumulates(bias: Tensor | None, out: Tensor) -> bool:
+    return bias is not None and bias.buffer.block is out.buffer.block
+
+
+def _shares(job: MatmulJob, work: int, threads: int) -> list[_Share]:
+    """The last is for the launching thread."""
+    *batch, rows, columns = job.out.shape
+    even = [axis for axis, size in enumerate(batch) if size % threads == 0 or size > 4 * threads]
+    axis = even[0] if even else len(batch) + (2 * rows < columns)
+    size = job.out.shape[axis]
+    step = size * (work - HEAD_START) // (work * threads) if threads > 1 else 0
+    step = round(step / ROUND_SHARE) * ROUND_SHARE if step >= 4 * ROUND_SHARE else ceil_div(size, threads)
+    bounds = sorted({*(min(step * number, size) for number in range(threads)), size})
+    return [_Share(job, axis, start, stop - start) for start, stop in itertools.pairwise(bounds)]
 
 
 def compile_matmul(job: MatmulJob) -> Executable:
     job = merged_matmul(job)
-    *batch, rows, columns = shape = job.out.shape
-    work = job.out.size * job.a.shape[-1]
-    threads = min(settings.thread_count(), work // THREADED_WORK + 1) if blas.libraries() else 1
-    even = [axis for axis, size in enumerate(batch) if size % threads == 0 or size > 4 * threads]
-    axis = even[0] if even else len(batch) + (2 * rows < columns)
-    step = ceil_div(shape[axis], threads) or 1
-    shares = [_Share(job, axis, start, min(step, shape[axis] - start)) for start in range(0, shape[axis], step)]
-    call = blas.serially if rows * columns * job.a.shape[-1] > SERIAL_IN_BLAS else blas.in_turn
+    work, cores = job.out.size * job.a.shape[-1], settings.thread_count() if blas.libraries() else 1
+    shares = _shares(job, work, min(cores, work // THREADED_WORK + 1))
+    is_small = math.prod(job.out.shape[-2:]) * job.a.shape[-1] <= SERIAL_IN_BLAS
+    may_wait = sum(spec.compact().size for spec in (job.a, job.b, job.out)) <= LARGEST_PENDING
 
     @np.errstate(all="ignore")
-    def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        def compute(share: _Share) -> None:
-            share.run(*operands, *outputs)
+    def run_here(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        pending.wait_for(operands, outputs, 2 * work >= PENDING_WORK)
+        for share in shares:
+            with blas.turn:
+                (operator.call if is_small else pending.serially)(share.bound(*operands, *outputs))
 
-        call(parallel_for, compute, shares, threads)
+    def leave_pending(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        pending.wait_for(operands, outputs, is_long=False)
+        product = Job(operator.call, [share.bound(*operands, *outputs) for share in shares], max(len(shares) - 1, 1))
+        pending.add(product, operands, outputs[0])
+        if not may_wait or _accumulates(operands[2], outputs[0]):  # which could not be made again after Ctrl-C
+            pending.finish([product])
 
-    return run
+    return leave_pending if len(shares) > 1 or (cores > 1 and may_wait and work >= PENDING_WORK) else run_here

@@ -1,5 +1,6 @@
 """A kernel's graph as a list of NumPy calls that write into reused buffers."""
 
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,6 +14,10 @@ from ttml.device.engines.numpy.workers import register
 from ttml.device.kernels.tracing import Graph, Node
 from ttml.device.numerics.dtypes import Array
 from ttml.device.tensor.strides import Sizes
+
+WIDE_ROW = (
+    512  # NumPy copies a broadcast operand to its buffer unless a row fills that, and from here on it loses by it
+)
 
 
 class Steps:
@@ -30,9 +35,17 @@ class Steps:
         self._first_value = len(arrays)
         self._values: list[Any] = []  # constants and registers, which follow the caller's arrays
         self._schedule(*_with_loads(graph, samples), dict(enumerate(arrays[len(given) :], len(given))))
+        is_wide = math.prod(block) >= 64 * WIDE_ROW and block[-1] >= WIDE_ROW
+        self._unbuffered = is_wide and any(1 < math.prod(each) < math.prod(block) for each in self._shapes.values())
 
     def run(self, arrays: list[Any]) -> None:
-        values = arrays + self._values
+        if self._unbuffered:
+            with np.errstate():  # which restores the size
+                np.setbufsize(WIDE_ROW)
+                return self._run(arrays + self._values)
+        self._run(arrays + self._values)
+
+    def _run(self, values: list[Any]) -> None:
         for function, arguments, view in self._calls:
             if view is None:
                 function(*arguments(values))
@@ -61,10 +74,10 @@ class Steps:
             return None if node.op in ("constant", "view") else functions.elementwise(node, shapes)
         rank = len(self._block)
         axes = (rank - 1,) if node.op == "reduce_row" else tuple(range(self._groups, rank - 1))
-        given = shapes[0] or (1,) * rank
+        given = np.broadcast_shapes(*shapes) or (1,) * rank
         self._shapes[node] = tuple(1 if axis in axes else size for axis, size in enumerate(given))
         spanned = tuple(self._block[axis] if axis in axes else size for axis, size in enumerate(given))
-        return functions.reducer(node, shapes[0], spanned, axes)
+        return functions.reducer(node, shapes, spanned, axes)
 
     def _schedule(self, nodes: Sequence[Node], outputs: Sequence[Node], targets: Mapping[int, Array]) -> None:
         calls = {node: self._function(node) for node in nodes}

@@ -1,12 +1,12 @@
-"""Python threads that share a job's blocks, and each one's scratch memory. NumPy releases the GIL while it computes."""
+"""Python threads that share a job's parts, and each one's scratch memory. NumPy releases the GIL while it computes."""
 
 import functools
 import math
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,70 +18,82 @@ BLOCK_ELEMENTS = 1 << 18  # in the last cache; in smaller blocks, Python's overh
 
 _registers = threading.local()
 
-Part = TypeVar("Part")
 
+class Job:
+    """Calls `work` once on each part, in whichever thread comes to it first. So a late worker is no delay."""
 
-class _Shift(Generic[Part]):
-    """One worker's turn at a job. It is called off if the job ends first, so a late worker is no delay."""
+    def __init__(self, work: Callable[[Any], object], parts: Iterable[Any], workers: int) -> None:
+        self._work, self._workers = work, workers
+        self._error: Exception | None = None
+        self.left = dict(enumerate(parts))
+        self._locks = [(number, threading.Lock()) for number in self.left]
 
-    def __init__(self, work: Callable[[Part], object], parts: Iterator[Part]) -> None:
-        self._job: tuple[Callable[[Part], object], Iterator[Part]] | None = work, parts
-        self._turn = threading.Lock()
-        self.error: BaseException | None = None
+    def offer(self) -> None:
+        """Wake its workers, if that has not been done."""
+        while self._workers > 0:
+            self._workers -= 1
+            _offers().put(self)
 
-    def work(self) -> None:
-        with self._turn:
-            try:
-                if self._job:
-                    _drain(*self._job)
-            except BaseException as error:
-                self.error = error
+    def is_done(self) -> bool:
+        return not (self.left or self._error)
 
-    def end(self) -> None:
-        with self._turn:
-            self._job = None
+    def _take(self, locks: Iterable[tuple[int, threading.Lock]], waits: bool = False) -> None:
+        for number, lock in locks:
+            if waits or not lock.locked():
+                with lock:
+                    if (part := self.left.get(number)) is not None:
+                        self._work(part)
+                        self.left.pop(number, None)
 
+    def help(self) -> None:
+        try:
+            self._take(self._locks)
+        except Exception as error:
+            self._error = error
+            self.left.clear()
 
-def _drain(work: Callable[[Part], object], parts: Iterator[Part]) -> None:
-    for part in parts:
-        work(part)
+    def finish(self) -> None:
+        """It starts from the other end, so that each thread mostly gets the rows that it had in the job before."""
+        self._take(reversed(self._locks))
+        self._take(self._locks, waits=True)
+        if self._error:
+            raise self._error
+
+    def call_off(self) -> None:
+        self.left.clear()
+        self._take(self._locks, waits=True)
 
 
 @np.errstate(all="ignore")
-def _serve(shifts: "queue.SimpleQueue[_Shift[object]]") -> None:
+def _serve(offers: "queue.SimpleQueue[Job]") -> None:
     while True:
-        shifts.get().work()
+        offers.get().help()
 
 
 @functools.cache
-def _shifts() -> "queue.SimpleQueue[_Shift[object]]":
-    shifts: queue.SimpleQueue[_Shift[object]] = queue.SimpleQueue()
+def _offers() -> "queue.SimpleQueue[Job]":
+    offers: queue.SimpleQueue[Job] = queue.SimpleQueue()
     for _ in range(settings.thread_count() - 1):
-        threading.Thread(target=_serve, args=(shifts,), name="ttml worker", daemon=True).start()
-    return shifts
+        threading.Thread(target=_serve, args=(offers,), name="ttml worker", daemon=True).start()
+    return offers
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_shifts.cache_clear)
+    os.register_at_fork(after_in_child=_offers.cache_clear)
 
 
-def parallel_for(work: Callable[[Part], object], parts: Sequence[Part], threads: int) -> None:
+def parallel_for(work: Callable[[Any], object], parts: Sequence[Any], threads: int) -> None:
     """Call `work` on each part, in up to `threads` threads including this one."""
     if threads < 2 or len(parts) < 2:
-        return _drain(work, iter(parts))
-    # An iterator may give one part to two threads where there is no GIL, which `pop` never does.
-    stack: list[Any] = [*[None] * threads, *reversed(parts)]
-    shifts = [_Shift(work, iter(stack.pop, None)) for _ in range(min(threads, len(parts)) - 1)]
+        for part in parts:
+            work(part)
+        return
+    job = Job(work, parts, min(threads, len(parts)) - 1)
     try:
-        for shift in shifts:
-            _shifts().put(shift)
-        _drain(work, iter(stack.pop, None))
+        job.offer()
+        job.finish()
     finally:
-        for shift in shifts:
-            shift.end()
-    for shift in shifts:
-        if shift.error:
-            raise shift.error
+        job.call_off()
 
 
 def register(number: int, shape: Sizes, dtype: np.dtype[Any]) -> Array:
