@@ -7,13 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ttml import seeding
 from ttml.autograd import AutoContext, Tensor
 from ttml.core.state import by_name
 from ttml.device.mesh import Mesh, ranks
-from ttml.device.ops import sharding
+from ttml.device.ops import sharding, sockets
 from ttml.device.runtime.context import current_device
 
 DATA_AXES = ("dp", "fsdp")
@@ -84,9 +82,7 @@ class World:
                     "build the same model, from the same data, on every rank"
                 )
         for _, tensor in sorted(parameters.items()):
-            values = sharding.to_whole(tensor.value)
-            self.communicator.Bcast(values)
-            tensor.set_value(sharding.from_whole(values, tensor.value))
+            tensor.set_value(sockets.broadcast(tensor.value, self.communicator))
 
     def average_gradients(self, parameters: Mapping[str, Tensor]) -> None:
         """Replace each gradient by its mean over the ranks, summed in float32. A missing one counts as zeros."""
@@ -106,18 +102,10 @@ class World:
             self._average(bucket)
 
     def _average(self, bucket: Sequence[Tensor]) -> None:
-        from mpi4py import MPI
-
-        shapes = [sharding.whole_shape(tensor.value) for tensor in bucket]
-        ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])
-        flat = np.zeros(ends[-1], np.float32)
-        parts = [part.reshape(shape) for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)]
-        for tensor, part in zip(bucket, parts, strict=True):
-            if tensor.raw_grad is not None:
-                np.multiply(sharding.to_whole(tensor.raw_grad, tensor.value), 1 / self.size, out=part)
-        self.communicator.Allreduce(MPI.IN_PLACE, flat)
-        for tensor, part in zip(bucket, parts, strict=True):
-            tensor.raw_grad = sharding.from_whole(part, tensor.value)
+        gradients, weights = [each.raw_grad for each in bucket], [each.value for each in bucket]
+        means = sockets.all_reduce(gradients, weights, self.communicator, 1 / self.size)
+        for tensor, mean in zip(bucket, means, strict=True):
+            tensor.raw_grad = mean
 
     @contextmanager
     def own_dropout(self) -> Iterator[None]:

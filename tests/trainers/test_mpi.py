@@ -218,7 +218,8 @@ def test_a_batch_must_divide_over_ranks_and_chips():
 def test_experts_are_balanced_by_the_tokens_of_all_ranks(corpus):
     config = tiny(corpus, "deepseek", dtype="float32", max_steps=2)
     config["transformer_config"] |= {"n_dense_layers": 0, "moe_inter_dim": 32, "q_lora_rank": 0}
-    status, printed = on_two_ranks("assert not main('train run.yaml --out run'.split())", run=config)
+    on_a_mesh = config | {"device_config": {"mesh_shape": [2, 1], "enable_ddp": True}}
+    status, printed = on_two_ranks("assert not main('train run.yaml --out run'.split())", run=on_a_mesh)
     assert status == 0, printed
     with device.configure(engine="numpy"):
         alone, together = (open_model(folder).get_moe_layers()[0] for folder in (train(config).folder, "run"))
@@ -229,4 +230,17 @@ def test_experts_are_balanced_by_the_tokens_of_all_ranks(corpus):
 @needs_two_cores
 def test_mpi_may_start_after_the_first_op(engine):
     status, printed = on_two_ranks(FEWER_THREADS.format(fall="ttml.mpi.world()"), preamble="", engine=engine)
+    assert status == 0, printed
+
+
+@needs_mpi
+def test_small_updates_in_place_outlast_a_copy_between_ranks():
+    script = """
+average = ttml.ones(4, dtype=ttml.bfloat16)
+for _ in range(100):
+    average += 0.001 * (1 + world.rank)  # a seventh of the step from 1 to the next bfloat16
+    world.copy_from_first({"average": average})
+np.testing.assert_allclose(average.to_numpy(), 1.1, atol=2**-8)
+"""
+    status, printed = on_two_ranks(script)
     assert status == 0, printed

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ttml import mpi
 from ttml.common.config import DeviceConfig, SchedulerConfig, TransformerConfig, from_section
 from ttml.common.config_schema import Config, section
@@ -18,7 +16,7 @@ from ttml.common.utils import build_mesh, round_up_to_tile
 from ttml.core import distributed
 from ttml.datasets import Batch
 from ttml.device import DataType
-from ttml.device.ops import sharding
+from ttml.device.ops import collectives, sharding, sockets
 from ttml.device.runtime import dry
 from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.deepseek.moe import MoE
@@ -180,10 +178,9 @@ class _ExpertBalancing(TrainerCallback):
     def on_before_optimizer_step(self, trainer: Any) -> None:
         for layer in self.layers:
             if trainer.world.size > 1:
-                mesh, counts = distributed.maybe_mesh(), layer.token_counts
-                own = sharding.compose(counts.value, mesh.axis_mapper(None, 0) if mesh else None)
-                total = np.concatenate(trainer.world.gather(own)).sum(0, keepdims=True)
-                counts.set_value(sharding.distribute(total, None, counts.dtype))
+                own = layer.token_counts.value
+                own = collectives.all_reduce(own, sharding.describe(own).axes)
+                layer.token_counts.set_value(*sockets.all_reduce([own], [own], trainer.world.communicator))
             layer.update_expert_bias()
 
     def on_step_end(self, trainer: Any, *_: Any, **__: Any) -> None:
