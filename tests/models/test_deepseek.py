@@ -5,7 +5,7 @@ import pytest
 
 import ttml
 from tests.models.small import deepseek, gradients, ids, tokens, values
-from ttml import device
+from ttml import device, runner
 from ttml.models.deepseek import DeepSeek, DeepSeekConfig, autograd_ops
 from ttml.models.deepseek.mla import MultiHeadLatentAttention
 from ttml.models.deepseek.moe import MoE, update_expert_biases
@@ -114,7 +114,18 @@ def test_the_first_blocks_are_dense_and_the_rest_mixtures():
     assert DeepSeek(replace(config, n_layers=1, vocab_size=8)).get_moe_layers() == []
 
 
-def test_the_mask_is_ignored():
+def test_padding_on_the_left_is_hidden_except_on_the_card():
+    model, mask = deepseek().to(ttml.float32), ttml.tensor((np.arange(12) >= 4).reshape(1, 1, 1, 12) * 1.0)
+    alone = model(ids(tokens()[:, 4:])).to_numpy()
+    with runner.strict() as findings:
+        padded = model(ids(tokens()), mask)
+    np.testing.assert_allclose(padded.to_numpy()[:, :, 4:], alone, atol=1e-4)
+    assert any("ignores the mask" in each.message for each in findings)
+    with ttml.numerics("hardware"):
+        np.testing.assert_equal(model(ids(tokens()), mask).to_numpy(), model(ids(tokens())).to_numpy())
+
+
+def test_no_mask_lets_a_token_see_later_ones():
     model = deepseek()
     np.testing.assert_equal(model(ids(tokens()), ttml.ones(1, 1, 12, 12)).to_numpy(), model(ids(tokens())).to_numpy())
 

@@ -11,6 +11,7 @@ from ttml.core import distributed
 from ttml.datasets import hf_dataloader
 from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.ops import unrounded
+from ttml.models.deepseek import transformer as deepseek
 from ttml.modules import AbstractModuleBase
 from ttml.modules.parameter import Holder
 from ttml.ops import losses, random
@@ -80,6 +81,10 @@ def _split_logits(whole: Tensor, given: Tensor, *_: Any) -> str | None:
     return "tt-train takes each chip's run of these logits for all of them; use vocab_parallel_cross_entropy_loss"
 
 
+def _unread_mask(stricter: Any, *_: Any) -> str | None:
+    return None if stricter is None else "tt-train's DeepSeek ignores the mask, so it attends to what this one hides"
+
+
 def _unshifted(pairs: list[tuple[Any, Any]], *_: Any) -> str | None:
     is_shifted = any(len(labels) < len(inputs) for inputs, labels in pairs)
     return (
@@ -117,6 +122,7 @@ def checks() -> list[tuple[Any, str, Check]]:
         (AutoContext, "set_gradient_mode", _mode_in_a_thread),
         (distributed, "synchronize_gradients", _no_parallelism_context),
         (losses, "_with_every_class", _split_logits),
+        (deepseek, "stricter_than_causal", _unread_mask),
         (hf_dataloader, "_shifted", _unshifted),
         (SFTTrainer, "_shares", _uneven_batches),
         (unrounded, "accumulate", _long_sums()),

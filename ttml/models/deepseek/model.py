@@ -42,5 +42,5 @@ class DeepSeek(BaseTransformer):
         *,
         last_only: bool = False,
     ) -> Tensor:
-        """Ids [B, 1, 1, S] to logits [B, 1, S, padded_vocab_size]. Only a cached step reads the mask."""
+        """Ids [B, 1, 1, S] to logits [B, 1, S, padded_vocab_size]."""
         return super().forward(tokens, mask, kv_cache, new_tokens, last_only=last_only)

@@ -1,19 +1,32 @@
 """A DeepSeek block."""
 
-from ttml import ops
+import numpy as np
+
+from ttml import device, ops
 from ttml.autograd import Tensor
+from ttml.device import settings
+from ttml.device.ops import sharding
+from ttml.device.runtime import dry
 from ttml.models.deepseek.config import DeepSeekConfig
 from ttml.models.deepseek.mla import MultiHeadLatentAttention
 from ttml.models.deepseek.moe import MoE
 from ttml.models.deepseek.moe_sparse_ep import SparseMoEEP
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.transformer import LlamaMLP, RMSNormLayer
-from ttml.models.packing import Packing
 from ttml.models.transformer import Mask
 from ttml.modules import AbstractModuleBase
 from ttml.ops.rotary import RotaryEmbeddingParams
 
 DeepSeekMLP = LlamaMLP
+
+
+def stricter_than_causal(mask: Tensor | device.Tensor, length: int) -> device.Tensor | None:
+    """The keys that both `mask` and causal attention let a query see, or None if `mask` hides no further one."""
+    visible, causal = mask.value if isinstance(mask, Tensor) else mask, np.tri(length, dtype=bool)
+    if dry.active():
+        return None
+    both = (sharding.to_whole(visible)[..., :length, :length] != 0) & causal
+    return None if (both == causal).all() else sharding.from_whole(both, visible)
 
 
 class DeepSeekBlock(AbstractModuleBase):
@@ -35,7 +48,9 @@ class DeepSeekBlock(AbstractModuleBase):
         layer_idx: int = 0,
         new_tokens: int | None = None,
     ) -> Tensor:
-        """Without a cache, attention is causal whatever the mask, as in tt-train. Packed sequences stay apart."""
-        mask = mask if kv_cache is not None or isinstance(mask, Packing) else None
+        """Without a cache, attention is always causal, as in tt-train, and a mask can only hide more."""
+        if kv_cache is None and isinstance(mask, Tensor | device.Tensor):
+            stricter = stricter_than_causal(mask, x.shape[2])
+            mask = None if settings.current().numerics == "hardware" else stricter  # tt-train's never reads the mask
         x = ops.binary.add(x, self.attn(self.attn_norm(x), mask, kv_cache, layer_idx, new_tokens))
         return ops.binary.add(x, self.ffn(self.ffn_norm(x)))
