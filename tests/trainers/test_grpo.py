@@ -8,7 +8,10 @@ import pytest
 from safetensors.numpy import load_file
 
 import ttml
+from tests.pretrained.tiny import write_tokenizer
 from ttml import trainers
+from ttml.common.data import CharTokenizer
+from ttml.pretrained import load_tokenizer
 from ttml.trainers import grpo_trainer
 
 ROWS = [{"prompt": "01"[row % 2], "wanted": "32"[row % 2]} for row in range(64)]
@@ -117,3 +120,30 @@ def test_configs():
     ]:
         with pytest.raises(ValueError, match=message):
             train(Table(), **changes)
+
+
+@pytest.mark.parametrize("kind", ["characters", "pretrained"])
+def test_ttmls_own_tokenizers_serve_and_are_saved(tmp_path, kind):
+    completer, texts = Table(), []
+    if kind == "characters":
+        completer.tokenizer, load = CharTokenizer("abc"), CharTokenizer.load
+    else:
+        completer.tokenizer, load = load_tokenizer(write_tokenizer(tmp_path)), load_tokenizer
+    completer.generate = lambda prompts: [[0, 3]] * 16  # a special token, and a character
+    completer.tokenizer.encode = lambda text: [int(text)]
+
+    def keep(completions):
+        texts.extend(completions)
+        return [0.0] * len(completions)
+
+    config = replace(CONFIG, checkpointing=True, output_dir=str(tmp_path))
+    trainers.GRPOTrainer(completer, ROWS, config, keep, {"type": "SGD"}).train()
+    assert set(texts) == {load(tmp_path / "checkpoints" / "grpo_step_1").decode([3])}
+
+
+def test_completions_are_drawn_without_dropout():
+    completer, modes = Table(), []
+    generate = completer.generate
+    completer.generate = lambda prompts: modes.append(completer.model.training) or generate(prompts)
+    train(completer, prompts_to_train=8)
+    assert modes == [False, False]

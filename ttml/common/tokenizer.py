@@ -54,9 +54,10 @@ class CharTokenizer:
             )
         return ids
 
-    def decode(self, ids: Iterable[int]) -> str:
+    def decode(self, ids: Iterable[int], skip_special_tokens: bool = False) -> str:
+        skipped = self.special_ids if skip_special_tokens else ()
         try:
-            return "".join(self.itos[int(each)] for each in ids)
+            return "".join(self.itos[each] for each in map(int, ids) if each not in skipped)
         except KeyError as error:
             raise IndexError(f"decode: token id {error} is out of range; use 0 to {self.vocab_size - 1}") from None
 

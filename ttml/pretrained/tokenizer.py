@@ -111,12 +111,14 @@ class PretrainedTokenizer:
             start, known, earliest = stop, len(lead_in), stop + CHARACTERS_AT_ONCE
         yield self._suffix
 
-    def decode(self, ids: Iterable[int]) -> str:
+    def decode(self, ids: Iterable[int], skip_special_tokens: bool = False) -> str:
         ids = [int(each) for each in ids]
         for each in ids:
             if not 0 <= each < self.vocab_size:
                 raise IndexError(f"decode: token id {each} is out of range; use 0 to {self.vocab_size - 1}")
-        return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
+        return str(
+            self._tokenizer.decode(ids, skip_special_tokens=skip_special_tokens, clean_up_tokenization_spaces=False)
+        )
 
     def apply_chat_template(self, messages: Sequence[Message], add_generation_prompt: bool, tools: Any = None) -> str:
         """A conversation as the model's text. `add_generation_prompt` opens the assistant's next turn."""

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import save_file
 
 from ttml.autograd import AutoContext, Tensor, no_grad
 from ttml.common.utils import create_optimizer
 from ttml.core import distributed
-from ttml.core.files import replacing
+from ttml.core.state import by_name
+from ttml.core.tensor_files import write_safetensors
 from ttml.device.mesh import Shard
 from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops.sharding import to_whole
@@ -156,6 +156,7 @@ class GRPOTrainer:
     def _play(self, rows: list[Mapping[str, Any]], size: int) -> tuple[list[_MicroBatch], dict[str, float]]:
         """Complete and reward one round's prompts."""
         tokenizer, group = self.completer.tokenizer, self.config.num_generations
+        self.model.eval()
         distinct, started = [tokenizer.encode(row["prompt"]) for row in rows], time.perf_counter()
         completions = self.completer.generate(distinct)
         seconds, prompts = time.perf_counter() - started, [each for each in distinct for _ in range(group)]
@@ -167,7 +168,6 @@ class GRPOTrainer:
         rewards = self._rewards(columns)
         by_prompt = rewards.reshape(-1, group)
         advantages = (by_prompt - by_prompt.mean(1, keepdims=True)).reshape(-1, 1)
-        self.model.eval()
         parts = [slice(first, first + size) for first in range(0, len(prompts), size)]
         batches = [self._scored(prompts[part], completions[part], advantages[part]) for part in parts]
         lengths = list(map(len, completions))
@@ -211,7 +211,7 @@ class GRPOTrainer:
             ratio = flat.where(batch.weights > 0, batch.old - new.float(), 0.0).exp()
             scores = flat.minimum(ratio * batch.advantages, ratio.clamp(low, high) * batch.advantages)
             (-(scores * batch.weights).sum()).backward()
-        distributed.synchronize_gradients(self.model.parameters())
+        distributed.synchronize_gradients(by_name(self.model.parameters()))
         self._notify("on_before_optimizer_step")
         optimizer.step()
         optimizer.zero_grad()
@@ -220,10 +220,14 @@ class GRPOTrainer:
         """The weights in float32 under their own names, the tokenizer, and what is needed to generate alike."""
         config, tokenizer = self.config, self.completer.tokenizer
         folder = Path(config.output_dir, "checkpoints", f"grpo_step_{self.step}")
-        folder.mkdir(parents=True, exist_ok=True)
-        with replacing(folder / "model.safetensors") as file:
-            save_file({name: to_whole(each.value) for name, each in self.model.parameters().items()}, file)
-        tokenizer.save_pretrained(folder)
+        weights = {name: to_whole(each.value) for name, each in by_name(self.model.parameters()).items()}
+        write_safetensors(folder / "model.safetensors", weights, {})
+        if hasattr(tokenizer, "save_pretrained"):  # one of transformers'
+            tokenizer.save_pretrained(folder)
+            roles = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id}
+        else:
+            tokenizer.save(folder)
+            roles = getattr(tokenizer, "roles", {})
         if self.model_source and (source := Path(self.model_source, "config.json")).is_file():
             shutil.copyfile(source, folder / source.name)
         records = {
@@ -235,8 +239,7 @@ class GRPOTrainer:
             "generation_config": {
                 "temperature": config.temperature,
                 "max_new_tokens": config.max_completion_length,
-                "eos_token_id": tokenizer.eos_token_id,
-                "pad_token_id": tokenizer.pad_token_id,
+                **roles,
             },
         }
         for name, record in records.items():
