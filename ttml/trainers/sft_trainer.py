@@ -17,11 +17,11 @@ from ttml.core.distributed import mean_over_chips, sync_buffers, sync_gradients
 from ttml.core.files import link
 from ttml.core.state import by_name
 from ttml.datasets import Batch, InMemoryDataloader
-from ttml.datasets.hf_dataloader import Feed
 from ttml.modules import AbstractModuleBase, LoraConfig
 from ttml.modules.evaluation import evaluating
 from ttml.optimizers import OptimizerBase, create_optimizer
 from ttml.trainers.callback import Progress, TrainerCallback
+from ttml.trainers.feed import Feed
 from ttml.trainers.interrupts import deferred_signals
 from ttml.trainers.modelling import (
     label_count,
