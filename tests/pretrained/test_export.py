@@ -110,7 +110,7 @@ def test_a_failed_write_leaves_the_earlier_export_whole(tmp_path, monkeypatch):
         raise OSError("No space left on device")
 
     save_pretrained(NanoGPT(NanoGPTConfig(**SMALL_GPT)), None, tmp_path / "out")
-    monkeypatch.setattr("safetensors.numpy.save_file", full_disk)
+    monkeypatch.setattr("ttml.core.tensor_files.save_file", full_disk)
     with pytest.raises(OSError, match="No space"):
         save_pretrained(NanoGPT(NanoGPTConfig(**SMALL_GPT | {"n_embd": 16})), None, tmp_path / "out")
     assert load_model(tmp_path / "out").config.n_embd == 8

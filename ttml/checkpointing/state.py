@@ -12,14 +12,13 @@ from ttml import device, mpi, seeding
 from ttml.autograd import NamedParameters, Tensor
 from ttml.checkpointing import container
 from ttml.core.progress import Bar
-from ttml.core.state import by_name
+from ttml.core.state import by_name, listed
 from ttml.device import DataType
 from ttml.device.numerics.dtypes import NUMPY_BFLOAT16, NUMPY_INTEGERS, Array
 from ttml.device.ops import sharding, unrounded
 from ttml.device.ops.transfer import dtype_of
 
 MODEL, UNROUNDED, OPTIMIZER = "model/", "unrounded/", "optimizer/"
-NAMES_SHOWN = 4
 HOST_TYPES = {**NUMPY_INTEGERS, DataType.BFLOAT16: NUMPY_BFLOAT16}  # float32 holds every other format exactly
 
 Tensors = Mapping[str, Tensor]
@@ -204,13 +203,8 @@ def _targets(file: container.Reader, parameters: Tensors) -> dict[str, Tensor]:
             if saved.get(name, shape) != shape
         ],
     }
-    if found := [f"{kind} {_listed(names)}" for kind, names in problems.items() if names]:
+    if found := [f"{kind} {listed(names)}" for kind, names in problems.items() if names]:
         raise MismatchError(f"{file.path} does not fit this model, so nothing was loaded: {'; '.join(found)}")
     if unsaved := [name for name in buffers if name not in saved]:
-        warnings.warn(f"{file.path} was saved without {_listed(unsaved)}, which keep their values", stacklevel=3)
+        warnings.warn(f"{file.path} was saved without {listed(unsaved)}, which keep their values", stacklevel=3)
     return weights
-
-
-def _listed(names: list[str]) -> str:
-    rest = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")

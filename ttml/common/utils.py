@@ -15,6 +15,7 @@ from ttml.core.state import by_name
 from ttml.device import DataType, Layout
 from ttml.device.mesh import handle
 from ttml.device.ops.sharding import whole_shape
+from ttml.device.tensor.layout import round_up
 from ttml.modules import ModuleBase
 from ttml.seeding import manual_seed
 
@@ -45,7 +46,7 @@ def set_seed(seed: int = 42) -> None:
 
 
 def round_up_to_tile(value: int, tile: int = 32) -> int:
-    return -(-value // tile) * tile
+    return round_up(value, tile)
 
 
 def build_causal_mask(T: int, device: bool = False) -> Any:

@@ -6,11 +6,19 @@ from typing import Any
 from ttml.autograd import Tensor
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, DataType
 
+NAMES_SHOWN = 4
+
 
 def by_name(parameters: Any) -> Mapping[str, Tensor]:
     """A model's `parameters()` as a map. Those of a `ttml.torch` model are an iterator, which can give the names."""
     named: Mapping[str, Tensor] = parameters.by_name() if hasattr(parameters, "by_name") else parameters
     return named
+
+
+def listed(names: Collection[str]) -> str:
+    """The first few names in order, and a count of the rest, for a message."""
+    rest = len(names) - NAMES_SHOWN
+    return ", ".join(sorted(names)[:NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def check_trainable(what: str, dtype: DataType) -> None:

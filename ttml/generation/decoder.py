@@ -17,9 +17,9 @@ from ttml.device.ops.creation import empty
 from ttml.device.ops.linalg import matmul
 from ttml.device.ops.views import slice_dim
 from ttml.device.runtime.capture import Replay, capture, repeats
-from ttml.device.tensor.layout import ROW_MAJOR
+from ttml.device.tensor.layout import ROW_MAJOR, round_up
 from ttml.models.kv_cache import KvCache
-from ttml.models.transformer import BaseTransformer, round_up
+from ttml.models.transformer import BaseTransformer
 from ttml.modules import LinearLayer
 from ttml.modules.evaluation import evaluating
 

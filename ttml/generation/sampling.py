@@ -15,7 +15,8 @@ from ttml.device.ops.random import next_token
 from ttml.device.ops.views import slice_dim
 from ttml.generation.decoder import BatchDecoder, Decoder
 from ttml.models.transformer import BaseTransformer
-from ttml.modules import LoraModel, ModuleBase
+from ttml.modules import ModuleBase
+from ttml.modules.lora import without_lora
 
 TOKENS, TEMPERATURE = 200, 0.8
 ROWS_AT_ONCE = 16  # bounds the cache of a long list of prompts
@@ -24,7 +25,7 @@ Choose = Callable[[device.Tensor], device.Tensor]
 
 
 def transformer_of(model: ModuleBase) -> BaseTransformer:
-    inner = model.model if isinstance(model, LoraModel) else model
+    inner = without_lora(model)
     if not isinstance(inner, BaseTransformer):
         raise ValueError(
             f"generate: a {type(inner).__name__} is not a language model; give a transformer, such as Llama"

@@ -1,7 +1,7 @@
 """Hugging Face's weight files, and how a parameter here is made of their tensors, for loading and for export."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,15 +11,14 @@ import numpy as np
 
 from ttml import init
 from ttml.autograd import Tensor
+from ttml.core.state import listed
 from ttml.device.numerics.dtypes import Array
 from ttml.device.ops import sharding
 
 TABLE, HEAD = "tok_emb.weight", "fc.weight"
 RESIZABLE = (TABLE, HEAD, "pos_emb.weight")
 FLOATS = ("F32", "BF16", "F16", "F64")
-DERIVED = re.compile(
-    r"\.(attn\.(masked_)?bias|rotary_emb\.inv_freq)$"
-)  # masks and frequencies, which older files store
+DERIVED = re.compile(r"\.(attn\.(masked_)?bias|rotary_emb\.inv_freq)$")  # older files store masks and frequencies
 
 
 @dataclass(frozen=True)
@@ -122,10 +121,6 @@ def stored_names(weights: Weights, layout: Layout, prefix: str) -> dict[str, str
     return {prefix + name if prefix + name in known else name: name for name in kept}
 
 
-def some(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
-
-
 def fill_from_folder(model: Any, folder: str | Path, layout: Layout, prefix: str) -> None:
     """Give `model` the weights in a folder's safetensors files, and print the names that either side has to spare."""
     if not (paths := sorted(Path(folder).expanduser().glob("*.safetensors"))):
@@ -149,9 +144,9 @@ def fill_from_folder(model: Any, folder: str | Path, layout: Layout, prefix: str
             values = _with_rows(values, shape[-2]) if name in RESIZABLE else values
             tensors[name].set_value(sharding.from_whole(values.reshape(shape), tensors[name].value))
     if unfilled := tensors.keys() - found.keys():
-        print(f"load_from_safetensors: the files have nothing for {some(unfilled)}")
+        print(f"load_from_safetensors: the files have nothing for {listed(unfilled)}")
     if unused := set(stored.values()) - {stored[part.name] for parts in found.values() for part in parts}:
-        print(f"load_from_safetensors: the model has no place for {some(unused)}")
+        print(f"load_from_safetensors: the model has no place for {listed(unused)}")
 
 
 def _parameter(model: Any, name: str) -> Tensor | None:

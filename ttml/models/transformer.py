@@ -9,7 +9,6 @@ from ttml import device
 from ttml.autograd import Tensor, no_grad
 from ttml.device.ops.attention import AttentionOptions
 from ttml.device.ops.views import slice_dim
-from ttml.device.tensor.layout import TILE_SIDE
 from ttml.models.hf_weights import Layout, linear_parts
 from ttml.models.kv_cache import KvCache
 from ttml.models.packing import Packing
@@ -25,10 +24,6 @@ Mask = Tensor | device.Tensor | Packing | None
 class WeightTyingType(ConfigEnum):
     Disabled = 0
     Enabled = 1
-
-
-def round_up(size: int, multiple: int = TILE_SIDE) -> int:
-    return -(-size // multiple) * multiple
 
 
 def check_config(config: Any, sizes: tuple[str, ...], probabilities: tuple[str, ...]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any, TypeVar
 
-from ttml.models.transformer import round_up
+from ttml.device.tensor.layout import round_up
 
 Config = TypeVar("Config")
 

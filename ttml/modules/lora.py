@@ -233,3 +233,8 @@ class LoraModel(AbstractModuleBase):
         for name, tensor in self.model.named_parameters():
             tensor.requires_grad = self._trained_before.get(name, True)
         return self.model
+
+
+def without_lora(model: ModuleBase) -> Any:
+    """The model inside a `LoraModel`, adapters and all. Any other model is given back."""
+    return model.model if isinstance(model, LoraModel) else model

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from ttml.core.state import listed
+from ttml.core.tensor_files import write_safetensors
 from ttml.device.numerics.dtypes import Array
 from ttml.device.ops.sharding import from_whole, to_whole
 from ttml.models.hf_config import require
-from ttml.models.hf_weights import HEAD, Part, linear_parts, open_weights, some
+from ttml.models.hf_weights import HEAD, Part, linear_parts, open_weights
 from ttml.models.transformer import BaseTransformer
 from ttml.modules import LoraConfig, LoraLinear, LoraModel
-from ttml.pretrained.export import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MARK, staged, write_weights
+from ttml.pretrained.export import ADAPTER_CONFIG, ADAPTER_WEIGHTS, MARK, staged
 from ttml.pretrained.files import Repository, read_json, write_json
 
 PREFIX = "base_model.model."
@@ -54,7 +56,7 @@ def why_not_an_adapter(model: LoraModel) -> str | None:
     if not isinstance(model.model, BaseTransformer) or not model.model.hf_layout():
         return f"Hugging Face has no names for the layers of a {type(model.model).__name__}"
     trained = [name for name, each in model.model.named_parameters() if each.requires_grad and ".lora_" not in name]
-    return f"the model also trains {some(trained)}, which an adapter does not hold" if trained else None
+    return f"the model also trains {listed(trained)}, which an adapter does not hold" if trained else None
 
 
 def save_adapter(model: LoraModel, folder: str | Path, base: str | Path, revision: str | None = None) -> None:
@@ -81,7 +83,7 @@ def save_adapter(model: LoraModel, folder: str | Path, base: str | Path, revisio
     }
     with staged("save_adapter", folder, ADAPTER_CONFIG) as staging:
         write_json(staging / ADAPTER_CONFIG, config)
-        write_weights(staging / ADAPTER_WEIGHTS, arrays, **{MARK: "true"})
+        write_safetensors(staging / ADAPTER_WEIGHTS, arrays, {MARK: "true"})
 
 
 def adapter_config(repository: Repository) -> dict[str, Any]:
@@ -121,7 +123,7 @@ def with_adapter(model: BaseTransformer, repository: Repository) -> LoraModel:
         del stored[name]
     found_shapes = {name: array.shape for name, array in stored.items()}
     if not modules or (wrong := {name for name, _ in shapes.items() ^ found_shapes.items()}):
-        what = some(wrong) if modules else "it has no lora_A or lora_B"
+        what = listed(wrong) if modules else "it has no lora_A or lora_B"
         raise ValueError(f"cannot load {repository}: it does not fit the model's linear layers: {what}")
 
     adapted = LoraModel(model, lora)

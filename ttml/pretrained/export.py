@@ -5,17 +5,17 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from ttml.core.files import is_empty
+from ttml.core.tensor_files import write_safetensors
 from ttml.device.numerics.dtypes import BFLOAT16, NUMPY_BFLOAT16, Array
 from ttml.device.ops.sharding import to_whole
 from ttml.models.hf_weights import HEAD, layout_name, split
 from ttml.modules import LoraLinear, LoraModel, ModuleBase
+from ttml.modules.lora import without_lora
 from ttml.pretrained.architectures import ARCHITECTURES, parameters_of, resolved
 from ttml.pretrained.files import CONFIG, WEIGHTS, read_json, write_json
 from ttml.pretrained.tokenizer import FILES, ROLES, PretrainedTokenizer
@@ -55,17 +55,6 @@ def staged(caller: str, folder: str | Path, config: str) -> Iterator[Path]:
             path.replace(folder / path.name)
 
 
-def write_weights(path: Path, arrays: dict[str, Array], **metadata: str) -> None:
-    path.touch()
-    mode = path.stat().st_mode
-    try:
-        safetensors.numpy.save_file(arrays, path, metadata)
-    except safetensors.SafetensorError as error:
-        raise OSError(f"cannot write {path}: {error}") from None
-    with suppress(OSError):  # the library makes it private, but some file systems have no modes
-        path.chmod(mode)
-
-
 def _adapted_weights(model: ModuleBase) -> dict[str, LoraLinear]:
     return {layout_name(f"{name}.weight"): each for name, each in model.named_modules() if isinstance(each, LoraLinear)}
 
@@ -77,7 +66,7 @@ def save_pretrained(model: ModuleBase, tokenizer: PretrainedTokenizer | None, fo
     """
     if tokenizer is not None and not isinstance(tokenizer, PretrainedTokenizer):
         raise TypeError(f"save_pretrained: transformers cannot read a {type(tokenizer).__name__}; give None instead")
-    plain: Any = model.model if isinstance(model, LoraModel) else model
+    plain = without_lora(model)
     architecture = next((each for each in ARCHITECTURES.values() if isinstance(plain, each.model)), None)
     if architecture is None:
         raise TypeError(f"save_pretrained: a {type(plain).__name__} cannot be exported; give a NanoGPT, Llama or Qwen3")
@@ -109,4 +98,4 @@ def save_pretrained(model: ModuleBase, tokenizer: PretrainedTokenizer | None, fo
         write_json(staging / CONFIG, config)
         if tokenizer is not None:
             tokenizer.save(staging)
-        write_weights(staging / WEIGHTS, arrays, format="pt")
+        write_safetensors(staging / WEIGHTS, arrays, {"format": "pt"})

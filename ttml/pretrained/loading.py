@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ttml import device, init
+from ttml.core.state import listed
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, DataType
-from ttml.models.hf_weights import HEAD, TABLE, Layout, Weights, join, open_weights, some, stored_names
+from ttml.models.hf_weights import HEAD, TABLE, Layout, Weights, join, open_weights, stored_names
 from ttml.models.transformer import BaseTransformer, WeightTyingType
 from ttml.pretrained.adapters import adapter_config, with_adapter
 from ttml.pretrained.architectures import Architecture, parameters_of, resolved
@@ -41,11 +42,11 @@ def _stored_names(source: Repository, weights: Weights, architecture: Architectu
         table = stored.setdefault(layout[TABLE][0].name, head := stored.pop("lm_head.weight"))
         if not np.array_equal(weights[table], weights[head]):
             raise ValueError(f"cannot load {source}: its head differs from its table; set tie_word_embeddings to false")
-    problems = [f"they lack {some(names)}"] if (names := shapes.keys() - stored.keys()) else []
-    problems += [f"they also hold {some(names)}"] if (names := stored.keys() - shapes.keys()) else []
+    problems = [f"they lack {listed(names)}"] if (names := shapes.keys() - stored.keys()) else []
+    problems += [f"they also hold {listed(names)}"] if (names := stored.keys() - shapes.keys()) else []
     found = {name: weights.shapes[stored[name]] for name in shapes.keys() & stored.keys()}
     misshapen = [f"{name} is {found[name]}, not {shapes[name]}" for name in found if found[name] != shapes[name]]
-    if problems := problems + ([some(misshapen)] if misshapen else []):
+    if problems := problems + ([listed(misshapen)] if misshapen else []):
         raise ValueError(f"cannot load {source}: its weights do not match its {CONFIG}: {'; '.join(problems)}")
     return stored
 

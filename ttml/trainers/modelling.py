@@ -19,6 +19,7 @@ from ttml.device.runtime import dry
 from ttml.models.recompute import RunnerType
 from ttml.models.transformer import BaseTransformer
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
+from ttml.modules.lora import without_lora
 from ttml.ops.collectives import vocab_parallel_cross_entropy_loss
 from ttml.ops.losses import ReduceType
 
@@ -52,10 +53,6 @@ def shard(model: AbstractModuleBase, reshard_after_forward: bool, replicate: Seq
     root = without_lora(model)
     for module in (*getattr(root, "blocks", ()), root):
         fsdp.fully_shard(module, reshard_after_forward=reshard_after_forward, replicate=replicate)
-
-
-def without_lora(model: AbstractModuleBase) -> AbstractModuleBase:
-    return model.model if isinstance(model, LoraModel) else model
 
 
 def takes_mask(model: AbstractModuleBase) -> bool:

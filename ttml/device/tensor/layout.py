@@ -49,7 +49,7 @@ def ceil_div(count: int, step: int) -> int:
     return -(-count // step)
 
 
-def round_up(count: int, step: int) -> int:
+def round_up(count: int, step: int = TILE_SIDE) -> int:
     return ceil_div(count, step) * step
 
 

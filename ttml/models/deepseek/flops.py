@@ -1,8 +1,8 @@
 """DeepSeek's arithmetic."""
 
+from ttml.device.tensor.layout import round_up
 from ttml.models.deepseek.config import DeepSeekConfig
 from ttml.models.flops import training_flops
-from ttml.models.transformer import round_up
 
 
 def calculate_flops_per_token(config: DeepSeekConfig, seq_len: int) -> int:

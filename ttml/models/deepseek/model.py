@@ -4,12 +4,13 @@ from typing import Any
 
 from ttml import ops
 from ttml.autograd import Tensor
+from ttml.device.tensor.layout import round_up
 from ttml.models.deepseek.config import DeepSeekConfig
 from ttml.models.deepseek.moe import MoE
 from ttml.models.deepseek.transformer import DeepSeekBlock
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.transformer import RMSNormLayer
-from ttml.models.transformer import BaseTransformer, Mask, round_up
+from ttml.models.transformer import BaseTransformer, Mask
 from ttml.modules import Embedding, LinearLayer, ModuleList
 
 

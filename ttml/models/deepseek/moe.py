@@ -12,8 +12,9 @@ from ttml.device.mesh import Sharding
 from ttml.device.numerics.dtypes import FLOAT32, INT32, Array
 from ttml.device.ops import collectives
 from ttml.device.runtime import dry
+from ttml.device.tensor.layout import round_up
 from ttml.models.llama.transformer import LlamaMLP
-from ttml.models.transformer import check_config, check_multiple, round_up
+from ttml.models.transformer import check_config, check_multiple
 from ttml.modules import AbstractModuleBase, Buffer, LinearLayer, ModuleList
 from ttml.modules.parameter import Statistic
 from ttml.ops import flat

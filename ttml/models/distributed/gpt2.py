@@ -8,11 +8,11 @@ from typing import Any
 from ttml import init
 from ttml.autograd import Tensor
 from ttml.core.distributed import mesh
-from ttml.device.tensor.layout import TILE_SIDE
+from ttml.device.tensor.layout import TILE_SIDE, round_up
 from ttml.lazy import is_lazy_init_enabled, lazy_init, materialize_module
 from ttml.models.gpt2 import GPT2TransformerConfig
 from ttml.models.nanogpt import NanoGPT, NanoGPTConfig
-from ttml.models.transformer import WeightTyingType, round_up
+from ttml.models.transformer import WeightTyingType
 from ttml.models.yaml_sizes import config_from
 from ttml.modules import parallel
 from ttml.ops.collectives import GradOutputType, all_gather, split_by_class

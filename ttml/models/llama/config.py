@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from ttml import ops
-from ttml.device.tensor.layout import TILE_SIDE
+from ttml.device.tensor.layout import TILE_SIDE, round_up
 from ttml.models.hf_config import require, require_causal_attention
 from ttml.models.recompute import RunnerType
-from ttml.models.transformer import WeightTyingType, check_config, check_multiple, round_up
+from ttml.models.transformer import WeightTyingType, check_config, check_multiple
 from ttml.ops.rotary import RopeScalingParams, RotaryEmbeddingParams
 from ttml.parallel import TPStrategy
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from ttml.autograd import Tensor
 from ttml.core.distributed import mesh
-from ttml.device.tensor.layout import TILE_SIDE
+from ttml.device.tensor.layout import TILE_SIDE, round_up
 from ttml.models.hf_weights import Layout
 from ttml.models.llama.config import LlamaConfig, rope_params_of
 from ttml.models.llama.projections import from_stream, token_table
 from ttml.models.llama.safetensors_loader import layout, load_from_safetensors
 from ttml.models.llama.transformer import LlamaBlock, RMSNormLayer
-from ttml.models.transformer import BaseTransformer, WeightTyingType, round_up
+from ttml.models.transformer import BaseTransformer, WeightTyingType
 from ttml.modules import ModuleList
 from ttml.ops.collectives import GradOutputType, all_gather, split_by_class
 

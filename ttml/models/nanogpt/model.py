@@ -4,6 +4,7 @@ from pathlib import Path
 
 from ttml import ops
 from ttml.autograd import Tensor
+from ttml.device.tensor.layout import round_up
 from ttml.models.hf_weights import Layout, fill_from_folder
 from ttml.models.kv_cache import KvCache
 from ttml.models.nanogpt.config import NanoGPTConfig
@@ -12,7 +13,7 @@ from ttml.models.nanogpt.gpt_mlp import gpt_linear
 from ttml.models.nanogpt.pos_embedding import PositionalEmbedding, TrainablePositionalEmbedding
 from ttml.models.nanogpt.safetensors_loader import PREFIX, layout
 from ttml.models.packing import Packing, positions_after_padding
-from ttml.models.transformer import BaseTransformer, Mask, WeightTyingType, check_config, round_up
+from ttml.models.transformer import BaseTransformer, Mask, WeightTyingType, check_config
 from ttml.modules import Embedding, ModuleList
 
 POSITIONS = {"trainable": TrainablePositionalEmbedding, "fixed": PositionalEmbedding}

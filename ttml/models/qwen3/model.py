@@ -6,6 +6,7 @@ from typing import Any
 from ttml import device
 from ttml.autograd import Function, Tensor, no_grad
 from ttml.core.utils import MemoryUsageTracker
+from ttml.device.tensor.layout import round_up
 from ttml.models.hf_weights import Layout
 from ttml.models.kv_cache import KvCache
 from ttml.models.llama.config import rope_params_of
@@ -14,7 +15,7 @@ from ttml.models.qwen3.attention import PastKeyValues, Qwen3RMSNorm
 from ttml.models.qwen3.config import Qwen3Config
 from ttml.models.qwen3.safetensors_loader import layout, load_from_safetensors
 from ttml.models.qwen3.transformer import Qwen3Block
-from ttml.models.transformer import BaseTransformer, Mask, WeightTyingType, round_up
+from ttml.models.transformer import BaseTransformer, Mask, WeightTyingType
 from ttml.modules import Embedding, ModuleList
 
 

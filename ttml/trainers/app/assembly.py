@@ -25,10 +25,11 @@ from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters
 from ttml.models.nanogpt import NanoGPT
 from ttml.models.transformer import WeightTyingType
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
+from ttml.modules.lora import without_lora
 from ttml.pretrained import load_pretrained
 from ttml.trainers.app import run_folder
 from ttml.trainers.callback import TrainerCallback
-from ttml.trainers.modelling import DTYPES, without_lora
+from ttml.trainers.modelling import DTYPES
 from ttml.trainers.sft_trainer import Schedule, SFTConfig, SFTTrainer
 
 DECAYS: dict[str, Callable[[float], float]] = {

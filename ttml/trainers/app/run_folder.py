@@ -22,9 +22,9 @@ from ttml.device import DataType
 from ttml.models import MODEL_TYPES
 from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters
 from ttml.modules import AbstractModuleBase, LoraConfig, LoraModel
+from ttml.modules.lora import without_lora
 from ttml.pretrained.tokenizer import saved_tokenizer
 from ttml.trainers.app.metrics import METRICS, read_metrics
-from ttml.trainers.modelling import without_lora
 
 RUNS = Path("runs")
 CHECKPOINT, CONFIG, TOKENIZER = "model.safetensors", "config.yaml", "tokenizer"
@@ -127,7 +127,7 @@ def write_tokenizer(folder: Path, tokenizer: Any) -> None:
 
 
 def describe(model: AbstractModuleBase) -> dict[str, Any]:
-    plain: Any = without_lora(model)
+    plain = without_lora(model)
     return {
         "kind": next(kind for kind, (model_type, _) in KINDS.items() if isinstance(plain, model_type)),
         "config": {key: value for key, value in _encoded(plain.config).items() if key != "use_tp"},
