@@ -220,6 +220,7 @@ def test_a_removed_section_leaves_its_defaults(section):
         ("nanogpt", {"clip_grad_norm_max_norm": 2}, "use_clip_grad_norm is false"),
         ("nanogpt", {"tokenizer_path": "some/model"}, "is not bpe"),
         ("gpt-small", {"num_groups": 2}, "a gpt2 model has no such size"),
+        ("nano-llama", {"model_type": "qwen3", "dropout_prob": 0.1}, "only attention weights"),
         ("gpt-small", {"warmup_ratio": 0.5}, "warmup_steps is set"),
         ("gpt-small", {"max_lr": 0.1, "lr": 0.1}, "scheduler_config sets the rate"),
     ],

@@ -18,6 +18,10 @@ def shipped_configs() -> dict[str, Path]:
     return {path.stem: path for path in sorted(files.SHIPPED.glob("*.yaml"))}
 
 
+def default_config(from_model: object) -> str:
+    return "finetune" if from_model else "gpt-small"
+
+
 def resolve(config: files.ConfigOrPath | None, overrides: Mapping[str, Any] | None = None) -> Config:
     """`config` is a dict, a file or a shipped config's name. An override of None removes its key.
 
@@ -25,7 +29,7 @@ def resolve(config: files.ConfigOrPath | None, overrides: Mapping[str, Any] | No
     """
     changes = {_full_key(key): value for key, value in (overrides or {}).items()}
     if config is None:
-        config = "finetune" if changes.get("training_config.from_model") else "gpt-small"
+        config = default_config(changes.get("training_config.from_model"))
     if isinstance(config, dict):
         given, near = checked(config, "the config", _warn), []
     else:
@@ -77,6 +81,8 @@ def _why_unused(key: str, config: Config) -> str | None:
     kind = files.TransformerConfig(config).model_type if key.startswith("transformer_config.") else None
     if kind in MODEL_TYPES and key.split(".")[1] not in ("model_type", *keys_of(MODEL_TYPES[kind][1])):
         return f"a {kind} model has no such size"
+    if kind == "qwen3" and name == "dropout_prob":
+        return "a qwen3 model drops only attention weights, at attention_weight_dropout"
     if name == "revision" and not training.get("from_model"):
         return "it is that of the model given with --from"
     if name == "clip_grad_norm_max_norm" and not training["use_clip_grad_norm"]:

@@ -89,15 +89,15 @@ def train(
 def _name(config: ConfigOrPath | None, resolved: Config) -> str:
     if isinstance(config, str | Path):
         return Path(config).stem
-    return "run" if config else "finetune" if resolved["training_config"].get("from_model") else "gpt-small"
+    return "run" if config else recipe.default_config(resolved["training_config"].get("from_model"))
 
 
 def _keep_choices(config: Config, saved: Config) -> None:
     """A resumed run keeps its batching, its dtype and its adapted layers, whatever the defaults are by now."""
     before = {"batching": "windows", **saved.get("training_config", {})}
-    config["training_config"] |= {key: before[key] for key in ("batching", "dtype") if key in before} | config[
-        "training_config"
-    ]
+    for key in ("batching", "dtype"):
+        if key in before:
+            config["training_config"].setdefault(key, before[key])
     if "lora_config" in config and "lora_config" in saved:
         shipped = recipe.resolve("lora", {"from_model": "any"})["lora_config"]
         if config["lora_config"]["target_modules"] == shipped["target_modules"]:
