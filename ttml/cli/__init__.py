@@ -11,11 +11,11 @@ COMMANDS = {
     "train": "train, resume or fine-tune a model",
     "generate": "continue a prompt, or chat, with a trained or pretrained model",
     "estimate": "see whether a config fits on a card, and how long a step takes there",
-    "run": "run a tt-train script, with `import ttnn` resolving to the simulated device",
+    "run": "run a tt-train script on the simulated card, or with --torch a PyTorch script",
     "info": "show the version, engine, CPU features, threads and card",
 }
 MISTAKES = (ValueError, OSError, ImportError, IndexError, MemoryError, FloatingPointError)
-"""The errors that get one line instead of a traceback. A subcommand may name its own."""
+"""The errors that get one line instead of a traceback."""
 INTERRUPTED, UNREAD = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
@@ -25,8 +25,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def one_line(error: BaseException) -> str:
-    named_file = isinstance(error, OSError) and error.filename is not None
-    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and named_file else str(error)
+    text = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
     return " ".join(line.strip() for line in text.splitlines()) or type(error).__name__
 
 
@@ -45,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog=f"ttml {name}", description=COMMANDS[name])
     command.add_arguments(parser)
     args = parser.parse_args(words[1:])
-    mistakes = () if os.environ.get("TTML_TRACEBACK") else getattr(command, "MISTAKES", MISTAKES)
+    mistakes = () if os.environ.get("TTML_TRACEBACK") else MISTAKES
     try:
         return command.run(args) or 0
     except KeyboardInterrupt:
