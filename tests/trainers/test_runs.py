@@ -15,7 +15,7 @@ from ttml.common.utils import count_parameters
 from ttml.core.distributed import maybe_mesh
 from ttml.pretrained import load_model
 from ttml.trainers import TrainerCallback, estimate, open_model, open_run, read_metrics, train
-from ttml.trainers.app import recipe
+from ttml.trainers.app import recipe, run_folder
 from ttml.trainers.app.assembly import new_model, starting_model
 from ttml.trainers.app.metrics import Plotter
 
@@ -318,3 +318,9 @@ def test_a_run_on_three_tensor_parallel_chips_opens_on_one(corpus):
     with device.configure(engine="numpy"):
         folder = train(tiny(corpus, "llama", max_steps=1), overrides=sizes | mesh(1, 3)).folder
     assert open_model(folder).config.vocab_size == 96
+
+
+def test_a_runs_config_reads_back_as_it_was_written(tmp_path):
+    config = recipe.resolve("finetune", {"from_model": "some/model", "revision": "12e4567", "prompt": "1e3"})
+    run_folder.write_config(tmp_path, config)
+    assert recipe.resolve(tmp_path / run_folder.CONFIG) == config

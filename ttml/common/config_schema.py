@@ -232,9 +232,18 @@ class _Loader(yaml.SafeLoader):
         return int(node.value) if node.value.isdecimal() else self.construct_yaml_int(node)
 
 
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
+class _Dumper(yaml.SafeDumper):
+    """Quotes text that `_Loader` would take for a number, such as the commit `12e4567`."""
+
+
+for _kind in _Loader, _Dumper:
+    _kind.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 _Loader.add_constructor("tag:yaml.org,2002:str", _Loader.construct_expanded)
+
+
+def to_yaml(config: Config) -> str:
+    return yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def parse_yaml(text: str, source: object) -> Any:

@@ -11,10 +11,8 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ttml import checkpointing, init
-from ttml.common.config_schema import Config
+from ttml.common.config_schema import Config, to_yaml
 from ttml.common.data import CharTokenizer
 from ttml.core.files import is_empty, replacing
 from ttml.datasets.text import RUN_MARK
@@ -117,7 +115,7 @@ def _new_folder(name: str) -> Path:
 
 def write_config(folder: Path, config: Config) -> None:
     with replacing(folder / CONFIG) as staged:
-        staged.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
+        staged.write_text(to_yaml(config), "utf-8")
 
 
 def write_tokenizer(folder: Path, tokenizer: Any) -> None:
