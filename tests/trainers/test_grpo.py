@@ -107,6 +107,12 @@ def test_the_reward_rises_and_steps_are_reported_and_saved(tmp_path):
     np.testing.assert_array_equal(weights, completer.model.weight.tensor.to_numpy())
 
 
+def test_several_ranks_are_refused(monkeypatch):
+    monkeypatch.setattr(grpo_trainer.mpi, "world", lambda: grpo_trainer.mpi.World(size=2))
+    with pytest.raises(RuntimeError, match="2 MPI ranks"):
+        train(Table())
+
+
 def test_configs():
     section = {key.replace("per_device_train", "micro"): value for key, value in asdict(CONFIG).items()}
     assert trainers.get_grpo_config({"training_config": {"grpo_config": section}}) == CONFIG

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ttml import mpi
 from ttml.autograd import AutoContext, Tensor, no_grad
 from ttml.common.utils import create_optimizer
 from ttml.core import distributed
@@ -119,6 +120,11 @@ class GRPOTrainer:
         self.step = 0
 
     def train(self) -> None:
+        if (ranks := mpi.world().size) > 1:
+            raise RuntimeError(
+                f"GRPOTrainer: {ranks} MPI ranks would each train alone and write the same folder; "
+                "run one process, or for separate jobs set TTML_MPI=0"
+            )
         config, device = self.config, AutoContext.get_instance().get_device()
         size = config.per_device_train_batch_size * device.get_num_devices()
         if size % config.num_generations:
