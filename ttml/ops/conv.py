@@ -10,7 +10,7 @@ from ttml import device
 from ttml.autograd.recording import record_bilinear, record_fused
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOAT32, Array
-from ttml.device.ops import conv, creation, reductions
+from ttml.device.ops import conv, creation
 from ttml.device.ops.conv import patches
 from ttml.device.ops.layer_checks import spec_of
 from ttml.device.ops.linalg import autocast
@@ -39,8 +39,8 @@ def _as_product(plan: conv.Convolution, images: Tensor, weight: Tensor, bias: Te
     x, w = images.value, weight.value
     functions = (
         lambda x, w: conv.conv2d(*autocast(x, w), None, plan),
-        lambda grad, w: conv.input_backward(conv.channels_last(grad), w, plan),
-        lambda grad, x: conv.weight_backward(conv.channels_last(grad), x, plan),
+        lambda grad, w: conv.spread(grad, w, None, plan),
+        lambda grad, x: conv.correlate(grad, x, plan),
     )
     shift = None if bias is None else view_reshaped(bias, (w.shape[0], 1, 1))
     y = conv.conv2d(x, w, None if bias is None else bias.value, plan)
@@ -70,12 +70,8 @@ def conv2d(
         plan = conv.plan_conv(x.spec, w.spec, spec_of(b), *settings)
 
         def backward(grad: device.Tensor, wanted: Sequence[bool]) -> list[device.Tensor | None]:
-            grad = conv.channels_last(grad)
-            return [
-                conv.input_backward(grad, w, plan) if wanted[0] else None,
-                conv.weight_backward(grad, x, plan) if wanted[1] else None,
-                reductions.sum(grad, (0, 1, 2), dtype=b.dtype) if b and wanted[2] else None,
-            ]
+            of_bias = b.dtype if b and wanted[2] else None
+            return conv.conv2d_backward(grad, x if wanted[1] else None, w if wanted[0] else None, of_bias, plan)
 
         y, operands = conv.conv2d(x, w, b, plan), (images, weight, bias)
         return record_fused("conv2d", y, operands, (x, w, b), backward, functools.partial(_as_product, plan))
@@ -170,12 +166,12 @@ def conv_transpose2d(
         (x, w), b = autocast(images.get_value(), raw(op, weight)), optional(op, bias)
         plan = conv.plan_transposed(x.spec, w.spec, spec_of(b), steps, margins, extras, gaps, groups)
         functions = (
-            lambda x, w: conv.input_backward(conv.channels_last(x), w, plan),
+            lambda x, w: conv.spread(x, w, None, plan),
             lambda grad, w: conv.conv2d(*autocast(grad, w), None, plan),
-            lambda grad, x: conv.weight_backward(conv.channels_last(x), grad, plan),
+            lambda grad, x: conv.correlate(x, grad, plan),
         )
         shift = None if bias is None else view_reshaped(as_tensor(op, bias), (-1, 1, 1))
-        y = conv.input_backward(conv.channels_last(x), w, plan, b)
+        y = conv.spread(x, w, b, plan)
         return record_bilinear(op, y, (images, weight, shift), x, w, functions)
 
     return on_images(op, input, spread)

@@ -36,6 +36,7 @@ def normalize_rows(
 
 
 FLOAT32_EPSILON = 2.0**-23
+_STATISTIC = Tensor, type(None)
 
 
 def _norm(
@@ -91,12 +92,12 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return reductions.sum(elementwise.mul(*units), axis)
 
 
-def _update(running: Tensor, new: device.Tensor, correction: float, momentum: float) -> None:
-    """The result is float32 whatever `running` was. A view cannot change its dtype, so it is updated in place."""
+def _update(running: Tensor, value: device.Tensor) -> None:
+    """The value is float32 whatever `running` was. A view cannot change its dtype, so it is updated in place."""
     if base_of(running) is running:
-        running.set_value(norms.running_average(running.value, new, correction, momentum))
+        running.set_value(value)
     else:
-        running.data.lerp_(new * correction, momentum)
+        running.data.copy_(Tensor(view_reshape(value, running.shape)))
 
 
 def _by_channel(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
@@ -119,7 +120,7 @@ def batch_norm(
 
     With `training` it uses the batch's own, and moves the running ones towards them by `momentum`.
     """
-    if not all(each is None or isinstance(each, Tensor) for each in (running_mean, running_var)):
+    if not (isinstance(running_mean, _STATISTIC) and isinstance(running_var, _STATISTIC)):
         raise TypeError("batch_norm: running_mean and running_var are updated in place, so they must be Tensors")
     x = raw("batch_norm", input)
     gamma, beta = optional("batch_norm", weight), optional("batch_norm", bias)
@@ -127,12 +128,12 @@ def batch_norm(
     variance = constant("batch_norm", "running_var", running_var)
     channels = norms.plan_channels(x.spec, tuple(map(spec_of, (mean, variance, gamma, beta))), training, eps)
     if mean and variance and not training:
-        stats = norms.running_statistics(mean, variance, eps)
+        centre, (y, inverse) = mean, norms.batch_norm_by_running(x, gamma, beta, mean, variance, channels, eps)
     else:
-        stats = norms.batch_statistics(x, channels, eps)
-        if running_mean is not None and running_var is not None and (count := channels.samples):
-            _update(running_mean, stats.mean, 1.0, momentum)
-            _update(running_var, stats.variance, count / (count - 1), momentum)
+        y, centre, inverse, *moved = norms.batch_norm_by_batch(x, gamma, beta, mean, variance, channels, eps, momentum)
+        if moved and running_mean is not None and running_var is not None:
+            _update(running_mean, moved[0])
+            _update(running_var, moved[1])
 
     def composition(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
         axes, by_channel = (0, *range(2, x.ndim)), (x.shape[1], *[1] * (x.ndim - 2))
@@ -141,35 +142,35 @@ def batch_norm(
             x = x - reductions.mean(x, axes, keepdim=True)
             x = x * elementwise.rsqrt(reductions.mean(x * x, axes, keepdim=True) + eps)
         else:
-            x = (x - view_reshape(stats.mean, by_channel)) * view_reshape(stats.inverse_deviation, by_channel)
+            x = (x - view_reshape(centre, by_channel)) * view_reshape(inverse, by_channel)
         return _by_channel(x, gamma, beta)
 
     return record_fused(
         "batch_norm",
-        norms.batch_norm(x, gamma, beta, channels, stats),
+        y,
         (input, weight, bias),
         (x, gamma, beta),
-        lambda grad, wanted: norms.batch_norm_backward(grad, x, gamma, channels, stats, training, wanted),
+        lambda grad, wanted: norms.batch_norm_backward(grad, x, gamma, centre, inverse, channels, training, wanted),
         composition,
     )
 
 
 def _by_groups(
     op: str, input: Tensor, count: int, weight: Tensor | None, bias: Tensor | None, eps: float
-) -> tuple[Tensor, norms.Statistics]:
+) -> tuple[Tensor, device.Tensor, device.Tensor]:
+    """The result, and the means and variances that it is normalised by."""
     values = x, gamma, beta = raw(op, input), optional(op, weight), optional(op, bias)
     groups = norms.plan_groups(op, x.spec, count, spec_of(gamma), spec_of(beta), eps)
-    stats = norms.group_statistics(x, groups, eps)
+    y, mean, variance, inverse = norms.group_norm(x, gamma, beta, groups, eps)
 
     def composition(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
         rows = view_reshaped(views.to(x, FLOAT32), (x.shape[0], count, math.prod(x.shape[1:]) // count))
         return _by_channel(view_reshaped(normalize_rows(op, rows, None, None, eps, centred=True), x.shape), gamma, beta)
 
     def backward(grad: device.Tensor, wanted: Sequence[bool]) -> list[device.Tensor | None]:
-        return norms.group_norm_backward(grad, x, gamma, groups, stats, wanted[0])
+        return norms.group_norm_backward(grad, x, gamma, mean, inverse, groups, wanted[0])
 
-    y = norms.group_norm(x, gamma, beta, groups, stats)
-    return record_fused(op, y, (input, weight, bias), values, backward, composition), stats
+    return record_fused(op, y, (input, weight, bias), values, backward, composition), mean, variance
 
 
 def group_norm(
@@ -195,8 +196,9 @@ def instance_norm(
     shape = shape_of("instance_norm", input)
     if (count := math.prod(shape[2:])) == 1:
         raise ValueError(f"instance_norm: shape {shape} has one value for each channel; it must be [N, C, ...]")
-    y, stats = _by_groups("instance_norm", input, shape[1], weight, bias, eps)
-    for running, new, correction in (running_mean, stats.mean, 1.0), (running_var, stats.variance, count / (count - 1)):
+    y, mean, variance = _by_groups("instance_norm", input, shape[1], weight, bias, eps)
+    for running, new, correction in (running_mean, mean, 1.0), (running_var, variance, count / (count - 1)):
         if running is not None and y.numel():
-            _update(running, reductions.mean(new, (0, 2)).value, correction, momentum)
+            over_images = reductions.mean(new, (0, 2)).value
+            _update(running, norms.running_average(running.value, over_images, correction, momentum))
     return y

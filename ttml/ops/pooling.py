@@ -57,7 +57,7 @@ def max_pool2d(
 
     def pooled(images: Tensor) -> Tensor:
         slides = _slides("max_pool2d", images, kernel_size, stride, padding, dilation, ceil_mode)
-        y, winners = pooling.max_pool2d(images.get_value(), slides, track=needs_grad(images))
+        y, winners = pooling.max_pool2d(images.get_value(), slides, needs_grad(images))
         if winners is None:
             return Tensor(y)
         maps = (

@@ -17,6 +17,7 @@ from ttml.device.ops.layer_checks import require_floats, require_vectors
 from ttml.device.ops.views import permute, view_reshape
 from ttml.device.runtime import on_card
 from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.replayed import replayed
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec
@@ -183,14 +184,6 @@ class Channels(NamedTuple):
         return [view_reshape(result, self.flat[1:2]) for result in results]
 
 
-class Statistics(NamedTuple):
-    """Of each channel, in float32."""
-
-    mean: Tensor
-    variance: Tensor
-    inverse_deviation: Tensor
-
-
 @planner
 def plan_channels(x: Spec, vectors: tuple[Spec | None, ...], training: bool, epsilon: float) -> Channels:
     """`vectors` are the running mean and variance, the weight and the bias."""
@@ -230,16 +223,6 @@ def _batch_variance(x: Block, mean: Block, samples: Block, epsilon: Block, *, pl
     return variance, _inverse_deviation.function(variance, epsilon)
 
 
-def batch_statistics(x: Tensor, channels: Channels, epsilon: float) -> Statistics:
-    rows, samples = channels.rows(x), max(channels.samples, 1)
-    (mean,) = channels.sums(_batch_mean, rows, samples)
-    return Statistics(mean, *channels.sums(_batch_variance, rows, *channels.vectors(mean), samples, epsilon))
-
-
-def running_statistics(mean: Tensor, variance: Tensor, epsilon: float) -> Statistics:
-    return Statistics(mean, variance, _inverse_deviation(variance, epsilon, dtype=FLOAT32))
-
-
 @Kernel
 def running_average(old: Block, new: Block, correction: Block, momentum: Block) -> Block:
     return old * (1 - momentum) + new * (correction * momentum)
@@ -250,9 +233,42 @@ def _batch_norm(x: Block, mean: Block, inverse_deviation: Block, gamma: Block, b
     return scale_and_shift((x - mean) * inverse_deviation, gamma, beta)
 
 
-def batch_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, channels: Channels, stats: Statistics) -> Tensor:
-    vectors = channels.vectors(stats.mean, stats.inverse_deviation, gamma, beta)
-    return channels.restored(_batch_norm(channels.rows(x), *vectors, dtype=x.dtype))
+def _normalized(
+    x: Tensor, mean: Tensor, inverse: Tensor, gamma: Tensor | None, beta: Tensor | None, channels: Channels
+) -> Tensor:
+    return channels.restored(
+        _batch_norm(channels.rows(x), *channels.vectors(mean, inverse, gamma, beta), dtype=x.dtype)
+    )
+
+
+@replayed
+def batch_norm_by_running(
+    x: Tensor, gamma: Tensor | None, beta: Tensor | None, mean: Tensor, variance: Tensor, channels: Channels, eps: float
+) -> Sequence[Tensor]:
+    """The result, and each channel's inverse deviation."""
+    inverse = _inverse_deviation(variance, eps, dtype=FLOAT32)
+    return _normalized(x, mean, inverse, gamma, beta, channels), inverse
+
+
+@replayed
+def batch_norm_by_batch(
+    x: Tensor,
+    gamma: Tensor | None,
+    beta: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    channels: Channels,
+    eps: float,
+    momentum: float,
+) -> Sequence[Tensor]:
+    """The result, each channel's mean and inverse deviation, and the next values of any running statistics."""
+    rows, count, running = channels.rows(x), channels.samples, []
+    (mean,) = channels.sums(_batch_mean, rows, max(count, 1))
+    variance, inverse = channels.sums(_batch_variance, rows, *channels.vectors(mean), max(count, 1), eps)
+    if running_mean and running_var and count:
+        running.append(running_average(running_mean, mean, 1.0, momentum))
+        running.append(running_average(running_var, variance, count / (count - 1), momentum))
+    return _normalized(x, mean, inverse, gamma, beta, channels), mean, inverse, *running
 
 
 @Kernel
@@ -269,17 +285,19 @@ def _batch_norm_backward(
     return grad * (inverse if gamma is None else inverse * gamma)
 
 
+@replayed
 def batch_norm_backward(
     grad: Tensor,
     x: Tensor,
     gamma: Tensor | None,
+    mean: Tensor,
+    inverse: Tensor,
     channels: Channels,
-    stats: Statistics,
     training: bool,
-    wanted: Sequence[bool],
+    wanted: tuple[bool, ...],
 ) -> list[Tensor | None]:
     """The gradients of x, gamma and beta; those not `wanted` may be None."""
-    common = [channels.rows(grad), channels.rows(x), *channels.vectors(stats.mean, stats.inverse_deviation)]
+    common = [channels.rows(grad), channels.rows(x), *channels.vectors(mean, inverse)]
     sums: Sequence[Tensor | None] = (None, None)
     if training or any(wanted[1:]):
         sums = channels.sums(_batch_norm_sums, *common)
@@ -344,20 +362,18 @@ def _joined_statistics(mean: Block, variance: Block, epsilon: Block) -> tuple[Bl
     return centre, variance, 1 / np.sqrt(variance + epsilon)
 
 
-def group_statistics(x: Tensor, groups: Groups, epsilon: float) -> Statistics:
-    """Its group's statistics, for each channel of each image."""
-    rows, samples = groups.rows(x), max(groups.flat[2], 1)
-    (mean,) = groups.sums(_batch_mean, rows, samples)
-    variance, _ = groups.sums(_batch_variance, rows, *groups.beside_rows(mean), samples, epsilon)
-    return Statistics(*_joined_statistics.several(mean, variance, epsilon))
-
-
 _group_norm = Kernel(_batch_norm.function, "group_norm")
 
 
-def group_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, groups: Groups, stats: Statistics) -> Tensor:
-    vectors = groups.beside_rows(stats.mean, stats.inverse_deviation, gamma, beta)
-    return groups.restored(_group_norm(groups.rows(x), *vectors, dtype=x.dtype))
+@replayed
+def group_norm(x: Tensor, gamma: Tensor | None, beta: Tensor | None, groups: Groups, eps: float) -> Sequence[Tensor]:
+    """The result, and for each channel of each image its group's mean, variance and inverse deviation."""
+    rows, samples = groups.rows(x), max(groups.flat[2], 1)
+    (own_mean,) = groups.sums(_batch_mean, rows, samples)
+    own_variance, _ = groups.sums(_batch_variance, rows, *groups.beside_rows(own_mean), samples, eps)
+    mean, variance, inverse = _joined_statistics.several(own_mean, own_variance, eps)
+    y = _group_norm(rows, *groups.beside_rows(mean, inverse, gamma, beta), dtype=x.dtype)
+    return groups.restored(y), mean, variance, inverse
 
 
 @Kernel
@@ -372,11 +388,12 @@ def _group_norm_backward(
     return ((grad if gamma is None else grad * gamma) - offset - (x - mean) * (inverse * slope)) * inverse
 
 
+@replayed
 def group_norm_backward(
-    grad: Tensor, x: Tensor, gamma: Tensor | None, groups: Groups, stats: Statistics, to_input: bool
+    grad: Tensor, x: Tensor, gamma: Tensor | None, mean: Tensor, inverse: Tensor, groups: Groups, to_input: bool
 ) -> list[Tensor | None]:
     """The gradient of x if `to_input`, and those of gamma and beta for each image, as [N, C]."""
-    common = [groups.rows(grad), groups.rows(x), *groups.beside_rows(stats.mean, stats.inverse_deviation)]
+    common = [groups.rows(grad), groups.rows(x), *groups.beside_rows(mean, inverse)]
     sums, of_x = groups.sums(_batch_norm_sums, *common), None
     if to_input:
         drifts = _group_drifts.several(*sums, *groups.by_group(gamma), max(groups.flat[2], 1), dtype=FLOAT32)

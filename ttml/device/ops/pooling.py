@@ -13,6 +13,7 @@ from ttml.device.ops.layer_checks import require_floats
 from ttml.device.ops.views import broadcast_to, permute
 from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, framed, overlap_add, part, slide, windows
 from ttml.device.runtime.kernel import ELEMENT, Index, Kernel
+from ttml.device.runtime.replayed import replayed
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec
@@ -75,6 +76,7 @@ def _max_pool2d(best: Block, winner: Block, first: Block, *taps: Block, track: b
     return (best, winner) if track else best
 
 
+@replayed
 def max_pool2d(x: Tensor, slides: Slides, track: bool) -> tuple[Tensor, Tensor | None]:
     """The maxima, and if `track`, the tap that gave each one, for the backward pass."""
     dtypes = (x.dtype, UINT8 if slides[0].taps * slides[1].taps <= 256 else INT32)[: 1 + track]
@@ -91,6 +93,7 @@ def _max_pool2d_backward(total: Block, tap: Block, winner: Block, grad: Block) -
     return sent if total is None else total + sent
 
 
+@replayed
 def max_pool2d_backward(grad: Tensor, winners: Tensor, slides: Slides) -> Tensor:
     taps = _tap_numbers(ELEMENT, shape=(slides[0].taps, slides[1].taps, 1, 1, 1, 1), dtype=INT32)
     return _send_to_pixels(_max_pool2d_backward, taps, (winners,), grad, slides)
@@ -132,6 +135,7 @@ def _avg_pool2d(total: Block, divisor: Block, *taps: Block) -> Block:
     return total if divisor is None else total / divisor
 
 
+@replayed
 def avg_pool2d(x: Tensor, slides: Slides, divisor: Tensor) -> Tensor:
     total = None
     for first, taps in _taps(x, slides, 0):
@@ -146,6 +150,7 @@ def _avg_pool2d_backward(total: Block, divisor: Block, grad: Block) -> Block:
     return grad / divisor if total is None else total + grad / divisor
 
 
+@replayed
 def avg_pool2d_backward(grad: Tensor, divisor: Tensor, slides: Slides) -> Tensor:
     by_tap = broadcast_to(divisor, (slides[0].taps, slides[1].taps, 1, slides[0].places, slides[1].places, 1))
     return _send_to_pixels(_avg_pool2d_backward, by_tap, (), grad, slides)

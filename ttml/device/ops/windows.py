@@ -24,6 +24,7 @@ from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
 
 Pair = int | Sequence[int]
+_ONLY_INT = frozenset([int])
 CHANNELS_FIRST = (0, 3, 1, 2)
 CHANNELS_LAST = (0, 2, 3, 1)
 
@@ -67,6 +68,8 @@ def by_axis(op: str, name: str, value: Any, axes: int, least: int = 1) -> Sizes:
     """A setting for each of some axes, given as one number or as one for each."""
     if type(value) is int and value >= least:
         return (value,) * axes
+    if type(value) is tuple and len(value) == axes and _ONLY_INT.issuperset(map(type, value)) and min(value) >= least:
+        return value
     values = list(value) if isinstance(value, Sequence) else [value]
     if len(values) not in (1, axes) or not all(isinstance(n, numbers.Integral) and int(n) >= least for n in values):
         count = "one whole number" if axes == 1 else f"one or {('two', 'three')[axes > 2]} whole numbers"

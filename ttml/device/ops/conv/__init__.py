@@ -4,11 +4,12 @@ This file checks the operands and declares the card's programs. The host compute
 """
 
 import numbers
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ttml.device import settings
 from ttml.device.card.program import Matmul
-from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.numerics.dtypes import FLOAT32, DataType
+from ttml.device.ops import reductions
 from ttml.device.ops.conv.choice import choose
 from ttml.device.ops.conv.depthwise import Depthwise
 from ttml.device.ops.conv.method import Method
@@ -19,6 +20,7 @@ from ttml.device.ops.views import permute, view_reshape
 from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, slide
 from ttml.device.runtime import on_card
 from ttml.device.runtime.launch import allocate
+from ttml.device.runtime.replayed import replayed
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import TILE_SIDE, ceil_div
@@ -26,7 +28,8 @@ from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
 
 
-class Convolution(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Convolution:
     slides: Slides
     groups: int
     channels: int  # of the input, in each group
@@ -78,6 +81,7 @@ def _conv2d_on_card(out: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None,
     _product_on_card("conv2d", [x, weight, bias], out, conv.groups, _sizes(conv, x.shape[0], weight.shape[0]))
 
 
+@replayed
 @on_card.declared_by(_conv2d_on_card)
 def conv2d(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Convolution) -> Tensor:
     """`x` and `weight` have one dtype."""
@@ -125,6 +129,31 @@ def input_backward(grad: Tensor, weight: Tensor, conv: Convolution, bias: Tensor
     out = allocate(make_spec(shape, grad.dtype, order=CHANNELS_FIRST if planar else None))
     conv.method.input_backward(grad, out, permute(weight, CHANNELS_LAST), bias and view_reshape(bias, (channels,)))
     return permute(out, CHANNELS_FIRST)
+
+
+@replayed
+def conv2d_backward(
+    grad: Tensor, x: Tensor | None, weight: Tensor | None, bias: DataType | None, conv: Convolution
+) -> list[Tensor | None]:
+    """The gradients of the input, the weight and the bias, each given what it needs: `weight`, `x`, and a dtype."""
+    grad = channels_last(grad)
+    return [
+        weight and input_backward(grad, weight, conv),
+        x and weight_backward(grad, x, conv),
+        None if bias is None else reductions.sum(grad, (0, 1, 2), dtype=bias),
+    ]
+
+
+@replayed
+def spread(x: Tensor, weight: Tensor, bias: Tensor | None, conv: Convolution) -> Tensor:
+    """The transposed convolution of `x` [N, O, H, W]."""
+    return input_backward(channels_last(x), weight, conv, bias)
+
+
+@replayed
+def correlate(y: Tensor, x: Tensor, conv: Convolution) -> Tensor:
+    """The weight's gradient, from `y` [N, O, H, W]."""
+    return weight_backward(channels_last(y), x, conv)
 
 
 def transposed_size(op: str, size: int, taps: int, stride: int, padding: int, extra: int, dilation: int) -> int:
