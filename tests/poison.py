@@ -17,7 +17,7 @@ if settings.has_llvmlite():
     from ttml.device.engines.llvm.code import I1, Code
 
 least_work = 0
-"""What a filling counts as in the queue. From `SMALLEST_TASK` up it is queued, and so are the launches behind it."""
+"""What a filling counts as in the queue. From `SMALLEST_QUEUED` up it is queued, and so are the launches behind it."""
 
 
 @functools.cache

@@ -22,7 +22,8 @@ from ttml.device.engines.llvm.threads import GENERATION, LINE, LOCK, THREAD_STRI
 from ttml.device.tensor.pool import pool
 
 # Work is counted in elements times steps, or in multiply-adds: either way, about a hundred to the nanosecond.
-SMALLEST_TASK = 100_000  # less is done before another thread has heard of it
+SMALLEST_QUEUED = 100_000  # less is done before another thread has heard of it
+SMALLEST_TASK = 250_000  # of a shared job: less is done sooner than its data can cross between cores
 MOST_WAITING = 400_000_000
 SLOTS, SLOT_BYTES = 64, 8192
 SPINS_BEFORE_SLEEP = 500 * threads.SPINS_PER_YIELD
@@ -91,7 +92,7 @@ def _write_send(code: _Queue, finish: ir.Function) -> None:
     command = Pointer(code, code.call_c(ctypes.pythonapi.PyBytes_AsString, code.parameters[1], returns=POINTER))
     work, size, backlog = command.word(1), command.word(2), code.backlog()
     waiting = code.choose(backlog > 0, (code.memory + WAITING).word(0), 0) + work
-    worth_it = code.both(code.builder.or_(backlog > 0, work >= SMALLEST_TASK), code.read(code.field(THREADS)) > 1)
+    worth_it = code.both(code.builder.or_(backlog > 0, work >= SMALLEST_QUEUED), code.read(code.field(THREADS)) > 1)
     fits = code.both(backlog < SLOTS, size < SLOT_BYTES, waiting < (code.memory + LIMIT).word(0))
     with code.builder.if_else(code.both(worth_it, fits)) as (later, now):
         with later:
