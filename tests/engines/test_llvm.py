@@ -47,7 +47,7 @@ def test_other_cpus_get_their_own_multiply(cpu, paired, instruction):
     real, shape = np.dtype(np.float32), tile.Tile(cpu, paired, a_by_rows=True)
     finishing = packing.Finishing(epilogue_graph(rounding.unrounded, 1, real), real, None, False)
     assert assembly(tile.write_tile(shape, finishing), cpu).count(instruction) >= 2 * shape.rows
-    assert "entry:" in assembly(packing.write_pack("distant pairs"), cpu)
+    assert "entry:" in assembly(packing.write_pack("distant pairs", real, cpu.lanes), cpu)
 
 
 def emulated_dot(code, tile, total, a, b):
@@ -66,7 +66,8 @@ def test_the_dot_product_path_with_its_one_instruction_emulated(monkeypatch):
     for name, value in {"lanes": 16, "registers": 32, "has_bfloat16_dot": True}.items():
         monkeypatch.setattr(Target, name, value)
     monkeypatch.setattr(tile, "multiply_add", dot := mock.Mock(side_effect=emulated_dot))
-    monkeypatch.setattr(matmul, "_routine", functools.cache(matmul._routine.__wrapped__))
+    for name in "_routine", "compiled":
+        monkeypatch.setattr(matmul, name, functools.cache(getattr(matmul, name).__wrapped__))
     with device.configure(cpu="avx2"):
         for shape in (5, 2, 3), (4, 1, 20), (33, 19, 47), (70, 1100, 130), (40, 1025, 70):
             for a in "rows", "columns", "gaps":
@@ -149,7 +150,7 @@ def take(size, PAGE=mmap.PAGESIZE, mapped=[]):
     mapped.append(memory)  # queued launches may outlive their tensors
     start = PAGE + (inside - size) * at_end
     exact = memory[start : start + size]
-    return types.SimpleNamespace(memory=exact, address=exact.ctypes.data, give_back=int)
+    return types.SimpleNamespace(memory=exact, view=exact.data, address=exact.ctypes.data, give_back=int)
 
 pool.pool.take, spec.size_class = take, lambda size: size
 for at_end in True, False:

@@ -55,6 +55,13 @@ def test_products_of_many_blocks(backend, shape, orders):
     check_product(*shape, DataType.BFLOAT16, orders, bias="row")
 
 
+@pytest.mark.parametrize("dtype", [DataType.FLOAT32, DataType.BFLOAT16])
+@pytest.mark.parametrize("rows", [3, 12, 21, 132])
+def test_every_kind_of_edge_over_several_slabs(backend, dtype, rows):
+    for columns in 32, 33, 44, 48, 49, 63, 1024:
+        check_product(rows, 530, columns, dtype, bias="full")
+
+
 @pytest.mark.parametrize("shape", [(1, 40, 9), (97, 51, 204), (20, 3001, 7), (130, 300, 530)])
 @pytest.mark.parametrize("orders", [("rows", "columns"), ("columns", "rows"), ("gaps", "gaps")])
 def test_float64_numerics_keep_every_digit_and_read_older_tensors(backend, shape, orders, rng):
@@ -67,12 +74,13 @@ def test_float64_numerics_keep_every_digit_and_read_older_tensors(backend, shape
             np.testing.assert_allclose(matmul(left, right, bias=added).to_numpy(), expected, rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize("shape", [(1, 40), (37, 21)])
-def test_accumulating_into_the_bias(backend, shape, rng):
+@pytest.mark.parametrize("shape", [(1, 40), (37, 21), (9, 41)])
+@pytest.mark.parametrize("order", ["rows", "columns"])
+def test_accumulating_into_the_bias(backend, shape, order, rng):
     a, b = rng.integers(-3, 4, (shape[0], 9)).astype(np.float32), rng.integers(-3, 4, (shape[1], 9)).astype(np.float32)
     total = creation.full(shape, 1, DataType.FLOAT32)
     for _ in range(2):
-        matmul(device.from_numpy(a), device.from_numpy(b), transpose_b=True, bias=total, out=total)
+        matmul(device.from_numpy(a), held(b, DataType.FLOAT32, order), transpose_b=True, bias=total, out=total)
     np.testing.assert_array_equal(total.to_numpy(), 1 + 2 * a @ b.T)
 
 

@@ -56,3 +56,16 @@ def test_changing_the_outputs_in_place_leaves_the_state_and_the_gradient(engine)
     np.testing.assert_array_equal(last.numpy(), expected.numpy())
     ours, theirs = (ttml.autograd.grad(each.sum(), params[1])[0].numpy() for each in (last, expected))
     np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_layer_whose_weight_is_laid_out_anew_agrees_with_its_cell(engine):
+    """Rows of 1 KiB are staggered, but only for a sequence."""
+    x, first = ttml.randn(5, 3, 3), ttml.randn(1, 3, 256)
+    params = [(each.detach() / 8).requires_grad_() for each in gru_weights(hidden=256)]
+    h = first[0]
+    for step in x:
+        h = ttml.gru_cell(step, h, *params)
+    last = ttml.gru(x, first, params)[1][0]
+    ours, stepped = ([each, *ttml.autograd.grad(each.sum(), params)] for each in (last, h))
+    for one, other in zip(ours, stepped, strict=True):
+        np.testing.assert_allclose(one.numpy(), other.numpy(), atol=2e-5)

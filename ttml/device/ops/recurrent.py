@@ -6,23 +6,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device.card.program import Compute
 from ttml.device.kernels.derivatives import derivative
 from ttml.device.kernels.special import sigmoid
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.concat import concat, plan_unstack, unstack
-from ttml.device.ops.copies import dense
+from ttml.device.ops.copies import copy_into, dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.linalg import matmul, summed_outer
 from ttml.device.ops.views import slice_dim, transpose, unsqueeze_to_rank
+from ttml.device.runtime import on_card
 from ttml.device.runtime.capture import traced
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
+from ttml.device.tensor.pool import ALIGNMENT
 from ttml.device.tensor.spec import Spec
 
 WORTH_A_COPY = 4  # steps
 FEW_ROWS = 2
+CROWDING_BYTES = 1024
 LONGEST_TRACE = 512  # steps
 
 
@@ -96,11 +100,27 @@ def _gates_by_step(cell: Cell, *wholes: Tensor) -> list[tuple[Tensor, ...]]:
     return list(zip(*views, strict=True))
 
 
+def _dense_on_card(result: Tensor, matrix: Tensor) -> None:
+    if not matrix.spec.is_dense:
+        on_card.run("copy", [matrix], [result], work=Compute(passes=2))
+    elif result is not matrix:
+        on_card.share(result, matrix)
+
+
+@on_card.declared_by(_dense_on_card)
+def _staggered(matrix: Tensor) -> Tensor:
+    """With contiguous rows, and a gap between them if they would otherwise all fall on the same few sets of a cache."""
+    (rows, columns), size = matrix.shape, matrix.spec.storage.itemsize
+    if columns * size % CROWDING_BYTES:
+        return dense(matrix)
+    return copy_into(slice_dim(empty((rows, columns + ALIGNMENT // size), matrix.dtype), 1, 0, columns), matrix)
+
+
 def _for_steps(matrix: Tensor, steps: int, batch: int) -> Tensor:
     """The same matrix, laid out once as every step's product reads it fastest: by columns for a few dot products."""
     if steps < WORTH_A_COPY:
         return matrix
-    return transpose(dense(transpose(matrix))) if batch <= FEW_ROWS else dense(matrix)
+    return transpose(dense(transpose(matrix))) if batch <= FEW_ROWS else _staggered(matrix)
 
 
 def scan(

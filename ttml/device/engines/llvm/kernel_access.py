@@ -118,18 +118,13 @@ class KernelFunction(Code):
         with self.count(0, stop - first, lanes) as position:
             column = first + position
             if self.variant.edge == "masked":
-                self.mask = self._lanes_below((stop - column).at_most(lanes))
+                self.mask = vectors.lanes_below(self, (stop - column).at_most(lanes), lanes)
             elif self.variant.edge == "moved back":
                 column = column.at_most(stop - lanes)
             yield position, column, first + position - column
 
-    def _lanes_below(self, count: Int) -> Value:
-        kind = ir.VectorType(I32, self.variant.lanes)
-        limit = self.splat(self.builder.trunc(count.value, I32), kind.count)
-        return self.builder.icmp_signed("<", vectors.lane_numbers(kind), limit)
-
     def fresh_lanes(self, repeats: Int) -> Value:
-        return self.mask or self.builder.not_(self._lanes_below(repeats))
+        return self.mask or self.builder.not_(vectors.lanes_below(self, repeats, self.variant.lanes))
 
     def _place(self, position: int, offset: Int, column: Int | int) -> tuple[Pointer, int, Int | None]:
         access, start = self.variant.accesses[position], self.starts[position].pointer() + offset

@@ -11,13 +11,12 @@ from llvmlite import ir
 from ttml.device import settings
 from ttml.device.engines import numpy as numpy_engine
 from ttml.device.engines.epilogue import epilogue_graph, epilogue_job
-from ttml.device.engines.llvm import calls, target
+from ttml.device.engines.llvm import calls, prefetch, target, vectors
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel, kernel_call
 from ttml.device.engines.llvm.matmul_code import MatmulSplit, compiled
 from ttml.device.engines.llvm.packing import Finishing, Words, write_pack, write_unpack
-from ttml.device.engines.llvm.tile import Tile, write_tile
-from ttml.device.engines.llvm.vectors import DType
+from ttml.device.engines.llvm.tile import UNROLL, Tile, write_tile
 from ttml.device.engines.loops import merged_matmul
 from ttml.device.kernels.jobs import Executable, KernelJob, MatmulJob, Source, scratch
 from ttml.device.kernels.tracing import Block, Graph, Input, trace
@@ -27,7 +26,9 @@ from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import MAX_RANK, ceil_div, round_up
 from ttml.device.tensor.spec import Spec, make_spec
 
-PACKED_B_BYTES = 192 << 10  # with a strip of A and its sums, well inside a 512 KiB L2 cache
+SLAB_BYTES = 192 << 10  # of B: with a strip of A and its sums, well inside a 512 KiB L2 cache
+SHORT = 128  # rows: up to this many, reading B where it lies beats packing it
+PAGE = 4096  # bytes. Rows that are this far apart share their sets of the cache
 LONG_DEPTH = 4  # times the longer side of the output: from here on, threads split the depth instead
 B_SLICE = 32  # words
 SUMS_BYTES = 1 << 20
@@ -42,7 +43,7 @@ def _routine(write: Callable[..., ir.Module], cpu: target.Target, *variant: Any)
 
 
 @functools.cache
-def _dot_graph(pack: rounding.Packer, biased: bool, real: DType) -> Graph:
+def _dot_graph(pack: rounding.Packer, biased: bool, real: vectors.DType) -> Graph:
     def dot(a: Block, b: Block, bias: Block) -> Block:
         total = (a * b).sum(axis=-1, keepdims=True)
         return pack(total + bias if biased else total)
@@ -90,7 +91,9 @@ def _blocks(job: MatmulJob, tile: Tile, slab: int, depth: int, threads: int) -> 
     count = math.prod(batch)
     threads = min(threads, max(count * rows * columns * depth // SMALLEST_TASK, 1))
     b_cost = COPY_COST if job.b.strides[-1] == 1 else TRANSPOSE_COST
-    fewest_across = ceil_div(columns, max(PACKED_B_BYTES // tile.word // slab // tile.columns, 1) * tile.columns)
+    # Nothing hides the wait for a thread's first slab of B, so that is small if few rows share its cost.
+    b_bytes = SLAB_BYTES // 3 if rows <= SHORT and tile.a_by_rows else SLAB_BYTES
+    fewest_across = ceil_div(columns, max(b_bytes // tile.word // slab // tile.columns, 1) * tile.columns)
 
     def candidates() -> Any:
         for across in range(fewest_across, fewest_across + threads + 1):
@@ -135,6 +138,16 @@ def _has_few_rows(job: MatmulJob) -> bool:
     return min(job.out.shape[-2:]) <= FEW_ROWS and job.a.strides[-1] == job.b.strides[-2] == 1 and fits_a_kernel
 
 
+def _tile(job: MatmulJob) -> Tile:
+    cpu, real, (rows, columns) = target.current(), job.working_float, job.out.shape[-2:]
+    paired = cpu.has_bfloat16_dot and job.a.storage == job.b.storage == NUMPY_BFLOAT16 and real == vectors.FLOAT32
+    tile = Tile(cpu, paired, a_by_rows=job.a.strides[-2] != 1, real=real)
+    is_readable = job.b.strides[-1] == 1 and columns >= tile.columns and not job.a.shape[-1] % (1 + paired)
+    crowds_cache = not job.b.byte_strides[-2] * (1 + paired) % PAGE
+    in_place = is_readable and rows <= (SHORT // 4 if crowds_cache else SHORT)
+    return tile._replace(b_in_place=_words(job.b, -2, paired)) if in_place else tile
+
+
 def _call(job: MatmulJob, threads: int) -> calls.Call:
     if _has_few_rows(job) and (call := kernel_call(_as_dot_products(job), threads)):
         return call
@@ -143,11 +156,8 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
         call = _call(merged_matmul(replace(flipped, bias=job.bias and job.bias.transposed())), threads)
         return call._replace(order=(call.order[1], call.order[0], 2))
 
-    cpu, (*batch, rows, columns), depth = target.current(), job.out.shape, job.a.shape[-1]
-    real = job.working_float
-    paired = cpu.has_bfloat16_dot and job.a.storage == job.b.storage == NUMPY_BFLOAT16 and real.itemsize == 4
-    tile = Tile(cpu, paired, a_by_rows=job.a.strides[-2] != 1, real=real)
-    tile = tile._replace(vectors=1 + (columns > tile.lanes))
+    tile, (*batch, rows, columns), depth = _tile(job), job.out.shape, job.a.shape[-1]
+    cpu, paired, real = tile.cpu, tile.paired, tile.real
     odd, depth = depth % (1 + paired), ceil_div(depth, 1 + paired)
     slab = ceil_div(depth, ceil_div(depth, tile.deepest_slab))
     height, width = _blocks(job, tile, slab, depth, threads)
@@ -156,7 +166,7 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
     tasks = min(max(job.out.size * depth // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD * 2 if threads > 1 else 1)
     task_units = ceil_div(units, tasks)
 
-    sums_start, sums_step = tile.a_bytes + tile.word * slab * width, tile.word * width + 64
+    sums_start, sums_step = tile.a_bytes + tile.word * slab * width * (not tile.b_in_place), tile.word * width + 64
     thread_bytes = calls.thread_stride(sums_start + sums_step * (height if slab < depth else tile.rows), threads)
     strides = [calls.byte_strides(spec, len(job.out.shape)) for spec in (job.a, job.b, job.bias, job.out)]
     a, b, bias, out = strides
@@ -191,14 +201,16 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
         out_column=out[-1],
         a_in_place=tile.a_by_rows and job.a.strides[-1] == 1 and (paired or job.a.storage == real),
         contiguous=all(spec.strides[-1] in (0, 1) for spec in (job.out, job.bias) if spec),
-        pack_a=_routine(write_pack, cpu, _words(job.a, -1, paired), real),
-        pack_b=_routine(write_pack, cpu, _words(job.b, -2, paired), real),
-        pack_half=odd and _routine(write_pack, cpu, NUMPY_BFLOAT16),  # as a float32, it is a pair with a zero
+        pack_a=_routine(write_pack, cpu, _words(job.a, -1, paired), real, tile.lanes),
+        pack_b=_routine(write_pack, cpu, _words(job.b, -2, paired), real, tile.lanes),
+        pack_half=odd and _routine(write_pack, cpu, NUMPY_BFLOAT16, real, tile.lanes),  # widened, it pairs with a zero
         tile=_routine(write_tile, cpu, tile, finishing),
-        unpack=_routine(write_unpack, cpu, finishing),
+        unpack=_routine(write_unpack, cpu, finishing, tile.lanes),
         axes=len(batch) + 1,
     )
-    table = calls.axes_table((1, *batch), [(0, *each[:-2]) for each in strides])
+    parts = (job.a, (tile.strip, slab * (1 + paired))), (job.b, (slab * (1 + paired), width))
+    table = [word for spec, sizes in parts for word in prefetch.region(spec, sizes, slab // UNROLL)]
+    table += calls.axes_table((1, *batch), [(0, *each[:-2]) for each in strides])
     work = job.out.size * depth
     scratch_bytes = threads * thread_bytes
     return calls.Call(compiled(tile), work, range(3), _sources(job), "qqqq", [*split, *table], scratch_bytes)

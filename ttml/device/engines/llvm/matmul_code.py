@@ -2,19 +2,24 @@
 
 A unit of work is one block of one output matrix. For each slab of the depth, the block's part of B is packed into
 panels that stay in L2. Then a register tile runs down each panel, for one strip of A at a time. A is packed too, unless
-it is stored as the tile reads it.
+it is stored as the tile reads it, and so is B unless few rows would share the cost. Meanwhile the tiles prefetch the
+next strip and the next slab.
 """
 
 import functools
+import itertools
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
 from ttml.device.engines.llvm import calls
-from ttml.device.engines.llvm.code import WORD, Code, Int, Pointer
-from ttml.device.engines.llvm.tile import UNROLL, Tile
+from ttml.device.engines.llvm.code import I64, WORD, Code, Int, Pointer, Value
+from ttml.device.engines.llvm.prefetch import Queue, Region
+from ttml.device.engines.llvm.tile import VECTORS, Tile, write_sums
 
 OPERANDS = 4  # a, b, bias and out
+REGIONS = 2  # that are prefetched: a strip of A, and a slab of B
+PREFETCHING_ROWS = 64  # the tiles of this many have turns enough to fetch a slab
 
 
 class MatmulSplit(NamedTuple):
@@ -56,77 +61,111 @@ class MatmulSplit(NamedTuple):
     axes: Any
 
 
+class _Block(NamedTuple):
+    a: Pointer
+    b: Pointer
+    bias: Pointer
+    out: Pointer
+    rows: Int
+    columns: Int
+
+
 class _Task(Code):
-    """`task(arguments, task, thread)`. The arguments are four addresses, the scratch, the split and an axes table."""
+    """`task(arguments, task, thread)`, on four addresses, the scratch, the split, the regions and an axes table."""
 
     def __init__(self, module: ir.Module, tile: Tile) -> None:
+        half = tile.rows // 2
+        shapes = (tile.rows, 1), (half, VECTORS), (half, 1)  # narrow, low, and both
+        self.edges = [write_sums(module, f"edge{number}", tile, *shape) for number, shape in enumerate(shapes)]
         super().__init__(module, "task", "pii")
         self.tile = tile
-        block, task, thread = self.parameters
-        self.split = split = MatmulSplit(
-            *(block.word(OPERANDS + 1 + number) for number in range(len(MatmulSplit._fields)))
-        )
-        self.packed_a = block.word(OPERANDS).pointer() + thread * split.thread_bytes
+        self.arguments, task, thread = self.parameters
+        words = (self.arguments.word(number) for number in itertools.count(OPERANDS + 1))
+        self.split = split = MatmulSplit(*itertools.islice(words, len(MatmulSplit._fields)))
+        self.regions = [Region(*itertools.islice(words, len(Region._fields))) for _ in range(REGIONS)]
+        self.packed_a = self.arguments.word(OPERANDS).pointer() + thread * split.thread_bytes
         self.packed_b, self.sums = self.packed_a + tile.a_bytes, self.packed_a + split.sums_start
+        self.upcoming = Queue(self, REGIONS, self.packed_a)
         first = task * split.task_units
         with self.count(first, (first + split.task_units).at_most(split.units)) as unit:
-            blocks = split.row_blocks * split.column_blocks
-            table = block + (OPERANDS + 1 + len(split)) * WORD
-            _, offsets = self.locate(unit // blocks, table, split.axes, OPERANDS)
-            a, b, bias, out = (block.word(number).pointer() + offset for number, offset in enumerate(offsets))
-            top = unit % blocks // split.column_blocks * split.block_rows
-            left = unit % split.column_blocks * split.block_columns
-            self._block(
-                a + top * split.a_row,
-                b + left * split.b_column,
-                bias + (top * split.bias_row + left * split.bias_column),
-                out + (top * split.out_row + left * split.out_column),
-                (split.rows - top).at_most(split.block_rows),
-                (split.columns - left).at_most(split.block_columns),
-            )
+            block, following = self._locate(unit), self._locate(unit + 1)
+            with self.count(0, split.depth, split.slab) as start:
+                self._slab(block, following, start)
 
-    def _block(self, a: Pointer, b: Pointer, bias: Pointer, out: Pointer, rows: Int, columns: Int) -> None:
+    def _locate(self, unit: Int) -> _Block:
+        split = self.split
+        blocks = split.row_blocks * split.column_blocks
+        table = self.arguments + (OPERANDS + 1 + len(split) + REGIONS * len(Region._fields)) * WORD
+        _, offsets = self.locate(unit // blocks, table, split.axes, OPERANDS)
+        a, b, bias, out = (self.arguments.word(number).pointer() + offset for number, offset in enumerate(offsets))
+        top = unit % blocks // split.column_blocks * split.block_rows
+        left = unit % split.column_blocks * split.block_columns
+        return _Block(
+            a + top * split.a_row,
+            b + left * split.b_column,
+            bias + (top * split.bias_row + left * split.bias_column),
+            out + (top * split.out_row + left * split.out_column),
+            (split.rows - top).at_most(split.block_rows),
+            (split.columns - left).at_most(split.block_columns),
+        )
+
+    def _either(self, condition: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
+        return Pointer(self, self.builder.select(condition, chosen.value, otherwise.value))
+
+    def _slab(self, block: _Block, following: _Block, start: Int) -> None:
+        split, tile, (of_a, of_b) = self.split, self.tile, self.regions
+        depth = (split.depth - start).at_most(split.slab)
+        last = (start + depth).equals(split.depth)
+        odd = self.choose(last, split.odd, 0)
+        a, b = block.a + start * split.a_word, block.b + start * split.b_word
+        next_a = self._either(last, following.a, a + depth * split.a_word)
+        next_b = self._either(last, following.b, b + depth * split.b_word)
+        if not tile.b_in_place:
+            self._pack_b(b, depth, odd, block.columns)
+        # B is fetched as late as will do, or the strips of A would push it out again.
+        b_from = (block.rows - block.rows.at_most(PREFETCHING_ROWS)) // tile.strip * tile.strip
+        self.upcoming.put(1, next_b, of_b, b_from.equals(0))
+        with self.count(0, block.rows, tile.strip) as top:
+            below = top + tile.strip
+            self.upcoming.put(0, self._either(below < block.rows, a + below * split.a_row, next_a), of_a)
+            with self.builder.if_then(top.equals(b_from)):
+                self.upcoming.put(1, next_b, of_b)
+            strip, a_row = self._strip(a + top * split.a_row, (block.rows - top).at_most(tile.strip), depth, odd)
+            with (
+                self.count(0, block.columns, tile.columns) as left,
+                self.count(top, block.rows.at_most(below), tile.rows) as row,
+            ):
+                self._tile(block, (strip + (row - top) * a_row, a_row), b, row, left, start, depth)
+
+    def _tile(
+        self, block: _Block, a: tuple[Pointer, Int], b: Pointer, row: Int, left: Int, start: Int, depth: Int
+    ) -> None:
         split, tile = self.split, self.tile
-        with self.count(0, split.depth, split.slab) as start:
-            depth = (split.depth - start).at_most(split.slab)
-            last = (start + depth).equals(split.depth)
-            odd = self.choose(last, split.odd, 0)
-            self._pack_b(b + start * split.b_word, depth, odd, columns)
-            with self.count(0, rows, tile.strip) as top:
-                source = a + (top * split.a_row + start * split.a_word)
-                strip, a_row = self._strip(source, (rows - top).at_most(tile.strip), depth, odd)
-                # With one slab, no sums outlive their tile, so all use the same cached memory.
-                kept = self.choose(split.slab < split.depth, 1, 0)
-                with (
-                    self.count(0, columns, tile.columns) as left,
-                    self.count(top, rows.at_most(top + tile.strip), tile.rows) as row,
-                ):
-                    height, width = (rows - row).at_most(tile.rows), (columns - left).at_most(tile.columns)
-                    whole = self.both(height.equals(tile.rows), width.equals(tile.columns), split.contiguous > 0)
-                    sums = self.sums + (row * split.sums_step + left * tile.word) * kept, split.sums_step
-                    target = out + (row * split.out_row + left * split.out_column), split.out_row
-                    added = bias + (row * split.bias_row + left * split.bias_column), split.bias_row
-                    turn = left // tile.columns * (tile.strip // tile.rows) + (row - top) // tile.rows
-                    upcoming = self._upcoming(source + tile.strip * split.a_row, turn), split.a_word
-                    factors = (
-                        strip + (row - top) * a_row,
-                        a_row,
-                        height,
-                        self.packed_b + left * depth * tile.word,
-                        depth,
-                    )
-                    finished = self.choose(self.both(last, whole), 1, 0)
-                    self.call(split.tile, *factors, *sums, start, *upcoming, *target, *added, finished)
-                    with self.builder.if_then(self.both(last, self.builder.not_(whole))):
-                        steps = *target, split.out_column, *added, split.bias_column
-                        self.call(split.unpack, *sums, *steps, height, width, split.contiguous)
-
-    def _upcoming(self, next_strip: Pointer, turn: Int) -> Pointer:
-        """Where a tile starts to prefetch. Successive tiles take turns to cover the next strip of A."""
-        strip, split = self.tile.strip, self.split
-        by_columns: Int = turn % UNROLL * split.a_word + (strip - 1) * split.a_row
-        offset: Int = turn % strip * split.a_row if self.tile.a_by_rows else by_columns
-        return next_strip + offset
+        height, width = (block.rows - row).at_most(tile.rows), (block.columns - left).at_most(tile.columns)
+        last = (start + depth).equals(split.depth)
+        whole = self.both(height.equals(tile.rows), width.equals(tile.columns), split.contiguous > 0)
+        # With one slab, no sums outlive their tile, so all use the same cached memory.
+        sums = self.sums + self.choose(split.slab < split.depth, row * split.sums_step + left * tile.word, 0)
+        target = block.out + (row * split.out_row + left * split.out_column), split.out_row
+        added = block.bias + (row * split.bias_row + left * split.bias_column), split.bias_row
+        low, narrow = height < tile.rows // 2 + 1, width < tile.lanes + 1
+        if tile.b_in_place:  # the last panel moves back to end where B does
+            repeats = self.choose(narrow, tile.lanes, tile.columns) - width
+            panel = b + (left - repeats) * split.b_column
+        else:
+            repeats, panel = self.integer(0), self.packed_b + left * depth * tile.word
+        upcoming = self.upcoming.front()
+        routine = split.tile
+        for edge, fits in zip(self.edges, (narrow, low, self.both(low, narrow)), strict=True):
+            routine = self.choose(fits, Int(self, self.builder.ptrtoint(edge, I64)), routine)
+        factors = *a, height, panel, split.b_word, split.b_pair, depth
+        finished = self.choose(self.both(last, whole), 1, 0)
+        self.call(routine, *factors, sums, split.sums_step, start, upcoming, *target, *added, finished)
+        self.upcoming.advance(upcoming)
+        with self.builder.if_then(self.both(last, self.builder.not_(whole))):
+            steps = *target, split.out_column, *added, split.bias_column
+            fresh = sums + repeats * tile.word
+            self.call(split.unpack, fresh, split.sums_step, *steps, height, width, split.contiguous)
 
     def _strip(self, a: Pointer, rows: Int, depth: Int, odd: Int) -> tuple[Pointer, Int]:
         """Where the tile reads these rows of A, and the bytes from one to the next."""
@@ -144,8 +183,7 @@ class _Task(Code):
             pack(split.pack_a, 0, depth - odd)
             with self.builder.if_then(odd > 0):
                 pack(split.pack_half, depth - 1, 1)
-        strip = Pointer(self, self.builder.select(in_place, a.value, self.packed_a.value))
-        return strip, self.choose(in_place, split.a_row, row_step)
+        return self._either(in_place, a, self.packed_a), self.choose(in_place, split.a_row, row_step)
 
     def _pack_b(self, b: Pointer, depth: Int, odd: Int, columns: Int) -> None:
         split, width = self.split, self.tile.columns

@@ -1,5 +1,6 @@
 """The matmul's innermost loop: a tile of sums that stays in registers, from its first product to its rounding."""
 
+import itertools
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -7,11 +8,13 @@ from llvmlite import ir
 from ttml.device.engines.llvm import vectors
 from ttml.device.engines.llvm.arithmetic import intrinsic
 from ttml.device.engines.llvm.code import Code, Pointer, Value, Variable
-from ttml.device.engines.llvm.packing import Finishing
+from ttml.device.engines.llvm.packing import Finishing, Words, load_words
+from ttml.device.engines.llvm.prefetch import LINE, Walk
 from ttml.device.engines.llvm.target import Target
 from ttml.device.engines.llvm.vectors import FLOAT32, DType
 
 UNROLL = 4
+VECTORS = 2
 
 
 class _BFloat(ir.Type):  # type: ignore[misc]
@@ -25,12 +28,12 @@ _PAIRS = ir.VectorType(_BFloat(), 32)
 
 
 class Tile(NamedTuple):
-    """All that the loops depend on. The register tile is `rows` by `vectors`."""
+    """All that the loops depend on. The register tile is `rows` by `VECTORS`."""
 
     cpu: Target
     paired: bool  # words are pairs of bfloat16, for the dot-product instruction
     a_by_rows: bool  # A is read with its depth contiguous, as it is stored
-    vectors: int = 2
+    b_in_place: Words | None = None  # how B is stored, if it is read where it lies
     real: DType = FLOAT32  # of the sums. A word has its size
 
     @property
@@ -47,12 +50,12 @@ class Tile(NamedTuple):
 
     @property
     def columns(self) -> int:
-        return self.vectors * self.lanes
+        return VECTORS * self.lanes
 
     @property
     def strip(self) -> int:
         """Rows of A that go down each panel together. With `deepest_slab`, it keeps them in L1."""
-        return self.rows * (2 if self.a_by_rows else 4)
+        return 2 * self.rows
 
     @property
     def deepest_slab(self) -> int:
@@ -76,50 +79,62 @@ def multiply_add(code: Code, tile: Tile, total: Value, a: Value, b: Value) -> Va
 
 
 def write_tile(tile: Tile, finishing: Finishing) -> ir.Module:
-    """A function of these, in which a pair is an address and the bytes from one row to the next:
-
-    A's pair and its number of rows; the panel and its depth; the sums' pair, and whether to add them in; what to
-    prefetch, and its step for each word; the pairs of the output and the bias; and whether to finish into the output.
-    """
     module = ir.Module()
-    code = Code(module, "entry", "pii" + "pi" + "pii" + "pi" + "pipi" + "i")
-    a, a_row, rows, panel, depth, sums, sums_row, resumed, upcoming, upcoming_step, *rest = code.parameters
+    write_sums(module, "entry", tile, tile.rows, VECTORS, finishing)
+    return module
+
+
+def write_sums(
+    module: ir.Module, name: str, tile: Tile, height: int, width: int, finishing: Finishing | None = None
+) -> ir.Function:
+    """A function for `height` rows by `width` vectors. A pair is an address and the bytes from one row to the next.
+
+    It takes A's pair and its number of rows; the panel's pair, the bytes within one of its words, and its depth; the
+    sums' pair, and whether to add them in; what to prefetch; the pairs of the output and the bias; and whether to
+    finish into the output, which takes a `finishing`.
+    """
+    code = Code(module, name, "pii" + "piii" + "pii" + "p" + "pipi" + "i")
+    a, a_row, rows, panel, b_word, b_pair, depth, sums, sums_row, resumed, upcoming, *rest = code.parameters
     out, out_row, bias, bias_row, finished = rest
     kind, (packed_row, word_step) = vectors.vector_type(tile.real, tile.lanes), tile.a_steps
-    panel_row = tile.word * tile.columns
-    offsets = range(0, panel_row, tile.word * tile.lanes)
-    totals = [{offset: Variable(code, vectors.constant(kind, 0)) for offset in offsets} for _ in range(tile.rows)]
-    cells = [(row, offset, total) for row, each in enumerate(totals) for offset, total in each.items()]
+    b_word, walk = b_word if tile.b_in_place else tile.word * tile.columns, Walk(code, upcoming)
+    totals = [[Variable(code, vectors.constant(kind, 0)) for _ in range(width)] for _ in range(height)]
+    vector_bytes = tile.lanes * tile.word
+    cells = [(row, n * vector_bytes, total) for row, each in enumerate(totals) for n, total in enumerate(each)]
     # A may be read where it lies, so a tile that hangs over its last row takes that row again.
-    starts = [a + ((rows - 1).at_most(row) * a_row if tile.a_by_rows else row * packed_row) for row in range(tile.rows)]
+    starts = [a + ((rows - 1).at_most(row) * a_row if tile.a_by_rows else row * packed_row) for row in range(height)]
 
     def step(lefts: list[Pointer], right: Pointer) -> None:
-        b = {offset: (right + offset).load(kind) for offset in offsets}
+        words = load_words(code, tile.b_in_place or tile.real, tile.real, right, b_pair, width * tile.lanes)
+        b = [code.shuffle(words, words, range(n * tile.lanes, (n + 1) * tile.lanes)) for n in range(width)]
         for left, row in zip(lefts, totals, strict=True):
             factor = code.splat(left.load(kind.element), kind.count)
-            for offset, total in row.items():
-                total.set(multiply_add(code, tile, total.get(), factor, b[offset]))
+            for vector, total in zip(b, row, strict=True):
+                total.set(multiply_add(code, tile, total.get(), factor, vector))
 
+    if finishing and finishing.bias_storage:
+        lines = range(0, finishing.bias_storage.itemsize * tile.columns, LINE)
+        with code.builder.if_then(finished > 0):
+            for row, offset in itertools.product(range(height), lines):
+                code.prefetch(bias + (bias_row * row + offset))
     unrolled = depth - depth % UNROLL
     for start, stop, count in ((0, unrolled, UNROLL), (unrolled, depth, 1)):
         with code.count(start, stop, count) as word:
-            lefts, right = [each + word * word_step for each in starts], panel + word * panel_row
+            lefts, right = [each + word * word_step for each in starts], panel + word * b_word
             if count > 1:
-                code.prefetch(upcoming + word * upcoming_step)
+                walk.step()
             for ahead in range(count):
-                step([left + ahead * word_step for left in lefts], right + ahead * panel_row)
+                step([left + ahead * word_step for left in lefts], right + ahead * b_word)
     # Each slab is summed from zero and added last. One running sum over a long depth would round four times as much.
     with code.builder.if_then(resumed > 0):
         for row, offset, total in cells:
             total.set(code.builder.fadd(total.get(), (sums + (sums_row * row + offset)).load(kind)))
-    with code.builder.if_else(finished > 0) as (into_output, into_sums):
-        with into_output:
-            for row, each in enumerate(totals):
-                first, *_, last = [total.get() for total in each.values()] * 2
-                whole = code.shuffle(first, last, range(tile.columns))
+    if finishing:
+        with code.builder.if_then(finished > 0):
+            for row, (first, last) in enumerate(totals):
+                whole = code.shuffle(first.get(), last.get(), range(tile.columns))
                 finishing.write(code, whole, bias + bias_row * row, out + out_row * row)
-        with into_sums:
-            for row, offset, total in cells:
-                (sums + (sums_row * row + offset)).store(total.get())
-    code.finish()
-    return module
+            code.builder.ret_void()
+    for row, offset, total in cells:
+        (sums + (sums_row * row + offset)).store(total.get())
+    return code.finish()

@@ -96,3 +96,8 @@ def masked_load(code: Code, start: Pointer, storage: DType, mask: Value) -> Valu
 
 def masked_store(code: Code, start: Pointer, value: Value, mask: Value) -> None:
     code.call(f"llvm.masked.store.{suffix(value.type)}.p0", value, start, I32(1), mask)
+
+
+def lanes_below(code: Code, count: Int, lanes: int) -> Value:
+    limit = code.splat(code.builder.trunc(count.value, I32), lanes)
+    return code.builder.icmp_signed("<", lane_numbers(limit.type), limit)
