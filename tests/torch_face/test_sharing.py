@@ -11,7 +11,7 @@ import pytest
 
 import ttml
 import ttml.torch as torch
-from ttml.torch import nn
+from ttml.torch import _mirrors, nn
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64, np.uint8])
@@ -199,3 +199,47 @@ def test_two_arrays_of_one_tensor_see_each_other():
     column += 1
     whole[0] += 2
     assert array.tolist() == x.tolist() == [[2, 3, 2], [0, 1, 0]] and column.tolist() == [3, 1]
+
+
+@pytest.mark.parametrize("key", [0, (slice(1), [0])], ids=str)
+def test_a_write_leaves_the_rest_of_the_array_to_other_writers(key, monkeypatch):
+    array, store = np.zeros((2, 1), np.float32), _mirrors.Mirror.store
+
+    def after_another_thread(*args):
+        array[1] = 5
+        store(*args)
+
+    monkeypatch.setattr(_mirrors.Mirror, "store", after_another_thread)
+    torch.from_numpy(array)[key] = 1
+    assert array.tolist() == [[1], [5]]
+
+
+def test_a_result_that_hardware_keeps_in_bfloat16_is_shared_too():
+    with ttml.numerics("hardware"):
+        x = torch.ones(2) * 2
+        array = x.numpy()
+        array[0] = 1
+        x += 1
+        assert x.tolist() == array.tolist() == [2, 3]
+
+
+def test_in_a_file_that_imports_ttml_alone_a_held_gradient_stays_as_it_was():
+    names = {"x": torch.ones(1, requires_grad=True), "ttml": ttml}
+    exec("x.sum().backward(); held = x.grad; x.sum().backward()", names)
+    assert names["held"].item() == 1 and names["x"].grad.item() == 2
+
+
+def test_small_updates_through_out_add_up():
+    weight = torch.ones(1).bfloat16()
+    for _ in range(125):
+        torch.add(weight, 1e-3, out=weight)
+    assert weight.item() == 1.125
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_refused_state_changes_neither_the_model_nor_itself(assign):
+    layer, state = nn.Linear(1, 1), {"weight": torch.full((1, 1), 5.0), "bias": torch.zeros(3)}
+    before = layer.weight.item()
+    with pytest.raises(RuntimeError, match="size mismatch for bias"):
+        layer.load_state_dict(state, assign=assign)
+    assert (layer.weight.item(), state["weight"].item()) == (before, 5)

@@ -58,8 +58,8 @@ def test_a_missing_name_or_argument_says_so():
         torch.fft  # noqa: B018
     with pytest.raises(AttributeError, match=r"ttml has no torch\.nn\.LazyLinear"):
         nn.LazyLinear  # noqa: B018
-    with pytest.raises(NotImplementedError, match="max_norm"):
-        nn.Embedding(3, 3, max_norm=1)
+    with pytest.raises(NotImplementedError, match="scale_grad_by_freq"):
+        nn.Embedding(3, 3, scale_grad_by_freq=True)
     assert importlib.import_module("ttml.torch.backends.cudnn") is torch.backends.cudnn
 
 

@@ -176,7 +176,7 @@ def _add_to(owner: Tensor, gradient: device.Tensor) -> None:
         total = gradient if before is None else unrounded.accumulate(before, gradient)
         with lock:
             if owner.raw_grad is before:
-                owner.raw_grad = total
+                owner._change_grad(total)
                 return
 
 
@@ -187,17 +187,17 @@ def _hooked(node: Any, gradient: Any) -> Any:
 
 
 class GradPass(BackwardPass):
-    """With `inputs`, visits only what leads to them, and leaves their gradients in `found` instead of in tensors.
+    """With `inputs`, visits only what leads to them, and leaves their gradients in `found`, and in no tensor.
 
-    It is also the pass that looks for anomalies.
+    If it `accumulates`, the inputs then get theirs. It is also the pass that looks for anomalies.
     """
 
     records = False
 
-    def __init__(self, inputs: Collection[Node] | None = None) -> None:
+    def __init__(self, inputs: Collection[Node] | None = None, accumulates: bool = False) -> None:
         super().__init__(reversible=True)
         self.found: dict[Node, Any] = {}
-        self._inputs = inputs
+        self._inputs, self._accumulates = inputs, accumulates
         if inputs is not None or self.records:
             current_device.ledger.stop_keeping_stale_graphs()
 
@@ -234,6 +234,9 @@ class GradPass(BackwardPass):
                 node.release()
         if inputs is not None:
             self.undo()
+        for node, gradient in self.found.items() if self._accumulates else ():
+            if (owner := node.owner()) is not None:
+                self._accumulate(owner, node, gradient)
 
 
 def _leading_to(inputs: Collection[Node], outputs: Collection[Node]) -> Callable[[Node], bool]:
@@ -289,14 +292,20 @@ class RecordedPass(GradPass):
 
     def _accumulate(self, owner: Tensor, node: Node, gradient: Tensor) -> None:
         earlier = None if owner.raw_grad is None else gradient_nodes.get(owner.raw_grad)
+        owner._grad_alias = None  # a recorded sum is a new tensor in PyTorch too
         super()._accumulate(owner, node, gradient.value)
-        if (earlier or gradient.node) and self._inputs is None and (total := owner.raw_grad):
+        if (earlier or gradient.node) and (self._inputs is None or self._accumulates) and (total := owner.raw_grad):
             owner.raw_grad = with_graph(total, [earlier, gradient.node])
 
 
-def new_pass(create_graph: bool) -> BackwardPass:
-    """The pass that adds to every tensor's gradient."""
-    return RecordedPass() if create_graph else GradPass() if thread.detecting else BackwardPass()
+def new_pass(create_graph: bool, inputs: Any = None) -> BackwardPass:
+    """The pass that adds to every tensor's gradient, or only to that of `inputs`: a Tensor, or several."""
+    if inputs is None:
+        return RecordedPass() if create_graph else GradPass() if thread.detecting else BackwardPass()
+    nodes = {each.node for each in ([inputs] if hasattr(inputs, "node") else inputs)}
+    if not nodes or None in nodes:
+        raise RuntimeError("backward: inputs must be one tensor or more, each of which requires a gradient")
+    return (RecordedPass if create_graph else GradPass)(nodes, accumulates=True)
 
 
 class AnomalyError(FloatingPointError, RuntimeError):

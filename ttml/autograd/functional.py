@@ -60,9 +60,11 @@ def backward(
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
+    *,
+    inputs: Tensor | Iterable[Tensor] | None = None,
 ) -> None:
-    """One backward pass from several tensors."""
-    _start("backward", backward_pass := new_pass(create_graph), tensors, grad_tensors)
+    """One backward pass from several tensors. With `inputs`, only those get a gradient."""
+    _start("backward", backward_pass := new_pass(create_graph, inputs), tensors, grad_tensors)
     backward_pass.run(create_graph if retain_graph is None else retain_graph)
 
 

@@ -36,7 +36,7 @@ class Tensor(TensorMethods, views.Shared):
     raw_grad: device.Tensor | None = None
     node: Node | None = None  # set exactly when the tensor requires a gradient
     _given_grad: weakref.ref[device.Tensor] | None = None  # a gradient that the user set, and backward() starts from
-    _leaf_hooks: dict[object, Any] | None = None  # they outlast the node, which freezing drops
+    _leaf_node: Node | None = None  # of a frozen leaf, so that its hooks and earlier graphs count once it thaws
     _grad_alias: weakref.ref[Tensor] | None = None  # the latest `x.grad`
 
     def __init__(self, value: Any = None, requires_grad: bool | int = False, *sizes: int) -> None:
@@ -264,9 +264,13 @@ class Tensor(TensorMethods, views.Shared):
             self._become_leaf(required)
 
     def _become_leaf(self, requires_grad: bool) -> None:
-        self.attach(Node(self.value.spec) if requires_grad else None)
-        if self.node is not None:
-            self.node.hooks = self._leaf_hooks
+        node, spec = self.node if self.node and self.node.is_leaf else self._leaf_node, self.value.spec
+        if requires_grad and (node is None or node.spec is not spec):
+            hooks, node = None if node is None else node.hooks, Node(spec)
+            node.hooks = hooks
+        self.attach(node if requires_grad else None)
+        if not requires_grad:
+            self._leaf_node = node
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         self.requires_grad = requires_grad
@@ -292,11 +296,24 @@ class Tensor(TensorMethods, views.Shared):
             made = gradient_nodes.get(self.raw_grad) if gradient_nodes else None
             alias = Tensor.made_by(self.raw_grad, made and Identity(made.spec, "grad", [made]))
             alias._gradient_of, self._grad_alias = self, weakref.ref(alias)
+            alias._follows = not made and self._is_read_as_in_pytorch()
         return alias
 
     @grad.setter
     def grad(self, gradient: Tensor | None) -> None:
         self.set_grad_from_tensor(gradient)
+
+    def _is_read_as_in_pytorch(self) -> bool:
+        """`ttml.torch` replaces this, to tell whether its programs are asking for `grad`."""
+        return False
+
+    def _change_grad(self, value: device.Tensor) -> None:
+        """Change the gradient where PyTorch does so in place: a `grad` that one of its programs holds follows."""
+        held = None if self._grad_alias is None else self._grad_alias()
+        if held is not None and held._follows and held.value is self.raw_grad and self.is_leaf:
+            views.write("grad", held, value)
+        else:
+            self.raw_grad = value
 
     def is_grad_initialized(self) -> bool:
         return self.raw_grad is not None
@@ -396,14 +413,17 @@ class Tensor(TensorMethods, views.Shared):
 
         if self.node.hooks is None:
             self.node.hooks = {}
-        if self.is_leaf:
-            self._leaf_hooks = self.node.hooks
         return HookHandle(self.node.hooks, on_gradient)
 
     def backward(
-        self, *given: Any, gradient: Tensor | None = None, retain_graph: bool | None = None, create_graph: bool = False
+        self,
+        *given: Any,
+        gradient: Tensor | None = None,
+        retain_graph: bool | None = None,
+        create_graph: bool = False,
+        inputs: Any = None,
     ) -> None:
-        """Add this tensor's gradient to that of everything it came from.
+        """Add this tensor's gradient to that of everything it came from, or only to that of `inputs`.
 
         It starts from `gradient`, or else from one given to `set_grad`, or else from ones, for any shape. With
         `create_graph` the gradients can be differentiated in their turn, and the graph is retained by default.
@@ -421,7 +441,7 @@ class Tensor(TensorMethods, views.Shared):
             )
         if gradient is not None and not isinstance(gradient, Tensor):
             raise TypeError(f"backward: gradient is a {type(gradient).__name__}; give ttml.tensor(gradient)")
-        backward_pass = new_pass(create_graph)
+        backward_pass = new_pass(create_graph, inputs)
         if gradient is not None:
             if gradient.value.spec is not self.value.spec:
                 self._check_gradient("backward", gradient.value)
@@ -435,7 +455,7 @@ class Tensor(TensorMethods, views.Shared):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, deep or pickled, has the value, the gradient and any attached attributes, and is a leaf."""
-        left_out = ("value", "node", "_given_grad", "_grad_alias", "_leaf_hooks", *views.Shared.__annotations__)
+        left_out = ("value", "node", "_given_grad", "_grad_alias", "_leaf_node", *views.Shared.__annotations__)
         return type(self), (self.value, self.requires_grad), {k: v for k, v in vars(self).items() if k not in left_out}
 
 

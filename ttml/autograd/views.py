@@ -30,7 +30,6 @@ ViewFunction = Callable[[device.Tensor], device.Tensor]
 
 
 _FEW = 16
-_value = operator.attrgetter("value")
 
 
 class Mirror(Protocol):
@@ -48,6 +47,8 @@ class Shared:
     _strided: Spec | None = None  # what `strided` found
     _pieces: set[weakref.ref[Tensor]] | None = None  # those of `_views` that one cut made, so that none overlap
     _gradient_of: Tensor | None = None  # on `x.grad`
+    _follows = False  # whether that `x.grad` takes what is later added to the gradient, as in PyTorch
+    _kept: dict[int, Tensor] | None = None  # by id of their owners, gradients that must live while this tensor does
     _mirror: Mirror | None = None
 
 
@@ -111,9 +112,8 @@ def family(top: Tensor) -> list[Tensor]:
 
 
 def _last_copy(tensor: Tensor) -> device.Tensor:
-    """A mirrored tensor's value, without a look at its array."""
-    value: device.Tensor = vars(tensor)["value"]
-    return value
+    """A tensor's value, without a look at its array if it has one."""
+    return vars(tensor)["value"] if tensor._mirror else tensor.value
 
 
 def detached(tensor: Tensor) -> Tensor:
@@ -122,14 +122,17 @@ def detached(tensor: Tensor) -> Tensor:
     if (group := top._aliases) is None:
         group = top._aliases = set()
         group.add(weakref.ref(top, group.discard))
-    value_of = _last_copy if top._mirror else _value
-    alias = type(top)(value_of(top))
+    alias = type(top)(_last_copy(top))
     alias._aliases, alias._gradient_of = group, top._gradient_of
     group.add(weakref.ref(alias, group.discard))
+    if top._follows:
+        alias._kept = {id(top._gradient_of): top}
+    elif top._kept:
+        alias._kept = top._kept
     if top._mirror:
         top._mirror.add_alias(alias)
     for view, _, view_fn in reversed(steps):
-        alias = as_view(type(view)(value_of(view)), alias, view_fn)
+        alias = as_view(type(view)(_last_copy(view)), alias, view_fn)
     return alias
 
 
@@ -152,12 +155,21 @@ def strided(tensor: Tensor) -> Spec:
     return spec
 
 
+def hand_over(tensor: Tensor) -> Tensor:
+    """A new tensor that shares what `tensor` does, and is from now on the base of its views."""
+    heir = as_view(type(tensor)(_last_copy(tensor)), *tensor._view_of) if tensor._view_of else detached(tensor)
+    heir.node, heir._views, heir._pieces, tensor._views = tensor.node, tensor._views, tensor._pieces, None
+    for view in _alive(heir._views):
+        view._view_of = view._view_of and (heir, view._view_of[1])
+    return heir
+
+
 def separate(tensor: Tensor) -> None:
-    """Share with nothing from now on."""
+    """Share with nothing from now on. Its views and `detach()`es go on sharing with one another."""
+    if tensor._views:
+        hand_over(tensor)
     if tensor._mirror:
         tensor._mirror.remove(tensor)
-    for view in _alive(tensor._views):
-        view._view_of = view._strided = None
     for references in tensor._aliases, tensor._view_of and tensor._view_of[0]._views:
         if references:
             references -= {reference for reference in list(references) if reference() is tensor}
@@ -188,9 +200,14 @@ def _values_sharing(top: Tensor, cut: Tensor | None = None, piece: Tensor | None
     sharing = aliases(top)
     for each in sharing:
         sharing += [piece] if piece is not None and each is cut else _alive(each._views)
-    owner = top._gradient_of
-    is_gradient = owner is not None and owner.is_leaf and owner.raw_grad is top.value and top.node is None
-    return [each.value for each in sharing] + [top.value] * is_gradient
+    return [each.value for each in sharing] + [
+        each.value for each in sharing if each._gradient_of is not None and _is_gradient(each, each._gradient_of)
+    ]
+
+
+def _is_gradient(tensor: Tensor, owner: Tensor) -> bool:
+    is_named = owner._grad_alias is not None and owner._grad_alias() is tensor  # its `detach()`es must not count again
+    return is_named and owner.is_leaf and owner.raw_grad is tensor.value and tensor.node is None
 
 
 def overwritable_unrounded(tensor: Tensor) -> device.Tensor | None:
@@ -337,7 +354,9 @@ def _propagate(top: Tensor, value: device.Tensor, recorded: bool, node: Node | N
         for view in _alive(base._views):
             assert view._view_of is not None
             view_fn = view._view_of[1]
-            view.value = typecast(view_fn(base.value), view.dtype)
+            value = typecast(view_fn(base.value), view.dtype)
+            follow_as_gradient(view, value)
+            view.value = value
             # A leaf stays one, and a view that was taken under no_grad stays outside the graph.
             follows = recorded and (not was_tracked if view.node is None else not view.is_leaf)
             pending.append((view, follows, _view_node(view, base, view_fn) if follows else None))

@@ -31,5 +31,5 @@ def clip_grad_norm(
     done = {alike[place] for place in places}
     for tensor in tensors:
         if tensor not in done:
-            tensor.raw_grad = clipping.scaled(tensor.raw_grad, factor)
+            tensor._change_grad(clipping.scaled(tensor.raw_grad, factor))
     return Tensor(norm)

@@ -11,7 +11,7 @@ from ttml import device
 from ttml.autograd.graph import RawFunction, unchanged
 from ttml.autograd.recording import record_identity, record_linear
 from ttml.autograd.tensor import Tensor
-from ttml.autograd.views import as_view, has_unrounded, widened
+from ttml.autograd.views import as_view, has_unrounded, separate, widened
 from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, INT32, UINT8, DataType
 from ttml.device.ops import concat, indexing, reductions, unrounded, views
 from ttml.device.ops.casts import checked_cast
@@ -23,6 +23,7 @@ from ttml.device.ops.views import WHOLE, Pick, Picks
 from ttml.device.runtime import dry
 from ttml.device.runtime.context import current_device
 from ttml.device.settings import planner
+from ttml.device.tensor import view_of
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, normalize_dims
 from ttml.ops.logic import where
@@ -57,6 +58,8 @@ __all__ = [
     "triu",
     "unfold",
 ]
+
+_AXIS_KEYS = (Tensor, Sequence, np.ndarray, slice, type(None), type(...))
 
 
 def _item(item: Any) -> Any:
@@ -110,6 +113,8 @@ def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
         return (key,), None
     if shape and type(key) is slice:
         return (_item(key),), None
+    if type(key) is list and len(key) < 32 and any(isinstance(each, _AXIS_KEYS) for each in key):
+        key = tuple(key)  # as in PyTorch, `x[[rows, columns]]` is `x[rows, columns]`
     items: list[Any] = []
     tensors = 0
     for each in key if type(key) is tuple else (key,):
@@ -452,10 +457,21 @@ def index_fill(input: Operand, dim: int, index: Operand, value: Operand) -> Tens
 
 
 def unfold(input: Operand, dimension: int, size: int, step: int) -> Tensor:
-    """A copy of the windows of `size`, `step` apart along `dimension`, each on a new last axis."""
+    """The windows of `size`, `step` apart along `dimension`, each on a new last axis. A copy if they overlap."""
     shape = shape_of("unfold", input)
     axis = normalize_dim("unfold", dimension, len(shape))
     if not shape or step < 1 or not 0 <= size <= shape[axis]:
         raise ValueError(f"unfold: windows of {size}, {step} apart, do not fit dimension {dimension} of shape {shape}")
     places = np.add.outer(np.arange(0, shape[axis] - size + 1, step), np.arange(size))
-    return movedim(selected(input, Selection((axis,), [raw("unfold", places)])), axis + 1, -1)
+    windows = movedim(selected(input, Selection((axis,), [raw("unfold", places)])), axis + 1, -1)
+    if step < size:
+        return windows
+    target = windows.shape
+
+    def view_fn(x: device.Tensor) -> device.Tensor:
+        strides = list(x.spec.strides)
+        strides[axis] *= step
+        return view_of(x, x.spec.view(target, [*strides, x.spec.strides[axis]]), 0)
+
+    separate(windows)
+    return as_view(windows, input, view_fn)

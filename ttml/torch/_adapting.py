@@ -6,8 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import ttml
+from ttml.ops.in_place import form_of
 from ttml.torch._devices import check_device
 from ttml.torch._dtypes import checked_dtype
+from ttml.torch._sharing import become_view
 from ttml.torch.amp import autocasting
 
 Function = Callable[..., Any]
@@ -41,6 +43,8 @@ def _call_with_common_keywords(function: Function, args: tuple[Any, ...], given:
     if "dtype" in keywords:
         keywords["dtype"] = checked_dtype(keywords["dtype"])
     generator, out = keywords.pop("generator", None), keywords.pop("out", None)
+    if args and out is args[0] and out.dtype is ttml.bfloat16 and hasattr(out, f"{function.__name__}_"):
+        function, out = form_of(function), None  # so that small updates add up, as they do in place
     if generator is None:
         result = function(*args, **keywords)
     else:
@@ -51,9 +55,11 @@ def _call_with_common_keywords(function: Function, args: tuple[Any, ...], given:
 
 def _written(op: str, out: Any, result: Any) -> Any:
     if isinstance(out, tuple | list):
-        return tuple(_written(op, *pair) for pair in zip(out, result, strict=True))
-    if out.shape != result.shape:
+        return getattr(result, "_make", tuple)(_written(op, *pair) for pair in zip(out, result, strict=True))
+    if out.numel() != result.numel():
         out.data = ttml.zeros_like(result, dtype=out.dtype)
+    elif out.shape != result.shape:
+        become_view(out, lambda before: before.reshape(result.shape))
     if op not in _IN_THE_DTYPE_OF_OUT:
         out.check_fits(result, op)
     return out.copy_(result)

@@ -62,8 +62,9 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
     for _ in range(n):
-        input = _along("diff", input, dim, slice(1, None)) - _along("diff", input, dim, slice(-1))
-    return input
+        later, earlier = _along("diff", input, dim, slice(1, None)), _along("diff", input, dim, slice(-1))
+        input = later != earlier if input.dtype is ttml.bool else later - earlier
+    return input if n else input.clone()
 
 
 def ravel(input: Tensor) -> Tensor:
@@ -89,7 +90,7 @@ def fliplr(input: Tensor) -> Tensor:
 
 
 def take(input: Tensor, index: Tensor) -> Tensor:
-    return ravel(input)[index]
+    return ravel(input)[ravel(index)].reshape(index.shape)
 
 
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
@@ -170,7 +171,7 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     for _ in range(k % 4):
         input = ttml.flip(input, dims[1]).transpose(*dims)
-    return input
+    return input if k % 4 else input.clone()
 
 
 def atleast_1d(input: Tensor) -> Tensor:

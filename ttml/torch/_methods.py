@@ -16,6 +16,7 @@ import numpy as np
 import ttml
 from ttml import DataType, Tensor
 from ttml.autograd.arrays import from_sizes_or_data
+from ttml.autograd.recording import needs_grad
 from ttml.autograd.views import strided
 from ttml.device import Shape
 from ttml.device.ops.transfer import LIMITS
@@ -37,8 +38,9 @@ _OTHER_KEYWORDS = {
     "scatter_": {"value": "src"},
 }
 _GREATEST_WHOLE = {dtype: high for dtype, (_, high) in LIMITS.items()} | {ttml.bool: 1, ttml.float32: 2**24}
-_SPECIAL = ("__array__", "__dlpack__", "__dlpack_device__", "__lshift__", "__rshift__", "_made_from")
-_numpy, _array, _data = Tensor.numpy, Tensor.__array__, vars(Tensor)["data"]
+_SPECIAL: tuple[str, ...] = ("__array__", "__dlpack__", "__dlpack_device__", "__lshift__", "__rshift__", "__reduce__")
+_SPECIAL += "_grad", "_is_read_as_in_pytorch", "_made_from"
+_numpy, _array, _reduce, _data = Tensor.numpy, Tensor.__array__, Tensor.__reduce__, vars(Tensor)["data"]
 
 ADDED_NAMES: set[str] = set()
 """Those that Tensor has only because `ttml.torch` is imported."""
@@ -88,16 +90,34 @@ class TorchMethods:
         return _sharing.shared_array(self) if _sharing.expects_sharing(sys._getframe(1).f_globals) else _numpy(self)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
-        if not copy and dtype is None and _sharing.expects_sharing(sys._getframe(1).f_globals):
-            return _sharing.shared_array(self)
-        return _array(self, dtype, copy)
+        if not _sharing.expects_sharing(sys._getframe(1).f_globals):
+            return _array(self, dtype, copy)
+        if copy or dtype not in (None, self.value.spec.storage, np.int64):
+            return np.asarray(_sharing.copied_array(self), dtype)
+        return np.asarray(_sharing.shared_array(self), dtype)
 
     def _set_data(self: Any, other: Tensor) -> None:
         _data.__set__(self, other)
         if _sharing.expects_sharing(sys._getframe(1).f_globals):
             _sharing.share_data(self, other)
 
+    def _set_grad(self: Any, gradient: Tensor | None) -> None:
+        self.set_grad_from_tensor(gradient)
+        if gradient is not None and _sharing.expects_sharing(sys._getframe(1).f_globals):
+            _sharing.share_gradient(self, gradient)
+
+    def _is_read_as_in_pytorch(self) -> bool:
+        return _sharing.expects_sharing(sys._getframe(2).f_globals)
+
+    def __reduce__(self: Any) -> Any:
+        """PyTorch copies a Parameter without its gradient."""
+        kind, arguments, attributes = _reduce(self)
+        if "_role" in attributes:
+            attributes.pop("raw_grad", None)
+        return kind, arguments, attributes
+
     data = _data.setter(_set_data)
+    grad = _grad = vars(Tensor)["grad"].setter(_set_grad)
     _made_from = _sharing.tied_unless_cast
 
     def apply_(self: Any, callable: Any) -> Any:
@@ -156,6 +176,8 @@ class TorchMethods:
         return self.get_node()
 
     def detach_(self: Any) -> Any:
+        if not self.is_leaf:  # PyTorch would have kept none
+            self.grad = None
         self.requires_grad = False
         return self
 
@@ -190,7 +212,7 @@ class TorchMethods:
         return self.copy_(ttml.log1p(-ttml.rand(self.shape)) / -lambd)
 
     def fill_diagonal_(self: Any, fill_value: float) -> Any:
-        ttml.diagonal(self).fill_(fill_value)
+        functools.reduce(lambda x, _: ttml.diagonal(x, 0, -2, -1), range(1, self.ndim), self).fill_(fill_value)
         return self
 
     def __dlpack__(self: Any, **keywords: Any) -> Any:
@@ -199,18 +221,21 @@ class TorchMethods:
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # DLPack's code for the host's memory
 
+    def int(self: Any) -> Any:
+        """A copy even of integers, which in PyTorch are usually int64."""
+        result: Any = ttml.to(self, ttml.int32)
+        if result is self and not hasattr(self, "_is_int32") and _sharing.expects_sharing(sys._getframe(1).f_globals):
+            result = ttml.clone(self)
+        if result is not self:
+            result._is_int32 = True
+        return result
+
 
 def _reshaping_in_place(name: str) -> Any:
     def in_place(tensor: Tensor, *args: Any, **keywords: Any) -> Tensor:
-        result = getattr(ttml.clone(tensor), name)(*args, **keywords)
-        is_recorded = not tensor.is_leaf and result.node is not None
-        if tensor.is_leaf and result.node is not None:
+        if tensor.is_leaf and needs_grad(tensor):
             raise RuntimeError(f"{name}_: this leaf tensor requires a gradient; change it inside `with no_grad():`")
-        tensor.clean_node()
-        tensor.data = result
-        if is_recorded:
-            tensor.attach(result.node)
-        return tensor
+        return _sharing.become_view(tensor, lambda before: getattr(before, name)(*args, **keywords))
 
     return in_place
 

@@ -18,9 +18,11 @@ from ttml.autograd import views
 from ttml.autograd.recording import needs_grad
 from ttml.device.numerics.dtypes import Array
 from ttml.device.runtime.context import current_device
+from ttml.device.settings import lock
 from ttml.device.tensor.buffer import MetaBuffer
 from ttml.device.tensor.spec import make_spec
 
+PYTORCH_DTYPES = {ttml.float32: np.float32, ttml.int32: np.int64, ttml.uint8: np.uint8, ttml.bool: np.bool_}
 SMALL_BYTES = 1 << 13  # comparing this much costs less than working out which part an op reads
 _GAPS = frozenset((slice, type(None), type(...), bool))
 _NOWHERE = MetaBuffer(make_spec((), ttml.float32))
@@ -46,7 +48,7 @@ def _differs(array: Array, stored: Array) -> bool:
 
 
 class Memory:
-    """The array of one tensor. `source` is the dtype that PyTorch's tensor would have, if ours has another."""
+    """The array of one tensor. `source` is its dtype, if the tensor was made from it."""
 
     def __init__(self, array: Array, source: Any = None) -> None:
         self.array, self.source = array.view(), source
@@ -87,16 +89,17 @@ class Mirror:
         array = self.array()
         seen = array.tobytes() if array.nbytes <= SMALL_BYTES else None
         if seen is None or seen != self.seen:
-            if _differs(array, self.value.stored()):
-                vars(tensor)["value"] = self.value = device.from_numpy(array, self.value.dtype, self.value.layout)
-            self.seen = seen
+            with lock:
+                if _differs(array, self.value.stored()):
+                    vars(tensor)["value"] = self.value = device.from_numpy(array, self.value.dtype, self.value.layout)
+                self.seen = seen
 
-    def store(self, value: device.Tensor, key: Any = ...) -> None:
-        array, values = self.array(), value.to_numpy()
-        if array.dtype.kind == "f" and array.itemsize > values.itemsize:  # unchanged elements keep their lower bits
-            with np.errstate(over="ignore"):
-                values = np.where(array[key].astype(values.dtype).view("u4") == values.view("u4"), array[key], values)
-        array[key] = values
+    def store(self, value: device.Tensor) -> None:
+        """Write only what has changed: another thread may own the rest, and a wider float has lower bits to lose."""
+        new, old = value.stored(), self.value.stored()
+        bits = f"u{new.itemsize}"
+        np.copyto(self.array(), value.to_numpy(), "unsafe", new.view(bits) != old.view(bits))
+        self.value, self.seen = value, None
 
     def add_alias(self, alias: Tensor) -> None:
         if not current_device.dry:
@@ -173,8 +176,8 @@ def _of_spec(name: str) -> Any:
     return lambda tensor, *args, **keywords: member(tensor._mirror or tensor, *args, **keywords)
 
 
-def _converting(name: str, own: type) -> Any:
-    """A cast that has nothing to do here, but that makes a copy in PyTorch unless the array's dtype is `own`."""
+def _converting(name: str) -> Any:
+    """A cast that has nothing to do here, but that makes a copy in PyTorch if the array has another width."""
 
     def convert(tensor: Any, *args: Any, **keywords: Any) -> Any:
         source = tensor._mirror and tensor._mirror.memory.source
@@ -182,8 +185,7 @@ def _converting(name: str, own: type) -> Any:
         if source is None or result is not tensor:
             return result
         only_moves = name == "to" and "dtype" not in keywords and all(isinstance(each, str) for each in args)
-        is_copy = source != own and source.kind == np.dtype(own).kind and not only_moves
-        return ttml.clone(tensor) if is_copy else result
+        return result if only_moves or source == PYTORCH_DTYPES.get(tensor.dtype, source) else ttml.clone(tensor)
 
     return convert
 
@@ -224,21 +226,20 @@ class Mirrored(Tensor, metaclass=_LikeTensor):
             mirror.remove(self)
         else:
             mirror.store(value)
-            mirror.value, mirror.seen = value, None
         vars(self)["value"] = value
 
     def __getitem__(self, key: Any) -> Tensor:
         return reading(self, key, Tensor.__getitem__, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if _is_large(self) and not any(map(needs_grad, (self, views.base_of(self), value))):
+        if not (current_device.dry or any(map(needs_grad, (self, views.base_of(self), value)))):
             views.check_writable("index_put", self, False)
             part = self[key].copy_(value)
             if part._view_of:
                 return
             # With slices among the arrays, NumPy may order the axes otherwise.
             if self._mirror and (type(key) is not tuple or not _GAPS.intersection(map(type, key))):
-                self._mirror.store(part.value, _numpy_key(key))
+                self._mirror.array()[_numpy_key(key)] = part.value.to_numpy()
                 return
         Tensor.__setitem__(self, key, value)
 
@@ -250,5 +251,4 @@ class Mirrored(Tensor, metaclass=_LikeTensor):
     size, numel, __len__, is_floating_point = map(_of_spec, ("size", "numel", "__len__", "is_floating_point"))
     view, reshape, flatten = map(_viewing, ("view", "reshape", "flatten"))
     squeeze, unsqueeze, transpose, permute = map(_viewing, ("squeeze", "unsqueeze", "transpose", "permute"))
-    float, to, type, type_as = (_converting(name, np.float32) for name in ("float", "to", "type", "type_as"))
-    int, long = _converting("int", np.int32), _converting("long", np.int64)
+    float, long, to, type, type_as = map(_converting, ("float", "long", "to", "type", "type_as"))

@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ttml import DataType, Tensor
+from ttml.torch import random
 from ttml.torch._creation import is_foreign, tensor
+from ttml.torch._sharing import copied_array
 from ttml.torch._vision_models import copied
 from ttml.torch.autograd import is_grad_enabled
 
@@ -42,7 +44,7 @@ def _lent(value: Any) -> Any:
     real = sys.modules["torch"]
     if isinstance(value, DataType):
         return real.int64 if value is DataType.INT32 else getattr(real, value.name.lower())
-    return real.from_numpy(value.numpy()) if isinstance(value, Tensor) else value
+    return real.from_numpy(copied_array(value)) if isinstance(value, Tensor) else value
 
 
 def _asked_by_user() -> bool:
@@ -105,9 +107,17 @@ def _open_classifiers() -> None:
             setattr(home, name, _building_on_ttml(build))
 
 
+@functools.cache
+def _follow_seeds() -> None:
+    """torchvision's augmentations and initial weights come from the real PyTorch's generator."""
+    random.followers.add(seed := sys.modules["torch"].manual_seed)
+    seed(random.initial_seed())
+
+
 def open_torchvision() -> None:
     """Let ttml's tensors cross into and out of torchvision's transforms, image utilities, data sets and classifiers."""
     _open_classifiers()
+    _follow_seeds()
     base = sys.modules["torchvision.datasets"].VisionDataset
     base.data, base.targets = _Adopted("data"), _Adopted("targets")
     for module in filter(None, (sys.modules.get(f"torchvision.{name}") for name in _TORCHVISION)):

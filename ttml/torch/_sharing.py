@@ -1,24 +1,18 @@
 """The calls after which, in PyTorch, a tensor has one memory with an array or with another tensor."""
 
 import weakref
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 import ttml
-from ttml import DataType, Tensor
+from ttml import Tensor
 from ttml.autograd import views
 from ttml.device.numerics.dtypes import Array
 from ttml.device.runtime.context import current_device
 from ttml.torch import _mirrors
-
-_PYTORCH_DTYPES: dict[DataType, tuple[Any, ...]] = {
-    ttml.float32: (np.float32,),
-    ttml.int32: (np.int64, np.int32),
-    ttml.uint8: (np.uint8,),
-    ttml.bool: (np.bool_,),
-}
 
 
 def _can_tie(size: int) -> bool:
@@ -30,17 +24,15 @@ def tied(tensor: Tensor, array: Array) -> Tensor:
     flags = array.flags
     is_walkable = flags.c_contiguous or all(step >= 0 and not step % array.itemsize for step in array.strides)
     if flags.writeable and is_walkable and _can_tie(array.size):
-        is_held_as_it_is = array.dtype.kind == "f" and array.dtype == tensor.value.spec.storage
-        _mirrors.tie(tensor, np.asarray(array), None if is_held_as_it_is else array.dtype)
+        _mirrors.tie(tensor, np.asarray(array), array.dtype)
     return tensor
 
 
 def tied_unless_cast(tensor: Tensor, data: Any) -> Tensor:
     """Likewise for any `data`, from which a tensor of a named dtype was made. PyTorch copies in order to convert."""
-    if not isinstance(data, np.ndarray):
-        return tensor
-    spec = tensor.value.spec
-    is_same = data.dtype in _PYTORCH_DTYPES.get(spec.dtype, ()) or data.dtype == spec.storage == np.float64
+    if isinstance(data, Tensor) and data.dtype is tensor.dtype:
+        share_data(tensor, data)
+    is_same = isinstance(data, np.ndarray) and data.dtype == _mirrors.PYTORCH_DTYPES.get(tensor.dtype, object)
     return tied(tensor, data) if is_same else tensor
 
 
@@ -50,6 +42,17 @@ def share_data(tensor: Tensor, other: Tensor) -> None:
         return
     twin = views.detached(other)
     views.separate(tensor)
+    _take_place(tensor, twin)
+
+
+def assign_data(tensor: Tensor, other: Tensor) -> None:
+    """`tensor.data = other`, as it is in PyTorch's programs, for ttml's own code."""
+    tensor.data = other
+    share_data(tensor, other)
+
+
+def _take_place(tensor: Tensor, twin: Tensor) -> None:
+    """Share what `twin` shares."""
     if twin._view_of:
         views.as_view(tensor, *twin._view_of)
     elif group := twin._aliases:
@@ -57,6 +60,29 @@ def share_data(tensor: Tensor, other: Tensor) -> None:
         group.add(weakref.ref(tensor, group.discard))
         if twin._mirror:
             twin._mirror.add_alias(tensor)
+
+
+def become_view(tensor: Tensor, view_of: Callable[[Tensor], Tensor]) -> Tensor:
+    """As after `x.t_()`: the tensor is a view of what it was, so what shared that still does."""
+    view_of(tensor)  # any error comes before any change
+    is_trained_leaf, view = tensor.is_leaf and tensor.requires_grad, view_of(views.hand_over(tensor))
+    views.separate(tensor)
+    tensor.clean_node()
+    tensor.set_value(view.value)
+    if not is_trained_leaf:
+        tensor.attach(view.node)
+    _take_place(tensor, view)
+    return tensor
+
+
+def share_gradient(owner: Tensor, given: Tensor) -> None:
+    """Finish `owner.grad = given`: each sees the other's changes, for as long as the tensor behind `given` lives."""
+    top = views.base_of(given)
+    if given.value is owner.raw_grad and not (given._mirror or given._gradient_of is owner):
+        twin = views.detached(given)
+        twin._gradient_of, twin._follows, owner._grad_alias = owner, True, weakref.ref(twin)
+        views.base_of(twin)._kept = None
+        top._kept = {**(top._kept or {}), id(owner): twin}
 
 
 def expects_sharing(names: dict[str, Any]) -> bool:
@@ -68,13 +94,24 @@ def expects_sharing(names: dict[str, Any]) -> bool:
     )
 
 
+def _is_gradient(tensor: Tensor) -> bool:
+    return tensor._gradient_of is not None and tensor._gradient_of.raw_grad is tensor.value
+
+
 def shared_array(tensor: Any) -> Array:
     """`numpy()`, in step with the tensor. That of a gradient cannot be, so it is read-only."""
     if not tensor._mirror or current_device.dry:
-        top, spec = views.base_of(tensor), tensor.value.spec
-        if top._gradient_of is not None or spec.dtype is ttml.bfloat16 or not _can_tie(spec.size):
-            array: Array = tensor.value.to_numpy()
-            array.flags.writeable = top._gradient_of is None
+        top = views.base_of(tensor)
+        is_gradient = any(map(_is_gradient, (top, *(top._kept or {}).values())))
+        if is_gradient or not _can_tie(tensor.numel()):
+            array = copied_array(tensor)
+            array.flags.writeable = not is_gradient
             return array
-        _mirrors.tie(top, top.value.to_numpy())
+        _mirrors.tie(top, copied_array(top))
     return np.asarray(tensor._mirror.array()).view()
+
+
+def copied_array(tensor: Tensor) -> Array:
+    """In PyTorch's dtype, since NumPy's arithmetic on int32 would wrap around without a word."""
+    array = tensor.value.to_numpy()
+    return array.astype(np.int64) if tensor.dtype is ttml.int32 and not hasattr(tensor, "_is_int32") else array

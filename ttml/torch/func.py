@@ -22,9 +22,13 @@ def functional_call(
     named = {name: each for part in ([given] if isinstance(given, Mapping) else given) for name, each in part.items()}
     stand_ins = {id(module.get_parameter(name)): each for name, each in named.items()}
     with ExitStack() as restore:
-        for attributes in (vars(each) for each in module.modules()):
-            for name, own in list(attributes.items()):
-                if own is not None and id(own) in stand_ins:
-                    restore.callback(attributes.__setitem__, name, own)
-                    attributes[name] = stand_ins[id(own)]
+        for each in module.modules():
+            for name, holder in list(each._tensors.items()):
+                if (stand_in := stand_ins.get(id(holder.tensor))) is None:
+                    continue
+                restore.callback(each._tensors.__setitem__, name, holder)
+                each._tensors[name] = new_holder = holder.of(stand_in)
+                if (own := vars(each).get(name)) is not None:
+                    restore.callback(vars(each).__setitem__, name, own)
+                    vars(each)[name] = new_holder if own is holder else stand_in
         return module(*(args if isinstance(args, tuple) else (args,)), **kwargs or {})

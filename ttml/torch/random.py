@@ -2,6 +2,7 @@
 
 import random
 import secrets
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
@@ -15,10 +16,14 @@ from ttml.torch._names import lacking
 __getattr__ = lacking(__name__)
 
 _context = AutoContext.get_instance()
+followers: set[Callable[[int], object]] = set()
+"""How to seed the generators that libraries draw from on a program's behalf."""
 
 
 def manual_seed(seed: int) -> "Generator":
     ttml.manual_seed(int(seed))
+    for follow in followers:
+        follow(int(seed))
     return default_generator
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import ttml
 from ttml import Tensor
-from ttml.torch.nn.utils import parameters_to_vector, vector_to_parameters
+from ttml.torch.nn.utils import parameters_to_vector
 from ttml.torch.optim.optimizer import Closure, Optimizer
 
 ENOUGH_DECREASE, ENOUGH_FLATTENING = 1e-4, 0.9  # the two Wolfe conditions
@@ -28,6 +28,11 @@ def _dot(a: Tensor, b: Tensor) -> float:
 
 def _largest(vector: Tensor) -> float:
     return float(ttml.norm(vector, math.inf))
+
+
+def _move_to(point: Tensor, parameters: list[Tensor]) -> None:
+    for each, part in zip(parameters, ttml.split(point, [each.numel() for each in parameters]), strict=True):
+        each.copy_(part.reshape(each.shape))
 
 
 class LBFGS(Optimizer):
@@ -69,7 +74,7 @@ class LBFGS(Optimizer):
             return float(losses[-1]), parameters_to_vector(gradients)
 
         def attempt(length: float) -> _Trial:
-            vector_to_parameters(origin + direction * length, parameters)
+            _move_to(origin + direction * length, parameters)
             loss, gradient = evaluate()
             return _Trial(length, loss, gradient, _dot(gradient, direction))
 
@@ -87,7 +92,7 @@ class LBFGS(Optimizer):
             if group["line_search_fn"]:
                 length, loss, gradient, _ = _line_search(attempt, start, length, least_change / _largest(direction))
             state["last_gradient"], state["last_move"] = start.gradient, direction * length
-            vector_to_parameters(origin + state["last_move"], parameters)
+            _move_to(origin + state["last_move"], parameters)
             if iteration == group["max_iter"]:
                 break
             if not group["line_search_fn"]:

@@ -79,6 +79,7 @@ class _ByFactor(LRScheduler):
     """The rate's height above `eta_min` follows `_factor`. A step scales the present rate, so schedules can chain."""
 
     eta_min = 0.0
+    _steps_on_resuming = False  # whether being made with a `last_epoch` already counts as a step, as in PyTorch
 
     def _factor(self, epoch: int) -> float:
         raise NotImplementedError
@@ -87,8 +88,8 @@ class _ByFactor(LRScheduler):
         return [self.eta_min + (base - self.eta_min) * self._factor(self.last_epoch) for base in self.base_lrs]
 
     def get_lr(self) -> list[float]:
-        if self._step_count == 1 and self.last_epoch > 0:  # resumed, with the rate in the optimizer's state
-            return self._current()
+        if self._step_count == 1 and self.last_epoch > 0 and not self._steps_on_resuming:
+            return self._current()  # resumed, with the rate in the optimizer's state
         before = self._factor(self.last_epoch - 1) if self.last_epoch > 0 else 1.0
         if not before:
             return self._get_closed_form_lr()
@@ -97,6 +98,8 @@ class _ByFactor(LRScheduler):
 
 
 class StepLR(_ByFactor):
+    _steps_on_resuming = True
+
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
         self.step_size, self.gamma = step_size, gamma
         super().__init__(optimizer, last_epoch)
@@ -106,6 +109,8 @@ class StepLR(_ByFactor):
 
 
 class MultiStepLR(_ByFactor):
+    _steps_on_resuming = True
+
     def __init__(
         self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
     ) -> None:
@@ -167,9 +172,6 @@ class CosineAnnealingLR(_ByFactor):
 
     def _factor(self, epoch: int) -> float:
         return _falling_cosine(epoch / self.T_max)
-
-    def get_lr(self) -> list[float]:
-        return self._get_closed_form_lr() if self._step_count == 1 and self.last_epoch > 0 else super().get_lr()
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):

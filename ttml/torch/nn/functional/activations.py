@@ -59,7 +59,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    return stored(ttml.elu(input / alpha) * alpha, input, inplace)
+    return stored(ttml.relu(input) + ttml.expm1(input.clamp(None, 0) / alpha) * alpha, input, inplace)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:

@@ -52,9 +52,13 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The gradient is dense whatever `sparse` says, with the same values."""
-    if max_norm is not None or scale_grad_by_freq:
-        require_defaults("embedding", max_norm=max_norm is not None, scale_grad_by_freq=scale_grad_by_freq)
+    """Rows that are read are first shortened to `max_norm`, in place. The gradient is dense whatever `sparse` says."""
+    if scale_grad_by_freq:
+        require_defaults("embedding", scale_grad_by_freq=True)
+    if max_norm is not None:
+        table, ids = weight.detach(), input.long()
+        lengths = ttml.norm(rows := table[ids], norm_type, -1, keepdim=True)
+        table[ids] = ttml.where(lengths > max_norm, rows * (max_norm / (lengths + 1e-7)), rows)
     if weight._mirror:
         return reading(weight, input.long(), ttml.embedding, input, weight, padding_idx)
     return ttml.embedding(input, weight, padding_idx)

@@ -33,7 +33,7 @@ Flag = bool | None
 def chosen_reduction(size_average: Flag, reduce: Flag, reduction: str) -> str:
     if size_average is None and reduce is None:
         return reduction
-    return "none" if reduce is False else "sum" if size_average is False else "mean"
+    return "none" if reduce == 0 else "sum" if size_average == 0 else "mean"
 
 
 def _reduced(each: Tensor, reduction: str) -> Tensor:
@@ -187,7 +187,7 @@ def hinge_embedding_loss(
     reduce: Flag = None,
     reduction: str = "mean",
 ) -> Tensor:
-    each = ttml.where(target == 1, input, ttml.clamp(margin - input, 0, None))
+    each = ttml.where(target != -1, input, 0.0) + ttml.where(target != 1, ttml.clamp(margin - input, 0, None), 0.0)
     return _reduced(each, chosen_reduction(size_average, reduce, reduction))
 
 
@@ -201,7 +201,7 @@ def cosine_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     cosine = ttml.cosine_similarity(input1, input2, -1)
-    each = ttml.where(target == 1, 1 - cosine, ttml.clamp(cosine - margin, 0, None))
+    each = ttml.where(target == 1, 1 - cosine, ttml.where(target == -1, ttml.clamp(cosine - margin, 0, None), 0.0))
     return _reduced(each, chosen_reduction(size_average, reduce, reduction))
 
 

@@ -30,11 +30,12 @@ class _NormBase(Module):
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         shape = (num_features,)
-        self.weight = new_parameter(shape, device, dtype, 1.0) if affine else None
+        self.weight = new_parameter(shape, device, dtype) if affine else None
         self.bias = new_parameter(shape, device, dtype) if affine and bias else None
         self.register_buffer("running_mean", filled(shape, device, dtype) if track_running_stats else None)
         self.register_buffer("running_var", filled(shape, device, dtype, 1.0) if track_running_stats else None)
         self.register_buffer("num_batches_tracked", ttml.tensor(0) if track_running_stats else None)
+        self.reset_parameters()
 
     def reset_running_stats(self) -> None:
         if self.track_running_stats:
@@ -44,6 +45,11 @@ class _NormBase(Module):
     def reset_parameters(self) -> None:
         self.reset_running_stats()
         reset_to_identity(self.weight, self.bias)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        if self.num_batches_tracked is not None:  # which early checkpoints lack
+            state_dict.setdefault(f"{prefix}num_batches_tracked", self.num_batches_tracked)
+        super()._load_from_state_dict(state_dict, prefix, *others)
 
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in self.ranks:

@@ -5,22 +5,26 @@ from __future__ import annotations
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from textwrap import indent
-from types import MappingProxyType
+from types import MappingProxyType, MethodType
 from typing import Any, NamedTuple, Self
 
 import ttml
 from ttml import Tensor, modules
+from ttml.autograd.views import separate
 from ttml.modules import AbstractModuleBase, ModuleBase
 from ttml.torch._creation import as_tensor
 from ttml.torch._devices import no_accelerator
 from ttml.torch._dtypes import FLOAT16, FLOAT64
 from ttml.torch._methods import target_dtype
+from ttml.torch._sharing import assign_data
 from ttml.torch.nn.parameter import Buffer, Parameter
 
 __all__ = ["Module"]
 
 Named = Iterator[tuple[str, Tensor]]
+_EXTRA = "_extra_state"  # the key of what `get_extra_state` gives
 
 
 class IncompatibleKeys(NamedTuple):
@@ -42,12 +46,22 @@ def _every_path(module: ModuleBase, prefix: str) -> Iterator[tuple[str, ModuleBa
         yield from _every_path(child, _dotted(prefix, name))
 
 
-def _state(root: Module, prefix: str) -> Named:
-    for path, module in _every_path(root, ""):
-        is_saved = getattr(module, "_buffer_names", {})
-        for name, tensor in (*_own(module, modules.Parameter), *_own(module, modules.Buffer)):
-            if is_saved.get(name, True):
-                yield prefix + _dotted(path, name), tensor
+def _own_state(module: ModuleBase, prefix: str) -> Named:
+    is_saved = getattr(module, "_buffer_names", {})
+    tensors = *_own(module, modules.Parameter), *_own(module, modules.Buffer)
+    return ((prefix + name, tensor) for name, tensor in tensors if is_saved.get(name, True))
+
+
+def _method(module: ModuleBase, name: str) -> Any:
+    """A subclass's own, or for a child that is one of `ttml.modules`, this file's."""
+    return getattr(module, name) if isinstance(module, Module) else MethodType(getattr(Module, name), module)
+
+
+def _load(module: ModuleBase, state: dict[str, Any], prefix: str, metadata: dict[str, Any], *findings: Any) -> None:
+    _method(module, "_load_from_state_dict")(state, prefix, metadata, True, *findings)
+    for name, child in module._modules.items():
+        below = f"{prefix}{name}."
+        _load(child, {key: each for key, each in state.items() if key.startswith(below)}, below, metadata, *findings)
 
 
 def _named(root: Module, kind: Any, prefix: str, recurse: bool, remove_duplicate: bool) -> Named:
@@ -212,31 +226,64 @@ class Module(AbstractModuleBase):
     def state_dict(self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Tensor]:
         """Parameters and persistent buffers, under every name that they have. The values follow the module's."""
         state = OrderedDict() if destination is None else destination
-        state.update((name, tensor if keep_vars else tensor.detach()) for name, tensor in _state(self, prefix))
+        _method(self, "_save_to_state_dict")(state, prefix, keep_vars)
+        for name, child in self._modules.items():
+            _method(child, "state_dict")(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         return state
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination.update((key, tensor if keep_vars else tensor.detach()) for key, tensor in _own_state(self, prefix))
+        if hasattr(type(self), "get_extra_state"):
+            destination[prefix + _EXTRA] = self.get_extra_state()
 
     def load_state_dict(  # type: ignore[override]
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Take the values of `state_dict`, and with `assign` its dtypes too. Nothing changes unless all of it fits."""
-        own = dict(_state(self, ""))
-        keys = IncompatibleKeys([key for key in own if key not in state_dict], [k for k in state_dict if k not in own])
-        given = {
-            key: as_tensor(state_dict[key], None if assign else own[key].dtype) for key in own if key in state_dict
-        }
-        problems = [
-            f"size mismatch for {key}: {tensor.shape} in the state, but {own[key].shape} here"
-            for key, tensor in given.items()
-            if tensor.shape != own[key].shape
-        ]
-        if strict:
-            labels = "Missing key(s)", "Unexpected key(s)"
-            problems += [f"{label}: {', '.join(each)}" for label, each in zip(labels, keys, strict=True) if each]
-        if problems:
-            raise RuntimeError("\n\t".join([f"Error(s) in loading state_dict for {type(self).__name__}:", *problems]))
-        for key, tensor in given.items():
-            own[key].set_value(tensor.value)
+        """Copy the values of `state_dict`, or with `assign` share them. No tensor changes unless all of it fits."""
+        keys, problems = IncompatibleKeys([], []), list[str]()
+        with ExitStack() as undo:
+            for tensor in *self.parameters(), *self.buffers():
+                undo.callback(tensor.set_value, tensor.value)
+                if assign:  # or else undoing would write to `state_dict`
+                    undo.callback(separate, tensor)
+            _load(self, dict(state_dict), "", {"assign_to_params_buffers": assign}, *keys, problems)
+            if strict:
+                labels = "Missing key(s)", "Unexpected key(s)"
+                problems += [f"{label}: {', '.join(each)}" for label, each in zip(labels, keys, strict=True) if each]
+            if problems:
+                heading = f"Error(s) in loading state_dict for {type(self).__name__}:"
+                raise RuntimeError("\n\t".join([heading, *problems]))
+            undo.pop_all()
         return keys
+
+    def _load_from_state_dict(
+        self,
+        state_dict: dict[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Load this module's own tensors, and none of its children's."""
+        own: dict[str, Any] = dict(_own_state(self, prefix))
+        if hasattr(type(self), "set_extra_state"):
+            own[prefix + _EXTRA] = None
+        for key, tensor in own.items():
+            if key not in state_dict:
+                missing_keys += [key] * strict
+            elif tensor is None:
+                self.set_extra_state(state_dict[key])
+            elif (given := as_tensor(state_dict[key])).shape != tensor.shape:
+                error_msgs.append(f"size mismatch for {key}: {given.shape} in the state, but {tensor.shape} here")
+            elif local_metadata.get("assign_to_params_buffers"):
+                assign_data(tensor, given)
+            else:
+                tensor.assign(given)
+        children = tuple(f"{prefix}{name}." for name in self._modules)
+        others = (key for key in state_dict if strict and key.startswith(prefix) and key not in own)
+        unexpected_keys += (key for key in others if not key.startswith(children))
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters():
@@ -261,12 +308,22 @@ class Module(AbstractModuleBase):
 
     def to(self, *args: Any, **keywords: Any) -> Self:
         """Convert the floating-point parameters, gradients and buffers. The Tensors stay the same objects."""
-        if (dtype := target_dtype(*args, **keywords)) is not None:
-            if not dtype.is_floating_point:
-                raise TypeError(f"{type(self).__name__}.to: {dtype!r} is not a float; use torch.float32 or bfloat16")
-            for tensor in (*self.parameters(), *self.buffers()):
-                if tensor.dtype.is_floating_point and tensor.dtype is not dtype:
-                    tensor.set_value(ttml.to(tensor.value, dtype).value)
+        if (dtype := target_dtype(*args, **keywords)) is None:
+            return self
+        if not dtype.is_floating_point:
+            raise TypeError(f"{type(self).__name__}.to: {dtype!r} is not a float; use torch.float32 or bfloat16")
+        return self._apply(lambda tensor: tensor.to(dtype) if tensor.is_floating_point() else tensor)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert every tensor. A subclass extends this to those that it has not registered."""
+        for child in self._modules.values() if recurse else ():
+            _method(child, "_apply")(fn)
+        for _, tensor in _own(self, modules.Parameter | modules.Buffer):
+            with ttml.no_grad():
+                converted = fn(tensor)
+            if converted is not tensor:
+                separate(tensor)
+                tensor.set_value(converted.value)
         return self
 
     def cpu(self) -> Self:
@@ -317,5 +374,5 @@ class Module(AbstractModuleBase):
 def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:
     if set_to_none:
         parameter.grad = None
-    elif parameter.grad is not None:
-        parameter.grad = ttml.zeros_like(parameter)
+    elif parameter.raw_grad is not None:
+        parameter._change_grad(ttml.zeros_like(parameter).value)

@@ -23,8 +23,9 @@ class LayerNorm(Module):
         dtype: Any = None,
     ) -> None:
         self.normalized_shape, self.eps, self.elementwise_affine = _single(normalized_shape), eps, elementwise_affine
-        self.weight = new_parameter(self.normalized_shape, device, dtype, 1.0) if elementwise_affine else None
+        self.weight = new_parameter(self.normalized_shape, device, dtype) if elementwise_affine else None
         self.bias = new_parameter(self.normalized_shape, device, dtype) if elementwise_affine and bias else None
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
         reset_to_identity(self.weight, self.bias)
@@ -43,7 +44,8 @@ class RMSNorm(Module):
         dtype: Any = None,
     ) -> None:
         self.normalized_shape, self.eps, self.elementwise_affine = _single(normalized_shape), eps, elementwise_affine
-        self.weight = new_parameter(self.normalized_shape, device, dtype, 1.0) if elementwise_affine else None
+        self.weight = new_parameter(self.normalized_shape, device, dtype) if elementwise_affine else None
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
         reset_to_identity(self.weight, None)
@@ -67,8 +69,9 @@ class GroupNorm(Module):
         if num_groups < 1 or num_channels % num_groups:
             raise ValueError(f"GroupNorm: num_groups={num_groups} must divide the {num_channels} channels")
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
-        self.weight = new_parameter((num_channels,), device, dtype, 1.0) if affine else None
+        self.weight = new_parameter((num_channels,), device, dtype) if affine else None
         self.bias = new_parameter((num_channels,), device, dtype) if affine and bias else None
+        self.reset_parameters()
 
     def reset_parameters(self) -> None:
         reset_to_identity(self.weight, self.bias)

@@ -92,13 +92,18 @@ class CircularPad3d(_PadNd):
     axes, mode = 3, "circular"
 
 
-class ZeroPad1d(_PadNd):
-    axes = 1
+class _ZeroPadNd(_ConstantPadNd):
+    def __init__(self, padding: Any) -> None:
+        super().__init__(padding, 0.0)
 
 
-class ZeroPad2d(_PadNd):
-    axes = 2
+class ZeroPad1d(_ZeroPadNd, ConstantPad1d):
+    pass
 
 
-class ZeroPad3d(_PadNd):
-    axes = 3
+class ZeroPad2d(_ZeroPadNd, ConstantPad2d):
+    pass
+
+
+class ZeroPad3d(_ZeroPadNd, ConstantPad3d):
+    pass

@@ -13,8 +13,8 @@ from ttml.torch.nn.parameter import Parameter
 __all__ = ["Embedding", "EmbeddingBag"]
 
 
-class Embedding(Module):
-    """Ids to their rows of `weight`, which starts standard normal. Row `padding_idx` is zero and gets no gradient."""
+class _Table(Module):
+    """`weight` starts standard normal. Row `padding_idx` is zero and gets no gradient."""
 
     def __init__(
         self,
@@ -30,7 +30,8 @@ class Embedding(Module):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        require_defaults("Embedding", max_norm=max_norm is not None, scale_grad_by_freq=scale_grad_by_freq)
+        require_defaults(type(self).__name__, scale_grad_by_freq=scale_grad_by_freq)
+        self.max_norm, self.norm_type, self.sparse = max_norm, norm_type, sparse
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = None if padding_idx is None else range(num_embeddings)[padding_idx]
         values = filled((num_embeddings, embedding_dim), device, dtype) if _weight is None else _weight
@@ -47,11 +48,15 @@ class Embedding(Module):
         if self.padding_idx is not None:
             self.weight.data[self.padding_idx] = 0
 
+
+class Embedding(_Table):
+    """Ids to their rows of `weight`."""
+
     def forward(self, input: Tensor) -> Tensor:
-        return F.embedding(input, self.weight, self.padding_idx)
+        return F.embedding(input, self.weight, self.padding_idx, self.max_norm, self.norm_type)
 
 
-class EmbeddingBag(Embedding):
+class EmbeddingBag(_Table):
     def __init__(
         self,
         num_embeddings: int,
@@ -76,5 +81,5 @@ class EmbeddingBag(Embedding):
         return cls(*(*embeddings.shape, *args), **keywords, _weight=embeddings).requires_grad_(not freeze)  # type: ignore[misc]
 
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
-        options = per_sample_weights, self.include_last_offset, self.padding_idx
-        return F.embedding_bag(input, self.weight, offsets, None, 2, False, self.mode, False, *options)
+        options = self.mode, False, per_sample_weights, self.include_last_offset, self.padding_idx
+        return F.embedding_bag(input, self.weight, offsets, self.max_norm, self.norm_type, False, *options)

@@ -7,9 +7,11 @@ from typing import Any
 
 import ttml
 from ttml import Tensor
+from ttml.autograd.recording import needs_grad
+from ttml.device.runtime import dry
 from ttml.torch.nn import functional as F
 from ttml.torch.nn import init
-from ttml.torch.nn.modules.activation import MultiheadAttention
+from ttml.torch.nn.modules.activation import GELU, MultiheadAttention, ReLU
 from ttml.torch.nn.modules.container import ModuleList
 from ttml.torch.nn.modules.dropout import Dropout
 from ttml.torch.nn.modules.linear import Linear
@@ -121,8 +123,16 @@ class TransformerDecoderLayer(_Layer):
         return self._residual(x, self.norm3, self._ff_block)
 
 
+def _suits_nesting(layer: Module) -> bool:
+    if not isinstance(layer, TransformerEncoderLayer) or layer.norm_first:
+        return False
+    attention: Any = layer.self_attn
+    is_plain = layer.activation in (F.relu, F.gelu) or isinstance(layer.activation, ReLU | GELU)
+    return is_plain and attention.batch_first and attention.in_proj_bias is not None and not attention.num_heads % 2
+
+
 class TransformerEncoder(Module):
-    """Copies of one layer, which all start with its weights. Padded positions are computed like any other."""
+    """Copies of one layer, which all start with its weights."""
 
     def __init__(
         self,
@@ -133,12 +143,24 @@ class TransformerEncoder(Module):
         mask_check: bool = True,
     ) -> None:
         self.layers, self.num_layers, self.norm = _get_clones(encoder_layer, num_layers), num_layers, norm
+        self.use_nested_tensor, self.mask_check = enable_nested_tensor and _suits_nesting(encoder_layer), mask_check
+
+    def _drops_padding(self, src: Tensor, padding: Tensor) -> bool:
+        """Whether PyTorch would take its path for inference, which leaves zeros at the padded ends of sequences."""
+        if not self.use_nested_tensor or src.ndim != 3:
+            return False
+        if any(map(needs_grad, (src, *self.layers[0].parameters()))):
+            return False
+        return not self.mask_check or dry.active() or not ttml.any(padding[:, :-1] & ~padding[:, 1:])
 
     def forward(
         self, src: Tensor, mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool | None = None
     ) -> Any:
         for layer in self.layers:
             src = layer(src, src_mask=mask, is_causal=bool(is_causal), src_key_padding_mask=src_key_padding_mask)
+        if mask is None and src_key_padding_mask is not None and not self.training:
+            padding = src_key_padding_mask.bool()
+            src = src.masked_fill(padding[..., None], 0.0) if self._drops_padding(src, padding) else src
         return src if self.norm is None else self.norm(src)
 
 

@@ -17,8 +17,8 @@ def filled(shape: Sequence[int], device: Any, dtype: Any, value: float = 0.0) ->
     return ttml.full(shape, value, dtype=checked_dtype(dtype) or ttml.float32)
 
 
-def new_parameter(shape: Sequence[int], device: Any, dtype: Any, value: float = 0.0) -> Tensor:
-    parameter: Tensor = mark(filled(shape, device, dtype, value).requires_grad_(), Parameter)  # sharing with nothing
+def new_parameter(shape: Sequence[int], device: Any, dtype: Any) -> Tensor:
+    parameter: Tensor = mark(filled(shape, device, dtype).requires_grad_(), Parameter)  # sharing with nothing
     return parameter
 
 

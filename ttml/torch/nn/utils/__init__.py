@@ -6,6 +6,7 @@ import ttml
 from ttml import Tensor
 from ttml.core.clipping import clip_grad_norm as _clip_named
 from ttml.torch._names import lacking
+from ttml.torch._sharing import assign_data
 from ttml.torch.nn.utils import rnn as rnn
 from ttml.torch.nn.utils.reparameterized import remove_spectral_norm as remove_spectral_norm
 from ttml.torch.nn.utils.reparameterized import remove_weight_norm as remove_weight_norm
@@ -40,15 +41,15 @@ clip_grad_norm = clip_grad_norm_
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     for each in _listed(parameters):
         if each.grad is not None:
-            each.grad = ttml.clamp(each.grad, -clip_value, clip_value)
+            each._change_grad(ttml.clamp(each.grad, -clip_value, clip_value).value)
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
     return ttml.cat([each.reshape(-1) for each in parameters])
 
 
-@ttml.no_grad()
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    listed = list(parameters)
-    for each, part in zip(listed, ttml.split(vec, [each.numel() for each in listed]), strict=True):
-        each.copy_(part.reshape(each.shape))
+    """The parameters become views of `vec`."""
+    start, values = 0, vec.detach()
+    for each in parameters:
+        assign_data(each, values[start : (start := start + each.numel())].view_as(each))

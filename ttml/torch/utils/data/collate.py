@@ -1,8 +1,9 @@
 """Makes a batch of items, and ttml's tensors of what libraries give."""
 
+import copy
 import numbers
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,14 @@ from ttml.torch._creation import as_tensor, is_foreign
 def _rebuilt(like: Any, parts: list[Any]) -> Any:
     """A named tuple stays one, and any other sequence becomes a list."""
     return type(like)(*parts) if hasattr(like, "_fields") else parts
+
+
+def _refilled(like: Mapping[Any, Any], parts: dict[Any, Any]) -> Any:
+    """A mapping that can be changed keeps its class."""
+    if type(like) is dict or not isinstance(like, MutableMapping):
+        return parts
+    (mapping := copy.copy(like)).update(parts)
+    return mapping
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
@@ -31,7 +40,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, numbers.Number | np.generic):
         return ttml.tensor(batch)
     if isinstance(first, Mapping):
-        return {key: default_collate([item[key] for item in batch]) for key in first}
+        return _refilled(first, {key: default_collate([item[key] for item in batch]) for key in first})
     if not isinstance(first, Sequence):
         raise TypeError(f"default_collate: an item holds a {type(first).__name__}; convert it, or give a collate_fn")
     if len(lengths := set(map(len, batch))) > 1:
@@ -44,5 +53,5 @@ def default_convert(data: Any) -> Any:
     if is_foreign(data) or (isinstance(data, np.ndarray | np.generic) and data.dtype.kind in "biuf"):
         return as_tensor(data)
     if isinstance(data, Mapping):
-        return {key: default_convert(each) for key, each in data.items()}
+        return _refilled(data, {key: default_convert(each) for key, each in data.items()})
     return _rebuilt(data, list(map(default_convert, data))) if isinstance(data, list | tuple) else data

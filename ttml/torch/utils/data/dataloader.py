@@ -28,7 +28,9 @@ def _is_of_tensors(dataset: Any) -> bool:
 
 
 class DataLoader(Generic[Item]):
-    """Batches always come in order. Workers start anew for each pass, and no memory is pinned."""
+    """Batches always come in order, and no memory is pinned."""
+
+    _pool: workers.Pool | None = None  # with `persistent_workers`
 
     def __init__(
         self,
@@ -84,9 +86,15 @@ class DataLoader(Generic[Item]):
         seed = int(numpy_generator(self.generator).integers(2**31))  # always, so that the order ignores num_workers
         keys = None if is_iterated(self.dataset) else iter(self._keys())
         source = _Source(self)
-        if self.num_workers:
-            return workers.in_parallel(self, source, keys, seed)
-        return iter(source) if keys is None else map(source.__getitem__, keys)
+        if not self.num_workers:
+            return iter(source) if keys is None else map(source.__getitem__, keys)
+        pool = self._pool if self._pool and self._pool.stop.alive else workers.Pool(self, source, seed)
+        if self.persistent_workers:
+            self._pool = pool
+        return pool.batches(keys, is_last_pass=not self.persistent_workers)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_pool": None}
 
 
 class _Source:

@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import traceback
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -55,6 +56,10 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
+class _NewPass:
+    """The key that takes an iterated data set back to its start."""
+
+
 def _work(info: WorkerInfo, source: Any, initialize: Callable[[int], object] | None, keys: Any, results: Any) -> None:
     """Answer each key with a batch. An iterated data set needs no key, and ends."""
     try:
@@ -63,11 +68,13 @@ def _work(info: WorkerInfo, source: Any, initialize: Callable[[int], object] | N
             initialize(info.id)
         stream = None
         while True:
-            if (key := pickle.loads(keys.get())) is not None:
+            if isinstance(key := pickle.loads(keys.get()), _NewPass):
+                stream = None
+            elif key is not None:
                 results.send(("batch", source[key]))
-                continue
-            stream = stream or iter(source)
-            results.send(next((("batch", each) for each in stream), ("end", None)))
+            else:
+                stream = stream or iter(source)
+                results.send(next((("batch", each) for each in stream), ("end", None)))
     except Exception as error:
         error.add_note(f"In DataLoader worker {info.id}:\n{traceback.format_exc()}")
         try:
@@ -106,31 +113,50 @@ class _Worker:
         self.keys.close()
 
 
-def in_parallel(loader: Any, source: Any, keys: Iterator[Any] | None, seed: int) -> Iterator[Any]:
-    context = loader.multiprocessing_context
-    context = multiprocessing.get_context(context) if isinstance(context, str | None) else context
-    remaining = itertools.repeat(None) if keys is None else keys
-    workers: list[_Worker] = []
-    asked: deque[_Worker] = deque()
-    owner = os.getpid()
+def _stop(workers: list[_Worker], owner: int) -> None:
+    for worker in workers if os.getpid() == owner else ():  # a later fork may collect the pool too
+        worker.stop()
 
-    def ask(worker: _Worker) -> None:
-        for key in itertools.islice(remaining, 1):
-            worker.keys.put(pickle.dumps(key))  # here, as the queue's own thread must not read a tensor
-            asked.append(worker)
 
-    try:
+class Pool:
+    """A loader's workers. They stop when it goes, or at `stop()`."""
+
+    def __init__(self, loader: Any, source: Any, seed: int) -> None:
+        context = loader.multiprocessing_context
+        context = multiprocessing.get_context(context) if isinstance(context, str | None) else context
+        self._workers: list[_Worker] = []
+        self._asked: deque[_Worker] = deque()
+        self._timeout, self._prefetch_factor = loader.timeout, loader.prefetch_factor
+        self._keys: Iterator[Any] = iter(())  # of the latest pass
+        self.stop = weakref.finalize(self, _stop, self._workers, os.getpid())
         for number in range(loader.num_workers):
             info = WorkerInfo(number, loader.num_workers, seed + number, loader.dataset)
-            workers.append(_Worker(context, info, source, loader.worker_init_fn))
-        for worker in workers * loader.prefetch_factor:
-            ask(worker)
-        while asked:
-            worker = asked.popleft()
-            kind, batch = worker.answer(loader.timeout)
-            if kind == "batch":
-                ask(worker)
-                yield batch
-    finally:
-        for worker in workers if os.getpid() == owner else ():  # a later fork may collect this generator too
-            worker.stop()
+            self._workers.append(_Worker(context, info, source, loader.worker_init_fn))
+
+    def _ask(self, worker: _Worker) -> None:
+        for key in itertools.islice(self._keys, 1):
+            worker.keys.put(pickle.dumps(key))  # here, as the queue's own thread must not read a tensor
+            self._asked.append(worker)
+
+    def batches(self, keys: Iterator[Any] | None, is_last_pass: bool) -> Iterator[Any]:
+        """One pass, which takes the place of any that was left unfinished."""
+        try:
+            while self._asked:
+                self._asked.popleft().answer(self._timeout)
+            self._keys = itertools.repeat(None) if keys is None else keys
+            for worker in self._workers:
+                worker.keys.put(pickle.dumps(_NewPass()))
+            for worker in self._workers * self._prefetch_factor:
+                self._ask(worker)
+            while self._asked:
+                worker = self._asked.popleft()
+                kind, batch = worker.answer(self._timeout)
+                if kind == "batch":
+                    self._ask(worker)
+                    yield batch
+        except (Exception, KeyboardInterrupt):
+            is_last_pass = True
+            raise
+        finally:
+            if is_last_pass:
+                self.stop()
