@@ -244,7 +244,7 @@ class _Rearrangement(Several):
     __slots__ = ()
 
     def backward(self, grad: Any, wanted: Parents) -> Sequence[device.Tensor]:
-        gradients: Sequence[device.Tensor] = self.saved[1](self.filled(grad))
+        gradients: Sequence[device.Tensor] = self.saved[1]([grad] if self.spec else self.filled(grad))
         return gradients
 
     def recorded(self, grad: Any, wanted: Parents) -> Sequence[Tensor]:
@@ -261,6 +261,16 @@ def record_rearrangement(
 ) -> list[Tensor]:
     """Record an op that joins or splits tensors, moving each element once. Both functions take and give lists."""
     return record_several(_Rearrangement, op, values, parents_of(operands), (forward, inverse))
+
+
+def record_join(
+    op: str, value: device.Tensor, operands: Sequence[Any], maps: tuple[RawListFunction, RawListFunction]
+) -> Tensor:
+    """`record_rearrangement` for one result."""
+    result: Any = record(_Rearrangement, op, value, parents_of(operands), maps)
+    if result.node is not None:
+        result.node.results = (value.spec,)
+    return result  # type: ignore[no-any-return]
 
 
 class _Intercept(Several):

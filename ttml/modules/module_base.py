@@ -134,7 +134,8 @@ class ModuleBase(Hookable):
             if id(module) not in seen:
                 seen.add(id(module))
                 yield path, module
-                stack += [(f"{path}.{name}" if path else name, each) for name, each in module._modules.items()][::-1]
+                for name, each in reversed(module._modules.items()):
+                    stack.append((f"{path}.{name}" if path else name, each))
 
     def modules(self) -> Iterator[Any]:
         return (module for _, module in self.named_modules())
@@ -246,7 +247,7 @@ class AbstractModuleBase(ModuleBase):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         hooks, compiled = self._registered_hooks, self.compiled_forward
         forward = self.forward if compiled is None else MethodType(compiled, self)
-        if not current_device.is_watched():
+        if not (current_device.special and current_device.is_watched()):
             return self._call_hooked(forward, args, kwargs) if hooks else forward(*args, **kwargs)
         with scopes.within(self, self.named_modules):
             return self._call_hooked(forward, args, kwargs) if hooks else forward(*args, **kwargs)

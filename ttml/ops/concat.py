@@ -2,17 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from ttml import device
 from ttml.autograd.graph import RawFunction
-from ttml.autograd.recording import RawListFunction, record_linear, record_rearrangement
+from ttml.autograd.recording import RawListFunction, record_join, record_linear, record_rearrangement
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_pieces, as_view
 from ttml.device.ops import concat, views
-from ttml.device.settings import planner
+from ttml.device.settings import planner, special
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, normalize_dim
@@ -28,37 +28,48 @@ _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # 
 def _parts(op: str, tensors: Sequence[Operand]) -> list[device.Tensor]:
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{op}: takes a list or tuple of tensors, not a {type(tensors).__name__}")
-    return [raw(op, each) for each in tensors]
+    return [each.value if isinstance(each, Tensor) and not special else raw(op, each) for each in tensors]
 
 
 def cat(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
     """Join along an existing axis."""
     parts = _parts("cat", tensors)
-    specs = tuple([part.spec for part in parts])
-    if not (joining := _joining(specs, dim)):
-        return cat([each for each, spec in zip(tensors, specs, strict=True) if spec.shape != (0,)], dim)
-    join, cut = joining
-    return record_rearrangement("cat", join(parts), tensors, join, cut)[0]
+    if not (joining := _joining(concat.specs_of(parts), dim)):
+        return cat([each for each, part in zip(tensors, parts, strict=True) if part.shape != (0,)], dim)
+    return record_join("cat", joining[0](parts), tensors, joining[1])
+
+
+Joining = tuple[Callable[[Sequence[device.Tensor]], device.Tensor], tuple[RawListFunction, RawListFunction]]
+"""The joining of parts with known specs; then the same for any specs, and its inverse."""
 
 
 @planner
-def _joining(specs: tuple[Spec, ...], dim: int) -> tuple[RawListFunction, RawListFunction] | None:
+def _joining(specs: tuple[Spec, ...], dim: int) -> Joining | None:
     """None if there is a `tensor([])` among matrices, which PyTorch leaves out."""
-    if any(spec.shape == (0,) for spec in specs) and any(len(spec.shape) > 1 for spec in specs):
+    shapes = {spec.shape for spec in specs}
+    if (0,) in shapes and max(map(len, shapes)) > 1:
         return None
-    _, places = concat.plan_concat(specs, dim)
-    return lambda parts: [concat.concat(parts, dim)], lambda whole: [views.pick(whole[0], at) for at in places]
+    plan = concat.plan_concat(specs, dim)
+    return plan.join, (
+        lambda parts: [concat.concat(parts, dim)],
+        lambda whole: concat.cut(whole[0], plan.axis, plan.lengths),
+    )
 
 
 def stack(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     parts = _parts("stack", tensors)
-    shapes = {part.spec.shape for part in parts}
+    join, maps = _stacking_of(concat.specs_of(parts), dim)
+    return record_join("stack", join(parts), tensors, maps)
+
+
+@planner
+def _stacking_of(specs: tuple[Spec, ...], dim: int) -> Joining:
+    shapes = {spec.shape for spec in specs}
     if len(shapes) != 1:
         raise ValueError(f"stack: needs one or more tensors of one shape, not shapes {sorted(shapes)}")
     axis = normalize_dim("stack", dim, len(shapes.pop()) + 1)
-    join, cut = _stacking(axis)
-    return record_rearrangement("stack", join(parts), tensors, join, cut)[0]
+    return concat.plan_stack(specs, axis), _stacking(axis)
 
 
 @planner
@@ -70,10 +81,14 @@ def unbind(input: Operand, dim: int = 0) -> tuple[Tensor, ...]:
     """Every slice along `dim`, without that axis."""
     x = raw("unbind", input)
     axis = _axis("unbind", x, dim)
-    parts = [views.card_copy(part, "unbind") for part in concat.unstack(x, axis)]
+    parts = _copied_on_card("unbind", concat.unstack(x, axis))
     join, cut = _stacking(axis)
     results = record_rearrangement("unbind", parts, [input], cut, join)
     return _as_views(results, input, map(_piece, itertools.repeat(axis), range(len(results))))
+
+
+def _copied_on_card(op: str, parts: list[device.Tensor]) -> list[device.Tensor]:
+    return [views.card_copy(part, op) for part in parts] if special else parts
 
 
 @planner
@@ -114,9 +129,10 @@ def _splitting(
         listed = list(asked) if isinstance(asked, tuple) else asked
         raise ValueError(f"split: pieces of {listed} do not make up the {size} along dim {axis} of shape {shape}")
     pieces = [_piece(axis, (start, stop, 1)) for start, stop in itertools.pairwise(ends)]
+    lengths = tuple([stop - start for start, stop in itertools.pairwise(ends)])
 
     def cut(whole: Sequence[device.Tensor]) -> list[device.Tensor]:
-        return [views.card_copy(piece(whole[0]), "split") for piece in pieces]
+        return _copied_on_card("split", concat.cut(whole[0], axis, lengths))
 
     return pieces, cut, lambda parts: [concat.concat(parts, axis)]
 

@@ -18,7 +18,7 @@ from ttml.device.ops import unrounded
 from ttml.device.ops.indexing import first_places
 from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
-from ttml.device.runtime.ownership import is_exclusive
+from ttml.device.runtime.ownership import holds_alone
 from ttml.ops import indexing, random
 from ttml.ops.operands import Operand, raw, shape_of
 
@@ -139,7 +139,7 @@ def index_add_(tensor: Tensor, dim: int, index: Operand, source: Operand, *, alp
 
 def setitem(tensor: Tensor, key: Any, value: Operand) -> None:
     is_plain = tensor.node is None and views.is_alone(tensor) and getattr(value, "node", None) is None
-    if is_plain and tensor.value.spec.dtype is not BFLOAT16 and is_exclusive([tensor.value]):
+    if is_plain and tensor.value.spec.dtype is not BFLOAT16 and holds_alone(tensor):
         indexing.write_item(tensor.value, key, value)
     else:
         _put("index_put", indexing.with_item, tensor, key, value)

@@ -9,10 +9,13 @@ from typing import Any
 from ttml import device
 from ttml.autograd.recording import record_bilinear
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import FLOAT32, FLOATS, DataType
-from ttml.device.ops.linalg import autocast, integer_matmul, linear_operands, summed_outer
+from ttml.device.kernels.jobs import Plan
+from ttml.device.numerics.dtypes import FLOAT32, DataType
+from ttml.device.ops.linalg import autocast, integer_matmul, linear_operands, plan_linear, plan_product, summed_outer
 from ttml.device.ops.linalg import matmul as device_matmul
-from ttml.device.settings import planner
+from ttml.device.runtime.launch import launch
+from ttml.device.settings import planner, special
+from ttml.device.tensor import view_of
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
 from ttml.ops import elementwise, reductions
@@ -25,16 +28,21 @@ __all__ = ["bmm", "einsum", "linear", "matmul", "mm", "outer"]
 def product(a: Operand, b: Operand, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """a @ b on the last two axes, either transposed first, with the batch axes broadcast."""
     x, y = raw("matmul", a), raw("matmul", b)
-    if x.spec.dtype not in FLOATS and y.spec.dtype not in FLOATS:
+    if not (x.spec.is_float or y.spec.is_float):
         return Tensor(integer_matmul(x, y, transpose_a, transpose_b))
-    functions = _product_functions(x.spec, y.spec, transpose_a, transpose_b)
+    plan, functions = _plan_product(x.spec, y.spec, transpose_a, transpose_b)
+    if plan:
+        return record_bilinear("matmul", launch(plan, (x, y, None))[0], (a, b, None), x, y, functions)
     x, y = autocast(x, y)
     return record_bilinear("matmul", device_matmul(x, y, transpose_a, transpose_b), (a, b, None), x, y, functions)
 
 
 @planner
-def _product_functions(a: Spec, b: Spec, transpose_a: bool, transpose_b: bool) -> Any:
-    """The gradients of an operand that serves several batches are float32, to be added before they are rounded."""
+def _plan_product(a: Spec, b: Spec, transpose_a: bool, transpose_b: bool) -> tuple[Plan | None, Any]:
+    """The plan, unless an operand may need a cast, and the functions of `record_bilinear`.
+
+    The gradients of an operand that serves several batches are float32, to be added before they are rounded.
+    """
 
     def of_a(grad: device.Tensor, y: device.Tensor) -> device.Tensor:
         dtype = a.dtype if a.shape[:-2] == grad.spec.shape[:-2] else FLOAT32
@@ -51,7 +59,8 @@ def _product_functions(a: Spec, b: Spec, transpose_a: bool, transpose_b: bool) -
             return device_matmul(grad, x, True, transpose_a, dtype=dtype)
         return device_matmul(x, grad, not transpose_a, False, dtype=dtype)
 
-    return lambda x, y: device_matmul(x, y, transpose_a, transpose_b), of_a, of_b
+    plan = plan_product(a, b, transpose_a, transpose_b) if a.dtype is b.dtype else None
+    return plan, (lambda x, y: device_matmul(x, y, transpose_a, transpose_b), of_a, of_b)
 
 
 @functools.cache
@@ -61,12 +70,16 @@ def _linear_functions(weight: DataType) -> Any:
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, for `weight` [out, in]."""
-    x, stored = raw("linear", input), raw("linear", weight)
-    if len(shape := x.spec.shape) == 1:
+    x, stored, b = raw("linear", input), raw("linear", weight), None if bias is None else raw("linear", bias)
+    if not special and (direct := plan_linear(x.spec, stored.spec, b.spec if b else None)):
+        w = stored if direct[1] is stored.spec else view_of(stored, direct[1])
+        (y,) = launch(direct[0], (x, w, b))
+    elif len(shape := x.spec.shape) == 1:
         row = linear(view_reshaped(as_tensor("linear", input), (1, *shape)), weight, bias)
         return view_reshaped(row, row.shape[1:])
-    x, w, b = linear_operands(x, stored, optional("linear", bias))
-    y = device_matmul(x, w, transpose_b=True, bias=b)
+    else:
+        x, w, b = linear_operands(x, stored, b)
+        y = device_matmul(x, w, transpose_b=True, bias=b)
     return record_bilinear("linear", y, (input, weight, bias), x, w, _linear_functions(stored.spec.dtype))
 
 
@@ -98,7 +111,7 @@ def matmul(input: Operand, other: Operand, *, transpose_a: bool = False, transpo
 
 def _of_rank(op: str, rank: int, input: Operand, mat2: Operand) -> Tensor:
     left, right = shape_of(op, input), shape_of(op, mat2)
-    if not len(left) == len(right) == rank or left[:-2] != right[:-2]:
+    if not len(left) == len(right) == rank or (rank > 2 and left[0] != right[0]):
         raise ValueError(f"{op}: shapes {left} and {right} must have rank {rank} and one batch; matmul broadcasts")
     return product(input, mat2)
 

@@ -11,7 +11,7 @@ from ttml.autograd.recording import needs_grad
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels import special
 from ttml.device.mesh import shards
-from ttml.device.numerics.dtypes import FLOAT32, INT32, DataType
+from ttml.device.numerics.dtypes import FLOAT32, FLOATS, INT32, DataType
 from ttml.device.ops import creation
 from ttml.device.ops import random as draws
 from ttml.device.ops.layer_checks import require_floats
@@ -35,7 +35,7 @@ __all__ = [
 
 def seed_of(op: str, dtype: DataType, seed: int | None = None) -> int:
     """The seed for a draw of floats."""
-    if not (isinstance(dtype, DataType) and dtype.is_floating_point):
+    if not (type(dtype) is DataType and dtype in FLOATS):
         raise TypeError(f"{op}: dtype {dtype} is not a float; use ttml.float32 or ttml.bfloat16, or randint")
     return context.next_seed() if seed is None else random.Random(int(seed)).getrandbits(63)
 
@@ -138,7 +138,8 @@ def draw_mask(op: str, x: device.Tensor, probability: float, per_device: bool = 
     """A new random mask, or None if nothing would be dropped."""
     if not check_probability(op, probability):
         return None
-    require_floats(op, input=x.spec)
+    if not x.spec.is_float:
+        require_floats(op, input=x.spec)
     return Dropout(float(probability), shards.seed_for(x, context.next_seed(), per_device))
 
 
@@ -151,8 +152,10 @@ def dropped(input: Operand, probability: float, per_device: bool = False) -> Ten
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     """While `training`, zero each element with probability `p` and scale the rest to keep the mean."""
+    if training:
+        return dropped(input, p)
     check_probability("dropout", p)
-    return dropped(input, p if training else 0.0)
+    return as_tensor("dropout", input)
 
 
 def sample_tokens(

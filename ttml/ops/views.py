@@ -3,10 +3,11 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ttml import device
-from ttml.autograd.graph import Identity, Linear, Part, RawFunction, thread
-from ttml.autograd.recording import parents_of, record, record_unary, wrap
+from ttml.autograd.graph import Identity, Linear, Part, RawFunction
+from ttml.autograd.recording import record_unary
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_view, detached, strided
 from ttml.device.numerics.dtypes import DataType
@@ -15,7 +16,8 @@ from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.copies import standalone
 from ttml.device.ops.reductions import hashable
 from ttml.device.settings import planner, special
-from ttml.device.tensor.spec import storage_for
+from ttml.device.tensor import view_of
+from ttml.device.tensor.spec import Spec, storage_for
 from ttml.device.tensor.strides import Dims, Sizes, normalize_dim, normalize_dims
 from ttml.ops.operands import Operand, raw, shape_of, sizes, stored
 
@@ -64,10 +66,8 @@ def _reshaping(reshape: Callable[..., device.Tensor], before: Sizes, after: Size
 def reshaped(input: Operand, shape: Sequence[int]) -> Tensor:
     """`reshape`, whose result shares nothing with `input`."""
     x = raw("reshape", input)
-    y = views.reshape(x, shape) if special else views.view_reshape(x, shape)
-    if not isinstance(input, Tensor) or input.node is None or not thread.recording:
-        return wrap(y)
-    return record(Linear, "reshape", y, [input.node], _reshaping(views.reshape, x.spec.shape, y.spec.shape))
+    y = views.reshape(x, shape)
+    return record_unary(Linear, "reshape", y, input, _reshaping(views.reshape, x.spec.shape, y.spec.shape))
 
 
 def view_reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
@@ -76,16 +76,29 @@ def view_reshaped(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     if before == after:
         return tensor
     y, maps = views.view_reshape(tensor.value, after), _reshaping(views.view_reshape, before, after)
-    return record(Linear, "reshape", y, parents_of((tensor,)), maps)
+    return record_unary(Linear, "reshape", y, tensor, maps)
 
 
-def _reshaped_view(input: Operand, shape: Sequence[int]) -> Tensor:
-    result = reshaped(input, shape)
-    target = result.value.spec.shape
-    is_strided = isinstance(input, Tensor) and (input._view_of or input._mirror)
+@planner
+def _plan_view(
+    spec: Spec, shape_for: Callable[..., Sizes], *arguments: Any
+) -> tuple[Spec | None, Sizes, RawFunction, list[tuple[RawFunction, ...]]]:
+    """The view's spec if it needs no copy, its shape, its function, and what its node saves."""
+    target = views.reshaped_shape(spec, shape_for(spec.shape, *arguments))
+    maps = _reshaping(views.reshape, spec.shape, target)
+    return views.reshaped_spec(spec, target), target, lambda x: views.view_reshape(x, target), maps
+
+
+def _reshaped_view(op: str, input: Operand, shape_for: Callable[..., Sizes], *arguments: Any) -> Tensor:
+    """A view in the shape that `shape_for(shape, *arguments)` gives."""
+    x = raw(op, input)
+    spec, target, view_fn, maps = _plan_view(x.spec, shape_for, *arguments)
+    y = view_of(x, spec) if spec and not special else views.reshape(x, target)
+    result = record_unary(Linear, "reshape", y, input, maps)
+    is_strided = op in ("reshape", "flatten") and isinstance(input, Tensor) and (input._view_of or input._mirror)
     if is_strided and not views.reshapes_without_copy(strided(input), target):  # type: ignore[arg-type]
         return result
-    return as_view(result, input, lambda x: views.view_reshape(x, target))
+    return as_view(result, input, view_fn)
 
 
 def contiguous(input: Tensor) -> Tensor:
@@ -95,10 +108,13 @@ def contiguous(input: Tensor) -> Tensor:
 
 def reshape(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in row-major order. One size may be -1."""
-    return _reshaped_view(input, sizes(size) if shape is None else shape)
+    return _reshaped_view("reshape", input, _given, sizes(size) if shape is None else tuple(shape))
 
 
-@planner
+def _given(_: Sizes, shape: Sizes) -> Sizes:
+    return shape
+
+
 def _flattened(shape: Sizes, start_dim: int, end_dim: int) -> Sizes:
     first, last = normalize_dim("flatten", start_dim, len(shape)), normalize_dim("flatten", end_dim, len(shape))
     if first > last:
@@ -108,10 +124,9 @@ def _flattened(shape: Sizes, start_dim: int, end_dim: int) -> Sizes:
 
 def flatten(input: Operand, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the axes from `start_dim` to `end_dim`."""
-    return _reshaped_view(input, _flattened(shape_of("flatten", input), start_dim, end_dim))
+    return _reshaped_view("flatten", input, _flattened, start_dim, end_dim)
 
 
-@planner
 def _squeezed(shape: Sizes, dim: Dims) -> Sizes:
     axes = normalize_dims("squeeze", dim, len(shape))
     return tuple(size for axis, size in enumerate(shape) if size != 1 or axis not in axes)
@@ -119,10 +134,9 @@ def _squeezed(shape: Sizes, dim: Dims) -> Sizes:
 
 def squeeze(input: Operand, dim: Dims = None) -> Tensor:
     """Drop the axes of size one: all, or those among `dim`."""
-    return _reshaped_view(input, _squeezed(shape_of("squeeze", input), hashable(dim)))
+    return _reshaped_view("squeeze", input, _squeezed, hashable(dim))
 
 
-@planner
 def _unsqueezed(shape: Sizes, dim: int) -> Sizes:
     axis = normalize_dim("unsqueeze", dim, len(shape) + 1)
     return (*shape[:axis], 1, *shape[axis:])
@@ -130,7 +144,7 @@ def _unsqueezed(shape: Sizes, dim: int) -> Sizes:
 
 def unsqueeze(input: Operand, dim: int) -> Tensor:
     """Add an axis of size one at `dim`."""
-    return _reshaped_view(input, _unsqueezed(shape_of("unsqueeze", input), dim))
+    return _reshaped_view("unsqueeze", input, _unsqueezed, dim)
 
 
 @planner

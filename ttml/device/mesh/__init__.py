@@ -284,7 +284,7 @@ class MeshBuffer(Buffer):
 
     def alias(self) -> Buffer:
         alias = MeshBuffer(self.shards, self.sharding)
-        alias.unrounded = getattr(self, "unrounded", None)
+        alias.unrounded = self.unrounded
         return alias
 
     def without_values(self) -> Buffer:

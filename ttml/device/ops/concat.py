@@ -1,52 +1,126 @@
 """Joining and padding tensors."""
 
 import itertools
-from collections.abc import Sequence
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttml.device.numerics.dtypes import FLOAT32, INT32, Array, DataType, promote
+from ttml.device.kernels.jobs import Engine, Executable, Plan
+from ttml.device.numerics.dtypes import FLOAT32, INT32, UINT32, Array, DataType, promote
 from ttml.device.ops.casts import same_signedness
-from ttml.device.ops.copies import channels_order, copy_into, standalone, typecast
+from ttml.device.ops.copies import channels_order, copy_into, plan_copy, standalone, typecast
 from ttml.device.ops.creation import full
 from ttml.device.ops.elementwise import add
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.indexing import Selection, select, select_backward
 from ttml.device.ops.transfer import from_numpy
-from ttml.device.ops.views import WHOLE, Picks, card_copy, pick, slice_dim
-from ttml.device.runtime.launch import allocate
-from ttml.device.settings import planner
-from ttml.device.tensor import Tensor
+from ttml.device.ops.views import WHOLE, Picks, card_copy, locate, pick, slice_dim
+from ttml.device.runtime.launch import allocate, launch
+from ttml.device.settings import planner, special
+from ttml.device.tensor import Tensor, view_of
+from ttml.device.tensor.layout import Shape
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, memory_order, normalize_dim
 
 SMALL_PART = 2048  # up to this many elements, a launch for each part would cost more than copying it
+FEW_PARTS = 4  # so few launches cost less than waiting for the queue
+
+_spec = operator.attrgetter("spec")
 
 
 @planner
-def plan_concat(specs: tuple[Spec, ...], dim: int) -> tuple[Spec, list[Picks]]:
-    """The joined tensor's spec, and where each part lies in it."""
-    shapes = [spec.shape for spec in specs]
-    if not shapes or not all(shapes):
-        raise ValueError(f"cat: needs one or more tensors of rank 1 or more, not shapes {shapes}")
-    axis = normalize_dim("cat", dim, len(shapes[0]))
-    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
-        raise ValueError(f"cat: shapes {shapes} must agree except along dim {dim}")
-    ends = [0, *itertools.accumulate(shape[axis] for shape in shapes)]
-    joined = (*shapes[0][:axis], ends[-1], *shapes[0][axis + 1 :])
-    order = channels_order(max(specs, key=lambda spec: spec.size))
-    out = make_spec(joined, promote(*(spec.dtype for spec in specs)), specs[0].layout, order=order)
-    return out, [(*[WHOLE] * axis, (start, stop, None)) for start, stop in itertools.pairwise(ends)]
+def _plan_cuts(spec: Spec, axis: int, lengths: Sizes) -> list[tuple[Spec, int]]:
+    """The spec of each piece, and the bytes before it."""
+    pieces = {n: spec.view((*spec.shape[:axis], n, *spec.shape[axis + 1 :]), spec.strides) for n in set(lengths)}
+    starts, step = itertools.accumulate(lengths, initial=0), spec.byte_strides[axis]
+    return [(pieces[n], start * step if pieces[n].size else 0) for n, start in zip(lengths, starts, strict=False)]
+
+
+def cut(tensor: Tensor, axis: int, lengths: Sizes) -> list[Tensor]:
+    """Views of consecutive pieces along `axis`."""
+    return [view_of(tensor, spec, skip) for spec, skip in _plan_cuts(tensor.spec, axis, lengths)]
+
+
+@dataclass(frozen=True)
+class _JoinJob:
+    """Lays small dense tensors end to end, whatever the engine. `whole` walks the output in that order."""
+
+    whole: Spec
+
+    def compile(self, engine: Engine) -> Executable:
+        whole = self.whole
+
+        def run(parts: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+            joined = b"".join([part.buffer.memory[part.offset : part.offset + part.spec.host_bytes] for part in parts])
+            if whole.is_dense:
+                outputs[0].buffer.memory[: len(joined)] = joined
+            else:
+                outputs[0].stored(whole)[...] = np.ndarray(whole.sizes, whole.storage, joined)
+
+        return run
+
+
+def _plan_join(name: str, parts: tuple[Spec, ...], out: Spec, whole: Spec) -> Plan | None:
+    """None unless the bytes of every part can be taken as they are."""
+    for part in set(parts):
+        if not (part.is_dense and part.size <= SMALL_PART and (part.dtype, part.storage) == (out.dtype, out.storage)):
+            return None
+    return Plan(name, _JoinJob(whole), parts, (out,), out.shape, out.dtype is FLOAT32)
+
+
+class Concat:
+    """The joining of tensors with these specs along `dim`."""
+
+    def __init__(self, specs: tuple[Spec, ...], dim: int) -> None:
+        shapes = {spec.shape for spec in specs}
+        if not shapes or not all(shapes):
+            raise ValueError(f"cat: needs one or more tensors of rank 1 or more, not shapes {_shapes(specs)}")
+        first = specs[0].shape
+        self.axis = axis = normalize_dim("cat", dim, len(first))
+        if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in shapes}) > 1:
+            raise ValueError(f"cat: shapes {_shapes(specs)} must agree except along dim {dim}")
+        self.lengths = tuple([spec.shape[axis] for spec in specs])
+        dtypes, order = {spec.dtype for spec in specs}, channels_order(max(specs, key=operator.attrgetter("size")))
+        joined = (*first[:axis], sum(self.lengths), *first[axis + 1 :])
+        self._out = out = make_spec(joined, promote(*dtypes), specs[0].layout, order=order)
+        self._mixes_signs = out.dtype is INT32 and UINT32 in dtypes
+        is_run = len(specs) > FEW_PARTS and math.prod(first[:axis]) == 1 and not order
+        self._at_once = _plan_join("concat", specs, out, out) if is_run else None
+        self._copies: list[tuple[Plan, Spec, int]] = []
+
+    def join(self, tensors: Sequence[Tensor]) -> Tensor:
+        if self._at_once and not special:  # the card has a program for each part, and a capture can chain those
+            return launch(self._at_once, tensors)[0]
+        out = allocate(self._out)
+        if self._mixes_signs:
+            tensors = same_signedness(*tensors)
+        if not self._copies:
+            pairs = zip(tensors, _plan_cuts(self._out, self.axis, self.lengths), strict=True)
+            self._copies = [(plan_copy("concat", each.spec, spec), spec, skip) for each, (spec, skip) in pairs]
+        for tensor, (plan, spec, skip) in zip(tensors, self._copies):  # noqa: B905 (it is slow)
+            launch(plan, (tensor,), (view_of(out, spec, skip),))
+        return out
+
+
+@planner
+def plan_concat(specs: tuple[Spec, ...], dim: int) -> Concat:
+    return Concat(specs, dim)
+
+
+def _shapes(specs: Sequence[Spec]) -> list[Shape]:
+    return [spec.shape for spec in specs]
+
+
+def specs_of(tensors: Sequence[Tensor]) -> tuple[Spec, ...]:
+    return tuple(map(_spec, tensors))
 
 
 def concat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    spec, places = plan_concat(tuple([tensor.spec for tensor in tensors]), dim)
-    out = allocate(spec)
-    tensors = same_signedness(*tensors) if spec.dtype is INT32 else tensors
-    for tensor, place in zip(tensors, places, strict=True):
-        copy_into(pick(out, place), tensor, "concat")
-    return out
+    return plan_concat(specs_of(tensors), dim).join(tensors)
 
 
 def roll(tensor: Tensor, moves: Sequence[tuple[int, int]]) -> Tensor:
@@ -68,8 +142,8 @@ def plan_unstack(spec: Spec, axis: int) -> tuple[Spec, Sequence[int]]:
 
 def unstack(tensor: Tensor, axis: int) -> list[Tensor]:
     """A view of each slice along `axis`."""
-    (spec, skips), buffer, offset = plan_unstack(tensor.spec, axis), tensor.buffer, tensor.offset
-    return [Tensor(spec, buffer, offset + skip) for skip in skips]
+    spec, skips = plan_unstack(tensor.spec, axis)
+    return [view_of(tensor, spec, skip) for skip in skips]
 
 
 def _stack(axis: int, *arrays: Array) -> None:
@@ -77,13 +151,22 @@ def _stack(axis: int, *arrays: Array) -> None:
     out.transpose(axis, *range(axis), *range(axis + 1, out.ndim))[...] = parts
 
 
+@planner
+def plan_stack(specs: tuple[Spec, ...], axis: int) -> Callable[[Sequence[Tensor]], Tensor]:
+    first = specs[0]
+    if len(specs) <= 2 or first.size > SMALL_PART or len(set(specs)) > 1:
+        raised = [locate(spec, (*[WHOLE] * axis, None))[0] for spec in specs]
+        joining = plan_concat(tuple(raised), axis)
+        return lambda tensors: joining.join(list(map(view_of, tensors, raised)))
+    out = make_spec((*first.shape[:axis], len(specs), *first.shape[axis:]), first.dtype, first.layout)
+    if plan := _plan_join("stack", specs, out, out.permuted([axis, *range(axis), *range(axis + 1, len(out.shape))])):
+        return lambda tensors: launch(plan, tensors)[0]
+    return lambda tensors: run_on_host(_stack, (axis, *tensors), out)[0]
+
+
 def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
     """Tensors of one shape, joined along a new `axis`."""
-    first = tensors[0].spec
-    if len(tensors) > 2 and first.size <= SMALL_PART and len({each.spec for each in tensors}) == 1:
-        shape = (*first.shape[:axis], len(tensors), *first.shape[axis:])
-        return run_on_host(_stack, (axis, *tensors), make_spec(shape, first.dtype, first.layout))[0]
-    return concat([pick(tensor, (*[WHOLE] * axis, None)) for tensor in tensors], axis)
+    return plan_stack(specs_of(tensors), axis)(tensors)
 
 
 @planner

@@ -24,14 +24,14 @@ def _copier(name: str) -> Kernel:
 
 
 @settings.planner
-def _plan_copy(name: str, source: Spec | type, out: Spec) -> Plan:
+def plan_copy(name: str, source: Spec | type, out: Spec) -> Plan:
     return plan_kernel(_copier(name).definition, source, out=(out,))
 
 
 def copy_into(out: Tensor, source: Tensor | float, name: str = "copy") -> Tensor:
     """Write `source`, broadcast, into `out`: a new tensor or a view of one. `name` is the program's."""
     kind = source.spec if type(source) is Tensor else type(source)
-    return launch(_plan_copy(name, kind, out.spec), (source,), (out,))[0]
+    return launch(plan_copy(name, kind, out.spec), (source,), (out,))[0]
 
 
 @settings.planner

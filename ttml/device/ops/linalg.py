@@ -111,6 +111,11 @@ def _plan(
     return Plan("matmul", job, inputs, (out,), shape, config.fp32_dest_acc_en)
 
 
+def plan_product(a: Spec, b: Spec, transpose_a: bool, transpose_b: bool) -> Plan:
+    """That of a plain `matmul` of one dtype, whose operands are (a, b, None)."""
+    return _plan(a, b, transpose_a, transpose_b, None, None, None, None)
+
+
 def matmul(
     a: Tensor,
     b: Tensor,
@@ -176,6 +181,15 @@ def _plan_linear(x: Spec, weight: Spec, bias: Spec | None) -> tuple[Spec, Spec |
         )
     require_vectors("linear", matrix.shape[0], bias=bias)
     return matrix, bias and bias.view(matrix.shape[:1], bias.strides[-1:] or (0,))
+
+
+@planner
+def plan_linear(x: Spec, weight: Spec, bias: Spec | None) -> tuple[Plan, Spec] | None:
+    """The product of `linear_operands` and the spec of their weight, unless one of them must be cast."""
+    matrix, vector = _plan_linear(x, weight, bias)
+    if len(x.shape) < 2 or x.dtype is not weight.dtype or settings.current().weight_dtype not in (None, x.dtype):
+        return None
+    return _plan(x, matrix, False, True, vector, None, None, None), matrix
 
 
 def linear_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor | None]:

@@ -1,6 +1,8 @@
 """Random orders and choices, dropout, and drawing tokens. Each takes a seed."""
 
 import functools
+import hashlib
+import math
 import random
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -33,26 +35,37 @@ def randperm(count: int, seed: int) -> Tensor:
     return run_on_host(_randperm, (seed,), make_spec((count,), INT32))[0]
 
 
+def _uniform(seed: int, shape: tuple[int, ...]) -> Array:
+    """Doubles in [0, 1), from a hash: for a few draws, seeding a generator would take most of the time."""
+    bits: Array = np.ndarray(shape, "<u8", hashlib.shake_128(b"%d" % seed).digest(8 * math.prod(shape)))
+    return (bits >> 11) * 2.0**-53
+
+
 def _multinomial(weights: Array, replacement: bool, seed: int, out: Array) -> None:
     rows, picks = np.array(weights, np.float64, ndmin=2), out.reshape(-1, out.shape[-1])
-    for extreme in extremes(rows):
+    for extreme in (bounds := extremes(rows)):
         if not 0 <= extreme < np.inf:
             raise ValueError(f"multinomial: a weight is {extreme}; give finite ones of 0 or more, as softmax does")
     needed = 1 if replacement else picks.shape[1]
-    if (fewest := min((rows > 0).sum(1).tolist(), default=rows.shape[1])) < needed:
+    has_zeros = bounds and not bounds[0]
+    if (fewest := (rows > 0).sum(1).min() if has_zeros else rows.shape[1]) < needed:
         raise ValueError(f"multinomial: a row has {fewest} positive weights, and these draws need {needed}")
-    generator = np.random.default_rng(seed)
-    if replacement or needed == 1:
-        for totals, draws, row in zip(rows.cumsum(1), generator.random(picks.shape), picks, strict=True):
-            row[...] = totals.searchsorted(draws * totals[-1], "right")
-    else:  # a race of exponential clocks, each running at its weight
-        picks[...] = np.argsort(-rows / generator.standard_exponential(rows.shape), 1)[:, :needed]
+    if needed > 1:  # a race of exponential clocks, each running at its weight
+        picks[...] = np.argsort(-rows / np.random.default_rng(seed).standard_exponential(rows.shape), 1)[:, :needed]
+        return
+    totals = rows.cumsum(1)
+    draws = _uniform(seed, picks.shape) * totals[:, -1:]
+    if picks.shape[1] == 1:
+        picks[:, 0] = (totals > draws).argmax(1)
+    else:
+        for row, ends, drawn in zip(picks, totals, draws, strict=True):
+            row[...] = ends.searchsorted(drawn, "right")
 
 
 def multinomial(weights: Tensor, count: int, replacement: bool, seed: int) -> Tensor:
-    if len(weights.shape) not in (1, 2) or count < 1:
-        raise ValueError(f"multinomial: takes rank 1 or 2 and 1 or more samples, not shape {weights.shape} and {count}")
-    spec = make_spec((*weights.shape[:-1], count), INT32)
+    if len(shape := weights.spec.shape) not in (1, 2) or count < 1:
+        raise ValueError(f"multinomial: takes rank 1 or 2 and 1 or more samples, not shape {shape} and {count}")
+    spec = make_spec((*shape[:-1], count), INT32)
     return run_on_host(_multinomial, (weights, replacement, shards.seed_for(weights, seed)), spec)[0]
 
 
@@ -111,7 +124,7 @@ class Dropout(NamedTuple):
         return round(self.probability * 2**31), 1 / (1 - self.probability) if self.probability < 1 else 0.0
 
     def apply(self, tensor: Tensor) -> Tensor:
-        return _dropout(tensor, ELEMENT, self.seed, *self._odds())
+        return _dropout.launch((tensor, ELEMENT, self.seed, *self._odds()), {})[0]
 
     def seeds(self, batch: Sequence[int]) -> Tensor:
         """One for each of a batch of matrices."""

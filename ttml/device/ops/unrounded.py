@@ -28,7 +28,7 @@ def applies_to(tensor: Tensor) -> bool:
 def behind(tensor: Tensor) -> Tensor | None:
     """The float32 values that `tensor` was rounded from, if they were kept."""
     buffer = tensor.buffer
-    return getattr(buffer, "unrounded", None) if tensor.spec is buffer.spec else None
+    return buffer.unrounded if tensor.spec is buffer.spec else None
 
 
 def keep(tensor: Tensor, wide: Tensor) -> Tensor:
@@ -60,7 +60,7 @@ def _add(a: Block, b: Block) -> tuple[Block, Block]:
 def accumulate(total: Tensor, term: Tensor) -> Tensor:
     """`total + term`, which have one shape and dtype. A chain of these is rounded once."""
     if not applies_to(total):
-        return elementwise.add(total, term)
+        return elementwise.add.binary(total, term)
     return _accumulate(total, term)
 
 

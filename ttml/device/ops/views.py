@@ -79,13 +79,18 @@ def slice_dim(tensor: Tensor, dim: int, start: int | None, stop: int | None, ste
     return view_of(tensor, spec, skip)
 
 
-@planner
-def reshaped_spec(spec: Spec, shape: Sizes) -> Spec | None:
+def reshaped_shape(spec: Spec, shape: Sizes) -> Sizes:
+    """`shape`, checked, and with any -1 worked out."""
     known = math.prod(size for size in shape if size != -1)
     fits = known and not spec.size % known if -1 in shape else known == spec.size
     if not fits or shape.count(-1) > 1 or min(shape, default=0) < -1:
         raise ValueError(f"reshape: the {spec.size} elements of shape {spec.shape} do not fill shape {shape}")
-    target = tuple(spec.size // known if size == -1 else size for size in shape)
+    return tuple(spec.size // known if size == -1 else size for size in shape)
+
+
+@planner
+def reshaped_spec(spec: Spec, shape: Sizes) -> Spec | None:
+    target = reshaped_shape(spec, shape)
     strides = reshaped_strides(spec.shape, spec.strides, target)
     return None if strides is None else spec.view(target, strides)
 

@@ -4,8 +4,8 @@ import operator
 import sys
 from typing import Any
 
-from ttml.device.numerics.dtypes import BFLOAT16
 from ttml.device.runtime.context import current_device
+from ttml.device.settings import special
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import make_spec
 
@@ -28,7 +28,7 @@ def is_exclusive(held: list[Tensor], elsewhere: int = 0) -> bool:
     if current_device.chips or spec is not make_spec(spec.shape, spec.dtype, spec.layout, spec.place):
         return False
     holders, buffers = len(held), [held[0].buffer]
-    if spec is not buffers[0].spec and getattr(buffers[0], "unrounded", None):  # the caller could not keep that in step
+    if spec is not buffers[0].spec and buffers[0].unrounded:  # the caller could not keep that in step
         return False
     if holders > 1:
         if any(each.buffer.block is not block for each in held):
@@ -43,6 +43,16 @@ def is_exclusive(held: list[Tensor], elsewhere: int = 0) -> bool:
     )
 
 
+def holds_alone(holder: Any) -> bool:
+    """`is_exclusive([holder.value])` for the usual case, in a third of the time. It may err toward False."""
+    spec = holder.value.spec
+    if special or spec is not make_spec(spec.shape, spec.dtype, spec.layout, spec.place):
+        return False
+    # Each count has one holder, and the argument: that an attribute is counted does not vary with Python's version.
+    counts = sys.getrefcount(holder.value) + sys.getrefcount(holder.value.buffer)
+    return counts == 4 and not (holder.value.buffer.owner or holder.value.buffer.unrounded)
+
+
 def not_exclusive(lists: list[list[Tensor]]) -> set[int]:
     """The places at which any of `lists` has a tensor that may not be overwritten. Each stands for one attribute.
 
@@ -55,7 +65,5 @@ def not_exclusive(lists: list[list[Tensor]]) -> set[int]:
         if _references(tensors) + _references(buffers) != least:
             counts = map(operator.add, map(sys.getrefcount, tensors), map(sys.getrefcount, buffers))
             places.update([place for place, count in enumerate(counts) if count * len(tensors) != least])
-        places.update([place for place, each in enumerate(buffers) if each.owner or each.uploaded])
-        if tensors[0].spec.dtype is BFLOAT16:
-            places.update([place for place, each in enumerate(buffers) if getattr(each, "unrounded", None)])
+        places.update([place for place, each in enumerate(buffers) if each.owner or each.uploaded or each.unrounded])
     return places

@@ -34,7 +34,6 @@ class Buffer:
     """
 
     __slots__ = ("__del__", "__weakref__", "address", "allocation", "block", "owner", "spec", "unrounded", "uploaded")
-    unrounded: Any  # set only by `ops.unrounded`
 
     def __init__(self, spec: Spec) -> None:
         try:  # `take`, without the cost of the call
@@ -48,9 +47,10 @@ class Buffer:
         self.uploaded = False  # the host wrote all of it, so reading it need not wait for queued launches
         self.allocation: Allocation | None = None  # set once the card's allocator has placed it
         self.owner: Buffer | None = None  # of the block, once aliases share it
+        self.unrounded: Any = None  # set only by `ops.unrounded`
 
     def _without_memory(self, spec: Spec) -> None:
-        self.__del__, self.block = NO_FINALIZER, object()
+        self.__del__, self.block, self.unrounded = NO_FINALIZER, object(), None
         self.spec, self.uploaded, self.allocation, self.owner = spec, False, None, None
 
     @property
@@ -69,7 +69,7 @@ class Buffer:
         alias = Buffer.__new__(Buffer)
         alias._without_memory(self.spec)
         alias.block, alias.address, alias.owner = self.block, self.address, self.owner
-        alias.unrounded = getattr(self, "unrounded", None)
+        alias.unrounded = self.unrounded
         return alias
 
     def without_values(self) -> Buffer:
