@@ -6,7 +6,6 @@ import functools
 import inspect
 import os
 import random
-import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -168,6 +167,7 @@ class _Mode:
     """A `with` block or a decorator in which ops are recorded, or are not."""
 
     recording: bool
+    _before: Any = None  # the mode outside the innermost block, and then the same for the blocks around it
 
     @overload
     def __new__(cls) -> Self: ...
@@ -175,24 +175,20 @@ class _Mode:
     def __new__(cls, function: Function) -> Function: ...  # type: ignore[misc]
     def __new__(cls, function: Function | None = None) -> Self | Function:  # type: ignore[misc]
         """As a decorator it needs no parentheses."""
-        return super().__new__(cls) if function is None else cls()(function)
-
-    def __init__(self, *_: object) -> None:
-        self._before: dict[int, list[bool]] = {}  # by thread, since threads share a decorated function
+        return object.__new__(cls) if function is None else cls()(function)
 
     def __enter__(self) -> None:
-        self._before.setdefault(threading.get_ident(), []).append(thread.recording)
+        self._before = thread.recording, self._before
         thread.recording = self.recording
 
-    def __exit__(self, *_: object) -> None:
-        before = self._before[threading.get_ident()]
-        thread.recording = before.pop()
-        if not before:
-            del self._before[threading.get_ident()]
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        thread.recording, self._before = self._before
 
     def __call__(self, function: Function) -> Function:
+        mode = type(self)  # threads share a decorated function, so each call has a block of its own
+
         def call(*args: Any, **keywords: Any) -> Any:
-            with self:
+            with mode():
                 return function(*args, **keywords)
 
         def generate(*args: Any, **keywords: Any) -> Generator[Any, Any, Any]:
@@ -201,7 +197,7 @@ class _Mode:
             resume, given = generator.send, None
             while True:
                 try:
-                    with self:
+                    with mode():
                         item = resume(given)
                 except StopIteration as stop:
                     return stop.value

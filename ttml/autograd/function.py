@@ -9,7 +9,7 @@ from typing import Any
 from ttml import device
 from ttml.autograd.context import no_grad
 from ttml.autograd.graph import Node, Parents, Refusal, Result, no_owner, thread
-from ttml.autograd.recording import Several, needs_grad, record, record_several, restored
+from ttml.autograd.recording import Several, record, record_several, restored, wrap
 from ttml.autograd.tensor import Tensor
 
 
@@ -54,7 +54,7 @@ class FunctionContext:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        return tuple(each.tensor() if isinstance(each, _Saved) else each for each in self._saved)
+        return tuple([each.tensor() if type(each) is _Saved else each for each in self._saved])
 
 
 class Function:
@@ -79,23 +79,30 @@ class Function:
 
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
-        tensors = [each for each in inputs if isinstance(each, Tensor)]
-        parents, shapes = [each.node for each in tensors], [each.shape for each in tensors]
+        tensors, parents, shapes, needed, recording = [], [], [], [], thread.recording
+        for each in inputs:
+            if isinstance(each, Tensor):
+                tensors.append(each)
+                parents.append(each.node)
+                shapes.append(each.value.spec.shape)
+                needed.append(recording and each.node is not None)
         ctx = FunctionContext()
-        ctx.needs_input_grad = tuple(map(needs_grad, tensors))
+        ctx.needs_input_grad = tuple(needed)
         returned = cls.forward(ctx, *inputs)
-        several = isinstance(returned, tuple | list)
-        outputs = list(returned) if several else [returned]
-        values = [_raw(f"{cls.__name__}.forward", each) for each in outputs]
+        several = isinstance(returned, (tuple, list))
+        outputs, values, has_nodes = returned if several else [returned], [], False
+        for each in outputs:
+            values.append(each.value if isinstance(each, Tensor) else _raw(f"{cls.__name__}.forward", each))
+            has_nodes |= getattr(each, "node", None) is not None
 
         if not thread.recording:
-            results = [Tensor(value) for value in values]
-        elif made_by_ops(cls, outputs, tensors) and not has_backward(cls):
+            results = list(map(wrap, values))
+        elif has_nodes and made_by_ops(cls, outputs, tensors) and not has_backward(cls):
             results = [each if isinstance(each, Tensor) else Tensor(each) for each in outputs]
         else:
             results = record_several(_FunctionNode, cls.__name__, values, parents, (cls, ctx, shapes))
             for saved in ctx._saved:
-                if isinstance(saved, _Saved) and not any(saved.original() is each for each in tensors):
+                if type(saved) is _Saved and id(saved.original()) not in map(id, tensors):
                     saved.find_among(outputs, results)
         return tuple(results) if several else results[0]
 
@@ -138,7 +145,7 @@ class _FunctionNode(Several):
         if not self.saved[0].differentiable:
             return self._call(self.filled(grad), False)
         with no_grad():
-            return self._call(list(map(Tensor, self.filled(grad))), False)
+            return self._call(list(map(wrap, self.filled(grad))), False)
 
     def recorded(self, grad: Any, wanted: Parents) -> Sequence[Tensor | None]:
         grads = self.filled(grad, Tensor)
@@ -151,16 +158,17 @@ class _FunctionNode(Several):
 
 def as_gradients(source: str, returned: Any, shapes: Sequence[device.Shape], as_tensors: bool) -> list[Any]:
     """Check what a user's backward function returned: a gradient for each of `shapes`, perhaps still broadcast."""
-    listed = returned if isinstance(returned, tuple | list) else [returned] if shapes or returned is not None else []
+    listed = returned if isinstance(returned, (tuple, list)) else [returned] if shapes or returned is not None else []
     if len(listed) != len(shapes):
         raise RuntimeError(
             f"{source} returned {len(listed)} gradients but expected {len(shapes)}: one for each tensor input, "
             "and none for other inputs"
         )
-    gradients = [None if each is None else _raw(source, each) for each in listed]
-    for number, (gradient, shape) in enumerate(zip(gradients, shapes, strict=True)):
-        if gradient is not None and not _broadcasts(shape, gradient.shape):
-            raise RuntimeError(f"{source} returned shape {gradient.shape} for tensor input {number}, of shape {shape}")
+    gradients: list[Any] = []
+    for number, each in enumerate(listed):
+        gradients.append(gradient := None if each is None else _raw(source, each))
+        if gradient and (given := gradient.spec.shape) != (shape := shapes[number]) and not _broadcasts(shape, given):
+            raise RuntimeError(f"{source} returned shape {given} for tensor input {number}, of shape {shape}")
     if as_tensors and any(isinstance(each, device.Tensor) for each in listed):
         raise TypeError(f"{source} returned a raw tensor, which has no second derivative; compute it with ops")
     return list(listed) if as_tensors else gradients

@@ -195,10 +195,12 @@ class Several(Op):
         """With None for a result that nothing used."""
         return [grad] if self.spec else [grad.get(number) for number in range(len(self.results))]
 
-    def filled(self, grad: Any, wrap: Callable[[device.Tensor], Any] = lambda raw: raw) -> list[Any]:
+    def filled(self, grad: Any, wrapped: Callable[[device.Tensor], Any] = lambda raw: raw) -> list[Any]:
         """With zeros for a result that nothing used."""
+        if self.spec:
+            return [grad]
         return [
-            wrap(creation.full(spec.shape, 0, spec.dtype, spec.layout)) if each is None else each
+            wrapped(creation.full(spec.shape, 0, spec.dtype, spec.layout)) if each is None else each
             for each, spec in zip(self.listed(grad), self.results, strict=True)
         ]
 
@@ -244,7 +246,7 @@ class _Rearrangement(Several):
     __slots__ = ()
 
     def backward(self, grad: Any, wanted: Parents) -> Sequence[device.Tensor]:
-        gradients: Sequence[device.Tensor] = self.saved[1]([grad] if self.spec else self.filled(grad))
+        gradients: Sequence[device.Tensor] = self.saved[1](self.filled(grad))
         return gradients
 
     def recorded(self, grad: Any, wanted: Parents) -> Sequence[Tensor]:

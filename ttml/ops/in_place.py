@@ -12,14 +12,15 @@ from ttml.autograd import views
 from ttml.autograd.graph import thread
 from ttml.autograd.recording import needs_grad
 from ttml.autograd.tensor import Tensor
+from ttml.device import settings
 from ttml.device.card.program import ARITHMETIC
-from ttml.device.numerics.dtypes import BFLOAT16
+from ttml.device.numerics.dtypes import BFLOAT16, BOOL
 from ttml.device.ops import unrounded
 from ttml.device.ops.indexing import first_places
 from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.ownership import holds_alone
-from ttml.ops import indexing, random
+from ttml.ops import indexing, logic, random
 from ttml.ops.operands import Operand, raw, shape_of
 
 Arguments = ParamSpec("Arguments")
@@ -137,7 +138,16 @@ def index_add_(tensor: Tensor, dim: int, index: Operand, source: Operand, *, alp
     return _put("index_add_", indexing.with_item, tensor, (*before, places), sums[*before, first])
 
 
+def _fills_by_mask(tensor: Tensor, key: device.Tensor, value: Operand) -> bool:
+    """Whether `tensor[key] = value` is a `masked_fill`, and that would leave the other elements as they are."""
+    is_fill = key.spec.dtype is BOOL and isinstance(value, (int, float)) and key.spec.shape == tensor.shape
+    return is_fill and not _kept(tensor) and settings.current().numerics != "hardware"
+
+
 def setitem(tensor: Tensor, key: Any, value: Operand) -> None:
+    if isinstance(key, Tensor) and _fills_by_mask(tensor, key.value, value):
+        tensor.update(logic.masked_fill(tensor, key, value), "index_put")
+        return
     is_plain = tensor.node is None and views.is_alone(tensor) and getattr(value, "node", None) is None
     if is_plain and tensor.value.spec.dtype is not BFLOAT16 and holds_alone(tensor):
         indexing.write_item(tensor.value, key, value)

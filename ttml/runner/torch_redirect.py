@@ -74,9 +74,9 @@ def installed() -> Iterator[None]:
     ordinary, path = builtins.__import__, os.environ.get("PYTHONPATH")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [STARTUP_PATH, path]))
     install()
-    # Unlike PyTorch's, a graph here is Python objects. Each full collection would search all of them for cycles.
+    # Unlike PyTorch's, a graph here is Python objects. Each collection searches them for cycles, in vain.
     young, middle, old = gc.get_threshold()
-    gc.set_threshold(young, middle, 10 * old)
+    gc.set_threshold(young and max(young, 2000), middle, 4 * old)  # 2000 is Python 3.13's own
     try:
         yield
     finally:

@@ -1,5 +1,6 @@
 """How jobs run on the host. An engine is a module with the functions of `jobs.Engine`; it knows no op by name."""
 
+import functools
 import importlib
 from typing import cast
 
@@ -8,7 +9,12 @@ from ttml.device.kernels.jobs import Engine, Executable, Plan
 
 
 def current() -> Engine:
-    return cast(Engine, importlib.import_module(f"{__name__}.{settings.current().engine}"))
+    return _imported(settings.current().engine)
+
+
+@functools.cache
+def _imported(name: str) -> Engine:
+    return cast(Engine, importlib.import_module(f"{__name__}.{name}"))
 
 
 def compile_plan(plan: Plan) -> Executable:

@@ -101,6 +101,8 @@ def _intern(
     sizes: Sequence[int], dtype: DataType, layout: Layout, place: BufferType, steps: Sequence[int], storage: Any
 ) -> Spec:
     shape = Shape(map(operator.index, sizes))
+    if (same := _specs.get((shape, dtype, layout, place, tuple(steps), storage))) and (found := same()):
+        return found
     if len(shape) > MAX_RANK:
         raise ValueError(f"shape {shape} has rank {len(shape)}; the device's limit is {MAX_RANK}, so merge some axes")
     if shape and min(shape) < 0:
