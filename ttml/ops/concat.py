@@ -80,10 +80,9 @@ def _stacking(axis: int) -> tuple[RawListFunction, RawListFunction]:
 def unbind(input: Operand, dim: int = 0) -> tuple[Tensor, ...]:
     """Every slice along `dim`, without that axis."""
     x = raw("unbind", input)
-    axis = _axis("unbind", x, dim)
-    parts = _copied_on_card("unbind", concat.unstack(x, axis))
+    axis = _axis("unbind", x.spec.shape, dim)
     join, cut = _stacking(axis)
-    results = record_rearrangement("unbind", parts, [input], cut, join)
+    results = record_rearrangement("unbind", _copied_on_card("unbind", concat.unstack(x, axis)), [input], cut, join)
     return _as_views(results, input, map(_piece, itertools.repeat(axis), range(len(results))))
 
 
@@ -101,26 +100,26 @@ def _as_views(results: Sequence[Tensor], whole: Operand, pieces: Iterable[RawFun
     return as_pieces(tuple(map(as_view, results, itertools.repeat(whole), pieces)), whole)
 
 
-def _axis(op: str, x: device.Tensor, dim: int) -> int:
-    if not x.spec.shape:
+def _axis(op: str, shape: Sizes, dim: int) -> int:
+    if not shape:
         raise ValueError(f"{op}: a tensor of shape () has no axis to cut")
-    return normalize_dim(op, dim, len(x.spec.shape))
+    return normalize_dim(op, dim, len(shape))
 
 
 def split(tensor: Operand, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Pieces along `dim`, of one size (the last may be smaller) or of the listed sizes."""
     x, asked = raw("split", tensor), split_size_or_sections
     if type(asked) is not int:
-        asked = tuple(given) if isinstance(given := np.asarray(asked).tolist(), list) else given
-    pieces, cut, join = _splitting(x.spec.shape, asked, _axis("split", x, dim))
+        asked = sizes([asked]) if isinstance(asked, (list, tuple)) or np.ndim(asked) else sizes([asked])[0]
+    pieces, cut, join = _splitting(x.spec.shape, asked, dim)
     return _as_views(record_rearrangement("split", cut([x]), [tensor], cut, join), tensor, pieces)
 
 
 @planner
 def _splitting(
-    shape: Sizes, asked: int | Sizes, axis: int
+    shape: Sizes, asked: int | Sizes, dim: int
 ) -> tuple[list[RawFunction], RawListFunction, RawListFunction]:
-    size = shape[axis]
+    size = shape[axis := _axis("split", shape, dim)]
     if isinstance(asked, tuple):
         ends, valid = [0, *itertools.accumulate(asked)], sum(asked) == size and min(asked, default=0) >= 0
     else:
@@ -139,10 +138,10 @@ def _splitting(
 
 def chunk(input: Operand, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` equal pieces along `dim`. The last may be smaller."""
-    x = raw("chunk", input)
+    shape = shape_of("chunk", input)
     if chunks < 1:
         raise ValueError(f"chunk: chunks is {chunks}; ask for 1 or more")
-    size = x.shape[_axis("chunk", x, dim)]
+    size = shape[_axis("chunk", shape, dim)]
     return split(input, ceil_div(size, chunks) if size else [0] * chunks, dim)
 
 
@@ -193,7 +192,7 @@ def repeat_interleave(input: Operand, repeats: Operand, dim: int | None = None) 
     if dim is None:
         input, dim = reshaped(input, (math.prod(shape_of("repeat_interleave", input)),)), 0
     x, counts = raw("repeat_interleave", input), np.asarray(repeats)
-    axis = _axis("repeat_interleave", x, dim)
+    axis = _axis("repeat_interleave", x.shape, dim)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if counts.dtype.kind not in "iu" or counts.shape not in ((), (1,), (size,)) or counts.min(initial=0) < 0:
         raise ValueError(f"repeat_interleave: repeats is {counts}; give one count of 0 or more, or {size} of them")
@@ -213,6 +212,6 @@ def roll(input: Operand, shifts: int | Sequence[int], dims: int | Sequence[int] 
     if len(steps) != len(axes):
         raise ValueError(f"roll: shifts {shifts} and dims {dims} must be equally many")
     x = raw("roll", input)
-    moves = [(_axis("roll", x, dim), step) for dim, step in zip(axes, steps, strict=True)]
+    moves = [(_axis("roll", x.shape, dim), step) for dim, step in zip(axes, steps, strict=True)]
     back = [(axis, -step) for axis, step in moves]
     return apply_linear("roll", input, lambda x: concat.roll(x, moves), lambda grad: concat.roll(grad, back), x)

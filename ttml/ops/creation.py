@@ -36,6 +36,8 @@ def _dtype_of(number: float) -> DataType:
 
 
 def _number(op: str, value: Any) -> Any:
+    if type(value) is int or type(value) is float:
+        return value
     number = raw_or_number(op, value)
     return number.item() if isinstance(number, device.Tensor) else number
 
@@ -62,7 +64,8 @@ def full_like(
 ) -> Tensor:
     """One value, in another tensor's shape and dtype."""
     spec = stored("full_like", input).spec
-    return full(spec.shape, fill_value, dtype=dtype or spec.dtype, requires_grad=requires_grad)
+    value = as_element("full", _number("full", fill_value), dtype := dtype or spec.dtype)
+    return Tensor(creation.full(spec.sizes, value, dtype), requires_grad)
 
 
 def zeros_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
@@ -86,7 +89,8 @@ def arange(
     requires_grad: bool = False,
 ) -> Tensor:
     """From `start` up to, but without, `end`. One argument is the end."""
-    start, end, step = (_number("arange", each) for each in ((0, start, step) if end is None else (start, end, step)))
+    start, end = (0, _number("arange", start)) if end is None else (_number("arange", start), _number("arange", end))
+    step = _number("arange", step)
     if not (step and 0 <= (end - start) / step < 2**31):
         raise ValueError(f"arange: steps of {step} do not lead from {start} to {end} in under 2**31 elements")
     count = math.ceil((end - start) / step)

@@ -7,12 +7,13 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd.kernels import Differentiable
+from ttml.autograd.recording import wrap
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, INT32, NUMPY_BFLOAT16, promote
 from ttml.device.ops import logic
 from ttml.device.ops.casts import checked_cast, same_signedness
 from ttml.device.tensor.strides import broadcast_shapes
-from ttml.ops.operands import Operand, RawOp, as_element, fits, pair, raw, raw_or_number
+from ttml.ops.operands import Operand, as_element, fits, pair, raw, raw_or_number
 
 __all__ = [
     "bitwise_and",
@@ -48,11 +49,11 @@ def _comparable(number: Any, x: Any) -> Any:
     return math.copysign(math.inf, number) if type(number) is int and not fits(number, x.spec.dtype) else number
 
 
-def _compared(op: str, kernel: RawOp, input: Operand, other: Operand) -> Tensor:
-    if isinstance(input, Tensor) and isinstance(other, Tensor):  # the general way adds a tenth to a small op
-        return Tensor(kernel(input.get_value(), other.get_value()))
+def _compared(op: str, kernel: device.Kernel, input: Operand, other: Operand) -> Tensor:
     x, y = raw_or_number(op, input), raw_or_number(op, other)
-    return Tensor(kernel(_comparable(x, y), _comparable(y, x)))
+    if type(x) is not device.Tensor or type(y) is not device.Tensor:
+        x, y = _comparable(x, y), _comparable(y, x)
+    return wrap(kernel.binary(x, y))
 
 
 def eq(input: Operand, other: Operand) -> Tensor:
@@ -126,9 +127,9 @@ def _integer(op: str, x: Any) -> Any:
     return x
 
 
-def _bitwise(op: str, kernel: RawOp, input: Operand, other: Operand) -> Tensor:
+def _bitwise(op: str, kernel: device.Kernel, input: Operand, other: Operand) -> Tensor:
     x, y = same_signedness(*pair(op, input, other))
-    return Tensor(kernel(_integer(op, x), _integer(op, y)))
+    return wrap(kernel.binary(_integer(op, x), _integer(op, y)))
 
 
 def bitwise_and(input: Operand, other: Operand) -> Tensor:

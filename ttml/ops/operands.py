@@ -80,7 +80,7 @@ def fits(number: float, dtype: DataType) -> bool:
 
 
 def check_number(op: str, number: float, dtype: DataType) -> None:
-    if not fits(number, dtype):
+    if not (0 <= number < 256 or fits(number, dtype)):  # a byte fits every integer dtype
         least, greatest = LIMITS[dtype]
         raise OverflowError(f"{op}: {number} does not fit {dtype.name} ({least} to {greatest}); use a float")
 
@@ -91,8 +91,7 @@ def as_element(op: str, number: float, dtype: DataType) -> float:
         return float(number)
     if dtype is BOOL:
         return bool(number)
-    if not 0 <= number < 256:  # which fits every integer dtype
-        check_number(op, number, dtype)
+    check_number(op, number, dtype)
     return int(number)
 
 

@@ -42,20 +42,24 @@ def pointwise(
 
         kernel = Differentiable(device.Kernel(by_position, name, hardware=hardware), names, **rules)
 
-        def bind(given: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
-            rest, known = names[len(given) :], defaults | keywords
-            if len(given) > positional or not keywords.keys() <= set(rest) <= known.keys():
-                formula(*given, **keywords)  # for Python's own TypeError
-            return *given, *[known[each] for each in rest]
+        @functools.cache
+        def unnamed(count: int, *keywords: str) -> list[tuple[str, Any]] | None:
+            """The parameters after the first `count`, with their defaults. None if the call does not fit."""
+            rest = names[count:]
+            fits = count <= positional and set(keywords) <= set(rest) <= {*defaults, *keywords}
+            return [(each, defaults.get(each)) for each in rest] if fits else None
 
-        def of_several(*operands: Any, **keywords: Any) -> Tensor:
-            if keywords or not len(operands) == positional == len(names):
-                operands = bind(operands, keywords)
+        def of_several(*given: Any, **keywords: Any) -> Tensor:
+            operands = list(given)
+            if (rest := unnamed(len(given), *keywords)) is None:
+                formula(*given, **keywords)  # for Python's own TypeError
+            for each, default in rest or ():
+                operands.append(keywords.get(each, default))
             values: list[Any] = [raw(name, operands[0])]
             for each in operands[1:]:
-                value = raw_or_number(name, each)
+                value = each if type(each) is float else raw_or_number(name, each)
                 values.append(value if type(value) is device.Tensor else float(value))
-            return kernel(operands, values)
+            return kernel.binary(operands[0], operands[1], *values) if len(values) == 2 else kernel(operands, values)
 
         def of_one(input: Any) -> Tensor:
             result = kernel.unary(input, x := raw(name, input))

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ttml.device.kernels.jobs import Plan
-from ttml.device.kernels.lower import plan_kernel
+from ttml.device.kernels.lower import Index, Kind, plan_kernel
 from ttml.device.kernels.special import random_bits
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, INT32, NUMPY_BFLOAT16, DataType
@@ -53,6 +54,19 @@ def ones_like(tensor: Tensor) -> Tensor:
     return full_like(tensor, 1)
 
 
+@planner
+def _plan_made(kernel: Kernel, shape: Sizes, dtype: DataType, layout: Layout, *kinds: Kind) -> Plan:
+    return plan_kernel(kernel.definition, *kinds, shape=shape, out=(make_spec(shape, dtype, layout),))
+
+
+def _made(kernel: Kernel, shape: Sequence[int], dtype: DataType, layout: Layout, *operands: Index | float) -> Tensor:
+    """A new tensor from a kernel that reads only positions and numbers."""
+    key: list[Any] = [kernel, tuple(shape), dtype, layout]
+    for each in operands:
+        key.append(each if type(each) is Index else type(each))
+    return launch(_plan_made(*key), operands)[0]
+
+
 @Kernel
 def _arange(position: Block, start: Block, step: Block) -> Block:
     whole = start.dtype.kind == step.dtype.kind == "i"
@@ -60,7 +74,7 @@ def _arange(position: Block, start: Block, step: Block) -> Block:
 
 
 def progression(count: int, start: float, step: float, dtype: DataType) -> Tensor:
-    return _arange(COLUMN, start, step, shape=(count,), out=empty((count,), dtype))
+    return _made(_arange, (count,), dtype, TILE, COLUMN, start, step)
 
 
 @Kernel
@@ -69,7 +83,7 @@ def _eye(row: Block, column: Block) -> Block:
 
 
 def eye(rows: int, columns: int, dtype: DataType) -> Tensor:
-    return _eye(ROW, COLUMN, shape=(rows, columns), out=empty((rows, columns), dtype))
+    return _made(_eye, (rows, columns), dtype, TILE, ROW, COLUMN)
 
 
 def _unit_interval(element: Block, seed: Block) -> Block:
@@ -103,28 +117,16 @@ def _just_below(high: float, dtype: DataType) -> float:
     return float(real(high) if float(real(high)) < high else np.nextafter(real(high), real(-np.inf)))
 
 
-@planner
-def _plan_draw(kernel: Kernel, shape: Sizes, dtype: DataType, layout: Layout, seed: type, parameter: type) -> Plan:
-    kinds = [parameter] * (kernel.function.__code__.co_argcount - 2)
-    return plan_kernel(kernel.definition, ELEMENT, seed, *kinds, shape=shape, out=(make_spec(shape, dtype, layout),))
-
-
-def _drawn(kernel: Kernel, shape: Sequence[int], dtype: DataType, layout: Layout, *numbers: float) -> Tensor:
-    """`numbers` are the seed, and then the kernel's parameters, which have one type."""
-    plan = _plan_draw(kernel, tuple(shape), dtype, layout, type(numbers[0]), type(numbers[1]))
-    return launch(plan, (ELEMENT, *numbers))[0]
-
-
 def uniform(shape: Sequence[int], low: float, high: float, seed: int, dtype: DataType, layout: Layout = TILE) -> Tensor:
     """Uniform in [low, high)."""
     highest = max(_just_below(high, dtype), low)
-    return _drawn(_rand, shape, dtype, layout, seed, float(low), float(high - low), float(highest))
+    return _made(_rand, shape, dtype, layout, ELEMENT, seed, float(low), float(high - low), float(highest))
 
 
 def normal(shape: Sequence[int], mean: float, std: float, seed: int, dtype: DataType, layout: Layout = TILE) -> Tensor:
-    return _drawn(_randn, shape, dtype, layout, seed, float(mean), float(std))
+    return _made(_randn, shape, dtype, layout, ELEMENT, seed, float(mean), float(std))
 
 
 def integers(shape: Sequence[int], low: int, high: int, seed: int, dtype: DataType = INT32) -> Tensor:
     """Uniform from `low` to `high - 1`."""
-    return _drawn(_randint, shape, dtype, TILE, seed, int(low), int(high - low))
+    return _made(_randint, shape, dtype, TILE, ELEMENT, seed, int(low), int(high - low))
