@@ -169,3 +169,35 @@ def test_long_formulas_of_a_bfloat16_hold_for_every_value(engine):
     x, other = device.from_numpy(every, DataType.BFLOAT16), np.linspace(1, 2, 1 << 16, dtype=np.float32)
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(run(formula, x, other)[0], formula(every, other), rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(600, 16), (512, 100), (67, 300), (80, 1100), (3, 9000)])
+def test_sums_of_products_and_a_row_for_each_row(engine, rows, width, rng):
+    def formula(x, y, row):
+        return (x * y).sum(axis=-1, keepdims=True), x.sum(axis=-1, keepdims=True), x * row - row, (y + row).sum(axis=0)
+
+    arrays = [rng.integers(-9, 10, shape).astype(np.float32) for shape in ((rows, width), (rows, width), (1, width))]
+    for result, expected in zip(run(formula, *arrays), formula(*arrays), strict=True):
+        np.testing.assert_array_equal(result, expected.reshape(result.shape))
+
+
+@pytest.mark.parametrize("offset", [-50, 0, 150, 290, 400])
+@pytest.mark.parametrize("fill", [0.0, -np.inf])
+def test_a_mask_up_to_a_column(engine, offset, fill, rng):
+    def masked(x, row, column, offset):
+        return np.where(column <= row + offset, x * 2, fill)
+
+    x = rng.choice(np.float32(SPECIALS), (5, 20, 300))
+    expected = masked(x, np.arange(20)[:, None], np.arange(300), offset)
+    np.testing.assert_array_equal(run(masked, x, ROW, COLUMN, offset)[0], expected)
+
+
+def test_numbers_are_read_at_each_launch(engine):
+    kernel, x = Kernel(lambda x, number: x * (1 / number), "test"), device.from_numpy(np.ones(3, np.float32))
+    results = [kernel(x, number).to_numpy()[0] for number in (2.0, 2.0, 4.0, 0.0, -0.0)]
+    assert results == [0.5, 0.5, 0.25, np.inf, -np.inf]
+
+
+def test_short_runs_under_short_broadcast_axes(engine, rng):
+    x, by_tap = (rng.integers(-9, 10, shape).astype(np.float32) for shape in ((900, 1, 7, 1, 16), (2, 1, 2, 1)))
+    np.testing.assert_array_equal(run(np.multiply, x, by_tap)[0], x * by_tap)

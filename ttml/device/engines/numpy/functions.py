@@ -16,7 +16,10 @@ from ttml.device.tensor.strides import Sizes
 SHORT_ROW = 1024  # up to this width, `einsum` and `reduceat` beat `reduce`, and a running sum is accurate enough
 SHORT_RUN = 64  # elements side by side: on fewer, a ufunc spends most of its time between the runs
 DOT_ROWS = range(32, 8193)  # widths: a call of BLAS for each narrower row is slow, and it would share out a wider one
+SUM_ROWS = range(256, DOT_ROWS.stop)  # likewise, for a plain sum as a product with ones
 LONG_RUN = 1024  # elements side by side: on this many, a ufunc is at its full speed
+BUFFER = 8192  # elements: NumPy copies a broadcast operand to a buffer of this size, unless a row about fills it
+WIDE_ROW = 512  # from this width, that copy costs more than it saves
 SHARED_MASK = 4  # a mask that serves this many elements with each of its own is worth widening to their size
 FEW_EXCEPTIONS = 1 / 16  # of a mask: up to this share, patching them is quicker than a pass over all
 
@@ -88,9 +91,32 @@ _BOUNDS: dict[str, Function] = {
 }
 
 
+def _abreast(rows: int, width: int, run: int) -> int:
+    """How many rows to take as one, for a run of up to `run` elements."""
+    return next((count for count in range(min(run // max(width, 1), rows // 8), 3, -1) if not rows % count), 1)
+
+
+def _with_each_row(ufunc: Function, rows: int, width: int, dtype: np.dtype[Any]) -> Function:
+    """`ufunc` of a matrix and one row. A short row is repeated until NumPy no longer buffers it."""
+    count = _abreast(rows, width, 2 * BUFFER)
+    if width >= WIDE_ROW or 2 * count * width <= BUFFER:
+        return ufunc
+    repeated = register(-1, (count, width), dtype)
+
+    def apply(x: Array, row: Array, out: Array) -> None:
+        if x.flags.c_contiguous and out.flags.c_contiguous:
+            repeated[...] = row
+            x, row, out = x.reshape(-1, repeated.size), repeated.ravel(), out.reshape(-1, repeated.size)
+        ufunc(x, row, out)
+
+    return apply
+
+
 def elementwise(node: Node, shapes: Sequence[Sizes]) -> Function:
     if node.op == "lookup":
         return functools.partial(_lookup, node.detail)
+    if node.op in ("add", "subtract", "multiply") and len(shapes[0]) == 2 and shapes[1] == (1, shapes[0][1]):
+        return _with_each_row(getattr(np, node.op), *shapes[0], node.dtype)
     if node.op not in _BOUNDS:
         return _NOT_UFUNCS.get(node.op) or getattr(np, node.op)
     if node.dtype.kind == "f" and shapes[0] and not shapes[1]:
@@ -108,7 +134,7 @@ def overwritable(node: Node) -> Sequence[Node]:
 
 def _column_sums(rows: int, width: int) -> Function:
     """Short rows are first added up several side by side."""
-    abreast = next((count for count in range(min(LONG_RUN // width, rows // 8), 3, -1) if not rows % count), 1)
+    abreast = _abreast(rows, width, LONG_RUN)
 
     def add_up(x: Array, out: Array) -> None:
         if abreast > 1 and x.flags.c_contiguous:
@@ -131,6 +157,9 @@ def reducer(node: Node, given: Sequence[Sizes], spanned: Sizes, axes: Sizes) -> 
     short_rows = node.op == "reduce_row" and 0 < spanned[-1] <= SHORT_ROW
     if given[0] != spanned:
         return lambda x, out: reduce(np.broadcast_to(x, spanned), out=out)
+    if node.op == "reduce_row" and sums_floats and spanned[-1] in SUM_ROWS:
+        ones = np.ones(spanned[-1], node.dtype)
+        return lambda x, out: np.vecdot(x, ones, out[..., 0])
     if short_rows and sums_floats:
         return lambda x, out: np.einsum("...i->...", x, out=out[..., 0])
     if short_rows and node.detail in ("maximum", "minimum"):

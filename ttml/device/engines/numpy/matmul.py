@@ -15,7 +15,8 @@ from ttml.device.engines.epilogue import epilogue_job
 from ttml.device.engines.loops import merged_kernel, merged_matmul
 from ttml.device.engines.numpy import blas, pending
 from ttml.device.engines.numpy.kernels import BlockedKernel
-from ttml.device.engines.numpy.pending import stored
+from ttml.device.engines.numpy.pending import Place, stored
+from ttml.device.engines.numpy.steps import NO_WARNINGS
 from ttml.device.engines.numpy.workers import Job
 from ttml.device.kernels.jobs import Executable, MatmulJob, scratch
 from ttml.device.numerics import rounding
@@ -31,6 +32,7 @@ THREADED_WORK = 32_000_000  # for each further thread: on fewer, waking it and m
 HEAD_START = 10_000_000  # of the launching thread: workers start late, and epilogues side by side queue for the GIL
 
 LARGEST_PENDING = 1 << 21  # elements of a product's tensors, which cannot be freed until it has run
+BIAS, OUT, SCRATCH = 2, 3, 4  # the numbers of a product's tensors, after its two factors
 ROUND_SHARE = 16  # rows or columns: BLAS's register tiles divide this
 
 
@@ -52,44 +54,50 @@ class _Share:
             shape = [size if each == axis and not whole else old for each, old in enumerate(spec.shape)]
             return spec.view(shape, spec.strides), 0 if whole else start * spec.byte_strides[axis]
 
-        (a, self.a_skip), (b, self.b_skip) = cut(job.a, axis == columns), cut(job.b, axis == rows)
-        (out, self.out_skip), (bias, self.bias_skip) = cut(job.out), cut(job.bias) if job.bias else (None, 0)
+        (a, a_skip), (b, b_skip) = cut(job.a, axis == columns), cut(job.b, axis == rows)
+        (out, out_skip), (bias, bias_skip) = cut(job.out), cut(job.bias) if job.bias else (None, 0)
         self.job = job = replace(job, a=a.compact_batch(), b=b.compact_batch(), out=out, bias=bias)
+        self.skips = a_skip, b_skip, bias_skip, out_skip, 0
         self.a_suits, self.b_suits = (_suits_blas(each, job.working_float) for each in (job.a, job.b))
-        self.apart = make_spec(out.shape, FLOAT32)
-        self.unrounded = self.apart.view(out.shape, out.strides)  # the output's memory, while it holds the sums
         self.out_suits = out.storage == job.working_float and out.strides[-1] <= 1
-        self.finishers: dict[Spec, BlockedKernel] = {}
+        self.apart = make_spec(out.shape, FLOAT32)
+        self.routes: dict[int, tuple[list[Place], BlockedKernel | None]] = {}
 
-    def bound(self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> Callable[[], None]:
-        """The call for any thread to make. It holds none of these tensors, so the card frees them on time."""
-        job = self.job
-        left, right = stored(a, job.a, self.a_skip), stored(b, job.b, self.b_skip)
-        out = Tensor(self.unrounded, out.buffer, out.offset + self.out_skip)
-        apart = None if self.out_suits and not _accumulates(bias, out) else scratch(self.apart)
-        sums, finisher, arrays = apart or out, None, []
-        if bias or apart or job.pack is not rounding.unrounded:
-            if sums.spec not in self.finishers:
-                self.finishers[sums.spec] = BlockedKernel(merged_kernel(epilogue_job(job, [sums.spec])), most_threads=1)
-            bias = bias and Tensor(bias.spec, bias.buffer, bias.offset + self.bias_skip)
-            finisher = self.finishers[sums.spec]
-            arrays = finisher.arrays((sums, bias), (out,))
-        return functools.partial(self._compute, left, right, stored(sums, sums.spec), finisher, arrays, apart)
+    def _route(self, into: int) -> tuple[list[Place], BlockedKernel | None]:
+        """The arrays of the product and then of its epilogue, when the sums go to tensor number `into`."""
+        job, skips = self.job, self.skips
+        sums = self.apart if into == SCRATCH else self.apart.view(job.out.shape, job.out.strides)
+        places = [Place.of(number, spec, skips[number]) for number, spec in ((0, job.a), (1, job.b), (into, sums))]
+        if not (job.bias or into == SCRATCH or job.pack is not rounding.unrounded):
+            return places, None
+        with settings.lock:
+            epilogue = BlockedKernel(merged_kernel(epilogue_job(job, [sums])), most_threads=1)
+        numbers = (into, BIAS, OUT) if job.bias else (into, OUT)
+        places += [each._replace(number=(n := numbers[each.number]), skip=skips[n]) for each in epilogue.places]
+        return places, epilogue
+
+    def bound(self, tensors: tuple[Any, ...]) -> Callable[[], None]:
+        """The call for any thread to make. It holds none of the launch's tensors, so the card frees them on time."""
+        apart = None if self.out_suits and not _accumulates(tensors) else scratch(self.apart)
+        into = OUT if apart is None else SCRATCH
+        places, epilogue = self.routes.get(into) or self.routes.setdefault(into, self._route(into))
+        return functools.partial(self._compute, epilogue, apart, *stored((*tensors, apart), places))
 
     def _compute(
-        self, left: Array, right: Array, sums: Array, finisher: BlockedKernel | None, arrays: list[Array], _held: object
+        self, epilogue: BlockedKernel | None, _held: object, a: Array, b: Array, sums: Array, *rest: Array
     ) -> None:
-        np.matmul(
-            left if self.a_suits else left.astype(self.job.working_float, order="C"),
-            right if self.b_suits else right.astype(self.job.working_float, order="C"),
+        NO_WARNINGS.copy().run(
+            np.matmul,
+            a if self.a_suits else a.astype(self.job.working_float, order="C"),
+            b if self.b_suits else b.astype(self.job.working_float, order="C"),
             sums,
         )
-        if finisher:
-            finisher.run_blocks([], arrays)
+        if epilogue:
+            epilogue.run_blocks([], [*rest])
 
 
-def _accumulates(bias: Tensor | None, out: Tensor) -> bool:
-    return bias is not None and bias.buffer.block is out.buffer.block
+def _accumulates(tensors: tuple[Any, ...]) -> bool:
+    return tensors[BIAS] is not None and tensors[BIAS].buffer.block is tensors[OUT].buffer.block
 
 
 def _shares(job: MatmulJob, work: int, threads: int) -> list[_Share]:
@@ -109,20 +117,22 @@ def compile_matmul(job: MatmulJob) -> Executable:
     work, cores = job.out.size * job.a.shape[-1], settings.thread_count() if blas.libraries() else 1
     shares = _shares(job, work, min(cores, work // THREADED_WORK + 1))
     is_small = math.prod(job.out.shape[-2:]) * job.a.shape[-1] <= SERIAL_IN_BLAS
+    call: Any = operator.call if is_small else pending.serially
     may_wait = sum(spec.compact().size for spec in (job.a, job.b, job.out)) <= LARGEST_PENDING
 
-    @np.errstate(all="ignore")
     def run_here(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         pending.wait_for(operands, outputs, 2 * work >= PENDING_WORK)
         for share in shares:
+            compute = share.bound((*operands, *outputs))
             with blas.turn:
-                (operator.call if is_small else pending.serially)(share.bound(*operands, *outputs))
+                call(compute)
 
     def leave_pending(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         pending.wait_for(operands, outputs, is_long=False)
-        product = Job(operator.call, [share.bound(*operands, *outputs) for share in shares], max(len(shares) - 1, 1))
+        tensors = (*operands, *outputs)
+        product = Job(operator.call, [share.bound(tensors) for share in shares], max(len(shares) - 1, 1))
         pending.add(product, operands, outputs[0])
-        if not may_wait or _accumulates(operands[2], outputs[0]):  # which could not be made again after Ctrl-C
+        if not may_wait or _accumulates(tensors):  # which could not be made again after Ctrl-C
             pending.finish([product])
 
     return leave_pending if len(shares) > 1 or (cores > 1 and may_wait and work >= PENDING_WORK) else run_here

@@ -5,6 +5,7 @@ product's memory first takes the parts that are left, so only a clock can tell.
 """
 
 import atexit
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device import settings
 from ttml.device.engines.numpy import blas
 from ttml.device.engines.numpy.workers import Job
 from ttml.device.numerics.dtypes import Array
@@ -19,6 +21,7 @@ from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.pool import pool
 from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes
 
 MOST_PENDING = 4
 
@@ -71,7 +74,6 @@ def add(product: Job, operands: Sequence[Tensor | None], out: Tensor) -> None:
         finish(list(_pending)[:-MOST_PENDING])
 
 
-@np.errstate(all="ignore")
 def finish(products: Sequence[Job]) -> None:
     """This thread starts on the first, and the workers are offered all else."""
     for product in list(_pending):
@@ -111,22 +113,49 @@ def wait_for(operands: Sequence[Any], outputs: Sequence[Tensor], is_long: bool) 
                 product.offer()
 
 
-def stored(tensor: Tensor, spec: Spec, skip: int = 0) -> Array:
+class Place(NamedTuple):
+    """Where an array lies in one of a launch's tensors."""
+
+    number: int
+    shape: Sizes
+    dtype: np.dtype[Any]
+    strides: Sizes
+    skip: int = 0  # bytes
+
+    @classmethod
+    def of(cls, number: int, spec: Spec, skip: int = 0) -> "Place":
+        return cls(number, tuple(spec.shape), spec.storage, spec.byte_strides, skip)
+
+
+def stored(tensors: Sequence[Any], places: Sequence[Place]) -> list[Array]:
     """`Tensor.stored`, for a launch that has waited for what it needs."""
-    try:
-        return np.ndarray(spec.shape, spec.storage, tensor.buffer.block.memory, tensor.offset + skip, spec.byte_strides)
-    except (AttributeError, TypeError, ValueError):  # it has no elements, or no values
-        return tensor.stored(spec)
+    arrays = []
+    for number, shape, dtype, strides, skip in places:
+        tensor = tensors[number]
+        try:
+            arrays.append(np.ndarray(shape, dtype, tensor.buffer.block.memory, tensor.offset + skip, strides))
+        except (AttributeError, TypeError, ValueError):
+            if math.prod(shape):
+                tensor.stored()  # which says why it has no values
+                raise
+            arrays.append(np.empty(shape, dtype))
+    return arrays
 
 
 def _before_fork() -> None:
     """A child would inherit BLAS's own locks from another thread's product."""
+    settings.lock.acquire()  # first, since the pool settles while it holds that
     blas.turn.acquire()
     settle()
+
+
+def _after_fork() -> None:
+    blas.turn.release()
+    settings.lock.release()
 
 
 pool.settle = settle
 atexit.register(settle)
 if hasattr(os, "register_at_fork"):
     _reset = blas.turn._at_fork_reinit  # type: ignore[attr-defined]
-    os.register_at_fork(before=_before_fork, after_in_parent=blas.turn.release, after_in_child=_reset)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_reset)

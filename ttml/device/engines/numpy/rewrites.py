@@ -20,8 +20,7 @@ _COSTS |= {"where": 3, "divide": 2, "sqrt": 2, "view": 0, "constant": 0, "input"
 def _table(formula: Node, source: Node) -> Array:
     every = (np.arange(1 << 16, dtype=np.uint32) << 16).view(np.float32)
     table = np.empty(every.shape, formula.dtype)
-    with np.errstate(all="ignore"):
-        Steps(Graph((formula,)), every.shape, 0, [source], [every, table]).run([every, table])
+    Steps(Graph((formula,)), every.shape, 0, [source], [], [every, table]).run([], [every, table])
     return table
 
 

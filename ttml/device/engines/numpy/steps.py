@@ -1,5 +1,6 @@
 """A kernel's graph as a list of NumPy calls that write into reused buffers."""
 
+import contextvars
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -9,48 +10,59 @@ from typing import Any
 import numpy as np
 
 from ttml.device.engines.numpy import functions
-from ttml.device.engines.numpy.functions import Function
+from ttml.device.engines.numpy.functions import BUFFER, WIDE_ROW, Function
 from ttml.device.engines.numpy.workers import register
 from ttml.device.kernels.tracing import Graph, Node
 from ttml.device.numerics.dtypes import Array
 from ttml.device.tensor.strides import Sizes
 
-WIDE_ROW = (
-    512  # NumPy copies a broadcast operand to its buffer unless a row fills that, and from here on it loses by it
-)
+
+def _numpy_context(buffer_size: int) -> contextvars.Context:
+    """NumPy's settings for our calls: to enter a copy of this is far quicker than `np.errstate`."""
+    context = contextvars.Context()
+    context.run(np.seterr, all="ignore")
+    context.run(np.setbufsize, buffer_size)
+    return context
+
+
+NO_WARNINGS, _UNBUFFERED = _numpy_context(BUFFER), _numpy_context(WIDE_ROW)
+
+Call = tuple[Function, Any, int | None]  # with what picks its arguments, and a view's slot
 
 
 class Steps:
     """Computes the nodes of `graph` for blocks of one shape, in the thread that made it.
 
-    `arrays` is a sample of what `run` takes: the values of the `given` nodes, and then a target for each output.
+    `numbers` and `arrays` are a sample of what `run` takes: the values of the `given` nodes, and then a target for each
+    output.
     """
 
-    def __init__(self, graph: Graph, block: Sizes, groups: int, given: Sequence[Node], arrays: Sequence[Array]) -> None:
+    def __init__(
+        self, graph: Graph, block: Sizes, groups: int, given: Sequence[Node], numbers: list[Array], arrays: list[Array]
+    ) -> None:
+        arrays = numbers + arrays
         samples = dict(zip(given, arrays, strict=False))
         self._block, self._groups, self._given = block, groups, given
         self._shapes: dict[Node, Sizes] = {node: array.shape for node, array in samples.items()}
         self._slots = {node: slot for slot, node in enumerate(given)}
-        self._calls: list[tuple[Function, Any, int | None]] = []  # with what picks its arguments, and a view's slot
+        self._uniform = set(given[: len(numbers)])
+        self._numbers: list[Array] | None = None  # the last that `_calls_on_numbers` were made on
+        self._calls: list[Call] = []
+        self._calls_on_numbers: list[Call] = []
         self._first_value = len(arrays)
         self._values: list[Any] = []  # constants and registers, which follow the caller's arrays
         self._schedule(*_with_loads(graph, samples), dict(enumerate(arrays[len(given) :], len(given))))
         is_wide = math.prod(block) >= 64 * WIDE_ROW and block[-1] >= WIDE_ROW
-        self._unbuffered = is_wide and any(1 < math.prod(each) < math.prod(block) for each in self._shapes.values())
+        broadcasts = any(1 < math.prod(each) < math.prod(block) for each in self._shapes.values())
+        self._context = _UNBUFFERED if is_wide and broadcasts else NO_WARNINGS
 
-    def run(self, arrays: list[Any]) -> None:
-        if self._unbuffered:
-            with np.errstate():  # which restores the size
-                np.setbufsize(WIDE_ROW)
-                return self._run(arrays + self._values)
-        self._run(arrays + self._values)
-
-    def _run(self, values: list[Any]) -> None:
-        for function, arguments, view in self._calls:
-            if view is None:
-                function(*arguments(values))
-            else:
-                values[view] = function(arguments(values))
+    def run(self, numbers: list[Array], arrays: list[Array]) -> None:
+        values, run = numbers + arrays + self._values, self._context.copy().run
+        if numbers is not self._numbers and self._calls_on_numbers:
+            self._numbers = None
+            run(_make, self._calls_on_numbers, values)
+            self._numbers = numbers
+        run(_make, self._calls, values)
 
     def _slot(self, value: Any = None) -> int:
         self._values.append(value)
@@ -99,6 +111,12 @@ class Steps:
             args = [self._slots[arg] for arg in node.args]
             if not function:
                 self._slots[node] = self._view(args[0], node.dtype) if args else self._slot(np.asarray(node.detail))
+                self._uniform |= set() if args else {node}
+                continue
+            if node.args and self._uniform.issuperset(node.args) and node not in in_target and not self._shapes[node]:
+                self._uniform.add(node)
+                self._slots[node] = self._slot(np.empty((), node.dtype))
+                self._calls_on_numbers.append((function, operator.itemgetter(*args, self._slots[node]), None))
                 continue
             if node in in_target:
                 slot = in_target[node]
@@ -132,6 +150,14 @@ class Steps:
             if not operands.isdisjoint(map(_owner, node.args)):
                 break
         return chain
+
+
+def _make(calls: list[Call], values: list[Any]) -> None:
+    for function, arguments, view in calls:
+        if view is None:
+            function(*arguments(values))
+        else:
+            values[view] = function(arguments(values))
 
 
 def _owner(node: Node) -> Node:

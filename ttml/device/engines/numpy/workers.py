@@ -64,7 +64,6 @@ class Job:
         self._take(self._locks, waits=True)
 
 
-@np.errstate(all="ignore")
 def _serve(offers: "queue.SimpleQueue[Job]") -> None:
     while True:
         offers.get().help()
