@@ -15,6 +15,13 @@ Pair = namedtuple("Pair", "tensor name")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 
 
+@pytest.fixture(autouse=True)
+def forking(monkeypatch):
+    """These data sets hold lambdas, which only a fork can hand to a worker."""
+    context = multiprocessing.get_context("fork")
+    monkeypatch.setattr(multiprocessing, "get_context", lambda method=None: context)
+
+
 class Items(data.Dataset):
     def __init__(self, make):
         self.make = make

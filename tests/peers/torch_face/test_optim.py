@@ -19,6 +19,11 @@ OPTIMIZERS = [
     "Adam(groups, weight_decay=0.1)",
     "Adam(groups, 0.01, (0.5, 0.9), amsgrad=True, maximize=True)",
     "AdamW(groups, 0.01, weight_decay=0.5)",
+    "NAdam(groups, weight_decay=0.1)",
+    "NAdam(groups, 0.01, (0.5, 0.9), 1e-2, 0.5, 0.5, decoupled_weight_decay=True, maximize=True)",
+    "RAdam(groups, 0.05, weight_decay=0.1)",
+    "RAdam(groups, 0.05, (0.5, 0.9), 1e-2, 0.5, decoupled_weight_decay=True)",
+    "Adamax(groups, 0.01, (0.5, 0.9), 1e-2, 0.1)",
     "RMSprop(groups)",
     "RMSprop(groups, 0.003, 0.9, weight_decay=0.1, momentum=0.5, centered=True)",
     "RMSprop(groups, 0.003, momentum=0.5)",
@@ -94,7 +99,7 @@ def test_an_optimizer_takes_pytorchs_steps(source, engine):
     assert_same(ours, theirs, 2e-3 if "LBFGS" in source else 2e-5)
     assert state["param_groups"] == expected["param_groups"]
     for number, each in expected["state"].items() if "LBFGS" not in source else ():
-        assert_same([state["state"][number][key].float() for key in each], each.values(), 1e-4)
+        assert_same([ttml.torch.as_tensor(state["state"][number][key]).float() for key in each], each.values(), 1e-4)
 
 
 @pytest.mark.parametrize("source", SCHEDULES)

@@ -271,6 +271,49 @@ def persistent_workers_keep_their_data_set(torch):
         yield list(loader), type(next(iter(loader))).__name__, list(loader)
 
 
+@program
+def a_tensor_is_parametrized_assigned_and_made_plain_again(torch):
+    class Doubled(torch.nn.Module):
+        def forward(self, x):
+            return x * 2
+
+        def right_inverse(self, x):
+            return x / 2
+
+    parametrize, layer = torch.nn.utils.parametrize, linear(torch)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.5)
+    for name, function in ("weight", Doubled()), ("bias", torch.nn.Tanh()), ("weight", Doubled()):
+        parametrize.register_parametrization(layer, name, function)
+    backward(torch, layer)
+    optimizer.step()
+    with parametrize.cached():
+        yield layer.state_dict(), layer.weight is layer.weight, copy.deepcopy(layer).weight, type(layer).__name__
+    layer.weight = torch.ones(2, 2)
+    yield layer.state_dict(), layer.weight is layer.weight
+    parametrize.remove_parametrizations(layer, "weight")
+    parametrize.remove_parametrizations(layer, "bias", leave_parametrized=False)
+    yield layer.state_dict(), type(layer).__name__, layer.weight is optimizer.param_groups[0]["params"][0]
+    parametrize.remove_parametrizations(torch.nn.utils.parametrizations.weight_norm(layer), "weight")
+    yield dict(layer.named_parameters())
+
+
+@program
+def weights_are_averaged(torch):
+    swa = torch.optim.swa_utils
+    for options in {}, {"multi_avg_fn": swa.get_ema_multi_avg_fn(0.5), "use_buffers": True}:
+        model = torch.nn.Sequential(linear(torch), torch.nn.BatchNorm1d(2))
+        averaged, optimizer = swa.AveragedModel(model, **options), torch.optim.SGD(model.parameters(), lr=0.1)
+        scheduler = swa.SWALR(optimizer, 0.02, 3, "linear" if options else "cos")
+        for _ in range(5):
+            model(table(torch, 3, 2))[0].sum().backward()
+            optimizer.step()
+            scheduler.step()
+            averaged.update_parameters(model)
+            yield scheduler.get_last_lr(), averaged.state_dict()
+        swa.update_bn([[table(torch, 3, 2)], table(torch, 4, 2)], averaged.eval())
+        yield averaged(table(torch, 3, 2)), averaged.module[1].momentum
+
+
 @pytest.mark.parametrize("run", PROGRAMS, ids=lambda each: each.__name__)
 def test_a_program_sees_what_it_does_in_pytorch(run):
     assert list(map(plain, run(ours))) == list(map(plain, run(pytorch)))

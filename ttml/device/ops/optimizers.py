@@ -51,12 +51,15 @@ def _sgd(
     return weight - lr * (velocity if ahead is None else grad + velocity * momentum), velocity
 
 
+def _moments(grad: Block, beta1: Block, beta2: Block, mean: Block, square: Block) -> tuple[Block, Block]:
+    return mean * beta1 + grad * (1 - beta1), square * beta2 + grad * grad * (1 - beta2)
+
+
 def _adamw(
     weight: Block, grad: Block, beta1: Block, beta2: Block, step_size: Block, epsilon: Block, keep: Block, *state: Block
 ) -> Sequence[Block]:
     """Bias correction is folded into `step_size` and `epsilon`, and decay into `keep`. A third state is AMSGrad's."""
-    mean = state[0] * beta1 + grad * (1 - beta1)
-    square = state[1] * beta2 + grad * grad * (1 - beta2)
+    mean, square = _moments(grad, beta1, beta2, *state[:2])
     peaks = [np.maximum(peak, square) for peak in state[2:]]
     weight = weight * keep - step_size * mean / (np.sqrt(peaks[0] if peaks else square) + epsilon)
     return weight, mean, square, *peaks
@@ -79,6 +82,22 @@ def _adamw_master(weight: Block, grad: Block, *rest: Block) -> Sequence[Block]:
 def _adam(weight: Block, grad: Block, decay: Block, *rest: Block) -> Sequence[Block]:
     """Adam's decay is added to the gradient, where AdamW's shrinks the weight."""
     return _adamw(weight, grad + weight * decay, *rest)
+
+
+def _blended_adam(weight: Block, grad: Block, decay: Block, keep: Block, *rest: Block) -> Sequence[Block]:
+    """NAdam's and RAdam's. If `epsilon` is None, the step is not divided by the root of the mean square."""
+    beta1, beta2, of_mean, of_grad, epsilon, *state = rest
+    grad = grad + weight * decay
+    mean, square = _moments(grad, beta1, beta2, *state)
+    step = mean * of_mean + grad * of_grad
+    return weight * keep - (step if epsilon is None else step / (np.sqrt(square) + epsilon)), mean, square
+
+
+def _adamax(weight: Block, grad: Block, decay: Block, *rest: Block) -> Sequence[Block]:
+    beta1, beta2, step_size, epsilon, mean, peak = rest
+    grad = grad + weight * decay
+    mean, peak = mean * beta1 + grad * (1 - beta1), np.maximum(peak * beta2, abs(grad) + epsilon)
+    return weight - step_size * mean / peak, mean, peak
 
 
 def _rmsprop(
@@ -116,7 +135,7 @@ def _muon_momentum(velocity: Block, grad: Block, momentum: Block) -> Sequence[Bl
 
 sgd, adamw, adamw_kahan, adamw_master = map(_fused, (_sgd, _adamw, _adamw_kahan, _adamw_master))
 adam, rmsprop, adagrad, adadelta = _fused(_adam), _fused(_rmsprop), _fused(_adagrad), _fused(_adadelta)
-muon_momentum = _fused(_muon_momentum)
+blended_adam, adamax, muon_momentum = _fused(_blended_adam), _fused(_adamax), _fused(_muon_momentum)
 
 
 @Kernel

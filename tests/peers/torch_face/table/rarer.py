@@ -5,6 +5,9 @@ OFFSETS = "torch.tensor([0, 2, 2, 7])"
 
 LAYERS = [
     *[row(f"nn.{each}", normal(2, 3, 4, 5)) for each in ("Hardshrink()", "Softshrink(0.2)", "Softmax2d()")],
+    row("nn.utils.parametrizations.weight_norm(nn.Conv1d(4, 20, 3))", normal(2, 4, 5)),
+    row("nn.utils.parametrizations.spectral_norm(nn.ConvTranspose1d(20, 9, 3))", normal(2, 20, 5)),
+    row("nn.utils.parametrizations.spectral_norm(nn.Linear(5, 20), 'bias')", X),
     row("nn.RReLU()", normal(100, 100), random=True),
     row("nn.AlphaDropout(0.3)", normal(200, 200), random=True),
     row("nn.LPPool1d(2, 3, 2)", normal(2, 3, 8)),

@@ -7,6 +7,8 @@ from ttml import Tensor
 from ttml.core.clipping import clip_grad_norm as _clip_named
 from ttml.torch._names import lacking
 from ttml.torch._sharing import assign_data
+from ttml.torch.nn.utils import parametrizations as parametrizations
+from ttml.torch.nn.utils import parametrize as parametrize
 from ttml.torch.nn.utils import rnn as rnn
 from ttml.torch.nn.utils.reparameterized import remove_spectral_norm as remove_spectral_norm
 from ttml.torch.nn.utils.reparameterized import remove_weight_norm as remove_weight_norm
