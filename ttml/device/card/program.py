@@ -136,7 +136,7 @@ def _is_rounding(node: Node) -> bool:
         return _is_rounding(node.args[0])
     if node.op == "equal":
         return node.args[0] is node.args[1] or _is_rounding(node.args[0])
-    return node.dtype.kind == "u"
+    return node.dtype.kind == "u" and node.dtype.itemsize > 1  # a byte is a mask
 
 
 def _formula(graph: Graph) -> Compute:

@@ -44,6 +44,7 @@ class Index(NamedTuple):
     axis: int | None
 
 
+_LOADED_AS = {UINT32: np.uint32, BOOL: np.uint8}  # a mask is only compared with zero, so it need not widen
 Kind = Spec | Index | type
 Options = tuple[tuple[str, Any], ...]
 
@@ -178,7 +179,7 @@ _definition = functools.lru_cache(settings.PLANS_KEPT)(Definition)
 
 def _input(op: str, kind: Kind, shape: Sizes) -> Input | None:
     if isinstance(kind, Spec):
-        loaded = working_float() if kind.dtype in FLOATS else np.dtype(np.uint32 if kind.dtype is UINT32 else np.int32)
+        loaded = working_float() if kind.dtype in FLOATS else np.dtype(_LOADED_AS.get(kind.dtype, np.int32))
         return Input(loaded, wide=matrix_shape(kind.shape)[-1] != 1, boolean=kind.dtype is BOOL)
     if isinstance(kind, Index):
         wide = kind.axis in (None, -1, len(matrix_shape(shape)) - 1) and matrix_shape(shape)[-1] != 1
