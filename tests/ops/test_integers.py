@@ -21,6 +21,7 @@ LOWEST, HIGHEST = -(2**31), 2**31 - 1
         (lambda: ttml.tensor(LOWEST) // -1, 2**31),
         (lambda: ttml.tensor([0, 1], ttml.uint32) - 1, -1),
         (lambda: ttml.tensor(np.uint8([200])) + ttml.tensor(np.uint8([100])), 300),
+        (lambda: ttml.arange(2**16) * -ttml.arange(2**16), -((2**16 - 1) ** 2)),
         (lambda: ttml.tensor([HIGHEST] * 4) @ ttml.tensor([HIGHEST] * 4), 4 * HIGHEST**2),
     ],
 )
@@ -39,6 +40,11 @@ def test_products_are_exact_where_floats_would_round(engine, size):
     a, b = [[size, -size, 3], [size - 50, 50 - size, -7]], [[size - 2, 1], [size - 3, 1], [-5, 2]]
     product = ttml.tensor(a) @ ttml.tensor(b)
     assert (product.dtype, product.tolist()) == (ttml.int32, (np.array(a, object) @ np.array(b, object)).tolist())
+
+
+def test_operands_whose_extremes_never_meet_fit(engine):
+    rising = ttml.arange(2**16)
+    assert (rising * rising.flip(0)).max().item() == 2**15 * (2**15 - 1)
 
 
 def test_the_card_wraps():

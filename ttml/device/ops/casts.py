@@ -9,9 +9,12 @@ from ttml.device import settings
 from ttml.device.numerics.dtypes import BOOL, FLOATS, INT32, NUMPY_INTEGERS, UINT32, Array, DataType, promote
 from ttml.device.ops.copies import typecast
 from ttml.device.ops.host import run_on_host
-from ttml.device.ops.transfer import check_fits
+from ttml.device.ops.transfer import LIMITS, check_fits, extremes
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import make_spec
+
+FEW = 20_000  # results that are quicker to work out again than to bound
+_EXTREME_AT_THE_ENDS = (np.add, np.subtract, np.multiply, np.negative, np.absolute)  # of their operands' ranges
 
 
 def _to_integer(x: Array, dtype: DataType, out: Array) -> None:
@@ -20,6 +23,11 @@ def _to_integer(x: Array, dtype: DataType, out: Array) -> None:
 
 
 def _overflow_check(op: str, function: np.ufunc, dtype: DataType, result: Array, *operands: Array | int) -> None:
+    if result.size > FEW and function in _EXTREME_AT_THE_ENDS:
+        ends = np.meshgrid(*(extremes(np.asarray(each)) for each in operands))
+        least, greatest = extremes(function(*ends, dtype=np.float64))
+        if LIMITS[dtype][0] <= least and greatest <= LIMITS[dtype][1]:
+            return
     check_fits(op, np.asarray(function(*operands, dtype=np.float64)), dtype)
 
 
