@@ -49,3 +49,53 @@ def test_gather_and_scatter_along_each_axis(engine, rng, shape, dtype):
             for x, source in zip(in_every_order(array, dtype), in_every_order(others, dtype), strict=True):
                 np.testing.assert_array_equal(x.gather(axis, index).to_numpy(), np.take_along_axis(array, whole, axis))
                 np.testing.assert_array_equal(x.scatter(axis, index, source).to_numpy(), written)
+
+
+@pytest.mark.parametrize("width", [1, 3, 21, 87, 4096])
+def test_whole_slices_by_an_index_that_may_count_from_the_end(engine, rng, width):
+    array, terms = rng.integers(-9, 9, (2, 7, width)), rng.integers(-9, 9, (2, 30, width))
+    places = rng.integers(-7, 7, 30)
+    sums, written = array.copy(), array.copy()
+    np.add.at(sums, (slice(None), places), terms)
+    written[:, places] = terms
+    for x, source in zip(in_every_order(array, ttml.float32), in_every_order(terms, ttml.float32), strict=True):
+        for index in ttml.tensor(places), ttml.tensor(places) + 0:  # from the host, and from a launch
+            np.testing.assert_array_equal(x[:, index].numpy(), array[:, places])
+            np.testing.assert_array_equal(x.index_add(1, index % 7, source).numpy(), sums)
+            np.testing.assert_array_equal(x.index_copy(1, index, source).numpy(), written)
+            with pytest.raises(IndexError, match="out of range for an axis of size 7"):
+                x[:, index * 2]
+
+
+def test_a_stray_index_raises_before_a_write_in_place_has_lost_anything(engine):
+    x, places = ttml.zeros(4), ttml.tensor([1, 4])
+    for write in (
+        lambda: x.scatter_(0, places, 1.0),
+        lambda: x.index_fill_(0, places, 1),
+        lambda: x.index_add_(0, places, x[:2] + 1),
+    ):
+        with pytest.raises(IndexError, match="4 is out of range"):
+            write()
+    assert x.tolist() == [0, 0, 0, 0]
+
+
+def test_host_work_that_threads_share(engine, rng):
+    array, ends = rng.normal(size=(301, 700)).astype(np.float32), np.linspace(-2, 2, 9, dtype=np.float32)
+    x = ttml.tensor(array)
+    np.testing.assert_array_equal(x.topk(3).values.numpy(), -np.sort(-array)[:, :3])
+    np.testing.assert_array_equal(x.median(0).values.numpy(), np.median(array, 0))
+    np.testing.assert_array_equal(ttml.searchsorted(ends, x).numpy(), (ends < array[..., None]).sum(-1))
+    squares = array.reshape(-1, 10, 10) + 20 * np.eye(10, dtype=np.float32)
+    np.testing.assert_allclose(ttml.inverse(squares).numpy() @ squares - np.eye(10), 0, atol=1e-5)
+    squares[-1] = 0
+    with pytest.raises(ValueError, match="singular"):
+        ttml.inverse(squares)
+
+
+def test_a_long_logcumsumexp_has_the_values_and_gradient_of_its_rows(engine, rng):
+    array = rng.normal(size=(64, 300)).astype(np.float32) * 5
+    x = ttml.tensor(array, requires_grad=True)
+    whole, row = ttml.logcumsumexp(x, 1), ttml.logcumsumexp(x[0], 0)
+    np.testing.assert_allclose(whole.numpy(), np.logaddexp.accumulate(array.astype(float), 1), atol=1e-5)
+    grads = (ttml.autograd.grad(each, [x], x[0].detach())[0].numpy() for each in (whole[0], row))
+    np.testing.assert_allclose(*grads, atol=1e-3)

@@ -172,3 +172,10 @@ def test_under_hardware_numerics_ops_read_float32_as_bfloat16():
     with ttml.numerics("hardware"):
         x = ttml.tensor([257.0])
         assert ((x + x).dtype, (x + x).item(), x.detach().item()) == (ttml.bfloat16, 512, 257)
+
+
+def test_a_write_to_windows_that_overlap_changes_one_element(engine):
+    windows = ttml.arange(4.0).unfold(0, 2, 1)
+    windows[0, 1] = 7
+    windows += 1
+    assert windows.tolist() == [[1, 8], [2, 3], [3, 4]]

@@ -4,6 +4,7 @@ from ttml.ops.concat import *  # noqa: F403
 from ttml.ops.conv import *  # noqa: F403
 from ttml.ops.counting import *  # noqa: F403
 from ttml.ops.creation import *  # noqa: F403
+from ttml.ops.ctc import *  # noqa: F403
 from ttml.ops.elementwise import *  # noqa: F403
 from ttml.ops.factorizations import *  # noqa: F403
 from ttml.ops.feed_forward import *  # noqa: F403

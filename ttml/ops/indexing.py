@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ttml import device
-from ttml.autograd.graph import RawFunction, unchanged
-from ttml.autograd.recording import record_identity, record_linear
+from ttml.autograd.graph import Linear, RawFunction, unchanged
+from ttml.autograd.recording import record_linear, record_unary, wrap
 from ttml.autograd.tensor import Tensor
-from ttml.autograd.views import as_view, has_unrounded, separate, widened
-from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32, FLOATS, INT32, UINT8, DataType
+from ttml.autograd.views import as_view, has_unrounded, widened
+from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOATS, INT32, UINT8, DataType
 from ttml.device.ops import concat, indexing, reductions, unrounded, views
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.concat import unstack
@@ -26,7 +26,6 @@ from ttml.device.settings import planner
 from ttml.device.tensor import view_of
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, normalize_dims
-from ttml.ops.logic import where
 from ttml.ops.operands import (
     Operand,
     Raw,
@@ -39,7 +38,7 @@ from ttml.ops.operands import (
     sizes,
     stored,
 )
-from ttml.ops.views import movedim, part_of, to
+from ttml.ops.views import part_of
 
 __all__ = [
     "embedding",
@@ -265,20 +264,23 @@ def _record_write(
     return record_linear("index_put", result, (input, cleared, cleared), (value, placed, taken))
 
 
-def _gathering(dim: int, places: device.Tensor, shape: Sizes) -> tuple[RawFunction, RawFunction]:
+def gathering(dim: int, places: device.Tensor, shape: Sizes) -> tuple[RawFunction, RawFunction]:
     """Reading at `places` in a tensor of `shape`, and its transpose: adding there."""
     return lambda x: indexing.gather(x, dim, places), lambda terms: indexing.gather_backward(terms, dim, places, shape)
 
 
 def gather(input: Operand, dim: int, index: Operand) -> Tensor:
     """The elements that `index` names along `dim`, in its shape."""
-    x = raw("gather", input)
-    return apply_linear("gather", input, *_gathering(dim, raw("gather", index), x.spec.shape), x)
+    x, places = raw("gather", input), raw("gather", index)
+    return record_unary(
+        Linear, "gather", indexing.gather(x, dim, places), input, (gathering(dim, places, x.spec.shape),)
+    )
 
 
 def _used(op: str, src: Operand, places: device.Tensor) -> Tensor:
     """The corner of `src` that an index covers."""
-    shape = shape_of(op, src)
+    if (shape := shape_of(op, src)) == places.spec.shape:
+        return as_tensor(op, src)
     if len(shape) != len(places.shape) or any(used > size for used, size in zip(places.shape, shape, strict=True)):
         raise ValueError(f"{op}: an index of shape {places.shape} must fit inside src's shape {shape}")
     return part_of("index", src, lambda whole: views.pick(whole, tuple((0, size, 1) for size in places.shape)))
@@ -286,41 +288,56 @@ def _used(op: str, src: Operand, places: device.Tensor) -> Tensor:
 
 def scatter(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
     """Put each element of `src`, or one number, where `index` says along `dim`. Of repeats the last counts."""
-    return scattered(record_identity("scatter", raw("scatter", input), input), dim, index, src)
+    return _scattered(raw("scatter", input), input, dim, index, src, False)
 
 
 def scattered(input: Tensor, dim: int, index: Operand, src: Operand, overwrite: bool = False) -> Tensor:
     """`scatter` of the values as they are stored. With `overwrite` it writes into their memory."""
-    x, places, given = input.value, raw("scatter", index), raw_or_number("scatter", src)
+    return _scattered(input.value, input, dim, index, src, overwrite)
+
+
+def _scattered(x: device.Tensor, input: Operand, dim: int, index: Operand, src: Operand, overwrite: bool) -> Tensor:
+    places, given = raw("scatter", index), raw_or_number("scatter", src)
     if isinstance(given, device.Tensor):
         terms = _used("scatter", src, places)
     else:
-        terms = Tensor(full((), as_element("scatter", given, x.dtype), x.dtype))
+        terms = wrap(full((), as_element("scatter", given, x.dtype), x.dtype))
 
     def cleared(whole: device.Tensor) -> device.Tensor:
         return indexing.scatter(whole, dim, places, full((), 0.0, whole.dtype))
 
-    y = indexing.scatter(x, dim, places, checked_cast(terms.value, x.dtype), overwrite)
-    read, add = _gathering(dim, places, x.spec.shape)
+    y = indexing.scatter(x, dim, places, checked_cast(terms.value, x.spec.dtype), overwrite)
+    read, add = gathering(dim, places, x.spec.shape)
     return record_linear("scatter", y, (input, cleared, cleared), (terms, add, read))
 
 
 def scatter_add(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
     """Add each element of `src` where `index` says along `dim`."""
-    x, places = raw("scatter_add", input), raw("scatter_add", index)
-    terms = _used("scatter_add", src, places)
-    y = indexing.scatter_add(x, dim, places, terms.value)
-    read, add = _gathering(dim, places, x.spec.shape)
-    return record_linear("scatter_add", y, (input, unchanged, unchanged), (terms, add, read))
+    places = raw("scatter_add", index)
+    return _added("scatter_add", input, dim, places, _used("scatter_add", src, places))
+
+
+def _added(op: str, input: Operand, dim: int, places: device.Tensor, terms: Tensor) -> Tensor:
+    x = raw(op, input)
+    read, add = gathering(dim, places, x.spec.shape)
+    y = indexing.scatter_add(x, dim, places, terms.value, op)
+    return record_linear(op, y, (input, unchanged, unchanged), (terms, add, read))
+
+
+@planner
+def _plan_index_select(shape: Sizes, dim: int, index: Spec) -> tuple[Sizes, Spec]:
+    if len(index.shape) > 1 or not shape:
+        raise ValueError(
+            f"index_select: takes rank 1 or more and a vector of indices, not {len(shape)} and {index.shape}"
+        )
+    return (normalize_dim("index_select", dim, len(shape)),), index.expanded(index.shape or (1,))
 
 
 def index_select(input: Operand, dim: int, index: Operand) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
-    rank, places = len(shape_of("index_select", input)), raw("index_select", index)
-    if len(places.shape) > 1 or not rank:
-        raise ValueError(f"index_select: takes rank 1 or more and a vector of indices, not {rank} and {places.shape}")
-    axis = normalize_dim("index_select", dim, rank)
-    return selected(input, Selection((axis,), [views.unsqueeze_to_rank(places, 1)]))
+    places = raw("index_select", index)
+    axes, vector = _plan_index_select(shape_of("index_select", input), dim, places.spec)
+    return selected(input, Selection(axes, [places if vector is places.spec else view_of(places, vector)]))
 
 
 def nonzero(input: Operand, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
@@ -383,7 +400,28 @@ def token_rows(ids: device.Tensor) -> device.Tensor:
     return views.view_reshape(ids, (shape[0], 1, shape[3])) if len(shape) == 4 and shape[1:3] == (1, 1) else ids
 
 
-_EXTREMES: dict[str, np.ufunc] = {"amax": np.maximum, "amin": np.minimum}
+_EXTREMES = {"amax": "maximum", "amin": "minimum"}
+
+
+def _scatter_extreme(input: Tensor, dim: int, places: device.Tensor, terms: Tensor, reduce: str, own: bool) -> Tensor:
+    """Its gradient is that of the mean of the winners, which are found only when it is asked for."""
+    x, src = input.value, terms.value
+    found, (read, add) = (
+        indexing.scatter_extreme(x, dim, places, src, _EXTREMES[reduce], own),
+        gathering(dim, places, x.shape),
+    )
+
+    def shares() -> tuple[device.Tensor, device.Tensor]:
+        return indexing.winners_shares(x, dim, places, src, found, own)
+
+    def of_own(values: device.Tensor) -> device.Tensor:
+        return indexing.shared(values, shares()[0], dtype=values.dtype)
+
+    def of_terms(values: device.Tensor) -> device.Tensor:
+        return indexing.shared(values, shares()[1], dtype=values.dtype)
+
+    of_src = terms, lambda values: add(of_terms(values)), lambda grad: of_terms(read(grad))
+    return record_linear("scatter_reduce", found, (input, of_own, of_own), of_src)
 
 
 def scatter_reduce(
@@ -394,46 +432,33 @@ def scatter_reduce(
     if reduce not in ("sum", "mean", *_EXTREMES):
         raise ValueError(f"{op}: reduce is {reduce!r}; give 'sum', 'mean', 'amax' or 'amin'")
     x, places = as_tensor(op, input), raw(op, index)
-    terms, counted = _used(op, src, places), Tensor(full(places.shape, 1, BOOL))
-    stays = Tensor(full(x.shape, 1, BOOL)) if include_self else scatter(full(x.shape, 1, BOOL), dim, places, 0)
-    if reduce in _EXTREMES:  # the gradient is that of the mean of the winners
-        found = indexing.scatter_extreme(x.value, dim, places, terms.value, _EXTREMES[reduce], include_self)
-        stays, counted = stays & (x == found), terms == indexing.gather(found, dim, places)
-        terms = where(counted, terms, 0)
-    result = scatter_add(x if include_self and reduce not in _EXTREMES else where(stays, x, 0), dim, places, terms)
+    terms = _used(op, src, places)
+    if reduce in _EXTREMES:
+        return _scatter_extreme(x, dim, places, terms, reduce, include_self)
+    result = _added(op, x if include_self else scatter(x, dim, places, 0), dim, places, terms)
     if reduce == "sum":
         return result
-    counts = scatter_add(to(stays, INT32), dim, places, counted).clamp(1)
-    mean = result / counts if x.is_floating_point() else result // counts
-    return record_identity(op, found, mean) if reduce in _EXTREMES else mean
+    counts = scatter_add(full(x.shape, int(include_self), INT32), dim, places, full(places.shape, 1, BOOL)).clamp(1)
+    return result / counts if x.is_floating_point() else result // counts
 
 
-def _slices(op: str, input: Operand, dim: int, index: Operand, source: Operand) -> tuple[int, device.Tensor, Tensor]:
-    """The axis, the indices as a vector, and `source`, which must have a slice for each."""
-    shape, places, given = shape_of(op, input), raw(op, index), as_tensor(op, source)
+@planner
+def _plan_slices(op: str, shape: Sizes, dim: int, index: Spec, source: Sizes) -> tuple[int, Spec]:
+    """The axis, and the index of each element of the source, which must have a slice for each."""
     axis = normalize_dim(op, dim, len(shape))
-    if len(places.shape) > 1 or given.shape != (*shape[:axis], places.spec.size, *shape[axis + 1 :]):
+    if len(index.shape) > 1 or source != (*shape[:axis], index.size, *shape[axis + 1 :]):
         raise ValueError(
-            f"{op}: a source of shape {given.shape} must have a slice of {shape} along dim {dim} for each of a "
-            f"vector of indices, here of shape {places.shape}"
+            f"{op}: a source of shape {source} must have a slice of {shape} along dim {dim} for each of a "
+            f"vector of indices, here of shape {index.shape}"
         )
-    return axis, views.unsqueeze_to_rank(places, 1), given
+    return axis, index.view(source, [sum(index.strides) * (each == axis) for each in range(len(source))])
 
 
 def index_add(input: Operand, dim: int, index: Operand, source: Operand, *, alpha: float = 1) -> Tensor:
     """Add `alpha` times each slice of `source` to the slice along `dim` that `index` names."""
-    axis, places, terms = _slices("index_add", input, dim, index, source)
-    x, terms = as_tensor("index_add", input), terms if alpha == 1 else terms * alpha
-    if not x.is_floating_point():
-        spread = views.view_reshape(places, (places.spec.size, *[1] * (terms.ndim - 1 - axis)))
-        return scatter_add(x, axis, views.broadcast_to(spread, terms.shape), terms)
-    selection, shape = Selection((axis,), [places]), x.shape
-    indexing.check_places("index_add", shape, axis, places)
-    maps = (
-        lambda terms: indexing.select_backward(terms, selection, shape),
-        lambda grad: indexing.select(grad, selection),
-    )
-    return to(x + apply_linear("index_add", to(terms, FLOAT32), *maps), x.dtype)
+    places, terms = raw("index_add", index), as_tensor("index_add", source)
+    axis, spread = _plan_slices("index_add", shape_of("index_add", input), dim, places.spec, terms.shape)
+    return _added("index_add", input, axis, view_of(places, spread), terms if alpha == 1 else terms * alpha)
 
 
 def index_copy(input: Operand, dim: int, index: Operand, source: Operand) -> Tensor:
@@ -443,8 +468,9 @@ def index_copy(input: Operand, dim: int, index: Operand, source: Operand) -> Ten
 
 def slices_item(op: str, input: Operand, dim: int, index: Operand, source: Operand) -> tuple[tuple[Any, ...], Tensor]:
     """The key and the value with which `input[key] = value` is `index_copy`."""
-    axis, places, slices = _slices(op, input, dim, index, source)
-    return slices_key(op, input, axis, places), slices
+    places, slices = raw(op, index), as_tensor(op, source)
+    axis, _ = _plan_slices(op, shape_of(op, input), dim, places.spec, slices.shape)
+    return slices_key(op, input, axis, places if places.spec.shape else views.unsqueeze_to_rank(places, 1)), slices
 
 
 def slices_key(op: str, input: Operand, dim: int, index: Operand) -> tuple[Any, ...]:
@@ -456,22 +482,18 @@ def index_fill(input: Operand, dim: int, index: Operand, value: Operand) -> Tens
     return with_item(as_tensor("index_fill", input), slices_key("index_fill", input, dim, index), value)
 
 
-def unfold(input: Operand, dimension: int, size: int, step: int) -> Tensor:
-    """The windows of `size`, `step` apart along `dimension`, each on a new last axis. A copy if they overlap."""
-    shape = shape_of("unfold", input)
+@planner
+def _windowing(shape: Sizes, dimension: int, size: int, step: int) -> tuple[RawFunction, RawFunction]:
+    """The view of the windows, and its transpose."""
     axis = normalize_dim("unfold", dimension, len(shape))
     if not shape or step < 1 or not 0 <= size <= shape[axis]:
         raise ValueError(f"unfold: windows of {size}, {step} apart, do not fit dimension {dimension} of shape {shape}")
-    places = np.add.outer(np.arange(0, shape[axis] - size + 1, step), np.arange(size))
-    windows = movedim(selected(input, Selection((axis,), [raw("unfold", places)])), axis + 1, -1)
-    if step < size:
-        return windows
-    target = windows.shape
+    return lambda x: indexing.windows(x, axis, size, step), lambda grad: indexing.add_windows(grad, axis, step, shape)
 
-    def view_fn(x: device.Tensor) -> device.Tensor:
-        strides = list(x.spec.strides)
-        strides[axis] *= step
-        return view_of(x, x.spec.view(target, [*strides, x.spec.strides[axis]]), 0)
 
-    separate(windows)
-    return as_view(windows, input, view_fn)
+def unfold(input: Operand, dimension: int, size: int, step: int) -> Tensor:
+    """The windows of `size`, `step` apart along `dimension`, each on a new last axis. A copy if they overlap."""
+    x = raw("unfold", input)
+    maps = _windowing(x.spec.shape, dimension, size, step)
+    windows = record_unary(Linear, "unfold", views.card_copy(maps[0](x), "index"), input, (maps,))
+    return windows if step < size else as_view(windows, input, maps[0])

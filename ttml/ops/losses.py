@@ -2,7 +2,6 @@
 
 import math
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 
@@ -13,22 +12,23 @@ from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
 from ttml.device.mesh import Shard, shards
-from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops import collectives, losses, reductions
 from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
 from ttml.device.ops.losses import Classes, loss_dtype
 from ttml.device.ops.reductions import log_softmax
 from ttml.device.ops.views import view_reshape
-from ttml.ops import concat, elementwise, indexing, logic, views
+from ttml.device.settings import planner
+from ttml.device.tensor import view_of
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import Sizes
+from ttml.ops import elementwise, views
 from ttml.ops.operands import apply_linear, as_tensor, constant, raw, shape_of, stored
-from ttml.ops.reductions import logsumexp
 from ttml.ops.views import view_reshaped
 
 __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "cross_entropy",
-    "ctc_loss",
     "kl_div",
     "l1_loss",
     "mse_loss",
@@ -71,18 +71,23 @@ def _with_every_class(scores: Tensor, targets: device.Tensor) -> Tensor:
     return apply_linear("all_gather", scores, *maps)
 
 
-def class_loss(op: str, scores: Tensor, classes: Classes) -> Tensor:
+def class_loss(op: str, scores: Tensor, classes: Classes, shape: Sizes | None = None) -> Tensor:
+    """In `shape`, or else with the rank of `scores`."""
     if shards.sharding_of(x := raw(op, scores)):
         scores = _with_every_class(as_tensor(op, scores), classes.targets)
         x = raw(op, scores)
     loss, kept = losses.class_loss(x, classes)
+    own = loss.spec.shape
+
+    def backward(grad: device.Tensor, _: object) -> list[device.Tensor]:
+        return [losses.class_loss_backward(view_reshape(grad, own), x, classes, kept)]
 
     def composition(scores: Tensor) -> Tensor:
         kernel, operands, keywords = losses.class_loss_launch(classes)
-        return launch(kernel, (scores, *operands), keywords)[0]
+        return view_reshaped(launch(kernel, (scores, *operands), keywords)[0], own if shape is None else shape)
 
     return record_fused(
-        op, loss, (scores,), (x,), lambda g, _: [losses.class_loss_backward(g, x, classes, kept)], composition
+        op, loss if shape is None else view_reshape(loss, shape), (scores,), (x,), backward, composition
     )
 
 
@@ -92,17 +97,26 @@ def _classes_last(op: str, scores: Tensor) -> Tensor:
     return scores if scores.ndim <= 2 else views.movedim(scores, 1, -1)
 
 
+@planner
+def _plan_targets(op: str, input: Sizes, given: Spec, reduction: str) -> tuple[Spec, Sizes]:
+    """The targets as a column, and the loss's shape."""
+    rows = device.Shape((input[0], *input[2:]) if len(input) > 1 else ())
+    if given.shape != rows:
+        raise ValueError(f"{op}: input {input}, with classes second, needs targets {rows}, not {given.shape}")
+    return given.view((*rows, 1), (*given.strides, 0)), rows if _checked(op, reduction) == "none" else ()
+
+
 def _against_indices(
     op: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float
 ) -> Tensor:
-    input, given = as_tensor(op, input), stored(op, target)
-    scores = _classes_last(op, input)
-    rows = scores.shape[:-1]
-    if given.shape != rows:
-        raise ValueError(f"{op}: input {input.shape}, with classes second, needs targets {rows}, not {given.shape}")
-    targets, weights = view_reshape(given, (*rows, 1)), constant(op, "weight", weight)
-    classes = Classes(targets, op == "cross_entropy", _checked(op, reduction), ignore_index, weights, smoothing or None)
-    return view_reshaped(class_loss(op, scores, classes), rows if reduction == "none" else ())
+    given, shape = stored(op, target), shape_of(op, input)
+    scores = input if len(shape) == 2 else _classes_last(op, as_tensor(op, input))
+    column, result = _plan_targets(op, shape, given.spec, reduction)
+    weights = None if weight is None else constant(op, "weight", weight)
+    classes = Classes(
+        view_of(given, column), op == "cross_entropy", reduction, ignore_index, weights, smoothing or None
+    )
+    return class_loss(op, scores, classes, result)
 
 
 @Differentiable
@@ -135,12 +149,8 @@ def cross_entropy(
     """Logits [N, C, ...] against class indices [N, ...], or against probabilities of the logits' shape."""
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: label_smoothing is {label_smoothing}; it must be between 0 and 1")
-    input, target, smoothing = (
-        as_tensor("cross_entropy", input),
-        as_tensor("cross_entropy", target),
-        float(label_smoothing),
-    )
-    if target.dtype.is_floating_point and target.shape == input.shape:
+    target, smoothing = as_tensor("cross_entropy", target), float(label_smoothing)
+    if target.value.spec.is_float and target.shape == (input := as_tensor("cross_entropy", input)).shape:
         return reduced("cross_entropy", _against_probabilities(input, target, weight, smoothing), reduction)
     return _against_indices("cross_entropy", input, target, weight, ignore_index, reduction, smoothing)
 
@@ -261,60 +271,3 @@ def binary_cross_entropy_with_logits(
     op = "binary_cross_entropy_with_logits"
     weights = constant(op, "weight", weight), constant(op, "pos_weight", pos_weight)
     return reduced(op, _each(op, _BINARY_CROSS_ENTROPY, input, target, *weights, logits=True), reduction)
-
-
-_IMPOSSIBLE = -1e30  # a log probability: minus infinity would give NaN gradients
-
-
-@device.Kernel
-def _ctc_step(stay: Block, move: Block, skip: Block, may_skip: Block, emitted: Block, running: Block) -> Block:
-    paths = stay, move, np.where(may_skip, skip, _IMPOSSIBLE)
-    peak = np.maximum(np.maximum(stay, move), paths[2])
-    total = peak + np.log(sum(np.exp(each - peak) for each in paths)) + emitted
-    return np.where(running, np.maximum(total, _IMPOSSIBLE), stay)
-
-
-def _ctc_states(targets: Any, sizes: Array, blank: int, classes: int) -> Array:
-    """Each target with a blank before, between and after its labels, as rows."""
-    labels, used = np.asarray(targets), np.arange(sizes.max(initial=0)) < sizes[:, None]
-    if labels.ndim == 2 and len(labels) == len(used) and labels.shape[1] >= used.shape[1]:
-        labels = labels[:, : used.shape[1]][used]
-    if labels.shape != (sizes.sum(),) or not np.isin([*labels, blank], np.arange(classes)).all():
-        raise ValueError(f"ctc_loss: targets must be rows, or one run, of {sizes} labels, with blank below {classes}")
-    states = np.full((len(sizes), 2 * used.shape[1] + 1), blank)
-    states[:, 1::2][used] = labels
-    return states
-
-
-def ctc_loss(
-    log_probs: Tensor,
-    targets: Any,
-    input_lengths: Any,
-    target_lengths: Any,
-    blank: int = 0,
-    reduction: str = "mean",
-    zero_infinity: bool = False,
-) -> Tensor:
-    """Connectionist temporal classification: minus the log probability of all alignments to `log_probs` [T, N, C].
-
-    The mean is of each loss over its target's length.
-    """
-    given = as_tensor("ctc_loss", log_probs)
-    x = views.to(views.unsqueeze(given, 1) if given.ndim == 2 else given, FLOAT32)
-    lengths, sizes = (np.asarray(each).reshape(-1) for each in (input_lengths, target_lengths))
-    if x.ndim != 3 or not len(lengths) == len(sizes) == x.shape[1] or not np.isin(lengths, range(len(x) + 1)).all():
-        raise ValueError(f"ctc_loss: shape {given.shape} must be [T, N, C], with N lengths up to T, not {lengths}")
-    states = _ctc_states(targets, sizes, blank, x.shape[2])
-    places = np.arange(states.shape[1])
-    may_skip = raw("ctc_loss", states != np.roll(states, 2, 1))
-    running = Tensor(raw("ctc_loss", np.arange(len(x))[:, None, None] < lengths[:, None]))
-    emitted = indexing.gather(x, 2, np.broadcast_to(states, (len(x), *states.shape)))
-    alpha = as_tensor("ctc_loss", np.broadcast_to(np.where(places, _IMPOSSIBLE, 0), states.shape))
-    for step in zip(concat.unbind(emitted), concat.unbind(running), strict=True):
-        earlier = concat.pad(alpha, (2, 0), value=_IMPOSSIBLE)
-        (alpha,) = launch(_ctc_step, (alpha, earlier[:, 1:-1], earlier[:, :-2], may_skip, *step))
-    is_end = (places == 2 * sizes[:, None]) | (places == 2 * sizes[:, None] - 1)
-    each = -logsumexp(logic.where(is_end, alpha, _IMPOSSIBLE), 1)
-    each = logic.where(each > -_IMPOSSIBLE / 2, 0.0 if zero_infinity else math.inf, each)
-    each = each / np.maximum(sizes, 1) if reduction == "mean" else each
-    return reduced("ctc_loss", each if given.ndim == 3 else each[0], reduction)

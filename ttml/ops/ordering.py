@@ -6,15 +6,18 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from ttml import device
-from ttml.autograd.recording import needs_grad, record_linear
+from ttml.autograd.kernels import launch
+from ttml.autograd.recording import needs_grad, record_linear, wrap
 from ttml.autograd.tensor import Tensor
+from ttml.device.kernels.tracing import Block
 from ttml.device.ops import indexing, ordering
 from ttml.device.ops.reductions import describe, float_dtype
 from ttml.device.ops.views import view_reshape
-from ttml.device.tensor.strides import normalize_dim
-from ttml.ops import creation, elementwise, logic, reductions, views
+from ttml.device.settings import planner
+from ttml.device.tensor.strides import Sizes, normalize_dim
+from ttml.ops import concat, elementwise, logic, reductions, views
 from ttml.ops.indexing import gather, index_select
-from ttml.ops.operands import Operand, as_tensor, raw
+from ttml.ops.operands import Operand, as_tensor, raw, raw_or_number, shape_of
 
 __all__ = [
     "argmax",
@@ -36,11 +39,12 @@ class Found(NamedTuple):
     indices: Tensor
 
 
-def _extreme(method: str, input: Operand, dim: int, keepdim: bool) -> Found:
-    x = raw(method, input)
-    values, places = ordering.extreme(method, method, x, dim, keepdim)
+def _one_of_each(
+    op: str, input: Operand, x: device.Tensor, dim: int, values: device.Tensor, places: device.Tensor
+) -> Found:
+    """Record the choice of one element from each line of `x` along `dim`."""
     shape = x.spec.shape
-    axes, kept, _ = describe(method, shape, dim)
+    axes, kept, _ = describe(op, shape, dim)
     axis = axes[0] if axes else 0
 
     def chosen(x: device.Tensor) -> device.Tensor:
@@ -49,7 +53,12 @@ def _extreme(method: str, input: Operand, dim: int, keepdim: bool) -> Found:
     def placed(grad: device.Tensor) -> device.Tensor:
         return ordering.placed(view_reshape(grad, kept), view_reshape(places, kept), axis, shape)
 
-    return Found(record_linear(method, values, (input, chosen, placed)), Tensor(places))
+    return Found(record_linear(op, values, (input, chosen, placed)), wrap(places))
+
+
+def _extreme(method: str, input: Operand, dim: int, keepdim: bool) -> Found:
+    x = raw(method, input)
+    return _one_of_each(method, input, x, dim, *ordering.extreme(method, method, x, dim, keepdim))
 
 
 @overload
@@ -88,10 +97,13 @@ def argmin(input: Operand, dim: int | None = None, keepdim: bool = False) -> Ten
     return Tensor(ordering.argmin(raw("argmin", input), dim, keepdim))
 
 
+def _found(input: Operand, dim: int, places: device.Tensor) -> Found:
+    return Found(gather(input, dim, indices := wrap(places)), indices)
+
+
 def topk(input: Operand, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Found:
     """The k largest or smallest values along `dim` and their indices, always sorted."""
-    indices = Tensor(ordering.top_places(raw("topk", input), k, dim, largest))
-    return Found(gather(input, dim, indices), indices)
+    return _found(input, dim, ordering.top_places(raw("topk", input), k, dim, largest))
 
 
 def argsort(input: Operand, dim: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
@@ -103,33 +115,30 @@ def argsort(input: Operand, dim: int = -1, descending: bool = False, stable: boo
 
 def sort(input: Operand, dim: int = -1, descending: bool = False, stable: bool = True) -> Found:
     """The sorted values along `dim`, and their indices. NaN is the largest."""
-    indices = argsort(input, dim, descending)
-    return Found(gather(input, dim, indices), indices)
+    return _found(input, dim, argsort(input, dim, descending).value)
 
 
-def _ranked(op: str, input: Operand, dim: int) -> tuple[Tensor, Tensor, int]:
-    """The input with an axis, the indices that sort it, and how many there are along `dim`."""
-    x = as_tensor(op, input)
-    x = x if x.ndim else views.reshaped(x, (1,))
-    if not (count := x.shape[normalize_dim(op, dim, x.ndim)]):
-        raise ValueError(f"{op}: shape {x.shape} has no elements along dim {dim} to choose from")
-    return x, argsort(x, dim), count
+@planner
+def _count(op: str, shape: Sizes, dim: int) -> int:
+    if not (count := (shape or (1,))[normalize_dim(op, dim, len(shape))]):
+        raise ValueError(f"{op}: shape {shape} has no elements along dim {dim} to choose from")
+    return count
 
 
-def _at_rank(x: Tensor, order: Tensor, rank: Operand, dim: int, keepdim: bool) -> Found:
-    if not isinstance(rank, Tensor):
-        rank = creation.full_like(index_select(order, dim, [0]), rank)  # type: ignore[arg-type]
-    places = gather(order, dim, rank)
-    found = gather(x, dim, places), places
-    return Found(*(found if keepdim else (views.squeeze(each, dim) for each in found)))
+def _at_rank(op: str, input: Operand, rank: int, dim: int, keepdim: bool) -> Found:
+    x = raw(op, input)
+    places = ordering.place_of_rank(x, rank, dim, nan_wins=op == "median")
+    found = indexing.gather(x, dim, places), places
+    shape = ordering.plan_extreme(op, x.spec.shape, dim, keepdim)[1]
+    return _one_of_each(op, input, x, dim, *[view_reshape(each, shape) for each in found])
 
 
 def kthvalue(input: Operand, k: int, dim: int = -1, keepdim: bool = False) -> Found:
     """The k-th least value along `dim`, counting from 1, and its index."""
-    x, order, count = _ranked("kthvalue", input, dim)
-    if not 1 <= k <= count:
-        raise IndexError(f"kthvalue: k is {k}; dim {dim} of shape {x.shape} allows 1 to {count}")
-    return _at_rank(x, order, k - 1, dim, keepdim)
+    shape = shape_of("kthvalue", input)
+    if not 1 <= k <= (count := _count("kthvalue", shape, dim)):
+        raise IndexError(f"kthvalue: k is {k}; dim {dim} of shape {shape} allows 1 to {count}")
+    return _at_rank("kthvalue", input, k - 1, dim, keepdim)
 
 
 def median(input: Operand, dim: int | None = None, keepdim: bool = False) -> Any:
@@ -140,9 +149,13 @@ def median(input: Operand, dim: int | None = None, keepdim: bool = False) -> Any
         if not x.is_floating_point():
             return middle
         return reductions.amax(logic.where((x == middle) | logic.isnan(x), x, -math.inf))
-    x, order, count = _ranked("median", input, dim)
-    nans = reductions.sum(logic.isnan(x), dim, keepdim=True)
-    return _at_rank(x, order, logic.where(nans > 0, count - nans, (count - 1) // 2), dim, keepdim)
+    return _at_rank("median", input, (_count("median", shape_of("median", input), dim) - 1) // 2, dim, keepdim)
+
+
+@device.Kernel
+def _between(low: Block, high: Block, greatest: Block, weight: Block) -> Block:
+    """NaN, if there is one, sorts last."""
+    return np.where(greatest == greatest, np.where(weight == 0, low * 1.0, low + weight * (high * 1.0 - low)), np.nan)
 
 
 _ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
@@ -160,13 +173,13 @@ def quantile(
             f"quantile: interpolation is {interpolation!r}; give linear, midpoint, {', '.join(_ROUNDINGS)}"
         )
     rows = views.flatten(whole) if dim is None or not whole.ndim else views.movedim(whole, dim, 0)
-    rows, order, count = _ranked("quantile", rows, 0)
-    ranks = asked.reshape(-1) * (count - 1)
-    ranks = _ROUNDINGS.get(interpolation, np.asarray)(ranks)
-    low, high = (gather(rows, 0, index_select(order, 0, near(ranks).astype(int))) for near in (np.floor, np.ceil))
+    last = _count("quantile", rows.shape, 0) - 1
+    ranks = _ROUNDINGS.get(interpolation, np.asarray)(asked.reshape(-1) * last)
+    needed = np.array([np.floor(ranks), np.ceil(ranks), ranks * 0 + last], np.int32).ravel()
+    found = gather(rows, 0, index_select(argsort(rows, 0), 0, needed))
     weights = 0.5 if interpolation == "midpoint" else (ranks % 1).reshape(-1, *[1] * (rows.ndim - 1))
-    values = views.to(elementwise.lerp(low, high, weights), float_dtype(rows.value))
-    values = logic.where(reductions.any(logic.isnan(rows), 0), math.nan, values)
+    parts = concat.split(found, [len(ranks)] * 3)
+    (values,) = launch(_between, (*parts, raw_or_number("quantile", weights)), {"dtype": float_dtype(rows.value)})
     kept = describe("quantile", whole.shape, dim).kept_shape if keepdim else rows.shape[1:]
     return views.reshaped(values, (*asked.shape, *kept))
 

@@ -187,10 +187,22 @@ _POWER = Differentiable(  # its gradient too is taken as 0 at 0
 )
 
 
+def _length(input: Operand, dim: Dims, keepdim: bool) -> Tensor:
+    def composition(x: Operand) -> Tensor:
+        return _root(*_spread("norm", x, dim, keepdim, None, wide=True))
+
+    def backward(grad: device.Tensor, _: object) -> list[device.Tensor]:
+        return [reductions.norm_backward(view_reshape(grad, kept_shape), x, view_reshape(y, kept_shape))]
+
+    x, (axes, kept_shape, _) = _over("norm", input, dim)
+    y: Any = reductions.norm(x, axes, keepdim)
+    return record_fused("norm", y, (input,), (x,), backward, composition) if y else composition(input)
+
+
 def norm(input: Operand, p: float | str = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The vector norm of order `p`. Order 0 counts the nonzero elements."""
     if p in (2, "fro"):
-        return _root(*_spread("norm", input, dim, keepdim, None, wide=True))
+        return _length(input, dim, keepdim)
     if isinstance(p, str):
         raise ValueError(f"norm: p is {p!r}; give a number, or 'fro'")
     lengths = elementwise.abs(input)

@@ -1,22 +1,23 @@
 """Running products and extremes. `cumsum` is among the reductions."""
 
 import functools
-import math
 from collections.abc import Callable
 
 from ttml import device
-from ttml.autograd.recording import record_fused
+from ttml.autograd.recording import record_fused, record_linear, wrap
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOAT32, INT32, DataType
 from ttml.device.ops import reductions
 from ttml.device.ops.reductions import float_dtype
 from ttml.device.tensor.strides import normalize_dim
-from ttml.ops import concat, creation, elementwise, logic, special, views
-from ttml.ops.indexing import gather
-from ttml.ops.operands import Operand, as_tensor
+from ttml.ops import concat, elementwise, special, views
+from ttml.ops.indexing import gathering
+from ttml.ops.operands import Operand, as_tensor, raw
 from ttml.ops.ordering import Found
 
 __all__ = ["cummax", "cummin", "cumprod", "logcumsumexp"]
+
+FEW_LOGARITHMS = 16_384  # up to this many, one pass on the host is quicker than the launches of a scan by pairs
 
 
 def _scanned(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int) -> Tensor:
@@ -56,18 +57,23 @@ def cumprod(input: Operand, dim: int, *, dtype: DataType | None = None) -> Tenso
 def logcumsumexp(input: Operand, dim: int) -> Tensor:
     """The running `logsumexp` along `dim`."""
     x = as_tensor("logcumsumexp", input)
-    totals = _scanned(special.logaddexp, views.to(x, FLOAT32), normalize_dim("logcumsumexp", dim, x.ndim))
-    return views.to(totals, float_dtype(x.value))
+    wide, axis = views.to(x, FLOAT32), normalize_dim("logcumsumexp", dim, x.ndim)
+    by_pairs = functools.partial(_scanned, special.logaddexp, axis=axis)
+    if not 1 < x.numel() <= FEW_LOGARITHMS:
+        return views.to(by_pairs(wide), float_dtype(x.value))
+    values, y = wide.value, reductions.logcumsumexp(wide.value, axis)
+
+    def backward(grad: device.Tensor, _: object) -> list[device.Tensor]:
+        return [reductions.logcumsumexp_backward(grad, values, y, axis)]
+
+    return views.to(record_fused("logcumsumexp", y, (wide,), (values,), backward, by_pairs), float_dtype(x.value))
 
 
 def _running_extreme(op: str, extreme: str, input: Operand, dim: int) -> Found:
-    x = as_tensor(op, input)
-    axis = normalize_dim(op, dim, x.ndim)
-    shape = (*x.shape[axis : axis + 1], *[1] * (x.ndim - 1 - axis))
-    places = views.view_reshaped(creation.arange(math.prod(shape)), shape)
-    records = (x == Tensor(reductions.scan(op, extreme, x.value, axis))) | logic.isnan(x)
-    indices = Tensor(reductions.scan(op, "maximum", logic.where(records, places, 0).value, axis))
-    return Found(gather(x, axis, indices), indices)
+    x = raw(op, input)
+    axis = normalize_dim(op, dim, len(x.spec.shape))
+    values, places = reductions.running_extremes(op, extreme, x, axis)
+    return Found(record_linear(op, values, (input, *gathering(axis, places, x.spec.shape))), wrap(places))
 
 
 def cummax(input: Operand, dim: int) -> Found:

@@ -12,7 +12,7 @@ import numpy as np
 from ttml.device.kernels.tracing import Graph
 from ttml.device.numerics import block_floats
 from ttml.device.numerics.compute import ComputeKernelConfig
-from ttml.device.numerics.dtypes import BLOCK_FLOATS, store_exactly
+from ttml.device.numerics.dtypes import BLOCK_FLOATS, Array, store_exactly
 from ttml.device.numerics.rounding import Packer
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import Buffer
@@ -90,18 +90,27 @@ class MatmulJob:
         return engine.compile_matmul(self)
 
 
+IndexCheck = Callable[[Array], Array]
+"""Gives the places that indices name, counted from the start, or raises.
+
+An engine may skip it if every index lies inside the axis, and may call it after it has written the output.
+"""
+
+
 @dataclass(frozen=True)
 class ScatterJob:
-    """Add operand 0 into the dense `out`, in row-major order, at the places along `axis` that operand 1 names.
+    """Combine operand 0 into the dense `out`, in row-major order, at the places along `axis` that operand 1 names.
 
-    Unless it `adds`, it writes them, and of repeated places the last counts. `out` may then have any strides.
+    With no `op` it writes them, and of repeated places the last counts. `out` may then have any strides.
     """
 
     values: Spec
-    index: Spec  # broadcast to the values' shape; where it `adds`, a negative one counts from the end
+    index: Spec  # broadcast to the values' shape
     out: Spec
     axis: int
-    adds: bool = True
+    op: Literal["add", "maximum", "minimum"] | None
+    check: IndexCheck | None = None  # None if the caller has checked
+    wraps: bool = False  # a negative index counts from the end
 
     def compile(self, engine: Engine) -> Executable:
         return engine.compile_scatter(self)
@@ -109,12 +118,14 @@ class ScatterJob:
 
 @dataclass(frozen=True)
 class GatherJob:
-    """Fill `out` from operand 0, at the places along `axis` that operand 1 names. The caller has checked those."""
+    """Fill the dense `out` from operand 0, at the places along `axis` that operand 1 names."""
 
     values: Spec
-    index: Spec
+    index: Spec  # broadcast to the output's shape
     out: Spec
     axis: int
+    check: IndexCheck | None = None
+    wraps: bool = False
 
     def compile(self, engine: Engine) -> Executable:
         return engine.compile_gather(self)
@@ -122,13 +133,17 @@ class GatherJob:
 
 @dataclass(frozen=True)
 class ScanJob:
-    """The running results of a ufunc along `axis` of operand 0. Sums and products are of floats, into float32."""
+    """The running results of a ufunc along `axis` of operand 0. Sums and products are of floats, into float32.
+
+    An extreme has a second output, walked as `places`: where along the axis it was last met.
+    """
 
     op: Literal["add", "multiply", "maximum", "minimum"]
     values: Spec
     out: Spec
     axis: int
     reverse: bool
+    places: Spec | None = None
 
     def compile(self, engine: Engine) -> Executable:
         return engine.compile_scan(self)
@@ -177,14 +192,19 @@ class BatchJob:
 class HostJob:
     """Call `function(*operands, *outputs)` on the stored arrays, whatever the engine. It writes exact values."""
 
-    function: Callable[..., None]
+    function: Callable[..., object]
+    quiet: bool = True  # silence NumPy's warnings, which takes as long as a small check
 
     def compile(self, engine: Engine) -> Executable:
-        @np.errstate(all="ignore")
-        def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-            self.function(*[each.stored() if type(each) is Tensor else each for each in (*operands, *outputs)])
+        function = self.function
 
-        return run
+        def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+            arguments = []
+            for each in *operands, *outputs:
+                arguments.append(each.stored() if type(each) is Tensor else each)
+            function(*arguments)
+
+        return np.errstate(all="ignore")(run) if self.quiet else run
 
 
 def scratch(spec: Spec) -> Tensor:

@@ -12,24 +12,28 @@ import numpy as np
 from ttml.device.card.program import COPY, Compute, tile_count, whole_tiles
 from ttml.device.kernels.exact_sums import ExactEmbeddingBackwardJob
 from ttml.device.kernels.forms import Form, with_job
-from ttml.device.kernels.jobs import Engine, Executable, GatherJob, Plan, ScatterJob, scratch
+from ttml.device.kernels.jobs import Engine, Executable, GatherJob, IndexCheck, Job, Plan, ScatterJob, scratch
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, Array, DataType
 from ttml.device.ops.copies import copy, plan_typecast, typecast
-from ttml.device.ops.creation import plan_fill
+from ttml.device.ops.creation import full, plan_fill
 from ttml.device.ops.elementwise import add
-from ttml.device.ops.host import check_range, in_range, run_on_host, run_on_host_into
+from ttml.device.ops.host import check_range, in_range, plan_check, run_on_host, run_on_host_into
 from ttml.device.ops.layer_checks import require_floats, require_integers, trailing
 from ttml.device.ops.transfer import check_fits, from_numpy
-from ttml.device.ops.views import permute, view_reshape
+from ttml.device.ops.views import permute, reshaped_spec, view_reshape
 from ttml.device.runtime import on_card
 from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
 from ttml.device.runtime.launch import launch
 from ttml.device.settings import planner
-from ttml.device.tensor import Tensor
+from ttml.device.tensor import Tensor, view_of
 from ttml.device.tensor.layout import ROW_MAJOR, TILE_SIDE, ceil_div
 from ttml.device.tensor.spec import Spec, make_spec
-from ttml.device.tensor.strides import Sizes, broadcast_shapes, cell_numbers, normalize_dim
+from ttml.device.tensor.strides import Sizes, broadcast_shapes, cell_numbers, dense_strides, normalize_dim
+
+
+def _plan(name: str, job: Job, inputs: tuple[Spec, ...], out: Spec) -> Plan:
+    return Plan(name, job, inputs, (out,), out.shape, out.dtype is FLOAT32)
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,9 @@ class _SumsJob:
 
 @planner
 def _plan_sums(name: str, values: Spec, index: Spec, axis: int, shape: Sizes, dtype: DataType) -> Plan:
-    sums = functools.partial(make_spec, shape, layout=values.layout)
-    adding = ScatterJob(values, index.expanded(values.shape), sums(FLOAT32 if dtype in FLOATS else INT32), axis)
-    return Plan(name, _SumsJob(adding, dtype), (values, index), (sums(dtype),), shape, True)
+    wide, out = (make_spec(shape, each, values.layout) for each in (FLOAT32 if dtype in FLOATS else INT32, dtype))
+    adding = ScatterJob(values, index.expanded(values.shape), wide, axis, "add", wraps=True)
+    return Plan(name, _SumsJob(adding, dtype), (values, index), (out,), shape, True)
 
 
 def add_at(name: str, values: Tensor, index: Tensor, axis: int, shape: Sizes, dtype: DataType) -> Tensor:
@@ -77,14 +81,14 @@ def _check_integers(op: str, spec: Spec) -> None:
         raise TypeError(f"{op}: the indices are {spec.dtype.name}; give integers, or cast them with .to(ttml.int32)")
 
 
-def _checked(op: str, indices: Array, size: int) -> Array:
+def _checked(indices: Array, size: int) -> Array:
     """Indices that may count from the end, as ones that do not."""
     if in_range(indices, size):
         return indices
     lowest, highest = int(indices.min()), int(indices.max())
     if lowest < -size or highest >= size:
         culprit = lowest if lowest < -size else highest
-        raise IndexError(f"{op}: {culprit} is out of range for an axis of size {size}; use {-size} to {size - 1}")
+        raise IndexError(f"index: {culprit} is out of range for an axis of size {size}; use {-size} to {size - 1}")
     return np.where(indices < 0, indices + size, indices)
 
 
@@ -113,17 +117,32 @@ def _plan_select(spec: Spec, axes: Sizes, indices: tuple[Spec, ...]) -> Spec:
 def _key(shape: Sizes, axes: Sizes, indices: Sequence[Array]) -> tuple[Any, ...]:
     key: list[Any] = [slice(None)] * len(shape)
     for axis, each in zip(axes, indices, strict=True):
-        key[axis] = _checked("index", each, shape[axis])
+        key[axis] = _checked(each, shape[axis])
     return tuple(key)
 
 
 def _index(x: Array, axes: Sizes, *rest: Array) -> None:
     *indices, out = rest
-    key = _key(x.shape, axes, indices)
-    if len(axes) == 1 and x.dtype == out.dtype and x.flags.c_contiguous and out.size:
-        x.take(key[axes[0]], axes[0], out, "clip")  # the checked mode would copy through a buffer
-    else:
-        out[...] = x[key]
+    out[...] = x[_key(x.shape, axes, indices)]
+
+
+def _along(index: Spec, axis: int, shape: Sizes) -> Spec | None:
+    """An index as one run along `axis` of `shape`, repeated over the other axes; or None if that takes a copy."""
+    run = reshaped_spec(index, (index.size, *[1] * (len(shape) - 1 - axis)))
+    return run and run.expanded((*shape[:axis], index.size, *shape[axis + 1 :]))
+
+
+def _slices_job(values: Spec, axis: int, index: Spec, out: Spec, check: IndexCheck, wraps: bool) -> GatherJob | None:
+    if not (places := _along(index, axis, values.shape)):
+        return None
+    return GatherJob(values, places, out.view(places.shape, dense_strides(places.shape)), axis, check, wraps)
+
+
+@planner
+def _plan_slices(values: Spec, axis: int, index: Spec) -> Plan | None:
+    out = _plan_select(values, (axis,), (index,))
+    job = _slices_job(values, axis, index, out, functools.partial(_checked, size=values.shape[axis]), True)
+    return _plan("index", job, (values, index), out) if job else None
 
 
 def selected_spec(spec: Spec, selection: Selection) -> Spec:
@@ -131,8 +150,10 @@ def selected_spec(spec: Spec, selection: Selection) -> Spec:
 
 
 def select(tensor: Tensor, selection: Selection) -> Tensor:
-    spec = selected_spec(tensor.spec, selection)
-    return run_on_host(_index, (tensor, selection.axes, *selection.indices), spec)[0]
+    axes, indices = selection
+    if len(axes) == 1 and (plan := _plan_slices(tensor.spec, axes[0], indices[0].spec)):
+        return launch(plan, (tensor, indices[0]))[0]
+    return run_on_host(_index, (tensor, axes, *indices), selected_spec(tensor.spec, selection))[0]
 
 
 def _index_put(values: Array, axes: Sizes, *rest: Array) -> None:
@@ -145,10 +166,27 @@ def apart(operand: Tensor, out: Tensor) -> Tensor:
     return copy(operand) if operand.buffer is out.buffer else operand
 
 
+@planner
+def _plan_put(values: Spec, axis: int, index: Spec, out: Spec) -> tuple[Plan, Plan] | None:
+    """The check of a vector of indices, and the write."""
+    if len(index.shape) != 1 or not (places := _along(index, axis, out.shape)):
+        return None
+    job = ScatterJob(values, places, out, axis, None, wraps=True)
+    return plan_check(_checked, index), _plan("index_put", job, (values, index), out)
+
+
 def put_into(out: Tensor, selection: Selection, values: Tensor) -> None:
-    """Write `values` at the selection of a tensor that no other code can read. Of repeated indices the last counts."""
-    indices = [apart(each, out) for each in selection.indices]
-    run_on_host_into(_index_put, (apart(typecast(values, out.dtype), out), selection.axes, *indices), out)
+    """Write `values`, one for each selected element, into a tensor that no other code can read.
+
+    Of repeated indices the last counts.
+    """
+    axes, (index, *more) = selection
+    values, index = apart(typecast(values, out.spec.dtype), out), apart(index, out)
+    if not more and (plans := _plan_put(values.spec, axes[0], index.spec, out.spec)):
+        launch(plans[0], (index, out.spec.shape[axes[0]]))
+        launch(plans[1], (values, index), (out,))
+    else:
+        run_on_host_into(_index_put, (values, axes, index, *[apart(each, out) for each in more]), out)
 
 
 @Kernel
@@ -188,30 +226,25 @@ def _gather_axis(op: str, shape: Sizes, dim: int, index: Spec) -> int:
     return axis
 
 
-def _check_places(op: str, shape: Sizes, axis: int, index: Array) -> None:
-    check_range(op, "index", index, shape[axis] if shape else 1)
-
-
-def check_places(op: str, shape: Sizes, axis: int, index: Tensor) -> None:
-    _check_integers(op, index.spec)
-    run_on_host(_check_places, (op, shape, axis, index))
-
-
-@planner
-def _plan_gather(values: Spec, axis: int, index: Spec) -> Plan:
-    out = make_spec(index.shape, values.dtype, values.layout)
-    job = GatherJob(_with_an_axis(values), _with_an_axis(index), _with_an_axis(out), axis)
-    return Plan("gather", job, (values, index), (out,), out.shape, out.dtype is FLOAT32)
+def _places_check(op: str, shape: Sizes, axis: int) -> IndexCheck:
+    return functools.partial(check_range, op, "index", count=shape[axis] if shape else 1)
 
 
 def _with_an_axis(spec: Spec) -> Spec:
     return spec.expanded(spec.shape or (1,))
 
 
+@planner
+def plan_gather(values: Spec, dim: int, index: Spec, check: IndexCheck | None = None) -> Plan:
+    """An index that another `check` lets pass, though it is out of range, gets any value."""
+    axis, out = _gather_axis("gather", values.shape, dim, index), make_spec(index.shape, values.dtype, values.layout)
+    check = check or _places_check("gather", values.shape, axis)
+    job = GatherJob(_with_an_axis(values), _with_an_axis(index), _with_an_axis(out), axis, check)
+    return _plan("gather", job, (values, index), out)
+
+
 def gather(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
-    axis = _gather_axis("gather", tensor.shape, dim, index.spec)
-    check_places("gather", tensor.shape, axis, index)
-    return launch(_plan_gather(tensor.spec, axis, index.spec), (tensor, index))[0]
+    return launch(plan_gather(tensor.spec, dim, index.spec), (tensor, index))[0]
 
 
 def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: DataType | None = None) -> Tensor:
@@ -221,11 +254,24 @@ def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: 
     return add_at("scatter_add", grad, index, axis, shape, dtype or grad.spec.dtype)
 
 
+def _check_places(op: str, shape: Sizes, axis: int, index: Array) -> None:
+    _places_check(op, shape, axis)(index)
+
+
+def _check_on_host(op: str, shape: Sizes, dim: int, index: Tensor) -> None:
+    run_on_host(_check_places, (op, shape, _gather_axis(op, shape, dim, index.spec), index))
+
+
 @planner
-def _plan_scatter(values: Spec, axis: int, index: Spec, out: Spec) -> Plan:
-    places = _with_an_axis(index)
-    job = ScatterJob(values.expanded(places.shape), places, _with_an_axis(out), axis, adds=False)
-    return Plan("scatter", job, (values, index), (out,), out.shape, out.dtype is FLOAT32)
+def _plan_scatter(name: str, op: Any, values: Spec, dim: int, index: Spec, out: Spec) -> Plan:
+    axis, places = _gather_axis(name, out.shape, dim, index), _with_an_axis(index)
+    check = _places_check(name, out.shape, axis)
+    job = ScatterJob(values.expanded(places.shape), places, _with_an_axis(out), axis, op, check)
+    return _plan(name, job, (values, index), out)
+
+
+def _scatter_into(name: str, op: str | None, out: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
+    return launch(_plan_scatter(name, op, values.spec, dim, index.spec, out.spec), (values, index), (out,))[0]
 
 
 def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor, overwrite: bool = False) -> Tensor:
@@ -233,33 +279,36 @@ def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor, overwrite: 
 
     With `overwrite` it is `tensor` itself, which no other code may be able to read.
     """
-    axis = _gather_axis("scatter", tensor.shape, dim, index.spec)
-    check_places("scatter", tensor.shape, axis, index)
-    out = tensor if overwrite else copy(tensor)
-    values, index = apart(values, out), apart(index, out)
-    return launch(_plan_scatter(values.spec, axis, index.spec, out.spec), (values, index), (out,))[0]
+    if not overwrite:
+        return _scatter_into("scatter", None, copy(tensor), dim, index, values)
+    _check_on_host("scatter", tensor.shape, dim, index)  # before anything is lost
+    return _scatter_into("scatter", None, tensor, dim, apart(index, tensor), apart(values, tensor))
 
 
-def _scatter_add(x: Array, axis: int, index: Array, values: Array, dtype: DataType, out: Array) -> None:
-    _check_places("scatter_add", x.shape, axis, index)
+def _scatter_add(op: str, x: Array, axis: int, index: Array, values: Array, dtype: DataType, out: Array) -> None:
+    _check_places(op, x.shape, axis, index)
     sums = x.astype(np.int64, order="C")
     np.add.at(sums.reshape(-1), cell_numbers(x.shape, axis, index.shape, index), values.astype(np.int64))
     if dtype is BOOL:
         sums = sums != 0
-    check_fits("scatter_add", sums, dtype)
+    check_fits(op, sums, dtype)
     out[...] = sums
 
 
-def scatter_add(tensor: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
+def scatter_add(tensor: Tensor, dim: int, index: Tensor, values: Tensor, op: str = "scatter_add") -> Tensor:
     """`tensor` plus the transpose of `gather`. Floats are rounded once, and an integer that does not fit raises."""
-    shape, dtype = tensor.shape, tensor.dtype
-    axis = _gather_axis("scatter_add", shape, dim, index.spec)
+    shape, dtype = tensor.spec.shape, tensor.spec.dtype
+    if dtype is FLOAT32:
+        return _scatter_into(op, "add", copy(tensor), dim, index, values)
     if dtype in FLOATS:
-        check_places("scatter_add", shape, axis, index)
+        _check_on_host(op, shape, dim, index)
         return add(tensor, gather_backward(values, dim, index, shape, FLOAT32), dtype=dtype)
+    axis = _gather_axis(op, shape, dim, index.spec)
     if values.dtype in FLOATS:
-        raise TypeError(f"scatter_add: {values.dtype.name} terms do not fit {dtype.name}; cast one of the two")
-    return run_on_host(_scatter_add, (tensor, axis, index, values, dtype), make_spec(shape, dtype, tensor.layout))[0]
+        raise TypeError(f"{op}: {values.dtype.name} terms do not fit {dtype.name}; cast one of the two")
+    return run_on_host(_scatter_add, (op, tensor, axis, index, values, dtype), make_spec(shape, dtype, tensor.layout))[
+        0
+    ]
 
 
 def _first_places(op: str, shape: Sizes, axis: int, index: Array, out: Array) -> None:
@@ -285,6 +334,26 @@ def _reversed(spec: Spec, axes: Sizes) -> tuple[Spec, int]:
 def flip(tensor: Tensor, axes: Sizes) -> Tensor:
     spec, skip = _reversed(tensor.spec, axes)
     return copy(Tensor(spec, tensor.buffer, tensor.offset + skip), name="flip")
+
+
+@planner
+def _windows(spec: Spec, axis: int, size: int, step: int) -> Spec:
+    shape, strides = list(spec.shape), list(spec.strides)
+    shape[axis], strides[axis] = (shape[axis] - size) // step + 1, strides[axis] * step
+    return spec.view((*shape, size), (*strides, spec.strides[axis]))
+
+
+def windows(tensor: Tensor, axis: int, size: int, step: int) -> Tensor:
+    """A view, even where they overlap: a write to memory that is walked so is made on a copy."""
+    return view_of(tensor, _windows(tensor.spec, axis, size, step))
+
+
+def add_windows(grad: Tensor, axis: int, step: int, shape: Sizes) -> Tensor:
+    """Zeros of `shape`, plus each window at its place."""
+    *others, last = range(len(grad.shape))
+    places = from_numpy(np.add.outer(np.arange(grad.shape[axis]) * step, np.arange(grad.shape[last])))
+    beside = permute(grad, [*others[: axis + 1], last, *others[axis + 1 :]])
+    return select_backward(beside, Selection((axis,), [places]), shape)
 
 
 @Kernel
@@ -317,19 +386,14 @@ def nonzero(mask: Tensor) -> Tensor:
 
 
 @planner
-def _plan_embedding(ids: Spec, table: Spec) -> Spec:
+def _plan_embedding(table: Spec, ids: Spec) -> Plan | None:
     require_integers("embedding", "token ids", ids)
     require_floats("embedding", weight=table)
-    return make_spec((*ids.shape, trailing("embedding", "weight", table, 2).shape[1]), table.dtype)
-
-
-def _embedding(ids: Array, table: Array, out: Array) -> None:
-    table = table.reshape(table.shape[-2:])
-    check_range("embedding", "token id", ids, len(table))
-    if table.dtype == out.dtype and table.flags.c_contiguous:
-        np.take(table, ids, axis=0, out=out, mode="clip")  # the checked mode would copy through a buffer
-    else:
-        out[...] = table[ids]
+    rows = trailing("embedding", "weight", table, 2)
+    out = make_spec((*ids.shape, rows.shape[1]), table.dtype)
+    check = functools.partial(check_range, "embedding", "token id", count=rows.shape[0])
+    job = _slices_job(rows, 0, ids, out, check, False)
+    return _plan("embedding", job, (table, ids), out) if job else None
 
 
 def _embedding_on_card(found: Tensor, ids: Tensor, table: Tensor) -> None:
@@ -342,7 +406,8 @@ def _embedding_on_card(found: Tensor, ids: Tensor, table: Tensor) -> None:
 @on_card.declared_by(_embedding_on_card)
 def embedding(ids: Tensor, table: Tensor) -> Tensor:
     """The rows of `table` [V, E] that `ids` name, in shape [*ids, E]."""
-    return run_on_host(_embedding, (ids, table), _plan_embedding(ids.spec, table.spec))[0]
+    plan = _plan_embedding(table.spec, ids.spec)
+    return launch(plan, (table, ids))[0] if plan else embedding(copy(ids), table)
 
 
 @Kernel
@@ -383,19 +448,35 @@ def embedding_backward(grad: Tensor, ids: Tensor, rows: int) -> Tensor:
     return launch(_plan_embedding_backward(grad.spec, ids.spec, rows), (grad, ids))[0]
 
 
-def _scatter_extreme(
-    x: Array, axis: int, index: Array, values: Array, extreme: np.ufunc, own: bool, out: Array
-) -> None:
-    _check_places("scatter_reduce", x.shape, axis, index)
-    cells, found = cell_numbers(x.shape, axis, index.shape, index), x.flatten()
+def scatter_extreme(tensor: Tensor, dim: int, index: Tensor, values: Tensor, extreme: str, own: bool) -> Tensor:
+    """The "maximum" or "minimum" of the values that go to each place, and if `own`, of what is there."""
+    dtype = tensor.spec.dtype
+    out, values = copy(typecast(tensor, FLOAT32) if dtype in FLOATS else tensor), typecast(values, dtype)
     if not own:
-        found[cells] = values
-    extreme.at(found, cells, values)
-    out[...] = found.reshape(x.shape)
+        _scatter_into("scatter_reduce", None, out, dim, index, typecast(values, out.dtype))
+    return typecast(_scatter_into("scatter_reduce", extreme, out, dim, index, values), dtype)
 
 
-def scatter_extreme(tensor: Tensor, dim: int, index: Tensor, values: Tensor, extreme: np.ufunc, own: bool) -> Tensor:
-    """The `extreme` of the values that go to each place, and if `own`, of what is there."""
-    axis = _gather_axis("scatter_reduce", tensor.shape, dim, index.spec)
-    spec = make_spec(tensor.shape, tensor.dtype, tensor.layout)
-    return run_on_host(_scatter_extreme, (tensor, axis, index, typecast(values, tensor.dtype), extreme, own), spec)[0]
+@Kernel
+def _wins(candidate: Block, found: Block) -> Block:
+    return (candidate == found) | (candidate != candidate)
+
+
+@Kernel
+def _share(wins: Block, winners: Block) -> Block:
+    return np.where(wins, 1 / winners, 0)
+
+
+@Kernel
+def shared(values: Block, share: Block) -> Block:
+    return np.where(share > 0, values * share, 0)
+
+
+def winners_shares(
+    x: Tensor, dim: int, index: Tensor, values: Tensor, found: Tensor, own: bool
+) -> tuple[Tensor, Tensor]:
+    """The part that each element of `x`, and of `values`, has in what `scatter_extreme` found."""
+    stays, wins = _wins(x, found, dtype=FLOAT32), _wins(values, gather(found, dim, index))
+    stays = stays if own else scatter(stays, dim, index, full((), 0.0, FLOAT32))
+    winners = scatter_add(stays, dim, index, wins)
+    return _share(stays, winners), _share(wins, gather(winners, dim, index))

@@ -1,17 +1,23 @@
 """Ops that depend on the order along one axis: the place of an extreme, and sorting."""
 
+import functools
+from typing import Any
+
 import numpy as np
 
-from ttml.device.kernels.lower import Index
+from ttml.device.kernels.jobs import Plan
+from ttml.device.kernels.lower import Index, plan_kernel
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import INT32, UINT32, Array
-from ttml.device.ops.host import run_on_host
+from ttml.device.ops.host import in_parts, plan_host, run_on_host
 from ttml.device.ops.indexing import gather
+from ttml.device.ops.transfer import extremes
 from ttml.device.ops.views import transpose, view_reshape
 from ttml.device.runtime.kernel import COLUMN, Kernel
+from ttml.device.runtime.launch import launch
 from ttml.device.settings import planner
-from ttml.device.tensor import Tensor
-from ttml.device.tensor.spec import make_spec
+from ttml.device.tensor import Tensor, view_of
+from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, normalize_dim
 
 SHORT_SORT = 128  # up to this many values, sorting all is quicker than selecting some first
@@ -26,7 +32,7 @@ def _arg_extreme(x: Block, column: Block, *, method: str) -> tuple[Block, Block]
 
 
 @planner
-def _plan_extreme(name: str, shape: Sizes, dim: int | None, keepdim: bool) -> tuple[int | None, Sizes]:
+def plan_extreme(name: str, shape: Sizes, dim: int | None, keepdim: bool) -> tuple[int | None, Sizes]:
     axis = None if dim is None else normalize_dim(name, dim, len(shape))
     gone = [axis in (None, number) for number in range(len(shape))]
     if any(reduced and not size for reduced, size in zip(gone, shape, strict=True)):
@@ -37,7 +43,7 @@ def _plan_extreme(name: str, shape: Sizes, dim: int | None, keepdim: bool) -> tu
 
 def extreme(name: str, method: str, tensor: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:
     """The "max" or "min" along `dim`, and its INT32 place. With None the tensor is read as flat."""
-    axis, shape = _plan_extreme(name, tensor.spec.shape, dim, keepdim)
+    axis, shape = plan_extreme(name, tensor.spec.shape, dim, keepdim)
     if axis is None:
         rows = view_reshape(tensor, (tensor.spec.size,))
     else:
@@ -74,33 +80,67 @@ def _sort_keys(x: Block, *, largest: bool) -> Block:
     return ~x if largest else x
 
 
-def _topk(keys: Array, x: Array, axis: int, largest: bool, places: Array) -> None:
-    """Equal values keep their order: each key is joined with its place, which also lets NumPy sort plain integers."""
-    keys, x, places = keys.swapaxes(axis, -1), x.swapaxes(axis, -1), places.swapaxes(axis, -1)
-    count, size = places.shape[-1], keys.shape[-1]
+def _topk(keys: Array, x: Array, axis: int, largest: bool, first: int, places: Array) -> None:
+    """The places of the ranks from `first` on."""
+    if axis != x.ndim - 1:
+        keys, x, places = keys.swapaxes(axis, -1), x.swapaxes(axis, -1), places.swapaxes(axis, -1)
     if x.dtype == np.float64:  # whose last bits the keys lack
-        places[...] = np.lexsort((-x if largest else x, keys))[..., :count]
-        return
-    joined = np.left_shift(keys, 31, dtype=np.int64, order="C")
+        places[...] = np.lexsort((-x if largest else x, keys))[..., first : first + places.shape[-1]]
+    elif x.ndim > 1:
+        in_parts(functools.partial(_rank_rows, first), keys, places)
+    else:
+        _rank_rows(first, keys, places)
+
+
+def _rank_rows(first: int, keys: Array, places: Array) -> None:
+    """Equal values keep their order: each key is joined with its place, which also lets NumPy sort plain integers."""
+    stop, size = first + places.shape[-1], keys.shape[-1]
+    joined = keys.astype(np.int64, "C")
+    joined <<= 31
     joined |= np.arange(size)
-    if size > SHORT_SORT and 0 < count < size:
-        joined.partition(count - 1)
-        joined = joined[..., :count]
-    joined.sort()
-    places[...] = joined[..., :count] & _PLACE_BITS
+    if size > SHORT_SORT and 0 < stop - first < size:
+        joined.partition(stop - 1)
+        joined = joined[..., :stop]
+    if size <= SHORT_SORT or stop - first > 1:
+        joined.sort()
+    np.bitwise_and(joined[..., first:stop], _PLACE_BITS, places, casting="unsafe")
+
+
+def _median(keys: Array, x: Array, axis: int, largest: bool, first: int, places: Array) -> None:
+    """A NaN takes the place of the middle."""
+    _topk(keys, x, axis, largest, first, places)
+    if x.dtype.kind not in "iu" and _PLACE_BITS in extremes(keys):
+        is_nan = keys == _PLACE_BITS
+        np.copyto(places, is_nan.argmax(axis, keepdims=True), "unsafe", is_nan.any(axis, keepdims=True))
+
+
+@planner
+def _plan_ranks(spec: Spec, k: int, dim: int, largest: bool, function: Any) -> tuple[Spec, int, Plan, Plan]:
+    """The tensor with an axis, that axis, and the plans of its keys and of the choice among them."""
+    rows = spec.expanded(spec.shape or (1,))
+    shape, axis = rows.shape, normalize_dim("topk", dim, len(rows.shape))
+    if not 0 <= k <= shape[axis]:
+        raise ValueError(f"topk: k is {k}, but dim {dim} of shape {spec.shape} allows 0 to {shape[axis]}")
+    keys = plan_kernel(_sort_keys.definition, rows, largest=largest, dtype=UINT32 if spec.dtype is UINT32 else INT32)
+    places = make_spec((*shape[:axis], k, *shape[axis + 1 :]), INT32, spec.layout)
+    return rows, axis, keys, plan_host(function, ((keys.results or keys.outputs)[0], rows), (places,))
+
+
+def _ranked(function: Any, tensor: Tensor, first: int, k: int, dim: int, largest: bool) -> Tensor:
+    spec, axis, of_keys, choice = _plan_ranks(tensor.spec, k, dim, largest, function)
+    rows = view_of(tensor, spec)
+    (places,) = launch(choice, (launch(of_keys, (rows,))[0], rows, axis, largest, first))
+    return places if tensor.spec.shape or not k else view_reshape(places, ())
 
 
 def top_places(tensor: Tensor, k: int, dim: int = -1, largest: bool = True) -> Tensor:
     """The INT32 places of the `k` largest or smallest elements along `dim`, in that order."""
-    shape = tensor.shape or (1,)
-    axis = normalize_dim("topk", dim, len(shape))
-    if not 0 <= k <= shape[axis]:
-        raise ValueError(f"topk: k is {k}, but dim {dim} of shape {tensor.shape} allows 0 to {shape[axis]}")
-    spec = make_spec((*shape[:axis], k, *shape[axis + 1 :]), INT32, tensor.layout)
-    rows = view_reshape(tensor, shape)
-    keys = _sort_keys(rows, largest=bool(largest), dtype=UINT32 if tensor.dtype is UINT32 else INT32)
-    (places,) = run_on_host(_topk, (keys, rows, axis, largest), spec)
-    return places if tensor.shape or not k else view_reshape(places, ())
+    return _ranked(_topk, tensor, 0, k, dim, bool(largest))
+
+
+def place_of_rank(tensor: Tensor, rank: int, dim: int, nan_wins: bool) -> Tensor:
+    """Where the element lies that `rank` others along `dim` come before, or if `nan_wins` the first NaN."""
+    return _ranked(_median if nan_wins else _topk, tensor, rank, 1, dim, False)
 
 
 def topk(tensor: Tensor, k: int, dim: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
@@ -109,8 +149,14 @@ def topk(tensor: Tensor, k: int, dim: int = -1, largest: bool = True) -> tuple[T
 
 
 def _searchsorted(rows: Array, values: Array, right: bool, out: Array) -> None:
-    for row in np.ndindex(rows.shape[:-1]):
-        out[row] = np.searchsorted(rows[row], values[row], "right" if right else "left")
+    def search(row: Array, values: Array, out: Array) -> None:
+        out[...] = row.searchsorted(values, "right" if right else "left")
+
+    if rows.ndim == 1:
+        in_parts(functools.partial(search, rows), values, out)
+    else:
+        for at in np.ndindex(rows.shape[:-1]):
+            search(rows[at], values[at], out[at])
 
 
 def searchsorted(rows: Tensor, values: Tensor, right: bool) -> Tensor:

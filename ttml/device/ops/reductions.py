@@ -1,6 +1,7 @@
 """Reductions over any set of axes, the steps around those that take several passes, softmax and running sums."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -33,6 +34,8 @@ LONGEST_ROW = 4096  # longer ones are folded, so that cores share the work and s
 
 @Kernel
 def _reduce(x: Block, divisor: Block, *, method: str, along: bool, across: bool) -> Block:
+    if method == "norm":
+        return np.sqrt(_reduce.function(np.square(as_float(x)), None, method="sum", along=along, across=across))
     x = x if divisor is None else as_float(x)
     if along:
         x = getattr(x, method)(axis=-1, keepdims=True)
@@ -41,7 +44,7 @@ def _reduce(x: Block, divisor: Block, *, method: str, along: bool, across: bool)
     return x if divisor is None else x / divisor
 
 
-def _fold(size: int) -> int:
+def folded_width(size: int) -> int:
     """The longest row, not too short to vectorise, that divides `size`."""
     return next((width for width in range(min(size, LONGEST_ROW), 63, -1) if not size % width), size)
 
@@ -91,7 +94,7 @@ def _plan(
     sizes, (steps,) = merge_axes([x.shape[axis] for axis in gone], [[x.strides[axis] for axis in gone]])
     into = [out.strides[left.index(axis)] for axis in kept]
     outer, (strides, out_strides) = merge_axes([x.shape[a] for a in kept], [[x.strides[a] for a in kept], into])
-    if along and (width := _fold(sizes[-1])) != sizes[-1]:
+    if along and (width := folded_width(sizes[-1])) != sizes[-1]:
         sizes, steps = (*sizes[:-1], sizes[-1] // width, width), (*steps[:-1], steps[-1] * width, steps[-1])
     split = len(outer) if along else len(outer) - 1
 
@@ -105,9 +108,9 @@ def _plan(
     divisor = float if divided else type(None)
     program = plan_kernel(_reduce.definition, rows, divisor, out=(target,), groups=groups, **options)
     program = replace(program, name=name, inputs=(x,), outputs=(out,), extent=x.shape)
-    if method != "sum":
+    if method not in ("sum", "norm"):
         return program
-    exact = with_job(program, sum_form(x.shape, axes, is_gradient))
+    exact = with_job(program, sum_form(x.shape, axes, is_gradient)) if method == "sum" else program
     return None if exact is program and along and sizes[-1] > 16 * LONGEST_ROW and dtype in FLOATS else exact
 
 
@@ -119,6 +122,17 @@ def reduce(
     if program is None:
         return _sum_in_two(name, tensor, dim, keepdim, dtype, divisor)
     return launch(program, (tensor, divisor))[0]
+
+
+def norm(x: Tensor, axes: Sizes, keepdim: bool) -> Tensor | None:
+    """The root of the sum of squares, or None where one pass would not be accurate."""
+    program = _plan("norm", "norm", x.spec, axes, keepdim, float_dtype(x), False)
+    return launch(program, (x, None))[0] if program else None
+
+
+@Kernel
+def norm_backward(grad: Block, x: Block, norm: Block) -> Block:
+    return x * np.where(norm == 0, 0, grad / norm)
 
 
 def sum_gradient(grad: Tensor, axes: Sizes, dtype: DataType) -> Tensor:
@@ -277,14 +291,47 @@ def log_softmax_backward(grad: Block, x: Block) -> Block:
 
 @planner
 def _plan_scan(name: str, op: Any, spec: Spec, axis: int, reverse: bool) -> Plan:
-    out, shape = make_spec(spec.shape, FLOAT32 if spec.dtype in FLOATS else spec.dtype, spec.layout), spec.shape or (1,)
+    out, shape = make_spec(spec.shape, FLOAT32, spec.layout), spec.shape or (1,)
     job = ScanJob(op, spec.expanded(shape), out.expanded(shape), axis, reverse)
-    return Plan(name, job, (spec,), (out,), spec.shape, out.dtype is FLOAT32)
+    return Plan(name, job, (spec,), (out,), spec.shape, True)
 
 
 def scan(name: str, op: str, tensor: Tensor, axis: int, reverse: bool = False) -> Tensor:
-    """The running results of one of `ScanJob`'s ufuncs. Floats give float32."""
+    """The running results of "add" or "multiply" on floats, in float32."""
     return launch(_plan_scan(name, op, tensor.spec, axis, reverse), (tensor,))[0]
+
+
+@planner
+def _plan_extremes(name: str, op: Any, spec: Spec, axis: int) -> Plan:
+    outputs = tuple(make_spec(spec.shape, dtype, spec.layout) for dtype in (spec.dtype, INT32))
+    values, out, places = (each.expanded(spec.shape or (1,)) for each in (spec, *outputs))
+    return Plan(
+        name, ScanJob(op, values, out, axis, False, places), (spec,), outputs, spec.shape, spec.dtype is FLOAT32
+    )
+
+
+def running_extremes(name: str, op: str, tensor: Tensor, axis: int) -> Sequence[Tensor]:
+    """The "maximum" or "minimum" so far, and where it was last met."""
+    return launch(_plan_extremes(name, op, tensor.spec, axis), (tensor,))
+
+
+def _logcumsumexp(x: Array, axis: int, out: Array) -> None:
+    out[...] = np.logaddexp.accumulate(x, axis, np.float64)
+
+
+def _logcumsumexp_backward(grad: Array, x: Array, y: Array, axis: int, out: Array) -> None:
+    """Each sign of the gradient is summed apart, in logarithms."""
+    signed = np.stack([grad, -grad], dtype=np.float64)
+    logs = np.flip(np.where(signed <= 0, -np.inf, np.log(signed) - y), axis + 1)
+    out[...] = np.subtract(*np.exp(x + np.flip(np.logaddexp.accumulate(logs, axis + 1), axis + 1)))
+
+
+def logcumsumexp(x: Tensor, axis: int) -> Tensor:
+    return run_on_host(_logcumsumexp, (x, axis), make_spec(x.shape, FLOAT32, x.layout))[0]
+
+
+def logcumsumexp_backward(grad: Tensor, x: Tensor, y: Tensor, axis: int) -> Tensor:
+    return run_on_host(_logcumsumexp_backward, (grad, x, y, axis), y.spec)[0]
 
 
 def _cumsum(x: Array, axis: int, reverse: bool, out: Array) -> None:

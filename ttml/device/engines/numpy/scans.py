@@ -48,6 +48,10 @@ def accumulate(op: str, x: Array, axis: int, reverse: bool, out: Array) -> None:
 def compile_scan(job: ScanJob) -> Executable:
     @np.errstate(all="ignore")
     def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-        accumulate(job.op, operands[0].stored(job.values), job.axis, job.reverse, outputs[0].stored(job.out))
+        x, out = operands[0].stored(job.values), outputs[0].stored(job.out)
+        accumulate(job.op, x, job.axis, job.reverse, out)
+        if job.places:
+            numbers = np.arange(x.shape[job.axis], dtype=np.int32).reshape(-1, *[1] * (x.ndim - 1 - job.axis))
+            np.maximum.accumulate(((x == out) | (x != x)) * numbers, job.axis, out=outputs[1].stored(job.places))
 
     return run
