@@ -23,7 +23,7 @@ from ttml.device.tensor.pool import pool
 
 # Work is counted in elements times steps, or in multiply-adds: either way, about a hundred to the nanosecond.
 SMALLEST_QUEUED = 100_000  # less is done before another thread has heard of it
-SMALLEST_TASK = 250_000  # of a shared job: less is done sooner than its data can cross between cores
+SMALLEST_TASK = 400_000  # of a shared job: less is done sooner than its data can cross between cores
 MOST_WAITING = 400_000_000
 SLOTS, SLOT_BYTES = 64, 8192
 SPINS_BEFORE_SLEEP = 500 * threads.SPINS_PER_YIELD
