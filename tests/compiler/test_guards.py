@@ -661,7 +661,7 @@ def test_a_step_may_change_a_weights_memory_order():
 
         @wrap
         def step(x):
-            weight.grad = x
+            weight.grad = x.clone()
             optimizer.step()
             return weight.detach() * 2
 

@@ -9,13 +9,19 @@ from tests.models import small
 from tests.ops import running
 from tests.ops.table import TABLE
 from ttml import optimizers, torch
+from ttml.models.linear_regression import LinearRegression
+from ttml.models.mlp import MultiLayerPerceptron, MultiLayerPerceptronParameters
 
-READ_VALUES = ("bincount", "ctc_loss", "nonzero", "unique")
+READ_VALUES = {"bincount", "ctc_loss", "nonzero", "unique"}
+READ_VALUES |= {"Tensor.__getitem__", "one_hot", "quantile", "repeat_interleave"}  # in some of their samples
+GRADIENTS_MEET = {"svd", "qr", "lstm", "gru", "rnn_tanh", "rnn_relu"}  # those of several results, in another order
 MODELS = {
     "gpt": lambda: small.gpt(dropout=0.2),
     "llama": lambda: small.llama(dropout=0.2),
     "qwen3": small.qwen3,
     "deepseek": small.deepseek,
+    "mlp": lambda: MultiLayerPerceptron(MultiLayerPerceptronParameters(12, [40, 16], 10)),
+    "linear regression": lambda: (np.random.seed(0), LinearRegression(12, 10))[1],
 }
 
 
@@ -25,15 +31,19 @@ def arrays(tensors):
 
 @pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
 def test_the_op_table(row, engine):
-    call, operation = row.samples[0], row.op
+    for call in row.samples if engine == "llvm" else row.samples[:1]:  # only `llvm` rewrites what it replays
+        check_sample(row, call)
+
+
+def check_sample(row, call):
+    operation = row.op
 
     def op(*inputs):
         return running.several(call.bind(operation, inputs)())
 
-    def results(function, factor):
-        ttml.manual_seed(factor)
-        given = [each[::-1].copy() if factor > 1 and each.ndim == 1 else each for each in call.arrays()]
-        inputs = running.tensors(call, [each * 0.75**factor if each.dtype.kind == "f" else each for each in given])
+    def results(function):
+        ttml.manual_seed(1)
+        inputs = running.tensors(call, [each * 0.75 if each.dtype.kind == "f" else each for each in call.arrays()])
         outputs, gradients = function(*inputs), []
         for output, weights in zip(outputs, running.upstream(outputs), strict=True):
             if output.requires_grad:
@@ -43,19 +53,24 @@ def test_the_op_table(row, engine):
                     each.grad = None
         return arrays([*outputs, *inputs, *gradients])
 
-    compiled = ttml.compile(op)
+    compiled, captured = ttml.compile(op), call.arrays()
     for _ in range(6):
-        results(compiled, 0)
-    replayed, eager = results(compiled, 1), results(op, 1)
-    if row.name == "svd":  # its results' gradients meet, and are added in another order
+        if not any(each.replays or each.is_eager for each in compiled._signatures.values()):
+            compiled(*running.tensors(call, captured))
+    replayed, eager = results(compiled), results(op)
+    if row.name in GRADIENTS_MEET:
         for pair in zip(replayed, eager, strict=True):
-            running.assert_close(*pair, running.TOLERANCES[ttml.float32])
+            if pair[1] is not None:
+                running.assert_close(*pair, running.TOLERANCES[ttml.float32])
     else:
         np.testing.assert_equal(replayed, eager)
-    assert compiled.reason in ("", "a result shares its memory with another tensor") or row.name in READ_VALUES
+    allowed = ["", "a result shares its memory with another tensor"]
+    assert compiled.reason in allowed + ["it reads a tensor's values"] * (row.name in READ_VALUES)
 
 
-def batch(seed):
+def batch(seed, name="gpt"):
+    if name in ("mlp", "linear regression"):
+        return data(seed, 8, 1, 1, 12), ttml.tensor(np.random.default_rng(seed).integers(10, size=(8, 1)))
     tokens = small.tokens(seed, small.CONTEXT + 1)
     return small.ids(tokens[:, :-1]), ttml.Tensor.from_numpy(tokens[:, 1:])
 
@@ -83,7 +98,7 @@ def test_a_model_trains_to_the_same_bits(name, whole, engine):
         model, optimizer, step = training(name, whole, wrap)
         for number in range(CALLS + 2):
             optimizer.set_lr(1e-2 / (1 + number))
-            yield step(*batch(number))
+            yield step(*batch(number, name))
         yield list(model.state_dict().values()), [each.grad for each in model.parameters().values()]
 
     compare(program, replays=name != "deepseek")  # whose routing decides shapes

@@ -138,6 +138,7 @@ _MEMORY, _SEED, _BACKWARD = (
     AutoContext.next_seed.__code__,
     BackwardPass.run.__code__,
 )
+_IMPORT = "_find_and_load"  # the first import of a module, which may run any code
 _REFUSED = {settings._changed.__code__: "it changes the device's settings"}
 _REFUSED[vars(type(current_device))["watching"].__wrapped__.__code__] = "it starts a profile"
 _REFUSED |= {
@@ -209,12 +210,12 @@ class Watcher:
             return False
         module = str(frame.f_globals.get("__name__", "")).partition(".")[0]
         generated = name == "<string>" and (module == "ttml" or module.startswith("namedtuple_"))
-        is_library = generated or module in sys.stdlib_module_names or module in ("numpy", "ml_dtypes")
+        is_library = generated or module in sys.stdlib_module_names or module in ("numpy", "ml_dtypes", "llvmlite")
         return frame.f_back in self._foreign or not is_library
 
     def _enter(self, frame: FrameType) -> None:
         code = frame.f_code
-        if code is _EXECUTE or code is _SEED:
+        if code is _EXECUTE or code is _SEED or (code.co_name == _IMPORT and frame.f_back not in self._foreign):
             self._skipped = frame
         elif code is _ALLOCATE:
             self._recording.new_buffers.add(frame.f_locals[code.co_varnames[0]])
