@@ -84,7 +84,8 @@ class Replay:
             if stretch.seeds:
                 slots = _Drawing(slots, stretch.seeds)
             try:
-                trace.run(slots)
+                if trace.steps:
+                    trace.run(slots)
             except Exception as error:
                 if can_start_again:
                     raise Refused([slots[slot] for slot in stretch.seeds if slot in slots]) from error

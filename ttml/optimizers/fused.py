@@ -87,8 +87,7 @@ class FusedOptimizer(OptimizerBase):
         return self._state[name]
 
     def step(self) -> None:
-        with scopes.named("optimizer"):
-            self._step(None)
+        self._step(None)
 
     def clip_and_step(self, max_norm: float) -> Tensor:
         """Clipping joins the update, which saves a pass over the gradients and leaves them as they were."""
@@ -96,7 +95,7 @@ class FusedOptimizer(OptimizerBase):
             return super().clip_and_step(max_norm)
         with scopes.named("optimizer"):
             norm, factor = measure(self._parameters.values(), max_norm)
-            self._step(factor)
+        self._step(factor)
         return Tensor(norm)
 
     def _step(self, scale: Raw | None) -> None:
@@ -105,7 +104,8 @@ class FusedOptimizer(OptimizerBase):
         for options, members in zip(self._options, self._members, strict=True):
             done = self._step_together(options, members, scale, seed) if foreach.is_allowed() else set()
             if len(done) < len(members):
-                self._step_each(options, [each for each in members if each[0] not in done], scale, seed)
+                with scopes.named("optimizer"):
+                    self._step_each(options, [each for each in members if each[0] not in done], scale, seed)
 
     def _step_together(self, options: Options, members: list[Member], scale: Raw | None, seed: int) -> set[str]:
         """Update in place, with one launch for all that share a dtype and a step count. Returns who was updated."""

@@ -10,18 +10,17 @@ from ttml.device.kernels.lower import Definition, Index, plan_kernel
 from ttml.device.kernels.steps import Number, Step, View
 from ttml.device.numerics.dtypes import DataType
 from ttml.device.runtime.capture import TRACES_KEPT
-from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.ownership import not_exclusive
 from ttml.device.runtime.trace import Command, commands_for
-from ttml.device.settings import active
+from ttml.device.settings import active, special
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec
 
 
 def is_allowed() -> bool:
     """Not while anything must see each launch, or the card's memory."""
-    return not (current_device.special or active.limited)
+    return not special
 
 
 def overwrite(kernel: Kernel, operands: Sequence[Any], dtypes: tuple[DataType, ...]) -> Sequence[int]:

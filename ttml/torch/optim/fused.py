@@ -47,12 +47,11 @@ class _Fused(Optimizer):
         raise NotImplementedError
 
     def step(self, closure: Closure | None = None) -> Any:
-        with ttml.enable_grad():
-            loss = None if closure is None else closure()
-        with scopes.named("optimizer"):
-            for number, group in enumerate(self.param_groups):
-                done = self._step_together(group, number) if foreach.is_allowed() else set()
-                if len(done) < len(group["params"]):
+        loss = None if closure is None else ttml.enable_grad()(closure)()
+        for number, group in enumerate(self.param_groups):
+            done = self._step_together(group, number) if foreach.is_allowed() else set()
+            if len(done) < len(group["params"]):
+                with scopes.named("optimizer"):
                     self._step_each(group, number, done)
         return loss
 
