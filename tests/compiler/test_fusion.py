@@ -9,6 +9,8 @@ import ttml
 from tests.compiler.test_guards import compare, data
 from ttml.device import settings
 
+needs_llvm = pytest.mark.skipif(not settings.has_llvmlite(), reason="the llvm engine needs the [jit] extra")
+
 OPS = [
     lambda a, b: a + b,
     lambda a, b: a * b,
@@ -25,6 +27,7 @@ OPS = [
     lambda a, b: (a.float() @ b.float()) * 0.1,
     lambda a, b: ttml.cat([a[:, :2] * 2, a[:, 2:] + 1], 1),
     lambda a, b: ttml.ones_like(a) * 3 + b,
+    lambda a, b: (a.float() @ b.float()).relu() + b.float(),
 ]
 
 
@@ -53,7 +56,7 @@ def test_a_random_program(seed, engine):
     compare(program, replays=True)
 
 
-@pytest.mark.skipif(not settings.has_llvmlite(), reason="the llvm engine needs the [jit] extra")
+@needs_llvm
 def test_a_formula_is_one_kernel_and_a_chain_of_launches_is_one_command():
     def traces(function):
         compiled = ttml.compile(function)
@@ -66,3 +69,49 @@ def test_a_formula_is_one_kernel_and_a_chain_of_launches_is_one_command():
 
     assert traces(lambda x: 0.5 * x * (1 + (0.8 * (x + 0.04 * x * x * x)).tanh())) == [(1, 1)]
     assert traces(lambda x: ((x @ x + 1).tanh() @ x, x.exp() @ x)[0].sum(0)) == [(4, 1)]
+    assert traces(lambda x: (x @ x + x[0]).relu() @ x + x) == [(2, 1)]
+
+
+AFTER_A_PRODUCT = [
+    lambda y, other: y.relu(),
+    lambda y, other: (y * 0.3 + other[..., 0, :][0]).clamp(min=-0.0),
+    lambda y, other: other - y * y,
+    lambda y, other: (y.mT + other.mT).float(),
+    lambda y, other: y.flatten() * other.flatten(),
+    lambda y, other: y.to(ttml.bfloat16) + other[..., :1],
+    lambda y, other: y[..., 1:] * 2,
+]
+
+
+@needs_llvm
+@pytest.mark.parametrize("dtype", [ttml.float32, ttml.bfloat16])
+@pytest.mark.parametrize("sizes", [(2, 19, 33, 37), (1, 1, 40, 35), (1, 48, 4096, 48)], ids=["edges", "row", "deep"])
+def test_a_kernel_joins_the_product_before_it(sizes, dtype):
+    batch, rows, depth, columns = sizes
+
+    def program(wrap):
+        weight, bias = data(8, columns, depth).to(dtype), data(9, columns).to(dtype)
+
+        @wrap
+        def layers(x, other):
+            plain = [after(x @ weight.T, other) for after in AFTER_A_PRODUCT]
+            return plain, [after(ttml.linear(x, weight, bias), other) for after in AFTER_A_PRODUCT[:3]]
+
+        for number in range(6):
+            yield layers(data(number, batch, rows, depth).to(dtype), data(number, batch, rows, columns).to(dtype))
+
+    with ttml.device.configure(engine="llvm"):
+        compare(program, replays=True)
+
+
+@needs_llvm
+def test_a_product_that_two_kernels_both_compute_is_rounded_as_in_each():
+    fused_sum = ttml.kernel(lambda x, y, z: x * y + z)
+
+    def program(wrap):
+        y, z = data(8, 64, 64), data(9, 64, 64)
+        twice = wrap(lambda x: fused_sum(x, y, fused_sum(x, y, z)))
+        yield from (twice(data(number, 64, 64)) for number in range(6))
+
+    with ttml.device.configure(engine="llvm"):
+        compare(program, replays=True)

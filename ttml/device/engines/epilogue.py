@@ -7,15 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from ttml.device.kernels.epilogues import Epilogue
 from ttml.device.kernels.jobs import KernelJob, MatmulJob, Source
-from ttml.device.kernels.tracing import Graph, Input, trace
+from ttml.device.kernels.tracing import Block, Graph, Input, trace
 from ttml.device.numerics.rounding import Packer
+from ttml.device.settings import PLANS_KEPT
 from ttml.device.tensor.spec import Spec
 
 
-@functools.cache
+def finished(pack: Packer, addends: Sequence[Block]) -> Block:
+    """The last of `addends` is the bias, if there is one, or what an `Epilogue` takes in its place."""
+    if isinstance(pack, Epilogue) and pack.takes_other:
+        return pack(functools.reduce(operator.add, addends[:-1]), addends[-1])
+    return pack(functools.reduce(operator.add, addends))
+
+
+@functools.lru_cache(PLANS_KEPT)
 def epilogue_graph(pack: Packer, addends: int, real: np.dtype[Any]) -> Graph:
-    return trace(lambda *each: pack(functools.reduce(operator.add, each)), [Input(real)] * addends, real)
+    return trace(lambda *each: finished(pack, each), [Input(real)] * addends, real)
 
 
 def epilogue_job(job: MatmulJob, sums: Sequence[Spec]) -> KernelJob:

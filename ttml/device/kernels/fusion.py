@@ -32,25 +32,25 @@ def without_unused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]
 def fused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]:
     """Join each pointwise kernel to the one whose results it reads, and store only those that others read too."""
     writers = Counter(each.slot for step in steps for each in step.outputs)
-    readers = Counter(slot for step in steps for slot in _reads(step))
+    readers = Counter(slot for step in steps for slot in reads(step))
     readers.update(wanted)
     places: list[Step | None] = []
     written_at: dict[int, int] = {}
     read: set[int] = set()  # by the steps that have their places
 
     def can_move(step: Step) -> bool:
-        return _is_pointwise(step.plan.job) and all(writers[slot] <= 1 for slot in step.slots())
+        return is_pointwise(step.plan.job) and all(writers[slot] <= 1 for slot in step.slots())
 
     def absorbed(step: Step) -> tuple[Step, int]:
         """`step` joined to all the sources that it can be, and its place."""
-        sources = sorted({written_at[slot] for slot in _reads(step) if slot in written_at}, reverse=True)
+        sources = sorted({written_at[slot] for slot in reads(step) if slot in written_at}, reverse=True)
         for source in sources if can_move(step) else ():
             first = cast(Step, places[source])
             can_wait = read.isdisjoint(each.slot for each in first.outputs)
             can_hurry = source == sources[0] and Number not in map(type, step.operands)  # seeds are drawn in order
             if can_move(first) and (can_wait or can_hurry) and (joint := _joined(first, step, readers)):
-                readers.subtract([*_reads(first), *_reads(step)])
-                readers.update(_reads(joint))
+                readers.subtract([*reads(first), *reads(step)])
+                readers.update(reads(joint))
                 places[source] = None
                 return absorbed(joint) if can_wait else (joint, source)
         return step, len(places) - 1
@@ -60,15 +60,15 @@ def fused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]:
         step, place = absorbed(each)
         places[place] = step
         written_at.update((output.slot, place) for output in step.outputs)
-        read.update(_reads(step))
+        read.update(reads(step))
     return [step for step in places if step]
 
 
-def _reads(step: Step) -> set[int]:
+def reads(step: Step) -> set[int]:
     return {each.slot for each in step.operands if type(each) is View}
 
 
-def _is_pointwise(job: Any) -> bool:
+def is_pointwise(job: Any) -> bool:
     if type(job) is not KernelJob or not job.graph.is_pointwise or job.flush_denormals:
         return False
     return all(spec.dtype not in BLOCK_FLOATS for spec in job.outputs)
@@ -115,17 +115,22 @@ def _plan(first: Plan, second: Plan, wiring: Wiring, kept: tuple[int, ...], sour
 
 @functools.lru_cache(settings.PLANS_KEPT)
 def _graph(first: Graph, second: Graph, wiring: Wiring, kept: tuple[int, ...]) -> Graph:
-    """The two share only inputs, and a cast parts them, so that the same products join their sums unrounded."""
+    """A cast parts the two wherever they meet, so that the same products join their sums unrounded."""
     inputs: dict[tuple[int, bool], Node] = {}
+
+    def apart(node: Node, dtype: Any) -> Node:
+        """Its detail differs in each kernel that joins, so that equal work on it is not merged later."""
+        return Node("cast", (node,), dtype, len(first.nodes), wide=node.wide)
 
     def copied(graph: Graph, wires: Wiring, results: Sequence[Node]) -> list[Node]:
         new: dict[Node, Node] = {}
         for node in graph.nodes:
             is_result, number = wires[node.detail] if wires and node.op == "input" else (False, node.detail)
             if is_result:
-                new[node] = Node("cast", (results[number],), node.dtype, wide=results[number].wide)
+                new[node] = apart(results[number], node.dtype)
             elif node.op == "input":
-                new[node] = inputs.setdefault((number, node.wide), replace(node, detail=number))
+                shared = inputs.setdefault((number, node.wide), own := replace(node, detail=number))
+                new[node] = own if shared is own else apart(shared, node.dtype)
             else:
                 args = tuple(new[arg] for arg in node.args)
                 new[node] = replace(node, args=args, wide=any(arg.wide for arg in args))

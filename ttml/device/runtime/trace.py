@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from ttml.device import engines
+from ttml.device.kernels.epilogues import with_epilogues
 from ttml.device.kernels.fusion import fused, without_unused
 from ttml.device.kernels.jobs import Launch, Plan
 from ttml.device.kernels.steps import Number, Slots, Step, View, placed
@@ -137,7 +138,7 @@ class Trace:
     def __init__(self, steps: Sequence[Step], made: Mapping[int, Spec], wanted: Collection[int]) -> None:
         steps = without_unused(steps, wanted)
         if hasattr(engines.current(), "compile_chain"):  # NumPy makes a pass for each ufunc, in any kernel
-            steps = fused(steps, wanted)
+            steps = with_epilogues(fused(steps, wanted), wanted)
         own = {each.slot: made[each.slot] for step in steps for each in step.outputs}
         sizes = {slot: spec.host_bytes for slot, spec in own.items() if slot not in wanted}
         offsets, end = placed([step.slots() for step in steps], sizes)

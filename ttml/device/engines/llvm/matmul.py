@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from ttml.device import settings
 from ttml.device.engines import numpy as numpy_engine
-from ttml.device.engines.epilogue import epilogue_graph, epilogue_job
+from ttml.device.engines.epilogue import epilogue_graph, epilogue_job, finished
 from ttml.device.engines.llvm import calls, prefetch, target, vectors
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.kernels import TASKS_PER_THREAD, compile_kernel, kernel_call
@@ -46,7 +46,7 @@ def _routine(write: Callable[..., ir.Module], cpu: target.Target, *variant: Any)
 def _dot_graph(pack: rounding.Packer, biased: bool, real: vectors.DType) -> Graph:
     def dot(a: Block, b: Block, bias: Block) -> Block:
         total = (a * b).sum(axis=-1, keepdims=True)
-        return pack(total + bias if biased else total)
+        return finished(pack, [total, bias] if biased else [total])
 
     return trace(dot, [Input(real), Input(real), Input(real, wide=False)], real)
 
