@@ -45,6 +45,43 @@ assert make_grid(images, padding=0).shape == (3, 28, 112)
 save_image(images.requires_grad_() * 2, "grid.png", padding=0)
 assert np.array_equal(np.array(Image.open("grid.png"))[:, :28, 0], pixels[0])
 """
+IMAGE_BATCHES = """
+import importlib, pathlib, struct
+import numpy as np, torch
+from PIL import Image
+from torch.utils.data import DataLoader, Subset
+from torchvision import datasets, transforms as T
+
+real, rng = importlib.import_module("torch"), np.random.default_rng(0)
+(raw := pathlib.Path("MNIST/raw")).mkdir(parents=True)
+for split in "train", "t10k":
+    (raw / f"{split}-images-idx3-ubyte").write_bytes(struct.pack(">4I", 0x803, 6, 28, 28) + rng.bytes(6 * 28 * 28))
+    (raw / f"{split}-labels-idx1-ubyte").write_bytes(struct.pack(">2I6B", 0x801, 6, *range(6)))
+for number in range(6):
+    (folder := pathlib.Path("photos", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
+    Image.fromarray(rng.integers(256, size=(9, 7, 3), dtype=np.uint8)).save(folder / f"{number}.png")
+cifar = datasets.CIFAR10.__new__(datasets.CIFAR10)
+cifar.data, cifar.targets = rng.integers(256, size=(6, 32, 32, 3), dtype=np.uint8), [5, 4, 3, 2, 1, 0]
+cifar.target_transform = None
+edited = datasets.MNIST(".", target_transform=lambda label: label * 0.5)
+edited.data[0] = 9
+
+for dataset, channels in (datasets.MNIST("."), 1), (edited, 1), (cifar, 3), (datasets.ImageFolder("photos"), 3):
+    norm = T.Normalize(rng.random(channels).tolist(), (0.1 + rng.random(channels)).tolist())
+    for dataset.transform in (
+        T.ToTensor(),
+        T.Compose([T.ToTensor(), norm, T.Normalize(0.5, 0.3)]),
+        T.Compose([T.RandomCrop((5, 6), padding=1), T.RandomHorizontalFlip(), T.ToTensor(), norm]),
+        T.Compose([T.Lambda(lambda image: image.convert("F")), T.ToTensor(), T.Normalize([3], [7])]),
+        T.Compose([T.ToTensor(), norm, T.RandomErasing()]),
+    ):
+        real.manual_seed(0)
+        images, labels = next(iter(DataLoader(Subset(dataset, [4, 0, -1, 2]), 4)))
+        real.manual_seed(0)
+        items = [dataset[index] for index in (4, 0, -1, 2)]
+        assert torch.equal(images, torch.stack([image for image, _ in items])), (dataset, dataset.transform)
+        assert labels.tolist() == [label for _, label in items]
+"""
 VISION_MODELS = """
 import importlib, torch
 from torchvision import models
@@ -78,10 +115,11 @@ assert b"loss" in events.read_bytes() and b"weights" in events.read_bytes()
     [
         (["einops"], EINOPS),
         (["torchvision"], TORCHVISION),
+        (["torchvision"], IMAGE_BATCHES),
         (["torchvision"], VISION_MODELS),
         (["tensorboardX", "tensorboard"], TENSORBOARD),
     ],
-    ids=["einops", "torchvision", "torchvision.models", "tensorboard"],
+    ids=["einops", "torchvision", "image batches", "torchvision.models", "tensorboard"],
 )
 def test_a_library_takes_and_gives_ttmls_tensors(libraries, script, tmp_path):
     if not any(map(importlib.util.find_spec, libraries)):

@@ -9,6 +9,7 @@ from ttml.torch._real import adopted
 from ttml.torch.utils.data import workers
 from ttml.torch.utils.data.collate import default_collate, default_convert
 from ttml.torch.utils.data.dataset import Subset, TensorDataset, is_iterated
+from ttml.torch.utils.data.images import image_batch, is_of_images
 from ttml.torch.utils.data.sampler import (
     BatchSampler,
     RandomSampler,
@@ -23,8 +24,14 @@ __getattr__ = lacking(__name__)
 Item = TypeVar("Item", covariant=True)
 
 
-def _is_of_tensors(dataset: Any) -> bool:
-    return _is_of_tensors(dataset.dataset) if type(dataset) is Subset else type(dataset) is TensorDataset
+def _whole_batch(dataset: Any, indices: Any) -> list[Any] | None:
+    """What `default_collate` would make of these items, if the data set can give them all at once."""
+    if type(dataset) is Subset:
+        is_known = type(inner := dataset.dataset) in (Subset, TensorDataset) or is_of_images(inner)
+        return _whole_batch(inner, [dataset.indices[each] for each in indices]) if is_known else None
+    if type(dataset) is TensorDataset:
+        return list(dataset[ttml.tensor(indices)])
+    return image_batch(dataset, indices) if is_of_images(dataset) else None
 
 
 class DataLoader(Generic[Item]):
@@ -120,9 +127,7 @@ class _Source:
         dataset = self.dataset
         if not self.is_batched:
             return self._collated(dataset[key])
-        if self.collate is default_collate and _is_of_tensors(dataset):  # one gather serves the whole batch
-            while type(dataset) is Subset:
-                dataset, key = dataset.dataset, [dataset.indices[each] for each in key]
-            return list(dataset[ttml.tensor(key)])
+        if self.collate is default_collate and (batch := _whole_batch(dataset, key)):
+            return batch
         at_once = getattr(dataset, "__getitems__", None)
         return self._collated(at_once(key) if at_once else [dataset[each] for each in key])
