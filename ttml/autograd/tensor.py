@@ -293,8 +293,9 @@ class Tensor(TensorMethods, views.Shared):
             return None
         alias = None if self._grad_alias is None else self._grad_alias()
         if alias is None or alias.value is not self.raw_grad:
-            made = gradient_nodes.get(self.raw_grad) if gradient_nodes else None
-            alias = Tensor.made_by(self.raw_grad, made and Identity(made.spec, "grad", [made]))
+            alias = Tensor(self.raw_grad)
+            if made := gradient_nodes.get(self.raw_grad) if gradient_nodes else None:
+                alias.attach(Identity(made.spec, "grad", [made]))
             alias._gradient_of, self._grad_alias = self, weakref.ref(alias)
             alias._follows = not made and self._is_read_as_in_pytorch()
         return alias
@@ -449,7 +450,7 @@ class Tensor(TensorMethods, views.Shared):
             gradient = Tensor(held)
             backward_pass.forget(self, node)
         else:
-            gradient = Tensor(creation.ones_like(self.value))
+            gradient = Tensor(creation.full_like(self.value, 1))
         backward_pass.start(node, gradient)
         backward_pass.run(create_graph if retain_graph is None else retain_graph)
 

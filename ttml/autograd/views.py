@@ -118,7 +118,7 @@ def _last_copy(tensor: Tensor) -> device.Tensor:
 
 def detached(tensor: Tensor) -> Tensor:
     """The same view of the same values, outside the graph."""
-    steps, top = _lineage(tensor)
+    steps, top = _lineage(tensor) if tensor._view_of else ((), tensor)
     if (group := top._aliases) is None:
         group = top._aliases = set()
         group.add(weakref.ref(top, group.discard))
@@ -297,11 +297,11 @@ def check_writable(op: str, tensor: Tensor, recorded: bool) -> None:
 
 def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False, node: Node | None = None) -> None:
     """Give `tensor` a value of its own shape and dtype. If the change is `recorded`, `node` made that value."""
-    check_writable(op, tensor, recorded)
     keeps_graph = not recorded or node is tensor.node is None
     if keeps_graph and not (tensor._view_of or tensor._mirror) and value is not tensor.value:
         show(tensor, value)  # which is all that the rest would do
         return
+    check_writable(op, tensor, recorded)
     steps, top = _lineage(tensor)
     if tensor._mirror and not current_device.dry:
         tensor.value, in_place = value, True
@@ -327,7 +327,9 @@ def write(op: str, tensor: Tensor, value: device.Tensor, recorded: bool = False,
 
 def show(top: Tensor, value: device.Tensor) -> None:
     """Give `value` to a tensor that is no view and to its `detach()`es, and take their views again."""
-    for alias in aliases(top) if top._aliases else (top,):
+    for alias in map(operator.call, tuple(top._aliases)) if top._aliases else (top,):
+        if alias is None:  # it has just gone
+            continue
         if alias._gradient_of is not None:
             follow_as_gradient(alias, value)
         if alias._views:

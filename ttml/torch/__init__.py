@@ -68,7 +68,7 @@ set_num_threads = set_num_interop_threads = _devices.nothing  # TTML_NUM_THREADS
 
 
 def set_default_tensor_type(t: _Any) -> None:
-    set_default_dtype(_creation.zeros(()).type(t).dtype)  # type: ignore[attr-defined]
+    set_default_dtype(_ttml.zeros(()).type(t).dtype)  # type: ignore[attr-defined]
 
 
 def _assert(condition: _Any, message: str) -> None:

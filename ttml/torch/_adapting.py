@@ -19,11 +19,13 @@ _ABOUT_MEMORY = ("layout", "memory_format", "pin_memory", "non_blocking")  # the
 _COMMON = frozenset({"generator", "out", *_NUMPY_SPELLINGS, *_ABOUT_MEMORY})
 _READY_DTYPES = (ttml.DataType, type(None))
 _IN_THE_DTYPE_OF_OUT = ("arange", "bernoulli", "eye", "full", "linspace", "ones", "zeros")
+_STARRED_SIZE = ("zeros", "ones", "rand", "randn", "new_zeros", "new_ones")  # and PyTorch also takes `size=`
 _PRODUCTS = ("matmul", "mm", "bmm", "einsum", "linear", "conv", "scaled_dot_product_attention")
 
 
 def adapted(function: Function) -> Function:
     """`function`, also taking `device=`, `generator=`, `out=`, `axis=` and the like."""
+    common = _COMMON | {"size"} if function.__name__ in _STARRED_SIZE else _COMMON
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
@@ -31,7 +33,7 @@ def adapted(function: Function) -> Function:
             return function(*args)
         if "device" in keywords:  # by far the commonest
             check_device(keywords.pop("device"))
-        if _COMMON.isdisjoint(keywords) and type(keywords.get("dtype")) in _READY_DTYPES:
+        if common.isdisjoint(keywords) and type(keywords.get("dtype")) in _READY_DTYPES:
             return function(*args, **keywords)
         return _call_with_common_keywords(function, args, keywords)
 
@@ -40,6 +42,8 @@ def adapted(function: Function) -> Function:
 
 def _call_with_common_keywords(function: Function, args: tuple[Any, ...], given: dict[str, Any]) -> Any:
     keywords = {_NUMPY_SPELLINGS.get(name, name): each for name, each in given.items() if name not in _ABOUT_MEMORY}
+    if "size" in keywords and function.__name__ in _STARRED_SIZE:
+        args = *args, keywords.pop("size")
     if "dtype" in keywords:
         keywords["dtype"] = checked_dtype(keywords["dtype"])
     generator, out = keywords.pop("generator", None), keywords.pop("out", None)

@@ -1,6 +1,5 @@
 """New tensors, where PyTorch has names or arguments that the flat face has not."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,29 +20,16 @@ __all__ = [
     "from_numpy",
     "logspace",
     "normal",
-    "ones",
-    "rand",
     "randint",
     "randint_like",
-    "randn",
     "randperm",
     "tensor",
     "tril_indices",
     "triu_indices",
-    "zeros",
 ]
 
 
-def _sized(create: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def sized(*sizes: Any, size: Any = None, **keywords: Any) -> Tensor:
-        return create(*sizes, **keywords) if size is None else create(size, *sizes, **keywords)
-
-    sized.__name__ = sized.__qualname__ = create.__name__
-    return sized
-
-
-zeros, ones, rand, randn = map(_sized, (ttml.zeros, ttml.ones, ttml.rand, ttml.randn))
-empty, empty_like = zeros, ttml.zeros_like
+empty, empty_like = ttml.zeros, ttml.zeros_like
 
 
 def is_foreign(data: Any) -> bool:

@@ -75,8 +75,11 @@ class TorchMethods:
         return self
 
     def to(self: Any, *args: Any, copy: bool = False, **keywords: Any) -> Any:
-        if len(args) == 1 and type(args[0]) is DataType and not (keywords or copy):
-            return ttml.to(self, args[0])
+        if len(args) == 1 and not (keywords or copy):
+            if type(args[0]) is DataType:
+                return ttml.to(self, args[0])
+            if isinstance(args[0], str) and args[0] == "cpu":
+                return self
         dtype = target_dtype(*args, **keywords)
         result = self if dtype is None else ttml.to(self, dtype)
         return ttml.clone(result) if copy else result
@@ -191,10 +194,10 @@ class TorchMethods:
         return ttml.full(size, fill_value, dtype=dtype or self.dtype, **keywords)
 
     def new_zeros(self: Any, *size: Any, dtype: DataType | None = None, **keywords: Any) -> Tensor:
-        return _creation.zeros(*size, dtype=dtype or self.dtype, **keywords)
+        return ttml.zeros(*size, dtype=dtype or self.dtype, **keywords)
 
     def new_ones(self: Any, *size: Any, dtype: DataType | None = None, **keywords: Any) -> Tensor:
-        return _creation.ones(*size, dtype=dtype or self.dtype, **keywords)
+        return ttml.ones(*size, dtype=dtype or self.dtype, **keywords)
 
     new_empty = new_zeros
 

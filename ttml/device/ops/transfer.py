@@ -129,8 +129,8 @@ def _plan_numbers(count: int | None, kind: type, dtype: DataType | None) -> tupl
 
 
 def from_python(data: Any, dtype: DataType | None) -> Tensor | None:
-    """`from_numpy` for a number, or a flat list of ints or of floats, in half the time. None for anything else."""
-    if type(data) is not list:
+    """`from_numpy` for a number, or a flat list or tuple of ints or of floats, in half the time. Or else None."""
+    if type(data) is not list and type(data) is not tuple:
         plan, data = _plan_numbers(None, type(data), dtype), (data,)
     else:
         kinds = set(map(type, data))

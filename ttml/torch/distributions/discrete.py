@@ -25,7 +25,8 @@ class _Odds(Distribution):
     def _given(self, probs: Any, logits: Any) -> Tensor:
         if (probs is None) == (logits is None):
             raise ValueError(f"{type(self).__name__}: give either probs or logits, and not both")
-        return broadcast_all(logits if probs is None else probs)[0]
+        given = logits if probs is None else probs
+        return given if isinstance(given, Tensor) else broadcast_all(given)[0]
 
     @lazy_property
     def logits(self) -> Tensor:
@@ -72,17 +73,18 @@ class Categorical(_Odds):
     """The classes lie along the last axis. `probs` need not sum to one."""
 
     arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
+    _drawn: ttml.device.Tensor | None = None  # the latest sample, which needs no check
 
     def __init__(self, probs: Any = None, logits: Any = None, validate_args: bool | None = None) -> None:
-        given = self._given(probs, logits)
+        given = self._given(probs, logits).float()
         if not given.ndim:
             raise ValueError(f"{type(self).__name__}: got one number; give one for each class")
         if probs is None:
-            self.logits = ttml.log_softmax(given.float(), -1)
+            self.logits = ttml.log_softmax(given, -1)
         else:
-            self.probs = given.float() / given.float().sum(-1, True)
-        self._num_events = given.shape[-1]
-        super().__init__(given.shape[:-1], (), validate_args)
+            self.probs = given / ttml.sum(given, -1, True)
+        *batch, self._num_events = given.shape
+        super().__init__(batch, (), validate_args)
 
     @property
     def support(self) -> constraints.Constraint:
@@ -95,10 +97,13 @@ class Categorical(_Odds):
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         rows = self.probs if self.probs.ndim == 2 else self.probs.reshape(-1, self._num_events)
         drawn = ttml.multinomial(rows, math.prod(sample_shape), replacement=True)
-        return (drawn.T if sample_shape else drawn).reshape((*sample_shape, *self.batch_shape))
+        classes = ttml.reshape(drawn.T if sample_shape else drawn, shape=(*sample_shape, *self._batch_shape))
+        self._drawn = classes.value
+        return classes
 
     def log_prob(self, value: Tensor) -> Tensor:
-        self._validate_sample(value)
+        if value.value is not self._drawn:
+            self._validate_sample(value)
         return self._log_prob(value.long())
 
     def _log_prob(self, classes: Tensor) -> Tensor:
@@ -106,7 +111,7 @@ class Categorical(_Odds):
         if classes.shape != self.batch_shape:
             shape = np.broadcast_shapes(classes.shape, self.batch_shape)
             classes, logits = classes.expand(shape), logits.expand(*shape, -1)
-        return ttml.gather(logits, -1, classes.unsqueeze(-1)).squeeze(-1)
+        return ttml.squeeze(ttml.gather(logits, -1, ttml.unsqueeze(classes, -1)), -1)
 
     def entropy(self) -> Tensor:
         return -(ttml.nan_to_num(self.logits, math.nan) * self.probs).sum(-1)  # a class may be masked by -inf

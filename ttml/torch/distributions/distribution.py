@@ -8,6 +8,7 @@ from typing import Any, Self
 import ttml
 from ttml import Tensor
 from ttml.device import Shape
+from ttml.device.ops.transfer import to_numpy
 from ttml.device.runtime.context import current_device
 from ttml.torch.distributions.constraints import Constraint
 
@@ -35,12 +36,12 @@ class Distribution:
         Distribution._validate_args = value
 
     def _check(self, name: str, value: Tensor, constraint: Constraint) -> None:
-        if self._validate_args and not current_device.dry and not constraint.check(value.numpy()).all():
+        if self._validate_args and not current_device.dry and not constraint.check(to_numpy(value.value)).all():
             raise ValueError(f"{type(self).__name__}: the values of {name} must be {constraint}, but are\n{value}")
 
     def _validate_sample(self, value: Tensor) -> None:
-        if self.support is not None:
-            self._check("the sample", value, self.support)
+        if self._validate_args and (support := self.support) is not None:
+            self._check("the sample", value, support)
 
     @property
     def batch_shape(self) -> Shape:

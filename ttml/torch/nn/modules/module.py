@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
@@ -25,6 +26,7 @@ __all__ = ["Module"]
 
 Named = Iterator[tuple[str, Tensor]]
 _EXTRA = "_extra_state"  # the key of what `get_extra_state` gives
+_second = operator.itemgetter(1)
 
 
 class IncompatibleKeys(NamedTuple):
@@ -66,21 +68,27 @@ def _load(module: ModuleBase, state: dict[str, Any], prefix: str, metadata: dict
 
 def _named(root: Module, kind: Any, prefix: str, recurse: bool, remove_duplicate: bool) -> Named:
     seen = set()
-    for path, module in root.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, root)]:
-        for name, tensor in _own(module, kind):
-            if not remove_duplicate or id(tensor) not in seen:
+    parts = root.named_modules(None, prefix, remove_duplicate) if recurse and root._modules else [(prefix, root)]
+    for path, module in parts:
+        for name, holder in list(module._tensors.items()):
+            if isinstance(holder, kind) and (id(tensor := holder.tensor) not in seen or not remove_duplicate):
                 seen.add(id(tensor))
-                yield _dotted(path, name), tensor
+                yield f"{path}.{name}" if path else name, tensor
 
 
 class _Parameters(Iterator[Tensor]):
     """An iterator, as in PyTorch, from which ttml's checkpoints, optimizers and MPI can also get the names."""
 
     def __init__(self, module: Module, recurse: bool) -> None:
-        self._module, self._recurse, self._named = module, recurse, module.named_parameters(recurse=recurse)
+        self._module, self._recurse = module, recurse
+        self._tensors: Iterator[Tensor] = map(_second, module.named_parameters(recurse=recurse))
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """The same tensors, with no Python between them."""
+        return self._tensors
 
     def __next__(self) -> Tensor:
-        return next(self._named)[1]
+        return next(self._tensors)
 
     def by_name(self) -> Mapping[str, Tensor]:
         return ModuleBase.parameters(self._module) if self._recurse else self._module._parameters
@@ -373,6 +381,6 @@ class Module(AbstractModuleBase):
 
 def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:
     if set_to_none:
-        parameter.grad = None
+        parameter.raw_grad = None
     elif parameter.raw_grad is not None:
         parameter._change_grad(ttml.zeros_like(parameter).value)
