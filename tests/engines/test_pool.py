@@ -16,3 +16,13 @@ def test_ever_changing_sizes_do_not_pile_up():
         assert wanted <= size <= wanted * 1.125
         pool.take(size).give_back()
     assert pool.held <= largest * (1 + IDLE_SHARE) + IDLE_FLOOR
+
+
+def test_a_large_idle_block_serves_for_a_smaller_one_and_keeps_its_size():
+    pool = Pool()
+    block = pool.take(4 << 20)
+    block.give_back()
+    assert pool.take(1 << 20) is not block
+    assert pool.take(3 << 20) is block
+    block.give_back()
+    assert pool.take(4 << 20) is block and pool.held == 5 << 20

@@ -318,7 +318,8 @@ class MeshBuffer(Buffer):
 
 def _duplicate(source: Buffer) -> Buffer:
     copy = Buffer(source.spec)
-    copy.memory[:] = source.memory
+    size = source.spec.block_bytes  # either block may be larger
+    copy.memory[:size] = source.memory[:size]
     return copy
 
 

@@ -14,6 +14,7 @@ ALIGNMENT = 64
 CLASSES_PER_DOUBLING = 8
 IDLE_SHARE = 0.25  # idle blocks may add this much to the most that was ever in use
 IDLE_FLOOR = 16 << 20
+SMALLEST_BORROWED = 256 << 10  # for less, a block of its own costs less than searching at every use
 
 
 class HostBlock:
@@ -35,6 +36,12 @@ def size_class(size: int) -> int:
     return max(-(-size // step), 1) * step
 
 
+@functools.cache
+def _larger_classes(size: int) -> list[int]:
+    """Up to twice `size`."""
+    return sorted({size_class(size + size * step // 32) for step in range(1, 33)})
+
+
 class Pool:
     def __init__(self) -> None:
         self.idle: defaultdict[int, list[HostBlock]] = defaultdict(list)
@@ -46,11 +53,16 @@ class Pool:
         self.settle: Callable[[], None] = lambda: None
 
     def take(self, size: int) -> HostBlock:
-        """A block of `size` bytes, which is a size class."""
+        """A block of `size` bytes, which is a size class, or an idle one that is somewhat larger."""
         try:
             return self.idle[size].pop()
         except IndexError:
             pass
+        if size >= SMALLEST_BORROWED:
+            for larger in _larger_classes(size):
+                if blocks := self.idle.get(larger):
+                    with contextlib.suppress(IndexError):  # another thread was quicker
+                        return blocks.pop()
         with lock:
             in_use = self.held - sum(each * len(blocks) for each, blocks in list(self.idle.items()))
             peak = max(self.peak_in_use, in_use + size)
