@@ -9,6 +9,7 @@ import functools
 import gc
 import importlib
 import os
+import sys
 import sysconfig
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -47,8 +48,11 @@ def install() -> None:
             return ordinary(name, globals, locals, fromlist, level)
         if top == "torch":
             return _ttml_torch(name, fromlist or ())
+        real = importlib.import_module("ttml.torch._real")
+        if top == "torchvision" and top not in sys.modules:
+            real.load_torchvision()
         module = ordinary(name, globals, locals, fromlist, level)
-        getattr(importlib.import_module("ttml.torch._real"), _OPENERS[top])()
+        getattr(real, _OPENERS[top])()
         return module
 
     builtins.__import__ = redirecting

@@ -9,6 +9,7 @@ from typing import Any
 from ttml import DataType, Tensor
 from ttml.torch import random
 from ttml.torch._creation import is_foreign, tensor
+from ttml.torch._deferred import import_deferring
 from ttml.torch._sharing import copied_array
 from ttml.torch._vision_models import copied
 from ttml.torch.autograd import is_grad_enabled
@@ -114,9 +115,15 @@ def _follow_seeds() -> None:
     seed(random.initial_seed())
 
 
+def load_torchvision() -> None:
+    """Its models and ops import PyTorch's compiler, which takes 150 MB that most scripts never need."""
+    import_deferring("torchvision", {"torchvision.models": _open_classifiers, "torchvision.ops": None})
+
+
 def open_torchvision() -> None:
     """Let ttml's tensors cross into and out of torchvision's transforms, image utilities, data sets and classifiers."""
-    _open_classifiers()
+    if "torchvision.models" in sys.modules:
+        _open_classifiers()
     _follow_seeds()
     base = sys.modules["torchvision.datasets"].VisionDataset
     base.data, base.targets = _Adopted("data"), _Adopted("targets")
