@@ -69,6 +69,10 @@ READS = {
     "flat": lambda table: table.view(-1)[29].detach(),
     "column": lambda table: table.T[1].reshape(-1, 2).sum(),
     "index_select": lambda table: table.index_select(0, torch.tensor([7])).sum(),
+    "gather": lambda table: table.gather(0, torch.tensor([[0, 7]])).sum(),
+    "list of indices": lambda table: table[[[3, 7], [0, 1]]].sum(),
+    "integer and array": lambda table: table.view(-1, 2, 2)[7, :, [1, 1]][0, 0],
+    "index_add_": lambda table: table.index_add_(0, torch.tensor([3]), torch.zeros(1, 4)).sum(),
     "embedding": lambda table: nn.Embedding.from_pretrained(table)(torch.tensor([7])).sum(),
     "cast": lambda table: table.to(torch.int32).sum(),
 }
@@ -92,6 +96,7 @@ def test_rows_of_a_large_array_are_read_and_written_without_the_rest():
         array[3] += 1
         table[4] = table[3].detach() + len(table)
         table[rows] += 1
+        table[rows, 1:] = table[torch.tensor([3])].sum() + table.gather(0, rows[:, None])
         table.data[6].add_(embedding(torch.tensor(0)) + table[7].numpy().sum() + 1)
 
     use()
@@ -201,7 +206,7 @@ def test_two_arrays_of_one_tensor_see_each_other():
     assert array.tolist() == x.tolist() == [[2, 3, 2], [0, 1, 0]] and column.tolist() == [3, 1]
 
 
-@pytest.mark.parametrize("key", [0, (slice(1), [0])], ids=str)
+@pytest.mark.parametrize("key", [0, (0, None, [0])], ids=str)
 def test_a_write_leaves_the_rest_of_the_array_to_other_writers(key, monkeypatch):
     array, store = np.zeros((2, 1), np.float32), _mirrors.Mirror.store
 

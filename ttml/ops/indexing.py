@@ -61,6 +61,11 @@ __all__ = [
 _AXIS_KEYS = (Tensor, Sequence, np.ndarray, slice, type(None), type(...))
 
 
+def list_key(key: list[Any]) -> Any:
+    """As in PyTorch, `x[[rows, columns]]` is `x[rows, columns]`, while a list of numbers is one index."""
+    return tuple(key) if len(key) < 32 and any(isinstance(each, _AXIS_KEYS) for each in key) else key
+
+
 def _item(item: Any) -> Any:
     """One item of a key, as a pick, an Ellipsis or a raw tensor."""
     if type(item) is slice:
@@ -112,8 +117,8 @@ def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
         return (key,), None
     if shape and type(key) is slice:
         return (_item(key),), None
-    if type(key) is list and len(key) < 32 and any(isinstance(each, _AXIS_KEYS) for each in key):
-        key = tuple(key)  # as in PyTorch, `x[[rows, columns]]` is `x[rows, columns]`
+    if type(key) is list:
+        key = list_key(key)
     items: list[Any] = []
     tensors = 0
     for each in key if type(key) is tuple else (key,):

@@ -21,10 +21,11 @@ from ttml.device.runtime.context import current_device
 from ttml.device.settings import lock
 from ttml.device.tensor.buffer import MetaBuffer
 from ttml.device.tensor.spec import make_spec
+from ttml.ops.indexing import list_key
 
 PYTORCH_DTYPES = {ttml.float32: np.float32, ttml.int32: np.int64, ttml.uint8: np.uint8, ttml.bool: np.bool_}
 SMALL_BYTES = 1 << 13  # comparing this much costs less than working out which part an op reads
-_GAPS = frozenset((slice, type(None), type(...), bool))
+_GAPS = frozenset((slice, type(None), type(...)))
 _NOWHERE = MetaBuffer(make_spec((), ttml.float32))
 
 
@@ -139,7 +140,7 @@ def _is_large(tensor: Any) -> bool:
 
 
 def reading(tensor: Any, key: Any, op: Callable[..., Tensor], *args: Any, **keywords: Any) -> Tensor:
-    """The result of an `op` that makes a view of `tensor`, or reads only `tensor[key]`, without comparing the rest."""
+    """The result of an `op` that gives `tensor[key]`, without comparing the rest. With `...`, it may make any view."""
     if _is_large(tensor):
         key = _numpy_key(key)  # which may be the read that unties it
     if not _is_large(tensor):
@@ -151,17 +152,32 @@ def reading(tensor: Any, key: Any, op: Callable[..., Tensor], *args: Any, **keyw
     finally:
         mirror.memory.trusting = 0
     # A view compares its own part when it is read.
-    if result._mirror or not _differs(np.asarray(mirror.array()[key]), np.asarray(mirror.value.stored()[key])):
+    if result._mirror or not _differs(part := np.asarray(mirror.array()[key]), np.asarray(mirror.value.stored()[key])):
         return result
-    return op(*args, **keywords)
+    if key is ... or not _is_in_numpys_order(key):
+        return op(*args, **keywords)
+    result.set_value(device.from_numpy(part.reshape(result.shape), result.dtype, result.value.layout))
+    return result
 
 
 def _numpy_key(key: Any) -> Any:
-    if type(key) is tuple:
-        return tuple(map(_numpy_key, key))
-    if not isinstance(key, Tensor):
-        return key
-    return key.value.to_numpy().astype(bool) if key.dtype is ttml.uint8 else key.value.to_numpy()
+    key = list_key(key) if type(key) is list else key
+    return tuple(map(_numpy_item, key)) if type(key) is tuple else _numpy_item(key)
+
+
+def _numpy_item(item: Any) -> Any:
+    if not isinstance(item, Tensor | device.Tensor):
+        return item
+    array = getattr(item, "value", item).to_numpy()
+    return array.astype(bool) if item.dtype is ttml.uint8 else array
+
+
+def _is_in_numpys_order(key: Any) -> bool:
+    """NumPy counts an integer among the arrays, so with a slice between them it orders the axes otherwise."""
+    if type(key) is not tuple:
+        return True
+    picks = [each for each in key if type(each) not in _GAPS]
+    return len(picks) == len(key) or all(map(np.ndim, picks))
 
 
 def _viewing(name: str) -> Any:
@@ -235,11 +251,10 @@ class Mirrored(Tensor, metaclass=_LikeTensor):
         if not (current_device.dry or any(map(needs_grad, (self, views.base_of(self), value)))):
             views.check_writable("index_put", self, False)
             part = self[key].copy_(value)
-            if part._view_of:
+            if views.base_of(part) is views.base_of(self):
                 return
-            # With slices among the arrays, NumPy may order the axes otherwise.
-            if self._mirror and (type(key) is not tuple or not _GAPS.intersection(map(type, key))):
-                self._mirror.array()[_numpy_key(key)] = part.value.to_numpy()
+            if self._mirror and _is_in_numpys_order(chosen := _numpy_key(key)):
+                self._mirror.array()[chosen] = part.value.to_numpy()
                 return
         Tensor.__setitem__(self, key, value)
 
@@ -247,8 +262,15 @@ class Mirrored(Tensor, metaclass=_LikeTensor):
         key = (*[slice(None)] * (dim % max(self.ndim, 1)), index)
         return reading(self, key, Tensor.index_select, self, dim, index)
 
+    def gather(self, dim: int, index: Any) -> Tensor:
+        if not (_is_large(self) and isinstance(index, Tensor) and -index.ndim <= dim < index.ndim):
+            return Tensor.gather(self, dim, index)
+        key: list[Any] = list(np.indices(index.shape, sparse=True))
+        key[dim] = index
+        return reading(self, tuple(key), Tensor.gather, self, dim, index)
+
     shape, dtype, ndim, dim = map(_of_spec, ("shape", "dtype", "ndim", "dim"))
     size, numel, __len__, is_floating_point = map(_of_spec, ("size", "numel", "__len__", "is_floating_point"))
-    view, reshape, flatten = map(_viewing, ("view", "reshape", "flatten"))
+    view, reshape, flatten, t = map(_viewing, ("view", "reshape", "flatten", "t"))
     squeeze, unsqueeze, transpose, permute = map(_viewing, ("squeeze", "unsqueeze", "transpose", "permute"))
     float, long, to, type, type_as = map(_converting, ("float", "long", "to", "type", "type_as"))

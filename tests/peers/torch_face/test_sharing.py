@@ -38,6 +38,8 @@ WRITES = [
     lambda torch, x, n: x.__setitem__(torch.tensor([0]), n),
     lambda torch, x, n: x.__setitem__((slice(None), [0]), n),
     lambda torch, x, n: x.__setitem__(x > 20, n),
+    lambda torch, x, n: x.__setitem__(([0, -1], slice(1)), torch.tensor([[n], [1]]).to(x.dtype)),
+    lambda torch, x, n: x.t_(),
     lambda torch, x, n: x.copy_(x.flip(0)),
     lambda torch, x, n: x.numpy().__setitem__(0, n),
 ]
@@ -63,7 +65,7 @@ def program(torch, seed):
         elif action == 5 and len(tensors) > 2:
             del tensors[choose.randrange(len(tensors))]
         else:
-            reads.append(np.array(choose.choice([x, x[-1], x[[-1]]]).tolist()))
+            reads.append(np.array(choose.choice([x, x[-1], x[[-1]], x[:, [0, -1]], x[None][0, :, [-1, 0]]]).tolist()))
     return reads + [np.array(each.tolist()) for each in tensors + arrays]
 
 

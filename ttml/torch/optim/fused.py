@@ -34,6 +34,8 @@ class _Fused(Optimizer):
         for name in _NOT_NEGATIVE:
             if not defaults.get(name, 0) >= 0:
                 raise ValueError(f"{type(self).__name__}: {name} is {defaults[name]}; give 0 or more")
+        if not all(0 <= each < 1 for each in defaults.get("betas", ())):
+            raise ValueError(f"{type(self).__name__}: betas are {defaults['betas']}; each must be from 0 to below 1")
         super().__init__(params, defaults)
 
     def _kernel(self, group: Group) -> Kernel:
@@ -163,8 +165,6 @@ class Adam(_Fused):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        if not (0 <= betas[0] < 1 and 0 <= betas[1] < 1):
-            raise ValueError(f"{type(self).__name__}: betas are {betas}; each must be at least 0 and below 1")
         super().__init__(**_arguments(locals()))
 
     def _kernel(self, group: Group) -> Kernel:
