@@ -41,6 +41,8 @@ for workers in 0, 2:
 assert isinstance(digits[0][0], torch.Tensor) and digits.data.type(torch.FloatTensor).max() == 255
 image = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])(Image.fromarray(pixels[0]))
 assert isinstance(image, torch.Tensor) and torch.allclose(image, images[0] * 2, atol=1e-6)
+crops = [torch.manual_seed(seed) and transforms.RandomCrop(4)(images[0]).tolist() for seed in (1, 1, 2)]
+assert crops[0] == crops[1] != crops[2]
 assert make_grid(images, padding=0).shape == (3, 28, 112)
 save_image(images.requires_grad_() * 2, "grid.png", padding=0)
 assert np.array_equal(np.array(Image.open("grid.png"))[:, :28, 0], pixels[0])
