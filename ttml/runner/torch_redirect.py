@@ -65,7 +65,7 @@ def _ttml_torch(name: str, members: Sequence[str]) -> ModuleType:
     except ModuleNotFoundError as error:
         if not str(error.name).startswith("ttml.torch."):
             raise
-        raise ModuleNotFoundError(f"ttml has no {name}; docs/pytorch.md lists what it has", name=name) from None
+        raise ModuleNotFoundError(f"ttml has no {name}; docs/pytorch.md lists what it has", name=error.name) from None
     for member in members:
         if member != "*" and not hasattr(module, member):
             _ttml_torch(f"{name}.{member}", ())
