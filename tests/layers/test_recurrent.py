@@ -69,3 +69,22 @@ def test_a_layer_whose_weight_is_laid_out_anew_agrees_with_its_cell(engine):
     ours, stepped = ([each, *ttml.autograd.grad(each.sum(), params)] for each in (last, h))
     for one, other in zip(ours, stepped, strict=True):
         np.testing.assert_allclose(one.numpy(), other.numpy(), atol=2e-5)
+
+
+@pytest.mark.parametrize("lengths", [None, [1, 33, 16, 17, 5, 0] * 4])
+@pytest.mark.parametrize(("name", "gates", "states"), [("lstm", 4, 2), ("gru", 3, 1), ("rnn_tanh", 1, 1)])
+def test_threads_that_take_their_own_sequences_give_the_bits_of_a_profiled_run(engine, name, gates, states, lengths):
+    """A profile takes the whole batch a step at a time. 33 steps make two whole stretches and a short one."""
+    shapes = [(33, 24, 5), *[(2, 24, 256)] * states, *[(gates * 256, 5), (gates * 256, 256), *[(gates * 256,)] * 2] * 2]
+    x, *rest = inputs = [(ttml.randn(shape) / 8).requires_grad_() for shape in shapes]
+
+    def run():
+        hx = rest[:2] if states > 1 else rest[0]
+        results = getattr(ttml, name)(x, hx, rest[states:], bidirectional=True, lengths=lengths)
+        loss = sum(each.square().sum() for each in results)
+        return [each.numpy() for each in (*results, *ttml.autograd.grad(loss, inputs))]
+
+    with device.profile():
+        expected = run()
+    for ours, theirs in zip(run(), expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)

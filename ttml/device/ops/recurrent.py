@@ -1,11 +1,13 @@
 """Recurrent cells, and running one along a sequence: one product and one kernel a step, forward and backward."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device import engines
 from ttml.device.card.program import Compute
 from ttml.device.kernels.derivatives import derivative
 from ttml.device.kernels.special import sigmoid
@@ -15,11 +17,12 @@ from ttml.device.ops.concat import concat, plan_unstack, unstack
 from ttml.device.ops.copies import copy_into, dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.linalg import matmul, summed_outer
-from ttml.device.ops.views import slice_dim, transpose, unsqueeze_to_rank
+from ttml.device.ops.views import pick, slice_dim, transpose, unsqueeze_to_rank
 from ttml.device.runtime import on_card
-from ttml.device.runtime.capture import traced
+from ttml.device.runtime.capture import Tensors, map_over_batch, traced
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import Kernel
-from ttml.device.settings import planner
+from ttml.device.settings import planner, thread_count
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.pool import ALIGNMENT
 from ttml.device.tensor.spec import Spec
@@ -28,6 +31,10 @@ WORTH_A_COPY = 4  # steps
 FEW_ROWS = 2
 CROWDING_BYTES = 1024
 LONGEST_TRACE = 512  # steps
+STRETCH = 16  # steps
+WEIGHT_BYTES_PER_SEQUENCE = 256 << 10  # as many as come from the shared cache while a thread multiplies
+
+Steps = Callable[..., None]
 
 
 class Cell(NamedTuple):
@@ -74,8 +81,7 @@ class Scan(NamedTuple):
     order: range  # of the steps
     weight: Tensor
     first: Tensor  # the output state that it began with
-    saved: tuple[Any, ...]  # what `_operands` takes
-    operands: list[tuple[Any, ...]]  # what that gave, unless the run was replayed
+    saved: tuple[Any, ...]  # the products, `driven` and `running`, the first states, and their histories
     outputs: Tensor
     last: Sequence[Tensor]
 
@@ -137,52 +143,82 @@ def scan(
     `weight` [gates * H, H] multiplies the state. Its `bias` belongs in `driven`, unless the cell keeps gates apart.
     """
     order = range(driven.shape[0])[:: -1 if reverse else 1]
-    operands: list[tuple[Any, ...]] = []
-    products, *made = _replayed(_forward, (cell, order), (driven, weight, bias, running, *states), operands)
+    products, *made = _replayed(_forward, cell, order, states[0], weight, driven, bias, running, *states)
     saved = products, driven if cell.apart else None, running, *states, *made[: cell.states]
-    return Scan(cell, order, weight, states[0], saved, operands, made[0], made[cell.states :])
+    return Scan(cell, order, weight, states[0], saved, made[0], made[cell.states :])
 
 
-def _replayed(function: Callable[..., Any], constants: tuple[Any, ...], tensors: Any, operands: list[Any]) -> Any:
-    """A sequence whose length has come up before runs with no Python between its steps."""
-    suits = len(constants[1]) <= LONGEST_TRACE
-    return (suits and traced(function, constants, tensors)) or function(*constants, *tensors, known=operands)
+def _replayed(function: Callable[..., Any], cell: Cell, order: range, state: Tensor, weight: Tensor, *rest: Any) -> Any:
+    """Each thread takes its own sequences if it can. Otherwise a length that has come up before runs as a trace."""
+    part = _sequences_per_thread(state.spec.shape[0], weight) if len(order) >= WORTH_A_COPY else 0
+    replayed = not part and len(order) <= LONGEST_TRACE and traced(function, (cell, order, part), (weight, *rest))
+    return replayed or function(cell, order, part, weight, *rest)
+
+
+def _sequences_per_thread(batch: int, weight: Tensor) -> int:
+    """Threads that share no sequence never wait for one another, but each reads all the weight. Zero if that is worse.
+
+    The card's programs are those of the whole batch, which gives the same bits.
+    """
+    part, left_over = divmod(batch, thread_count())
+    suits = not left_over and part > FEW_ROWS and weight.spec.host_bytes <= part * WEIGHT_BYTES_PER_SEQUENCE
+    return part if suits and hasattr(engines.current(), "compile_batch") and not current_device.is_watched() else 0
+
+
+def _stretches(order: range, part: int) -> list[range]:
+    """A few plans then serve every length."""
+    return [order[start : start + STRETCH] for start in range(0, len(order), STRETCH)] if part else [order]
+
+
+def _take_steps(steps: Steps, cell: Cell, order: range, part: int, shared: Tensors, *groups: Tensors) -> None:
+    """`steps(cell, order, shared, *groups)`, on `part` sequences at a time. Those have shapes [T, B, F] or [B, F]."""
+    if not part:
+        return steps(cell, order, shared, *groups)
+    start, count = min(order), len(order)
+    split = [
+        transpose(slice_dim(each, 0, start, start + count), 0, 1) if each and len(each.shape) == 3 else each
+        for each in itertools.chain(*groups)
+    ]
+    constants = steps, cell, range(count)[:: order.step], tuple(map(len, (*groups, shared)))
+    return map_over_batch(_recurrence, constants, (part,), split, shared)
+
+
+def _recurrence(steps: Steps, cell: Cell, order: range, sizes: Sequence[int], *tensors: Any) -> None:
+    by_step = (transpose(each, 0, 1) if each and len(each.shape) == 3 else each for each in tensors)
+    *groups, shared = (tuple(itertools.islice(by_step, size)) for size in sizes)
+    steps(cell, order, shared, *groups)
 
 
 def _operands(
-    cell: Cell, order: range, products: Tensor, driven: Any, running: Tensor | None, *states: Tensor
+    cell: Cell, order: range, inputs: Sequence[Any], first: Tensors, histories: Sequence[Tensor]
 ) -> tuple[list[tuple[Any, ...]], list[tuple[Tensor, ...]]]:
-    """The operands and the results of the cell's kernel at each step. `states` has the first, then their histories."""
-    gates = _gates_by_step(cell, *(products, driven)[: 1 + cell.apart])
-    outs = list(zip(*[unstack(each, 0) for each in states[cell.states :]], strict=True))[:: order.step]
+    """The operands and the results of the cell's kernel at each step, given the products, `driven` and `running`."""
+    gates, running = _gates_by_step(cell, *inputs[: 1 + cell.apart]), inputs[2]
+    outs = list(zip(*[unstack(each, 0) for each in histories], strict=True))[:: order.step]
     masks = [None] * len(order) if running is None else unstack(running, 0)
-    before = zip(order, [states[: cell.states], *outs], strict=False)
-    return [(*gates[t], *held, masks[t]) for t, held in before], outs
+    return [(*gates[t], *held, masks[t]) for t, held in zip(order, [first, *outs], strict=False)], outs
 
 
 def _forward(
-    cell: Cell,
-    order: range,
-    driven: Tensor,
-    weight: Tensor,
-    bias: Any,
-    running: Any,
-    *states: Tensor,
-    known: Any = None,
+    cell: Cell, order: range, part: int, weight: Tensor, driven: Tensor, bias: Any, running: Any, *states: Tensor
 ) -> list[Tensor]:
-    """The state's products, each state's history, and the last states. The kernel's operands go into `known`."""
-    steps, first = len(order), states[0]
+    """The state's products, each state's history, and the last states."""
+    steps, shape = len(order), states[0].shape
     products = empty(driven.shape, FLOAT32)
-    histories = [empty((steps, *first.shape), FLOAT32 if n else driven.dtype) for n in range(cell.states)]
-    matrix = _for_steps(transpose(weight), steps, first.shape[0])
-    added, sums = [bias] * steps if cell.apart else unstack(driven, 0), unstack(products, 0)
-    each_step, outs = _operands(cell, order, products, driven, running, *states, *histories)
-    if known is not None:
-        known += each_step
-    for t, operands, out in zip(order, each_step, outs, strict=True):
+    histories = [empty((steps, *shape), FLOAT32 if n else driven.dtype) for n in range(cell.states)]
+    shared = _for_steps(transpose(weight), steps, shape[0]), bias
+    for stretch in _stretches(order, part):
+        _take_steps(_forward_steps, cell, stretch, part, shared, (products, driven, running), states, histories)
+        states = tuple(pick(each, (stretch[-1],)) for each in histories)
+    return [products, *histories, *states]
+
+
+def _forward_steps(cell: Cell, order: range, shared: Any, inputs: Any, first: Tensors, histories: Any) -> None:
+    (matrix, bias), sums = shared, unstack(inputs[0], 0)
+    added = [bias] * len(order) if cell.apart else unstack(inputs[1], 0)
+    for t, operands, out in zip(order, *_operands(cell, order, inputs, first, histories), strict=True):
         matmul(operands[-1 - cell.states], matrix, bias=added[t], out=sums[t])
         cell.step.launch(operands, {"out": out})
-    return [products, *histories, *out]
 
 
 @functools.cache
@@ -204,33 +240,62 @@ def scan_backward(
 
     That of the first output state needs one more product, so it is complete only if `to_first`.
     """
-    tensors = run.weight, grad, *of_last, *run.saved
-    of_driven, of_products, *of_first = _replayed(_backward, (run.cell, run.order, to_first), tensors, run.operands)
+    function = _backward_to_first if to_first else _backward
+    of_driven, of_products, *of_first = _replayed(
+        function, run.cell, run.order, run.first, run.weight, grad, *of_last, *run.saved
+    )
     return of_driven, of_products, of_first
 
 
+def _reads_output(cell: Cell, running: Tensor | None) -> bool:
+    """Whether a step reads the output of the one before, besides through the product."""
+    return cell.apart or running is not None
+
+
 def _backward(
-    cell: Cell, order: range, to_first: bool, weight: Tensor, grad: Tensor | None, *rest: Any, known: Any = None
+    cell: Cell, order: range, part: int, weight: Tensor, grad: Tensor | None, *rest: Any, to_first: bool = False
 ) -> list[Any]:
-    of_last, outputs = rest[: cell.states], rest[-cell.states]
-    (steps, batch, width), each_step = outputs.shape, known or _operands(cell, order, *rest[cell.states :])[0]
-    wholes = [empty((steps, batch, cell.gates * width), outputs.dtype) for _ in range(1 + cell.apart)]
-    gates, products = _gates_by_step(cell, *wholes), unstack(wholes[0], 0)
-    upstream = [None] * steps if grad is None else unstack(grad, 0)
-    reads_output = cell.apart or each_step[0][-1] is not None  # besides through the product
-    wanted = (True,) * len(gates[0]) + (reads_output,) + (True,) * (cell.states - 1) + (False,)
-    kernel, carried = _step_backward(cell, wanted), reads_output + cell.states - 1
-    spares = [tuple([empty((batch, width), FLOAT32) for _ in range(carried)]) for _ in range(min(steps, 2))]
-    through, direct, matrix = None, list(of_last), _for_steps(weight, steps, batch)
-    for t, operands in zip(reversed(order), reversed(each_step), strict=True):
-        spare = spares[t % 2]
-        kernel.launch((upstream[t], through, *direct, *operands), {"out": gates[t] + spare})
-        direct = [*spare] if reads_output else [None, *spare]
-        if t != order[0]:
-            through = matmul(products[t], matrix, dtype=FLOAT32)
-    if to_first:
-        direct[0] = matmul(products[order[0]], matrix, bias=direct[0], dtype=FLOAT32)
+    count = cell.states
+    direct, inputs, first, histories = rest[:count], rest[count : -2 * count], rest[-2 * count : -count], rest[-count:]
+    (steps, batch, width), reads_output = histories[0].shape, _reads_output(cell, inputs[2])
+    wholes = [empty((steps, batch, cell.gates * width), histories[0].dtype) for _ in range(1 + cell.apart)]
+    spares = [[empty((batch, width), FLOAT32) for _ in range(reads_output + count - 1)] for _ in range(min(steps, 2))]
+    later, matrix = None, _for_steps(weight, steps, batch)
+    for backwards in _stretches(order[::-1], part):
+        t = backwards[-1]
+        before = first if t == order[0] else [pick(each, (t - order.step,)) for each in histories]
+        groups = inputs, before, histories, (grad, later, *direct), wholes, *spares
+        _take_steps(_backward_steps, cell, backwards[::-1], part, (matrix,), *groups)
+        later, direct = pick(wholes[0], (t,)), (None,) * (not reads_output) + (*spares[(len(backwards) - 1) % 2],)
+    if to_first and later:
+        direct = matmul(later, matrix, bias=direct[0], dtype=FLOAT32), *direct[1:]
     return [wholes[-1], wholes[0], *direct]
+
+
+_backward_to_first = functools.partial(_backward, to_first=True)
+
+
+def _backward_steps(
+    cell: Cell,
+    order: range,
+    shared: Any,
+    inputs: Any,
+    first: Any,
+    histories: Any,
+    grads: Any,
+    wholes: Any,
+    *spares: Any,
+) -> None:
+    """Fills `wholes`. `grads` has those of the outputs, of the next step's product, and of the last states."""
+    (grad, later, *direct), reads_output = grads, _reads_output(cell, inputs[2])
+    gates, products = _gates_by_step(cell, *wholes), unstack(wholes[0], 0)
+    upstream = [None] * len(order) if grad is None else unstack(grad, 0)
+    kernel = _step_backward(cell, (True,) * len(gates[0]) + (reads_output,) + (True,) * (cell.states - 1) + (False,))
+    each_step, _ = _operands(cell, order, inputs, first, histories)
+    for t, operands, spare in zip(reversed(order), reversed(each_step), itertools.cycle(spares)):
+        through = later and matmul(later, shared[0], dtype=FLOAT32)
+        kernel.launch((upstream[t], through, *direct, *operands), {"out": (*gates[t], *spare)})
+        later, direct = products[t], [*spare] if reads_output else [None, *spare]
 
 
 def weight_backward(run: Scan, of_products: Tensor) -> Tensor:
