@@ -62,6 +62,12 @@ def test_every_kind_of_edge_over_several_slabs(backend, dtype, rows):
         check_product(rows, 530, columns, dtype, bias="full")
 
 
+def test_a_batch_that_shares_the_right_operand_but_lies_between_the_rows(backend, rng):
+    a, b, bias = (rng.integers(-3, 4, shape).astype(np.float32) for shape in ((5, 19, 7), (7, 33), (19, 5, 33)))
+    product = matmul(views.transpose(device.from_numpy(a), 0, 1), device.from_numpy(b), bias=device.from_numpy(bias))
+    np.testing.assert_array_equal(product.to_numpy(), a.swapaxes(0, 1) @ b + bias)
+
+
 @pytest.mark.parametrize("shape", [(1, 40, 9), (97, 51, 204), (20, 3001, 7), (130, 300, 530)])
 @pytest.mark.parametrize("orders", [("rows", "columns"), ("columns", "rows"), ("gaps", "gaps")])
 def test_float64_numerics_keep_every_digit_and_read_older_tensors(backend, shape, orders, rng):

@@ -29,7 +29,7 @@ from ttml.device.tensor.spec import Spec, make_spec
 SLAB_BYTES = 192 << 10  # of B: with a strip of A and its sums, well inside a 512 KiB L2 cache
 SHORT = 128  # rows: up to this many, reading B where it lies beats packing it
 PAGE = 4096  # bytes. Rows that are this far apart share their sets of the cache
-LONG_DEPTH = 4  # times the longer side of the output: from here on, threads split the depth instead
+LONG_DEPTH = 4  # times the longer side of the output: beyond this, threads split the depth instead
 B_SLICE = 32  # words
 SUMS_BYTES = 1 << 20
 FEW_ROWS = 2  # up to this many, packing would cost more than the product
@@ -119,7 +119,7 @@ def compile_matmul(job: MatmulJob) -> Executable:
     job = merged_matmul(job)
     depth = job.a.shape[-1]
     parts = math.gcd(depth, threads)
-    is_long = depth >= LONG_DEPTH * max(job.out.shape) and job.out.size * depth >= 10 * parts * SMALLEST_TASK
+    is_long = depth > LONG_DEPTH * max(job.out.shape) and job.out.size * depth >= 10 * parts * SMALLEST_TASK
     if len(job.out.shape) == 2 and parts > 1 and is_long and not _has_few_rows(job):
         return _split_by_depth(job, parts)
     return _call(job, threads).executable()
@@ -183,6 +183,7 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
         b_slice=B_SLICE if job.b.strides[-1] == 1 else slab,
         row_blocks=row_blocks,
         column_blocks=column_blocks,
+        sharing=math.prod(batch) if not any(b[:-2]) and slab == depth else 1,
         units=units,
         task_units=task_units,
         tasks=ceil_div(units, task_units),

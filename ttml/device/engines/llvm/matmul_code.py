@@ -35,6 +35,7 @@ class MatmulSplit(NamedTuple):
     b_slice: Any  # words of depth packed into one panel before the next, so that B is read in the order it is stored
     row_blocks: Any
     column_blocks: Any
+    sharing: Any  # units in a row that are the same block of different matrices, with one packed B
     units: Any
     task_units: Any
     tasks: Any
@@ -90,13 +91,14 @@ class _Task(Code):
         with self.count(first, (first + split.task_units).at_most(split.units)) as unit:
             block, following = self._locate(unit), self._locate(unit + 1)
             with self.count(0, split.depth, split.slab) as start:
-                self._slab(block, following, start)
+                self._slab(block, following, start, self.both(unit > first, unit % split.sharing > 0))
 
     def _locate(self, unit: Int) -> _Block:
         split = self.split
         blocks = split.row_blocks * split.column_blocks
+        unit, matrix = unit // split.sharing, unit % split.sharing
         table = self.arguments + (OPERANDS + 1 + len(split) + REGIONS * len(Region._fields)) * WORD
-        _, offsets = self.locate(unit // blocks, table, split.axes, OPERANDS)
+        _, offsets = self.locate(unit // blocks + matrix, table, split.axes, OPERANDS)
         a, b, bias, out = (self.arguments.word(number).pointer() + offset for number, offset in enumerate(offsets))
         top = unit % blocks // split.column_blocks * split.block_rows
         left = unit % split.column_blocks * split.block_columns
@@ -112,7 +114,7 @@ class _Task(Code):
     def _either(self, condition: Value, chosen: Pointer, otherwise: Pointer) -> Pointer:
         return Pointer(self, self.builder.select(condition, chosen.value, otherwise.value))
 
-    def _slab(self, block: _Block, following: _Block, start: Int) -> None:
+    def _slab(self, block: _Block, following: _Block, start: Int, is_packed: Value) -> None:
         split, tile, (of_a, of_b) = self.split, self.tile, self.regions
         depth = (split.depth - start).at_most(split.slab)
         last = (start + depth).equals(split.depth)
@@ -121,7 +123,8 @@ class _Task(Code):
         next_a = self._either(last, following.a, a + depth * split.a_word)
         next_b = self._either(last, following.b, b + depth * split.b_word)
         if not tile.b_in_place:
-            self._pack_b(b, depth, odd, block.columns)
+            with self.builder.if_then(self.builder.not_(is_packed)):
+                self._pack_b(b, depth, odd, block.columns)
         # B is fetched as late as will do, or the strips of A would push it out again.
         b_from = (block.rows - block.rows.at_most(PREFETCHING_ROWS)) // tile.strip * tile.strip
         self.upcoming.put(1, next_b, of_b, b_from.equals(0))
