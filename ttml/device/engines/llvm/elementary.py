@@ -42,18 +42,38 @@ _FORMATS = {
 }
 
 
-def exp(x: Block) -> Block:
+def _reduced(x: Block) -> tuple[Block, Block]:
+    """Where x = whole * ln(2) + rest: the rest, and a float whose low bits are the exponent of 2 ** (whole - 1)."""
     form = _FORMATS[x.dtype.itemsize]
-    x = np.minimum(np.maximum(x, form.exp_range[0]), form.exp_range[1])
-    # Adding this leaves a whole number in the low bits: the exponent field of half the power of two. That, times twice
-    # the rest, reaches both zero and infinity without further tests.
     rounder = 1.5 * 2**form.fraction_bits + form.exponent_bias - 1
     shifted = x * math.log2(math.e) + rounder
     whole = shifted - rounder
-    rest = (x - whole * LN2_HIGH) - whole * LN2_LOW
-    half_power = (shifted.view(form.whole) << form.fraction_bits).view(x.dtype)
-    fast = half_power * polynomial(rest, [2 * c for c in form.exp])
-    return fast if x.dtype == np.float32 else _rarely("exp", (x < -707) & (x > -746), np.where(x < -707, 0.0, fast), x)
+    return (x - whole * LN2_HIGH) - whole * LN2_LOW, shifted
+
+
+def _half_power(shifted: Block) -> Block:
+    form = _FORMATS[shifted.dtype.itemsize]
+    return (shifted.view(form.whole) << form.fraction_bits).view(shifted.dtype)
+
+
+def _series(x: Block, coefficients: Sequence[float]) -> Block:
+    """A long polynomial as its even and odd halves, which do not wait for one another."""
+    if len(coefficients) < 10:
+        return polynomial(x, coefficients)
+    even, odd = (polynomial(x * x, coefficients[::-1][first::2][::-1]) for first in (0, 1))
+    return odd * x + even
+
+
+def exp(x: Block) -> Block:
+    """Half the power of two, times twice the rest, reaches both zero and infinity without further tests."""
+    form = _FORMATS[x.dtype.itemsize]
+    x = np.minimum(np.maximum(x, form.exp_range[0]), form.exp_range[1])
+    rest, shifted = _reduced(x)
+    twice = _series(rest, [2 * c for c in form.exp])
+    if x.dtype == np.float32:
+        return _half_power(shifted) * twice
+    scaled = _half_power(np.where(x < 0, shifted + 64, shifted)) * twice  # so that a denormal is rounded once, below
+    return np.where(x < 0, scaled * 2.0**-64, scaled)
 
 
 def expm1(x: Block) -> Block:
@@ -81,8 +101,10 @@ def log1p(x: Block) -> Block:
 
 def tanh(x: Block) -> Block:
     if x.dtype == np.float64:  # where the series would be long
-        less = expm1(2 * np.minimum(abs(x), 20.0))
-        return np.copysign(less / (less + 2), x)
+        rest, shifted = _reduced(2 * np.minimum(abs(x), 20.0))
+        half = _half_power(shifted)
+        less = half * (rest * _series(rest, _FORMATS[8].exp[:-1])) + (half - 0.5)  # half of expm1(2x)
+        return np.copysign(less / (less + 1), x)
     series = x * polynomial(x * x, (21844 / 6081075, -1382 / 155925, 62 / 2835, -17 / 315, 2 / 15, -1 / 3, 1))
     return np.where(abs(x) < 0.45, series, np.copysign(1 - 2 / (exp(2 * abs(x)) + 1), x))
 
