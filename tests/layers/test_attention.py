@@ -116,3 +116,16 @@ def test_each_head_draws_its_own_mask_and_every_engine_the_same(engine):
     np.testing.assert_allclose(np.corrcoef(masks), np.eye(8), atol=0.05)
     with device.configure(engine="numpy"):
         np.testing.assert_array_equal(masks, kept())
+
+
+def test_a_long_context_gives_the_result_and_gradients_of_the_whole_scores(engine, rng):
+    arrays = [rng.normal(size=(1, 2, 1100, 8)).astype(np.float32) for _ in range(4)]
+    (q, k, v), upstream = map(leaf, arrays[:3]), arrays[3]
+    y = ttml.scaled_dot_product_attention(q, k, v, is_causal=True)
+    y.backward(gradient=ttml.tensor(upstream))
+    powers = np.exp(arrays[0].astype(np.float64) @ arrays[1].mT / 8**0.5) * np.tri(1100)
+    weights, by_weight = powers / powers.sum(-1, keepdims=True), upstream @ arrays[2].mT
+    by_score = weights * (by_weight - (by_weight * weights).sum(-1, keepdims=True)) / 8**0.5
+    expected = weights @ arrays[2], by_score @ arrays[1], by_score.mT @ arrays[0], weights.mT @ upstream
+    for result, wanted in zip((y, q.grad, k.grad, v.grad), expected, strict=True):
+        np.testing.assert_allclose(result.to_numpy(), wanted, atol=2e-5)

@@ -14,6 +14,7 @@ from ttml.device.kernels.jobs import KernelJob, Plan, Source
 from ttml.device.kernels.tracing import Block, Graph, Input, KernelError, Node, trace
 from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import (
+    BFLOAT16,
     BLOCK_FLOATS,
     BOOL,
     FLOAT32,
@@ -157,17 +158,21 @@ def _packer(output: Node, dtype: DataType, kinds: Sequence[Kind], narrow: bool) 
     if dtype in NUMPY_INTEGERS:
         return dtype
     copied = output.op == "input" and getattr(kinds[output.detail], "dtype", None) is dtype
-    return (
-        rounding.unrounded
-        if copied
-        else rounding.packer(settings.current().numerics, dtype, narrow, _is_rounded(output))
-    )
+    exact = [n for n, kind in enumerate(kinds) if dtype is BFLOAT16 and _holds_bfloat16(kind)]
+    is_rounded = _is_rounded(output, exact)
+    return rounding.unrounded if copied else rounding.packer(settings.current().numerics, dtype, narrow, is_rounded)
 
 
-def _is_rounded(node: Node) -> bool:
-    """Whether a traced value is sure to be a bfloat16 already, as the results of `rounding`'s functions are."""
-    if node.op == "where":
-        return all(map(_is_rounded, node.args[1:]))
+def _holds_bfloat16(kind: Kind) -> bool:
+    return isinstance(kind, Spec) and kind.dtype is BFLOAT16 and kind.storage != np.float64
+
+
+def _is_rounded(node: Node, exact: Sequence[int]) -> bool:
+    """Whether a traced value is sure to be a bfloat16: a rounding's result, or a choice among `exact` operands."""
+    if node.op in ("where", "maximum", "minimum"):
+        return all(_is_rounded(arg, exact) for arg in node.args[-2:])
+    if node.op == "input":
+        return node.detail in exact
     if node.op == "constant":
         return bool(node.dtype == np.float32 and not node.detail.view(np.uint32) & 0xFFFF)
     bits = node.args[0] if node.op == "view" else node

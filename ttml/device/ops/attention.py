@@ -132,9 +132,17 @@ def _rows(tensor: Tensor, start: int, stop: int) -> Tensor:
     return tensor if stop - start == tensor.spec.shape[-2] else slice_dim(tensor, -2, start, stop)
 
 
-def _blocks(queries: int, keys: int, causal_offset: int | None) -> list[Span]:
+def _queries_in_block(heads: int, keys: int, is_causal: bool) -> int:
+    """NumPy takes all the heads at once, and its threads gain only on large launches."""
+    if keys >= 1024 and heads * keys <= 16384:
+        return 128 if settings.current().engine == "numpy" and settings.current().numerics != "hardware" else 64
+    return 128 if not is_causal and keys <= 512 else 64
+
+
+def _blocks(q: Tensor, keys: int, causal_offset: int | None) -> list[Span]:
     """Longest first."""
-    step = 128 if causal_offset is None and keys <= 512 else 64
+    *heads, queries, _ = q.shape
+    step = _queries_in_block(math.prod(heads), keys, causal_offset is not None)
     spans = [(start, min(start + step, queries)) for start in reversed(range(0, max(queries, 1), step))]
     return [
         (start, stop, keys if causal_offset is None else max(min(stop + causal_offset, keys), 0))
@@ -204,7 +212,7 @@ def _attend(
     *kept: Tensor,
 ) -> None:
     keys = k.shape[-2]
-    for number, span in enumerate(_blocks(q.shape[-2], keys, options.causal_offset)):
+    for number, span in enumerate(_blocks(q, keys, options.causal_offset)):
         weights, (start, stop, seen) = _weights(q, k, mask, options, span, kept[number] if kept else None), span
         matmul(_dropped(weights, options, seeds, start, keys), _rows(v, 0, seen), out=_rows(out, start, stop))
 
@@ -242,9 +250,9 @@ def _attention_on_card(
 @on_card.declared_by(_attention_on_card)
 def attention(query: Tensor, key: Tensor, value: Tensor, options: AttentionOptions, keep: bool) -> tuple[Tensor, Saved]:
     """The attended values, and what `attention_backward` needs if it is to `keep` that."""
-    (batch, heads, queries, _), (_, groups, keys, _) = query.shape, key.shape
+    (batch, heads, _, _), (_, groups, keys, _) = query.shape, key.shape
     out = _by_position(query, value.shape[-1], query.dtype)
-    blocks = _blocks(queries, keys, options.causal_offset) if keep and keys <= SHORT_CONTEXT else []
+    blocks = _blocks(query, keys, options.causal_offset) if keep and keys <= SHORT_CONTEXT else []
     by_head = batch, groups, _group_size(heads, groups)
     kept = [empty((*by_head, stop - start, seen), _weights_dtype(query.dtype)) for start, stop, seen in blocks]
     _by_group(_attend, options, (query, key, value, out), kept)
@@ -285,15 +293,16 @@ def _attend_backward(
 ) -> None:
     query_grad, into_key, into_value, mask_grad, *kept = rest
     keys = k.shape[-2]
-    blocks = _blocks(q.shape[-2], keys, options.causal_offset)
+    blocks = _blocks(q, keys, options.causal_offset)
     key_grad, value_grad = (each and _KeyGradient(each, q.shape[2], blocks) for each in (into_key, into_value))
-    for number, span in enumerate(blocks):
-        weights, (start, stop, seen) = kept[number] if kept else _weights(q, k, mask, options, span, None), span
+
+    def add_block(span: Span, weights: Tensor) -> None:
+        start, stop, seen = span
         upstream = _rows(g, start, stop)
         if value_grad:
             value_grad.add(_dropped(weights, options, seeds, start, keys), upstream)
         if not (query_grad or key_grad or mask_grad):
-            continue
+            return
         weights_grad = matmul(upstream, _rows(v, 0, seen), transpose_b=True, dtype=FLOAT32)
         weights_grad = _dropped(weights_grad, options, seeds, start, keys)
         scores_grad = _attention_softmax_backward(weights_grad, weights, _scale(q, options), dtype=weights.dtype)
@@ -303,6 +312,9 @@ def _attend_backward(
             key_grad.add(scores_grad, _rows(q, start, stop))
         if mask_grad:
             softmax_backward(weights_grad, weights, out=_part(mask_grad, *span))
+
+    for number, span in enumerate(blocks):  # a call for each, so that its scores are freed before the next are made
+        add_block(span, kept[number] if kept else _weights(q, k, mask, options, span, None))
     for total in filter(None, (key_grad, value_grad)):
         total.finish()
 

@@ -26,7 +26,7 @@ from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div, round_up
 from ttml.device.tensor.strides import Sizes
 
-THREADED_SIZE = 1_000_000  # elements: on fewer, threads lose more to the GIL and to each other's caches than they gain
+THREADED_SIZE = 500_000  # elements: on fewer, threads lose more to the GIL and to each other's caches than they gain
 THREADED_LOOKUP = 250_000  # the same for a kernel with a lookup, which is one long call
 LONE_BLOCK = 1 << 17  # elements: one thread need not queue for the GIL, so its blocks can fit a nearer cache
 LONG_KERNEL = 1 << 16  # elements: from here on it repays waking a worker to make a pending product meanwhile

@@ -115,7 +115,8 @@ def _shares(job: MatmulJob, work: int, threads: int) -> list[_Share]:
 def compile_matmul(job: MatmulJob) -> Executable:
     job = merged_matmul(job)
     work, cores = job.out.size * job.a.shape[-1], settings.thread_count() if blas.libraries() else 1
-    shares = _shares(job, work, min(cores, work // THREADED_WORK + 1))
+    is_batch = math.prod(job.out.shape[:-2]) >= cores  # whose shares have no operand in common
+    shares = _shares(job, work, min(cores, work * (1 + is_batch) // THREADED_WORK + 1))
     is_small = math.prod(job.out.shape[-2:]) * job.a.shape[-1] <= SERIAL_IN_BLAS
     call: Any = operator.call if is_small else pending.serially
     may_wait = sum(spec.compact().size for spec in (job.a, job.b, job.out)) <= LARGEST_PENDING

@@ -5,7 +5,6 @@ product's memory first takes the parts that are left, so only a clock can tell.
 """
 
 import atexit
-import math
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -132,13 +131,11 @@ def stored(tensors: Sequence[Any], places: Sequence[Place]) -> list[Array]:
     arrays = []
     for number, shape, dtype, strides, skip in places:
         tensor = tensors[number]
-        try:
-            arrays.append(np.ndarray(shape, dtype, tensor.buffer.block.memory, tensor.offset + skip, strides))
-        except (AttributeError, TypeError, ValueError):
-            if math.prod(shape):
-                tensor.stored()  # which says why it has no values
-                raise
+        _ = tensor.buffer.address  # a buffer with no values of its own refuses this
+        if 0 in shape:
             arrays.append(np.empty(shape, dtype))
+        else:
+            arrays.append(np.ndarray(shape, dtype, tensor.buffer.block.memory, tensor.offset + skip, strides))
     return arrays
 
 
