@@ -197,12 +197,14 @@ def can_overwrite(tensor: Tensor) -> bool:
 
 def _values_sharing(top: Tensor, cut: Tensor | None = None, piece: Tensor | None = None) -> list[device.Tensor]:
     """The value of each tensor that follows `top`. Of the views of `cut`, only `piece` is visited."""
-    sharing = aliases(top)
+    sharing, values = aliases(top) if top._aliases else [top], []
     for each in sharing:
-        sharing += [piece] if piece is not None and each is cut else _alive(each._views)
-    return [each.value for each in sharing] + [
-        each.value for each in sharing if each._gradient_of is not None and _is_gradient(each, each._gradient_of)
-    ]
+        values.append(each.value)
+        if each._gradient_of is not None and _is_gradient(each, each._gradient_of):
+            values.append(each.value)
+        if each._views:
+            sharing += [piece] if piece is not None and each is cut else _alive(each._views)
+    return values
 
 
 def _is_gradient(tensor: Tensor, owner: Tensor) -> bool:

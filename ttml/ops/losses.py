@@ -1,23 +1,26 @@
 """Losses, with the arguments of `torch.nn.functional`."""
 
-import math
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
 from ttml import device
+from ttml.autograd.graph import Linear, RawFunction
 from ttml.autograd.kernels import Differentiable, launch
-from ttml.autograd.recording import record_fused
+from ttml.autograd.recording import record_fused, record_unary
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
 from ttml.device.mesh import Shard, shards
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import collectives, losses, reductions
+from ttml.device.ops.elementwise import divide
 from ttml.device.ops.layer_checks import require_floats, require_vectors, spec_of
 from ttml.device.ops.losses import Classes, loss_dtype
 from ttml.device.ops.reductions import log_softmax
 from ttml.device.ops.views import view_reshape
-from ttml.device.settings import planner
+from ttml.device.settings import planner, special
 from ttml.device.tensor import view_of
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
@@ -51,12 +54,19 @@ def _checked(op: str, reduction: str) -> str:
     return reduction
 
 
+@planner
+def _plan_reduced(op: str, spec: Spec, reduction: str, keepdim: bool) -> tuple[RawFunction, Any]:
+    """What computes it, and what its `Linear` node saves."""
+    reduce, count = (reductions.mean, spec.size) if _checked(op, reduction) == "mean" else (reductions.sum, 1)
+    maps = lambda x: reduce(x, keepdim=keepdim, dtype=loss_dtype()), lambda grad: divide.binary(grad, max(count, 1))
+    return reductions.plan_total(reduction, spec, tuple(range(len(spec.shape))), keepdim, loss_dtype()), [maps]
+
+
 def reduced(op: str, each: Tensor, reduction: str, keepdim: bool = False) -> Tensor:
-    if _checked(op, reduction) == "none":
+    if reduction == "none":
         return each
-    reduce, count = (reductions.mean, math.prod(each.shape)) if reduction == "mean" else (reductions.sum, 1)
-    maps = lambda x: reduce(x, keepdim=keepdim, dtype=loss_dtype()), lambda grad: grad / max(count, 1)
-    return apply_linear(op, each, *maps, each.value)
+    total, maps = _plan_reduced(op, (x := each.value).spec, reduction, keepdim)
+    return record_unary(Linear, op, total(x), each, maps)
 
 
 def _with_every_class(scores: Tensor, targets: device.Tensor) -> Tensor:
@@ -173,6 +183,8 @@ def _each(
     """An elementwise loss, before it is reduced."""
     x, y = raw(op, input), raw(op, target)
     losses.check_elementwise(op, x.spec, y.spec, *[each.spec for each in more if isinstance(each, device.Tensor)])
+    if x.spec.dtype is y.spec.dtype is FLOAT32 and not (special or constants):  # no result needs a dtype of its own
+        return kernel((input, target, *more), (x, y, *more)) if more else kernel.binary(input, target, x, y)
     return kernel((input, target, *more), (x, y, *more), dtype=loss_dtype(), **constants)
 
 

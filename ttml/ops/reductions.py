@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from ttml import device
+from ttml.autograd.graph import Linear, RawFunction
 from ttml.autograd.kernels import Differentiable, launch
-from ttml.autograd.recording import record_fused, record_linear
+from ttml.autograd.recording import record_fused, record_linear, record_unary
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, DataType
@@ -16,6 +17,8 @@ from ttml.device.ops import creation, reductions
 from ttml.device.ops.elementwise import divide
 from ttml.device.ops.reductions import Reduction, float_dtype
 from ttml.device.ops.views import transpose, view_reshape
+from ttml.device.settings import planner
+from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Dims, Sizes, normalize_dim
 from ttml.ops import concat, elementwise, views
 from ttml.ops.operands import Operand, apply_linear, as_tensor, raw
@@ -49,27 +52,37 @@ def _summable(input: Operand, dtype: DataType | None) -> Operand:
     return input if dtype is None or dtype in FLOATS else views.to(input, dtype)
 
 
+@planner
+def _plan_total(op: str, spec: Spec, dim: Dims, keepdim: bool, dtype: DataType | None) -> tuple[RawFunction, Any]:
+    """What computes a sum or a mean, and what its `Linear` node saves."""
+    axes, kept_shape, terms = reductions.describe(op, spec.shape, None if dim == () else dim)
+    reduce = reductions.mean if op == "mean" and terms else reductions.sum  # the mean of nothing is NaN, but is fixed
+
+    def backward(grad: device.Tensor) -> device.Tensor:
+        grad = view_reshape(grad, kept_shape)
+        if op == "sum":
+            return grad
+        is_own = grad.spec.dtype is spec.dtype
+        return divide.binary(grad, float(terms)) if is_own else divide(grad, float(terms), dtype=spec.dtype)
+
+    maps = [(lambda x: reduce(x, axes, keepdim, dtype), backward)]
+    return reductions.plan_total(op, spec, axes, keepdim, dtype), maps
+
+
 def sum(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DataType | None = None) -> Tensor:
     """The sum, accumulated in float32. Integers and masks give int32."""
-    x, (axes, kept_shape, _) = _over("sum", _summable(input, dtype), dim)
-    y = reductions.sum(x, axes, keepdim, dtype)
-    maps = lambda x: reductions.sum(x, axes, keepdim, dtype), lambda grad: view_reshape(grad, kept_shape)
-    return record_linear("sum", y, (input, *maps))
+    x = raw("sum", input if dtype is None else _summable(input, dtype))
+    total, maps = _plan_total("sum", x.spec, tuple(dim) if type(dim) is list else dim, keepdim, dtype)
+    return record_unary(Linear, "sum", total(x), input, maps)
 
 
 def mean(input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DataType | None = None) -> Tensor:
     """The mean. Integers and masks give float32."""
     if dtype is not None and dtype not in FLOATS:
         raise TypeError(f"mean: dtype {dtype!r} is not a float; use ttml.float32 or ttml.bfloat16")
-    x, (axes, kept_shape, terms) = _over("mean", input, dim)
-    own = x.spec.dtype
-
-    def backward(grad: device.Tensor) -> device.Tensor:
-        return divide(view_reshape(grad, kept_shape), float(terms), dtype=own)
-
-    reduce = reductions.mean if terms else reductions.sum  # the mean of nothing is NaN, but does not move
-    y = reductions.mean(x, axes, keepdim, dtype)
-    return record_linear("mean", y, (input, lambda x: reduce(x, axes, keepdim, dtype), backward))
+    x = raw("mean", input)
+    total, maps = _plan_total("mean", x.spec, tuple(dim) if type(dim) is list else dim, keepdim, dtype)
+    return record_unary(Linear, "mean", total(x), input, maps)
 
 
 def _pairwise_product(x: Tensor, axes: Sizes, shape: Sizes) -> Tensor:

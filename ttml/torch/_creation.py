@@ -8,6 +8,7 @@ import numpy as np
 import ttml
 from ttml import DataType, Tensor
 from ttml.autograd.arrays import from_sizes_or_data
+from ttml.device.numerics.dtypes import promote
 from ttml.torch._dtypes import FLOAT16, FLOAT64, checked_dtype
 from ttml.torch._sharing import tied, tied_unless_cast
 
@@ -46,7 +47,26 @@ def host_array(foreign: Any) -> Any:
 
 
 def tensor(data: Any, dtype: DataType | None = None, *, requires_grad: bool = False) -> Tensor:
-    return ttml.tensor(host_array(data) if is_foreign(data) else data, dtype, requires_grad=requires_grad)
+    if isinstance(data, (list, tuple)):
+        first: Any = data
+        while isinstance(first, (list, tuple)) and first:
+            first = first[0]
+        if isinstance(first, Tensor):
+            dtypes: set[DataType | None] = set()
+            data = _as_numbers(data, dtypes)
+            dtype = dtype or (None if None in dtypes else promote(*filter(None, dtypes)))
+    elif is_foreign(data):
+        data = host_array(data)
+    return ttml.tensor(data, dtype, requires_grad=requires_grad)
+
+
+def _as_numbers(data: Any, dtypes: set[DataType | None]) -> Any:
+    """In a list, a tensor of one element counts as a number, whatever its rank. `dtypes` gets None for the rest."""
+    if isinstance(data, (list, tuple)):
+        return [_as_numbers(each, dtypes) for each in data]
+    is_number = isinstance(data, Tensor) and data.numel() == 1
+    dtypes.add(data.dtype if is_number else None)
+    return data.item() if is_number else data
 
 
 def as_tensor(data: Any, dtype: DataType | None = None) -> Tensor:

@@ -12,7 +12,7 @@ from ttml.device.numerics import rounding
 from ttml.device.numerics.dtypes import BFLOAT8_B, BFLOAT16, DataType
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import allocate, launch
-from ttml.device.tensor import Tensor
+from ttml.device.tensor import Tensor, view_of
 from ttml.device.tensor.layout import Layout
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
@@ -45,17 +45,20 @@ def channels_order(spec: Spec) -> Sizes | None:
 
 def copy(tensor: Tensor, layout: Layout | None = None, name: str = "copy", order: Sizes | None = None) -> Tensor:
     """The same values with no gaps: row-major, or with the axes nested in `order`."""
-    spec = make_spec(tensor.shape, tensor.dtype, layout or tensor.layout, tensor.spec.place, order)
-    return copy_into(allocate(spec), tensor, name)
+    own = tensor.spec
+    return copy_into(allocate(make_spec(own.shape, own.dtype, layout or own.layout, own.place, order)), tensor, name)
+
+
+_compact = settings.planner(Spec.compact)
 
 
 def standalone(tensor: Tensor) -> Tensor:
     """The same values, copied if they are a part of a larger buffer, which they would otherwise keep alive."""
     spec = tensor.spec
-    if spec is tensor.buffer.spec or spec.compact().size >= tensor.buffer.spec.size:
+    if spec is tensor.buffer.spec or (compact := _compact(spec)).size >= tensor.buffer.spec.size:
         return tensor
-    part = copy(Tensor(spec.compact(), tensor.buffer, tensor.offset), name="clone", order=channels_order(spec))
-    return Tensor(part.spec.expanded(spec.shape), part.buffer)
+    part = copy(view_of(tensor, compact), name="clone", order=channels_order(spec))
+    return view_of(part, part.spec.expanded(spec.shape))
 
 
 def dense(tensor: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Reductions over any set of axes, the steps around those that take several passes, softmax and running sums."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -186,6 +186,15 @@ def float_dtype(tensor: Tensor) -> DataType:
 def mean(tensor: Tensor, dim: Dims = None, keepdim: bool = False, dtype: DataType | None = None) -> Tensor:
     terms = describe("mean", tensor.spec.shape, hashable(dim)).terms
     return reduce("mean", "sum", tensor, dim, keepdim, dtype or float_dtype(tensor), float(terms))
+
+
+def plan_total(name: str, spec: Spec, axes: Sizes, keepdim: bool, dtype: DataType | None) -> Callable[[Tensor], Tensor]:
+    """`sum` or `mean`, by `name`, for tensors of one spec."""
+    divisor = float(describe(name, spec.shape, axes).terms) if name == "mean" else None
+    is_float = spec.is_float and (dtype is None or dtype in FLOATS)
+    if is_float and (plan := _plan(name, "sum", spec, axes, keepdim, dtype or spec.dtype, name == "mean")):
+        return lambda tensor: launch(plan, (tensor, divisor))[0]
+    return partial(mean if name == "mean" else sum, dim=axes, keepdim=keepdim, dtype=dtype)
 
 
 def amax(tensor: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:

@@ -5,9 +5,9 @@ import sys
 from typing import Any
 
 from ttml.device.runtime.context import current_device
-from ttml.device.settings import special
+from ttml.device.settings import planner, special
 from ttml.device.tensor import Tensor
-from ttml.device.tensor.spec import make_spec
+from ttml.device.tensor.spec import Spec, make_spec
 
 
 def _references(objects: list[Any]) -> int:
@@ -17,6 +17,15 @@ def _references(objects: list[Any]) -> int:
 _OWN_REFERENCES = _references([object()])  # those of the list and of the counting, which vary with Python's version
 
 
+_buffer, _block = operator.attrgetter("buffer"), operator.attrgetter("block")
+
+
+@planner
+def _is_plain(spec: Spec) -> bool:
+    """Whether it is dense, and stored as a new tensor would be."""
+    return spec is make_spec(spec.shape, spec.dtype, spec.layout, spec.place)
+
+
 def is_exclusive(held: list[Tensor], elsewhere: int = 0) -> bool:
     """Whether a buffer can be read only through `held`: a dense tensor, and then any views of it.
 
@@ -24,17 +33,17 @@ def is_exclusive(held: list[Tensor], elsewhere: int = 0) -> bool:
     or a local variable of the caller, makes the answer False. The list is used up. `elsewhere` counts further
     views of the buffer, which lie apart from what will be written.
     """
-    spec, block = held[0].spec, held[0].buffer.block
-    if current_device.chips or spec is not make_spec(spec.shape, spec.dtype, spec.layout, spec.place):
+    spec = held[0].spec
+    if current_device.chips or not _is_plain(spec):
         return False
     holders, buffers = len(held), [held[0].buffer]
     if spec is not buffers[0].spec and buffers[0].unrounded:  # the caller could not keep that in step
         return False
     if holders > 1:
-        if any(each.buffer.block is not block for each in held):
+        held[:] = dict.fromkeys(held)
+        buffers = list(set(map(_buffer, held)))
+        if len(buffers) > 1 and len(set(map(_block, buffers))) > 1:
             return False
-        held[:] = {id(each): each for each in held}.values()
-        buffers = list({each.buffer for each in held})
     if buffers[0].owner and _references([buffers[0].owner]) != len(buffers) + _OWN_REFERENCES:  # it has other aliases
         return False
     return (
@@ -45,8 +54,7 @@ def is_exclusive(held: list[Tensor], elsewhere: int = 0) -> bool:
 
 def holds_alone(holder: Any) -> bool:
     """`is_exclusive([holder.value])` for the usual case, in a third of the time. It may err toward False."""
-    spec = holder.value.spec
-    if special or spec is not make_spec(spec.shape, spec.dtype, spec.layout, spec.place):
+    if special or not _is_plain(holder.value.spec):
         return False
     # Each count has one holder, and the argument: that an attribute is counted does not vary with Python's version.
     counts = sys.getrefcount(holder.value) + sys.getrefcount(holder.value.buffer)
