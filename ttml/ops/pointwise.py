@@ -21,6 +21,17 @@ Arguments = ParamSpec("Arguments")
 DECLARED: list[Callable[..., Tensor]] = []
 
 
+@functools.cache
+def _unnamed(formula: Callable[..., Block], count: int, *keywords: str) -> list[tuple[str, Any]] | None:
+    """The parameters after the first `count`, with their defaults. None if such a call does not fit."""
+    signature = inspect.signature(formula)
+    try:
+        signature.bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError:
+        return None
+    return [(each.name, each.default) for each in signature.parameters.values()][count:]
+
+
 def pointwise(
     *, exact: np.ufunc | None = None, hardware: Form | None = None, **rules: Callable[..., Block] | None
 ) -> Callable[[Callable[Arguments, Block]], Callable[Arguments, Tensor]]:
@@ -32,26 +43,16 @@ def pointwise(
     """
 
     def declare(formula: Callable[..., Block]) -> Callable[Arguments, Tensor]:
-        name, signature = formula.__name__, inspect.signature(formula)
-        names, parameters = list(signature.parameters), signature.parameters.values()
-        positional = sum(each.kind is not each.KEYWORD_ONLY for each in parameters)
-        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        name, names = formula.__name__, list(inspect.signature(formula).parameters)
 
         def by_position(*operands: Block) -> Block:
             return formula(**dict(zip(names, operands, strict=True)))
 
         kernel = Differentiable(device.Kernel(by_position, name, hardware=hardware), names, **rules)
 
-        @functools.cache
-        def unnamed(count: int, *keywords: str) -> list[tuple[str, Any]] | None:
-            """The parameters after the first `count`, with their defaults. None if the call does not fit."""
-            rest = names[count:]
-            fits = count <= positional and set(keywords) <= set(rest) <= {*defaults, *keywords}
-            return [(each, defaults.get(each)) for each in rest] if fits else None
-
         def of_several(*given: Any, **keywords: Any) -> Tensor:
             operands = list(given)
-            if (rest := unnamed(len(given), *keywords)) is None:
+            if (rest := _unnamed(formula, len(given), *keywords)) is None:
                 formula(*given, **keywords)  # for Python's own TypeError
             for each, default in rest or ():
                 operands.append(keywords.get(each, default))

@@ -9,6 +9,7 @@ CALLS = [
     row("torch.FloatTensor([[1, 2]]), torch.LongTensor(2, 3).fill_(4), torch.FloatTensor(x.shape).zero_()", X),
     row("x.new_full((2,), 3), x.new_tensor([1, 2]), x.new(2, 1).zero_(), x.new_ones(size=(2,), device='cpu')", X),
     row("torch.zeros(size=(2, 1), dtype=int), torch.logspace(0, 2, 3), torch.tensor([x[0, 0], x[1, 1]])", X),
+    row("torch.tensor([x[0, :1], x[1, :1]]), torch.tensor([[x[:1, :1].long()], [x[0, 0].long()]])", X),
     row("torch.as_tensor(x), torch.from_numpy(x.detach().numpy()), torch.from_dlpack(x.detach())", X),
     row("torch.add(x.detach(), 1, out=torch.empty(0))", X),
     row("torch.equal(x, x), torch.equal(x, x.T), torch.allclose(x, x + 1e-9), x.isclose(x.round(), atol=0.2)", X),
