@@ -28,8 +28,8 @@ _MODES = ("nearest", "nearest-exact", "area", *_FILTERS)
 def _along(op: str, x: Tensor, axis: int, resize: Resize, dtype: DataType) -> Tensor:
     own = x.dtype
     maps = (
-        lambda x: resampling.resample(x, axis, resampling.taps(resize), dtype),
-        lambda grad: resampling.resample(grad, axis, resampling.transposed_taps(resize), own),
+        lambda x: resampling.resample(x, axis, resize, False, dtype),
+        lambda grad: resampling.resample(grad, axis, resize, True, own),
     )
     return apply_linear(op, x, *maps)
 

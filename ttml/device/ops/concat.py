@@ -20,6 +20,7 @@ from ttml.device.ops.indexing import Selection, select, select_backward
 from ttml.device.ops.transfer import from_numpy
 from ttml.device.ops.views import WHOLE, Picks, card_copy, locate, pick, slice_dim
 from ttml.device.runtime.launch import allocate, launch
+from ttml.device.runtime.replayed import replayed
 from ttml.device.settings import planner, special
 from ttml.device.tensor import Tensor, view_of
 from ttml.device.tensor.layout import Shape
@@ -202,7 +203,8 @@ class Border(NamedTuple):
     places: Array
 
 
-class Borders(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Borders:
     shape: Sizes
     inside: Picks
     sides: list[Border]
@@ -227,6 +229,7 @@ def _laid_out_like(tensor: Tensor, shape: Sizes, dtype: DataType) -> Tensor:
     return allocate(make_spec(shape, dtype, tensor.layout, order=memory_order(tensor.spec.strides)))
 
 
+@replayed
 def with_borders(tensor: Tensor, borders: Borders) -> Tensor:
     """Padding with the tensor's own values. The result lies in memory as the tensor does."""
     out = _laid_out_like(tensor, borders.shape, tensor.dtype)
@@ -236,6 +239,7 @@ def with_borders(tensor: Tensor, borders: Borders) -> Tensor:
     return out
 
 
+@replayed
 def fold_borders(grad: Tensor, borders: Borders) -> Tensor:
     """The transpose of `with_borders`."""
     total = copy_into(_laid_out_like(grad, grad.shape, FLOAT32), grad, "unpad")

@@ -15,6 +15,7 @@ from ttml.device.ops.pooling import TAPS_AT_ONCE
 from ttml.device.ops.transfer import from_numpy
 from ttml.device.ops.views import permute
 from ttml.device.runtime.kernel import Kernel
+from ttml.device.runtime.replayed import replayed
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.strides import memory_order
 
@@ -93,9 +94,10 @@ def _resample(*terms: Block) -> Block:
     return sum(products[1:], products[0])
 
 
-def resample(x: Tensor, axis: int, table: Taps, dtype: DataType) -> Tensor:
+@replayed
+def resample(x: Tensor, axis: int, resize: Resize, backward: bool, dtype: DataType) -> Tensor:
     """The result lies in memory as `x` does, so channels stay last between convolutions."""
-    order = list(memory_order(x.spec.strides))
+    order, table = list(memory_order(x.spec.strides)), (transposed_taps if backward else taps)(resize)
     at, places = order.index(axis), from_numpy(table.places.astype(np.int32))
     seen = select(permute(x, order), Selection((at,), [places]))
     if table.weights is None:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 from ttml.device.kernels.steps import Slots, View
 from ttml.device.runtime.capture import capture
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.trace import Recording, Trace
 from ttml.device.settings import planner, special
 from ttml.device.tensor import Tensor
@@ -31,6 +32,8 @@ class _Replay:
         is_one = type(result) is Tensor
         views = [each and recording.view(each) for each in ([result] if is_one else result)]
         trace = Trace(recording.cut(), recording.made, {each.slot for each in views if each})
+        for each in recording.constants.values():  # such as a table of places, which only the host goes on holding
+            current_device.ledger.free(each.buffer)
         self.recorded = trace, recording.constants, views[0] if is_one else views
         return result
 

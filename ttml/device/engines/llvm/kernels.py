@@ -12,6 +12,7 @@ from ttml.device.engines.llvm import calls, elementary, target
 from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.kernel_access import Access, Edge, KernelSplit, Step, Variant
 from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, write_kernel
+from ttml.device.engines.llvm.transposes import transpose_call
 from ttml.device.engines.loops import merged_kernel
 from ttml.device.kernels.jobs import Executable, KernelJob, Source
 from ttml.device.kernels.tracing import Graph
@@ -131,7 +132,10 @@ def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
     """Empty launches are left to NumPy."""
     if 0 in job.shape:
         return None
-    job = _with_long_runs(merged_kernel(job))
+    job = merged_kernel(job)
+    if call := transpose_call(job, threads * TASKS_PER_THREAD if threads > 1 else 1):
+        return call
+    job = _with_long_runs(job)
     specs = (*job.operands, *job.outputs)
     sources = (*job.sources, *[Source.MEMORY] * len(job.outputs))
     width = job.shape[-1]

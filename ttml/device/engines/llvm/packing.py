@@ -18,7 +18,7 @@ Words = DType | Literal["adjacent pairs", "distant pairs"]
 """A word is a float converted from this storage, or two bfloat16 that are neighbours along the depth."""
 
 
-def _transposed(code: Code, rows: list[Value]) -> list[Value]:
+def transposed(code: Code, rows: list[Value]) -> list[Value]:
     """Three rounds of shuffles, of which only the last crosses the halves of a 256-bit register.
 
     Twice as many rows make two squares, side by side in vectors that are twice as long.
@@ -74,11 +74,11 @@ def write_pack(words: Words, real: DType, register_lanes: int) -> ir.Module:
         return load_words(code, words, real, start, pair_step, lanes, mask)
 
     def square(starts: list[Pointer]) -> list[Value]:
-        return _transposed(code, [load(start, SIDE) for start in starts])
+        return transposed(code, [load(start, SIDE) for start in starts])
 
     def two_squares(starts: list[Pointer]) -> list[Value]:
         """bfloat16 is transposed in pairs and widened afterwards, which halves the shuffles."""
-        bits, pairs = ir.VectorType(I32, width), _transposed(code, [at.load(ir.VectorType(I32, SIDE)) for at in starts])
+        bits, pairs = ir.VectorType(I32, width), transposed(code, [at.load(ir.VectorType(I32, SIDE)) for at in starts])
         halves = (builder.shl, vectors.constant(bits, 16)), (builder.and_, vectors.constant(bits, 0xFFFF0000))
         return [take(pair, by) for pair in pairs for take, by in halves]
 

@@ -15,6 +15,7 @@ from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, frame
 from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import allocate
+from ttml.device.runtime.replayed import replayed
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div, round_up
 from ttml.device.tensor.spec import make_spec
@@ -164,6 +165,7 @@ class Patches(NamedTuple):
             self._correlate(grad, images, out)
 
 
+@replayed
 def im2col(x: Tensor, slides: Slides) -> Tensor:
     """[N, C, H, W] to [N, C * KH * KW, OH * OW]."""
     seen = permute(windows(framed(permute(x, CHANNELS_LAST), slides, 0, planar=True), slides), (2, 5, 0, 1, 3, 4))
@@ -171,6 +173,7 @@ def im2col(x: Tensor, slides: Slides) -> Tensor:
     return view_reshape(copy(seen, name="unfold"), shape)
 
 
+@replayed
 def col2im(patches: Tensor, slides: Slides) -> Tensor:
     """The transpose of `im2col`."""
     (down, across), (batch, rows, _) = slides, patches.shape
