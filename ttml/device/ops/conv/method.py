@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from ttml.device import engines
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.concat import unstack
@@ -35,6 +36,8 @@ MOST_PARTS = 16  # of a batch whose gradients one kernel adds up
 
 def count_parts(batch: int, most: int) -> int | None:
     """Into how many equal parts, up to `most`, to cut a batch. None if they cannot keep the threads evenly busy."""
+    if not hasattr(engines.current(), "compile_batch"):
+        return None
     threads = thread_count()
     most = min(most, batch, MOST_PARTS, PARTS_PER_THREAD * threads if threads > 1 else 1)
     return next((count for count in range(most - most % threads, 0, -threads) if not batch % count), None)
