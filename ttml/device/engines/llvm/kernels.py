@@ -21,7 +21,7 @@ from ttml.device.tensor.spec import Spec
 
 LANES = (16, 8, 4, 1)
 MOST_LANES = 64
-LONGEST_INTERLEAVED = 200  # nodes: a longer kernel has enough independent steps already
+LONGEST_INTERLEAVED = 300  # nodes: a longer kernel has enough independent steps already
 SHORTEST_RUN = 8  # fewer steps along an axis do not repay finding its start
 FAR_APART = 8  # times their width: the CPU does not prefetch such rows
 MOST_STREAMS = 12  # tensors whose addresses fit the registers, and that the CPU prefetches by itself
