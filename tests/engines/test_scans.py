@@ -92,6 +92,14 @@ def test_host_work_that_threads_share(engine, rng):
         ttml.inverse(squares)
 
 
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("greatest", [5, 2**31 - 1, np.nan])
+def test_a_few_extremes_of_long_rows_keep_the_order_of_ties(engine, rng, largest, greatest):
+    array = np.where(rng.random((3, 40, 200)) < 0.98, greatest, rng.integers(0, 4, (3, 40, 200)))
+    expected = np.argsort(np.nan_to_num(array, nan=9) * (-1 if largest else 1), kind="stable")[..., :6]
+    np.testing.assert_array_equal(ttml.topk(array, 6, largest=largest).indices.numpy(), expected)
+
+
 def test_a_long_logcumsumexp_has_the_values_and_gradient_of_its_rows(engine, rng):
     array = rng.normal(size=(64, 300)).astype(np.float32) * 5
     x = ttml.tensor(array, requires_grad=True)

@@ -10,7 +10,7 @@ from ttml.autograd.recording import Several, parents_of, record_several, restore
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import factorizations
-from ttml.ops import concat, creation, elementwise, logic, views
+from ttml.ops import concat, creation, logic, views
 from ttml.ops.indexing import tril
 from ttml.ops.linalg import product
 from ttml.ops.operands import Operand, as_tensor
@@ -56,10 +56,10 @@ class _Factored(Several):
 def _factored(op: str, input: Operand, rule: Callable[..., Tensor]) -> Sequence[Tensor]:
     """In float32, since the rules divide by differences."""
     x = as_tensor(op, input)
-    wide = views.to(x, FLOAT32) if x.is_floating_point() else x
-    results = getattr(factorizations, op)(wide.value)
-    recorded = record_several(_Factored, op, results, parents_of([wide]), (rule, wide.value, results))
-    return [views.to(each, x.dtype) for each in recorded]
+    if x.is_floating_point() and x.dtype is not FLOAT32:
+        return [views.to(each, x.dtype) for each in _factored(op, views.to(x, FLOAT32), rule)]
+    results = getattr(factorizations, op)(x.value)
+    return record_several(_Factored, op, results, parents_of([x]), (rule, x.value, results))
 
 
 def _eye_like(vectors: Tensor) -> Tensor:
@@ -94,9 +94,7 @@ def slogdet(input: Operand) -> SignedLog:
 
 def det(input: Operand) -> Tensor:
     """The determinant of each matrix."""
-    x = as_tensor("det", input)
-    sign, size = slogdet(views.to(x, FLOAT32) if x.is_floating_point() else x)
-    return views.to(sign * elementwise.exp(size), x.dtype)
+    return _factored("det", input, lambda x, result, grad: (grad * result)[..., None, None] * inverse(x).mT)[0]
 
 
 def _turning(vectors: Tensor, grad: Tensor, values: Tensor) -> Tensor:

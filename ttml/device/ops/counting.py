@@ -18,7 +18,7 @@ def bincount(values: Tensor, weights: Tensor, minlength: int) -> Tensor:
     require_integers("bincount", "values", values.spec)
     if len(values.shape) != 1 or weights.shape != values.shape:
         raise ValueError(f"bincount: takes a vector and a weight for each, not {values.shape} and {weights.shape}")
-    lowest, highest = extremes(values.to_numpy()) or (0, -1)
+    lowest, highest = extremes(values.stored()) or (0, -1)
     if min(lowest, minlength) < 0:
         raise ValueError(f"bincount: got {min(lowest, minlength)}; the values and minlength must be 0 or more")
     return add_at("bincount", weights, values, 0, (max(highest + 1, minlength),), weights.dtype)
@@ -26,12 +26,10 @@ def bincount(values: Tensor, weights: Tensor, minlength: int) -> Tensor:
 
 def unique(tensor: Tensor, inverse: bool, counts: bool, axis: int | None) -> list[Tensor]:
     """The distinct values or slices in order, and then whichever of the two extras are asked for."""
-    asked: Any = {"return_inverse": inverse, "return_counts": counts}
-    found = np.unique(tensor.to_numpy(), axis=axis, equal_nan=False, **asked)
-    values, *extras = found if inverse or counts else [found]
-    if inverse:
-        extras[0] = extras[0].reshape(tensor.shape if axis is None else -1)
-    return [from_numpy(values, tensor.dtype), *(from_numpy(each, INT32) for each in extras)]
+    found: Any = np.unique(tensor.to_numpy(), False, inverse, True, axis, equal_nan=False)  # type: ignore[call-overload]
+    extras = [found[1].reshape(tensor.shape if axis is None else -1)] if inverse else []
+    extras += [found[-1]] if counts else []  # always made, since NumPy is slower without them
+    return [from_numpy(found[0], tensor.dtype), *(from_numpy(each, INT32) for each in extras)]
 
 
 def _isin(elements: Array, members: Array, invert: bool, out: Array) -> None:

@@ -16,7 +16,7 @@ from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import Spec, make_spec
 
-SMALLEST_PART = 1 << 14  # elements of a batch that are worth a thread
+SMALLEST_PART = 1 << 16  # elements of a batch that are worth a thread
 
 
 def _program(op: str, function: Callable[[Array], Any], signature: str) -> Callable[[Tensor], Sequence[Tensor]]:
@@ -59,6 +59,7 @@ def _svd(x: Array) -> tuple[Array, Array, Array]:
 
 inverse = _program("inverse", np.linalg.inv, "nn->nn")
 cholesky = _program("cholesky", np.linalg.cholesky, "nn->nn")
+det = _program("det", np.linalg.det, "nn->")
 slogdet = _program("slogdet", np.linalg.slogdet, "nn->,")
 eigh = _program("eigh", np.linalg.eigh, "nn->n,nn")
 qr = _program("qr", np.linalg.qr, "mn->mk,kn")

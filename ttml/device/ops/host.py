@@ -1,7 +1,6 @@
 """Ops that move data by index. Each is one NumPy function that all engines share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,12 @@ from ttml.device.tensor.spec import Spec
 
 
 @planner
-def plan_host(function: Callable[..., object], inputs: tuple[Spec, ...], outputs: tuple[Spec, ...]) -> Plan:
+def plan_host(
+    function: Callable[..., object], inputs: tuple[Spec, ...], outputs: tuple[Spec, ...], quiet: bool = True
+) -> Plan:
     widest = max((*outputs, *inputs), key=lambda spec: spec.size) if not outputs else outputs[0]
     name = function.__name__.strip("_")
-    return Plan(name, HostJob(function), inputs, outputs, widest.shape, widest.dtype is FLOAT32)
+    return Plan(name, HostJob(function, quiet), inputs, outputs, widest.shape, widest.dtype is FLOAT32)
 
 
 def run_on_host(function: Callable[..., None], operands: Sequence[Any], *outputs: Spec) -> Sequence[Tensor]:
@@ -33,7 +34,7 @@ def run_on_host(function: Callable[..., None], operands: Sequence[Any], *outputs
 
 def plan_check(function: Callable[..., object], *inputs: Spec) -> Plan:
     """A host function that only raises or not, and does no arithmetic on floats."""
-    return replace(plan_host(function, inputs, ()), job=HostJob(function, quiet=False))
+    return plan_host(function, inputs, (), quiet=False)
 
 
 def run_on_host_into(function: Callable[..., None], operands: Sequence[Any], out: Tensor) -> Tensor:

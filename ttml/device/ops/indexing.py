@@ -13,12 +13,13 @@ from ttml.device.card.program import COPY, Compute, tile_count, whole_tiles
 from ttml.device.kernels.exact_sums import ExactEmbeddingBackwardJob
 from ttml.device.kernels.forms import Form, with_job
 from ttml.device.kernels.jobs import Engine, Executable, GatherJob, IndexCheck, Job, Plan, ScatterJob, scratch
+from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, Array, DataType
-from ttml.device.ops.copies import copy, plan_typecast, typecast
+from ttml.device.ops.copies import copy, plan_copy, plan_typecast, typecast
 from ttml.device.ops.creation import full, plan_fill
 from ttml.device.ops.elementwise import add
-from ttml.device.ops.host import check_range, in_range, plan_check, run_on_host, run_on_host_into
+from ttml.device.ops.host import check_range, in_range, plan_check, plan_host, run_on_host, run_on_host_into
 from ttml.device.ops.layer_checks import require_floats, require_integers, trailing
 from ttml.device.ops.transfer import check_fits, from_numpy
 from ttml.device.ops.views import permute, reshaped_spec, view_reshape
@@ -114,16 +115,21 @@ def _plan_select(spec: Spec, axes: Sizes, indices: tuple[Spec, ...]) -> Spec:
     return make_spec((*whole[:first], *chosen, *whole[first:]), spec.dtype, spec.layout)
 
 
-def _key(shape: Sizes, axes: Sizes, indices: Sequence[Array]) -> tuple[Any, ...]:
-    key: list[Any] = [slice(None)] * len(shape)
+def _at(x: Array, axes: Sizes, indices: Sequence[Array], *values: Array) -> Any:
+    """`x` at the indices, or with `values` a write there. NumPy checks them before it writes."""
+    key: list[Any] = [slice(None)] * x.ndim
     for axis, each in zip(axes, indices, strict=True):
-        key[axis] = _checked(each, shape[axis])
-    return tuple(key)
+        key[axis] = each
+    try:
+        return x.__setitem__(tuple(key), *values) if values else x[tuple(key)]
+    except IndexError:
+        for axis in axes:
+            _checked(key[axis], x.shape[axis])
+        raise
 
 
 def _index(x: Array, axes: Sizes, *rest: Array) -> None:
-    *indices, out = rest
-    out[...] = x[_key(x.shape, axes, indices)]
+    rest[-1][...] = _at(x, axes, rest[:-1])
 
 
 def _along(index: Spec, axis: int, shape: Sizes) -> Spec | None:
@@ -157,8 +163,7 @@ def select(tensor: Tensor, selection: Selection) -> Tensor:
 
 
 def _index_put(values: Array, axes: Sizes, *rest: Array) -> None:
-    *indices, out = rest
-    out[_key(out.shape, axes, indices)] = values
+    _at(rest[-1], axes, rest[:-1], values)
 
 
 def apart(operand: Tensor, out: Tensor) -> Tensor:
@@ -324,16 +329,17 @@ def first_places(op: str, shape: Sizes, dim: int, index: Tensor) -> Tensor:
 
 
 @planner
-def _reversed(spec: Spec, axes: Sizes) -> tuple[Spec, int]:
-    """A view that walks `axes` backwards, and where it starts. No op but `flip` sees one."""
-    strides = [-stride if axis in axes else stride for axis, stride in enumerate(spec.strides)]
+def _plan_flip(spec: Spec, axes: Sizes) -> tuple[Plan, Spec, int]:
+    """A copy of the view that walks `axes` backwards, with that view and where it starts. No other op sees one."""
+    backwards = spec.view(spec.shape, [-stride if axis in axes else stride for axis, stride in enumerate(spec.strides)])
     last = sum((spec.shape[axis] - 1) * spec.byte_strides[axis] for axis in axes)
-    return spec.view(spec.shape, strides), last if spec.size else 0
+    out = make_spec(spec.shape, spec.dtype, spec.layout, spec.place)
+    return plan_copy("flip", backwards, out), backwards, last if spec.size else 0
 
 
 def flip(tensor: Tensor, axes: Sizes) -> Tensor:
-    spec, skip = _reversed(tensor.spec, axes)
-    return copy(Tensor(spec, tensor.buffer, tensor.offset + skip), name="flip")
+    plan, spec, skip = _plan_flip(tensor.spec, axes)
+    return launch(plan, (view_of(tensor, spec, skip),))[0]
 
 
 @planner
@@ -361,28 +367,44 @@ def _triangle(x: Block, row: Block, column: Block, diagonal: Block, *, lower: bo
     return np.where(column - row <= diagonal if lower else column - row >= diagonal, x, 0)
 
 
+@planner
+def _plan_triangle(spec: Spec, kind: type, lower: bool) -> Plan:
+    if len(spec.shape) < 2:
+        raise ValueError(f"{'tril' if lower else 'triu'}: shape {spec.shape} must have rank 2 or more")
+    return plan_kernel(_triangle.definition, spec, ROW, COLUMN, kind, lower=lower, dtype=spec.dtype)
+
+
 def triangle(tensor: Tensor, diagonal: int, lower: bool) -> Tensor:
     """Zero what lies above (`lower`) or below the given diagonal of each matrix."""
-    if len(tensor.shape) < 2:
-        raise ValueError(f"{'tril' if lower else 'triu'}: shape {tensor.shape} must have rank 2 or more")
-    return _triangle(tensor, ROW, COLUMN, diagonal, lower=lower, dtype=tensor.dtype)
+    return launch(_plan_triangle(tensor.spec, type(diagonal), lower), (tensor, ROW, COLUMN, diagonal))[0]
 
 
 def _one_hot(classes: Array, out: Array) -> None:
-    check_range("one_hot", "class", classes, out.shape[-1])
+    check_range("one_hot", "class", classes, count := out.shape[-1])
     out.fill(0)
-    out.reshape(-1)[np.arange(classes.size) * out.shape[-1] + classes.ravel()] = 1
+    out.put(np.arange(0, out.size, count or 1) + classes.ravel(), 1)
+
+
+@planner
+def _plan_one_hot(classes: Spec, count: int) -> Plan:
+    _check_integers("one_hot", classes)
+    return plan_host(_one_hot, (classes,), (make_spec((*classes.shape, count), INT32),), quiet=False)
 
 
 def one_hot(classes: Tensor, count: int) -> Tensor:
-    _check_integers("one_hot", classes.spec)
-    return run_on_host(_one_hot, (classes,), make_spec((*classes.shape, count), INT32))[0]
+    return launch(_plan_one_hot(classes.spec, count), (classes,))[0]
 
 
 def nonzero(mask: Tensor) -> Tensor:
     """Where the nonzero elements lie, in a row for each axis. Their count decides a shape, so the host reads it."""
-    found = np.atleast_1d(mask.to_numpy() != 0)
-    return from_numpy(np.array(np.unravel_index(np.flatnonzero(found), found.shape), np.int32))
+    shape, values = mask.spec.shape or (1,), mask.to_numpy().ravel()
+    (cells,) = (values if mask.spec.dtype is BOOL else values != 0).nonzero()
+    places = np.empty((len(shape), len(cells)), np.int32 if len(values) < 2**31 else np.int64)
+    places[-1] = cells
+    for axis in range(len(shape) - 1, 0, -1):  # NumPy divides by one number far faster than it unravels
+        np.floor_divide(places[axis], shape[axis], places[axis - 1])
+        places[axis] -= places[axis - 1] * shape[axis]
+    return from_numpy(places)
 
 
 @planner

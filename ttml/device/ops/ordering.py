@@ -21,6 +21,7 @@ from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, normalize_dim
 
 SHORT_SORT = 128  # up to this many values, sorting all is quicker than selecting some first
+FEW_RANKS = 10  # up to this many, a pass for each is quicker than selecting
 _PLACE_BITS = 2**31 - 1
 
 
@@ -87,14 +88,27 @@ def _topk(keys: Array, x: Array, axis: int, largest: bool, first: int, places: A
     if x.dtype == np.float64:  # whose last bits the keys lack
         places[...] = np.lexsort((-x if largest else x, keys))[..., first : first + places.shape[-1]]
     elif x.ndim > 1:
-        in_parts(functools.partial(_rank_rows, first), keys, places)
+        in_parts(functools.partial(_rank_rows, first), keys, places, smallest=1 << 18)
     else:
         _rank_rows(first, keys, places)
+
+
+def _one_by_one(keys: Array, places: Array) -> bool:
+    """Find each row's least key and strike it out, again and again. False if a key may be taken for one struck out."""
+    left, struck = keys.copy().reshape(-1, keys.shape[-1]), np.iinfo(keys.dtype).max
+    rows = np.arange(len(left))
+    for rank in range(places.shape[-1]):
+        found = left.argmin(1)
+        places[..., rank] = found.reshape(places.shape[:-1])
+        least, left[rows, found] = left[rows, found], struck
+    return bool(least.max() < struck)
 
 
 def _rank_rows(first: int, keys: Array, places: Array) -> None:
     """Equal values keep their order: each key is joined with its place, which also lets NumPy sort plain integers."""
     stop, size = first + places.shape[-1], keys.shape[-1]
+    if not first and 0 < stop <= FEW_RANKS and size >= 16 * stop and keys.size > 8192 and _one_by_one(keys, places):
+        return
     joined = keys.astype(np.int64, "C")
     joined <<= 31
     joined |= np.arange(size)

@@ -36,6 +36,7 @@ class Variant(NamedTuple):
     storages: tuple[DType, ...]
     wraps: bool
     in_slices: bool  # a row's columns share one index, and lie side by side
+    repeats: bool  # and share one value
     by_places: bool
 
 
@@ -120,7 +121,8 @@ class _Task(Code):
     def _move(self, source: Pointer, into: Pointer, skip: Int, lanes: int) -> None:
         action, (given, _, stored) = self.variant[:2]
         source, into = (source + skip, into) if action == "take" else (source, into + skip)
-        value = vectors.cast(self, vectors.load(self, source, given, lanes), given, stored)
+        loaded = vectors.load(self, source, given, 1 if self.variant.repeats else lanes)
+        value = self.splat(vectors.cast(self, loaded, given, stored), lanes)
         if action not in ("take", "put"):
             value = apply(self, action, stored, vectors.load(self, into, stored, lanes), value)
         into.store(value)
@@ -172,7 +174,7 @@ def _compile(job: ScatterJob | GatherJob, action: str, indexed: Spec) -> Executa
     )
     (*rows, columns), strides = merge_axes(job.index.shape, walks)
     steps = [each[-1] for each in strides]
-    in_slices = steps == [job.values.storage.itemsize, 0, job.out.storage.itemsize]
+    in_slices = steps[0] in (0, job.values.storage.itemsize) and steps[1:] == [0, job.out.storage.itemsize]
     rows_meet, work = not all(strides[2][:-1]), job.index.size * STEPS[in_slices]
     tasks = min(work // SMALLEST_TASK + 1, settings.thread_count()) if in_slices or not rows_meet else 1
     split = ScatterSplit(
@@ -188,6 +190,7 @@ def _compile(job: ScatterJob | GatherJob, action: str, indexed: Spec) -> Executa
     )
     table = calls.axes_table((1, *rows), [(0, *each[:-1]) for each in strides])
     storages = tuple(spec.storage for spec in specs)
-    entry = _compiled(target.current(), Variant(action, storages, job.wraps, in_slices, in_slices and rows_meet))
+    variant = Variant(action, storages, job.wraps, in_slices, in_slices and not steps[0], in_slices and rows_meet)
+    entry = _compiled(target.current(), variant)
     run = calls.Call(entry, work, range(2), [Source.MEMORY] * 2, "qqq", [*split, *table], 0).executable()
     return _checking(run, job.check, in_slices and work >= SMALLEST_TASK) if job.check else run
