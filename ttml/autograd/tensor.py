@@ -334,6 +334,11 @@ class Tensor(TensorMethods, views.Shared):
         self._given_grad = weakref.ref(self.raw_grad)
 
     def set_grad_from_tensor(self, grad_tensor: Tensor | None) -> None:
+        held = None if self._grad_alias is None else self._grad_alias()
+        if held is not None and getattr(grad_tensor, "_gradient_of", None) is not self:
+            for each in views.aliases(held):  # a clone has the same value, so that alone would not end the link
+                if each._gradient_of is self:
+                    each._gradient_of, each._follows, self._grad_alias = None, False, None
         if grad_tensor is None:
             self.raw_grad = None
         elif isinstance(grad_tensor, Tensor):

@@ -43,6 +43,8 @@ def share_data(tensor: Tensor, other: Tensor) -> None:
     twin = views.detached(other)
     views.separate(tensor)
     _take_place(tensor, twin)
+    if tensor._gradient_of is not None and _is_gradient(tensor):
+        share_gradient(tensor._gradient_of, other)
 
 
 def assign_data(tensor: Tensor, other: Tensor) -> None:

@@ -76,6 +76,21 @@ def gradients_live_in_one_flat_tensor(torch):
 
 
 @program
+def an_assigned_gradient_shares_until_the_next_assignment(torch):
+    x, given = torch.ones(2, requires_grad=True), torch.ones(2)
+    for assign in (
+        lambda: setattr(x, "grad", given),
+        lambda: setattr(x, "grad", given.clone()),
+        lambda: setattr(x.grad, "data", given),
+        lambda: (setattr(x, "grad", None), x.backward(given.clone())),
+    ):
+        assign()
+        given += 1
+        x.sum().backward()
+        yield given, x.grad
+
+
+@program
 def a_weight_is_frozen_and_thawed_before_backward(torch):
     layer = linear(torch)
     loss = layer(torch.ones(2)).sum()
