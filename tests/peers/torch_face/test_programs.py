@@ -85,7 +85,7 @@ def an_assigned_gradient_shares_until_the_next_assignment(torch):
         lambda: (setattr(x, "grad", None), x.backward(given.clone())),
     ):
         assign()
-        given += 1
+        given.add_(1)
         x.sum().backward()
         yield given, x.grad
 
