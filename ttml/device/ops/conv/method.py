@@ -34,9 +34,14 @@ class Method(Protocol):
 MOST_PARTS = 16  # of a batch whose gradients one kernel adds up
 
 
+def runs_parts() -> bool:
+    """Whether the engine runs a part's jobs with no Python between them, so that small ones cost nothing more."""
+    return hasattr(engines.current(), "compile_batch")
+
+
 def count_parts(batch: int, most: int) -> int | None:
     """Into how many equal parts, up to `most`, to cut a batch. None if they cannot keep the threads evenly busy."""
-    if not hasattr(engines.current(), "compile_batch"):
+    if not runs_parts():
         return None
     threads = thread_count()
     most = min(most, batch, MOST_PARTS, PARTS_PER_THREAD * threads if threads > 1 else 1)

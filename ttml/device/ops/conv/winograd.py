@@ -7,22 +7,23 @@ convolution is one matmul over the channels, and a tile of results is interpolat
 import functools
 import math
 import operator
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops.conv import costs
-from ttml.device.ops.conv.method import count_parts, sum_over_batch
+from ttml.device.ops.conv.method import count_parts, runs_parts, sum_over_batch
 from ttml.device.ops.copies import copy_into, dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.linalg import matmul
-from ttml.device.ops.views import WHOLE, broadcast_to, permute, pick, slice_dim, transpose, view_reshape
+from ttml.device.ops.views import broadcast_to, permute, pick, slice_dim, transpose, view_reshape
 from ttml.device.ops.windows import Slide, Slides, each_tap, framed, interior, largest_part, new_frame, windows
 from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import Kernel
+from ttml.device.settings import thread_count
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.strides import Sizes
@@ -31,7 +32,7 @@ from ttml.device.tensor.strides import Sizes
 POINTS = {4: (0, 1, -1), 5: (0, 1, -1, 0.5), 6: (0, 0.625, -0.625, 1.5, -1.5)}
 BY_TAP = (2, 3, 0, 1, 4)  # a weight as [KH, KW, groups, results, inputs]
 FEWEST_TILES = 64  # in one thread's part: fewer would not repay packing the filters
-PART_FILTERS = 32  # in one thread's part, where it is the filters that are split
+STEP_FILTERS = 32  # transformed at once, where it is the filters that are split
 SUMMED_ELEMENTS = 2**19  # of the transformed images that are added into the filters' gradient at once
 
 
@@ -155,22 +156,12 @@ class _Tiling(NamedTuple):
         if overhangs:
             copy_into(out, interior(frame, self.written))
 
-    def filters_in_part(self, batch: int, results: int) -> int | None:
-        """None if the images outweigh the filters: the larger is transformed in parts, which stay in cache."""
+    def filters_in_part(self, batch: int, groups: int, results: int) -> int | None:
+        """One thread's share of a group. None if the images outweigh the filters: it is the larger that is split."""
         if batch * self.tiles > results:
             return None
-        part = largest_part(results, PART_FILTERS)
-        return part if 2 * part >= PART_FILTERS else results
-
-    def for_each_filter(self, images: Tensor, weight: Tensor) -> Tensor:
-        """The images at the points, as a view that is split as the filters are."""
-        by_group = pick(permute(self.images(images, weight.shape[0]), (2, 0, 1, 3, 4)), (WHOLE, None))
-        return broadcast_to(by_group, (*weight.shape[:2], *by_group.shape[2:]))
-
-
-def _for_any_filter(images: Tensor) -> Tensor:
-    """Undoes `for_each_filter`."""
-    return permute(pick(images, (WHOLE, 0)), (1, 2, 0, 3, 4))
+        part = largest_part(results, max(groups * results // thread_count(), 2 * STEP_FILTERS))
+        return part if part >= STEP_FILTERS else results
 
 
 def _matrices_of(by_point: Tensor, groups: int) -> Tensor:
@@ -196,25 +187,47 @@ def _winograd_by_images(tiling: _Tiling, images: Tensor, out: Tensor, filters: T
     tiling.multiply(tiling.images(images, filters.shape[2]), filters, bias, out)
 
 
-def _winograd_by_filters(tiling: _Tiling, weight: Tensor, out: Tensor, bias: Tensor | None, images: Tensor) -> None:
-    bias = bias and view_reshape(bias, (-1,))
-    tiling.multiply(_for_any_filter(images), tiling.filters(weight), bias, _as_images(out))
+def _for_each_filter(images: Tensor, weight: Tensor) -> Tensor:
+    """The view [groups, filters, N, H, W, inputs], which is split as the filters are."""
+    groups, filters, *_, channels = weight.shape
+    by_group = permute(view_reshape(images, (*images.shape[:3], groups, 1, channels)), (3, 4, 0, 1, 2, 5))
+    return broadcast_to(by_group, (groups, filters, *by_group.shape[2:]))
+
+
+def _filter_steps(tiling: _Tiling, images: Tensor, *by_filter: Tensor | None) -> Iterator[list[Any]]:
+    """A group's images at the points, and a few filters of each other tensor, so that their transforms stay in cache.
+
+    Each thread transforms the images for itself, which is quicker than reading them from another's cache.
+    """
+    groups, filters = images.shape[:2]
+    step = STEP_FILTERS if runs_parts() else filters
+    for group in range(groups):
+        at_points = tiling.images(pick(images, (group, 0)), 1)
+        for start in range(0, filters, step):
+            some = (group, group + 1, 1), (start, start + step, 1)
+            yield [at_points, *(each and pick(each, some) for each in by_filter)]
+
+
+def _winograd_by_filters(tiling: _Tiling, images: Tensor, weight: Tensor, out: Tensor, bias: Tensor | None) -> None:
+    for seen, filters, results, added in _filter_steps(tiling, images, weight, out, bias):
+        tiling.multiply(seen, tiling.filters(filters), added and view_reshape(added, (-1,)), _as_images(results))
 
 
 def _convolve(tiling: _Tiling, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
     groups, results = weight.shape[:2]
-    if part := tiling.filters_in_part(images.shape[0], results):
-        split = weight, _by_filter(out, groups), bias and _by_group(bias, groups)
-        map_over_batch(_winograd_by_filters, (tiling,), (1, part), (*split, tiling.for_each_filter(images, weight)))
+    if part := tiling.filters_in_part(images.shape[0], groups, results):
+        split = _for_each_filter(images, weight), weight, _by_filter(out, groups), bias and _by_group(bias, groups)
+        map_over_batch(_winograd_by_filters, (tiling,), (1, part), split)
     else:
         part = largest_part(images.shape[0], ceil_div(FEWEST_TILES, tiling.tiles))
         map_over_batch(_winograd_by_images, (tiling,), (part,), (images, out), (tiling.filters(weight), bias))
 
 
-def _winograd_backward(tiling: _Tiling, grad: Tensor, out: Tensor, images: Tensor) -> None:
-    total = tiling.new_total(out)
-    matmul(tiling.gradient(_as_images(grad), grad.shape[0]), _for_any_filter(images), transpose_a=True, out=total)
-    tiling.filters_gradient(total, out)
+def _winograd_backward(tiling: _Tiling, images: Tensor, grad: Tensor, out: Tensor) -> None:
+    for seen, upstream, filters in _filter_steps(tiling, images, grad, out):
+        total = tiling.new_total(filters)
+        matmul(tiling.gradient(_as_images(upstream), 1), seen, transpose_a=True, out=total)
+        tiling.filters_gradient(total, filters)
 
 
 class Winograd(NamedTuple):
@@ -254,8 +267,8 @@ class Winograd(NamedTuple):
     def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
         tiling, batch, by_group = self.onward, images.shape[0], _by_group(out, self.groups)
         _, filters, _, _, channels = by_group.shape
-        if part := tiling.filters_in_part(batch, filters):
-            split = _by_filter(grad, self.groups), by_group, tiling.for_each_filter(images, by_group)
+        if part := tiling.filters_in_part(batch, self.groups, filters):
+            split = _for_each_filter(images, by_group), _by_filter(grad, self.groups), by_group
             map_over_batch(_winograd_backward, (tiling,), (1, part), split)
         elif parts := count_parts(batch, batch * tiling.tiles * (channels + filters) // (channels * filters)):
             sum_over_batch(Winograd._correlate, self, parts, grad, images, out)
