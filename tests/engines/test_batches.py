@@ -10,6 +10,7 @@ import pytest
 import ttml
 from ttml import device
 from ttml.device import DataType, settings
+from ttml.device.engines.numpy import batches
 from ttml.device.ops.creation import empty
 from ttml.device.ops.linalg import matmul
 from ttml.device.runtime import context
@@ -17,7 +18,8 @@ from ttml.device.runtime.capture import capture, map_over_batch
 
 
 @pytest.mark.parametrize("part", [(1,), (4,), (2, 1), (1, 3)])
-def test_parts_shared_operands_and_temporaries(backend, part, rng):
+def test_parts_shared_operands_and_temporaries(backend, part, rng, monkeypatch):
+    monkeypatch.setattr(batches, "SHORTEST_PASS", 0)
     shapes = []
 
     def two_products(shift, x, absent, out, weight):
@@ -31,7 +33,8 @@ def test_parts_shared_operands_and_temporaries(backend, part, rng):
     map_over_batch(two_products, (1.0,), part, (given, None, out), (shared,))
     first = (x + 1) @ weight
     np.testing.assert_array_equal(out.to_numpy(), (first * 2 + x) @ weight + first)
-    assert shapes == [x.shape[: len(part)] if backend == "numpy" else part]
+    for_each_thread = (len(x) // min(settings.thread_count(), 4), 3)[: len(part)]
+    assert shapes == [for_each_thread if backend == "numpy" else part]
 
 
 def attend(query, key):

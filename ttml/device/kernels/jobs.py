@@ -24,7 +24,10 @@ Executable = Callable[[Sequence[Any], Sequence[Tensor]], None]
 
 
 class Engine(Protocol):
-    """One may also have `compile_batch(job: BatchJob) -> Executable | None`."""
+    """One may also have `compile_batch(job: BatchJob) -> Executable | None`.
+
+    If small parts do not suit it, it may have `coarse_part(shape, part)` and `compile_coarse_batch(job)` instead.
+    """
 
     def compile_kernel(self, job: KernelJob) -> Executable: ...
 

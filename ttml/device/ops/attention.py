@@ -133,7 +133,7 @@ def _rows(tensor: Tensor, start: int, stop: int) -> Tensor:
 
 
 def _queries_in_block(heads: int, keys: int, is_causal: bool) -> int:
-    """NumPy takes all the heads at once, and its threads gain only on large launches."""
+    """NumPy's threads gain only on large launches."""
     if keys >= 1024 and heads * keys <= 16384:
         return 128 if settings.current().engine == "numpy" and settings.current().numerics != "hardware" else 64
     return 128 if not is_causal and keys <= 512 else 64

@@ -145,7 +145,8 @@ def map_over_batch(
     """Do what `function(*constants, *split, *shared)` does, which is to fill some of the `split` tensors.
 
     It must treat each index of their leading axes by itself. An engine may then run all its jobs on one part of sizes
-    `part` at a time, so that what they pass each other stays in cache. The op must declare its card programs.
+    `part`, or a multiple of that, at a time, so that what they pass each other stays in cache. The op must declare its
+    card programs.
     """
     tensors = (*split, *shared)
     if not (current_device.special and (current_device.dry or current_device.chips)):
@@ -162,9 +163,13 @@ def _plan_batch(
     function: Callable[..., None], constants: Any, part: Sizes, split: int, specs: tuple[Spec | None, ...]
 ) -> tuple[Plan, list[int], list[int]] | None:
     """The plan, and the numbers of the tensors that it reads and writes. None where the engine would gain nothing."""
-    engine, threads = engines.current(), settings.thread_count()
+    engine: Any = engines.current()
+    threads = settings.thread_count()
     present = tuple(spec for spec in specs if spec)
-    if not hasattr(engine, "compile_batch") or not all(spec.size for spec in present):
+    compile_batch = getattr(engine, "compile_batch", None)
+    if hasattr(engine, "coarse_part") and (coarse := engine.coarse_part(present[0].shape, part)):
+        part, compile_batch, threads = coarse, engine.compile_coarse_batch, 1
+    if not compile_batch or not all(spec.size for spec in present):
         return None
     counts = tuple(size // each for size, each in zip(present[0].shape, part, strict=False))
     if math.prod(counts) % threads and math.prod(counts) < PARTS_PER_THREAD * threads:
@@ -184,5 +189,5 @@ def _plan_batch(
     job = BatchJob(launches, [given[n].buffer for n in order], len(read), counts, [strides[n] for n in order])
     inputs, outputs = (tuple(given[n].buffer.spec for n in side) for side in (read, written))
     plan = Plan(function.__name__.strip("_"), job, inputs, outputs, present[0].shape)
-    plan.run = engine.compile_batch(job)
+    plan.run = compile_batch(job)
     return (plan, read, written) if plan.run else None

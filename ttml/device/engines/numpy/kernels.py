@@ -27,7 +27,7 @@ from ttml.device.tensor.layout import ceil_div, round_up
 from ttml.device.tensor.strides import Sizes
 
 THREADED_SIZE = 500_000  # elements: on fewer, threads lose more to the GIL and to each other's caches than they gain
-THREADED_LOOKUP = 250_000  # the same for a kernel with a lookup, which is one long call
+THREADED_SLOW_SIZE = 250_000  # the same for a kernel with long calls: a lookup, or moves of short runs
 LONE_BLOCK = 1 << 17  # elements: one thread need not queue for the GIL, so its blocks can fit a nearer cache
 LONG_KERNEL = 1 << 16  # elements: from here on it repays waking a worker to make a pending product meanwhile
 SHORT_AXIS = 4  # such as a pooling window's
@@ -40,10 +40,9 @@ def compile_kernel(job: KernelJob) -> Executable:
     return BlockedKernel(merged_kernel(job)).run
 
 
-def windows(shape: Sizes, whole_rows: bool, threads: int) -> list[Window]:
-    """Cut `shape` into blocks that fit in cache, and that `threads` can share evenly."""
+def windows(shape: Sizes, whole_rows: bool, threads: int, largest: int) -> list[Window]:
+    """Cut `shape` into blocks of about `largest` elements or fewer, that `threads` can share evenly."""
     last = len(shape) - (2 if whole_rows else 1)
-    largest = BLOCK_ELEMENTS if threads > 1 else LONE_BLOCK
     limit = min(largest, max(math.prod(shape) // threads, 1))
     axis = next((axis for axis in range(last) if math.prod(shape[axis + 1 :]) <= limit), last)
     most = max(largest // max(math.prod(shape[axis + 1 :]), 1), 1)
@@ -74,7 +73,7 @@ class BlockViews(NamedTuple):
 class BlockedKernel:
     """Its steps take the numbers, the width, the indices, the tensors, the outputs by row, and then the totals."""
 
-    def __init__(self, job: KernelJob, most_threads: int = MOST_THREADS) -> None:
+    def __init__(self, job: KernelJob, most_threads: int = MOST_THREADS, block_size: int = LONE_BLOCK) -> None:
         self.job = job = _short_axes_first(job)
         graph = quickest_graph(job)
         numbers, indices, tensors = (
@@ -97,9 +96,11 @@ class BlockedKernel:
         self.each_block = _Stage(Graph((*by_row.values(), *self.totals)), job.groups, [*uniform, *indices, *tensors])
         self.at_the_end = _Stage(Graph(tuple(final.values())), job.groups, [*uniform, *self.totals])
         size = math.prod(job.shape)
-        is_large = size >= (THREADED_LOOKUP if graph.find("lookup") else THREADED_SIZE)
+        has_slow_passes = graph.find("lookup") or (len(job.shape) > 2 and job.shape[-1] < SHORT_RUN)
+        is_large = size >= (THREADED_SLOW_SIZE if has_slow_passes else THREADED_SIZE)
         self.threads, self.is_long = min(settings.thread_count(), most_threads) if is_large else 1, size >= LONG_KERNEL
-        self.blocks = list(map(self._block, windows(job.shape, bool(graph.find("reduce_row")), self.threads)))
+        largest = BLOCK_ELEMENTS if self.threads > 1 else block_size
+        self.blocks = list(map(self._block, windows(job.shape, bool(graph.find("reduce_row")), self.threads, largest)))
         # What the steps take before the tensors, if those need not be cut.
         self.whole = [offsets for offsets, _ in self.blocks[0].indices] if len(self.blocks) == 1 else None
 
@@ -150,7 +151,11 @@ class BlockedKernel:
 
     def run(self, operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         wait_for(operands, outputs, self.is_long)
-        tensors, numbers = (*operands, *outputs), self._numbers(operands) if self.numbers else self.widths
+        self.compute((*operands, *outputs))
+
+    def compute(self, tensors: Sequence[Any]) -> None:
+        """`run` on its operands and then its outputs, once they are ready."""
+        numbers = self._numbers(tensors) if self.numbers else self.widths
         arrays = stored(tensors, self.places)
         if self.totals:
             self.at_the_end.run((), numbers, self._totals(numbers, arrays) + stored(tensors, self.final_places))

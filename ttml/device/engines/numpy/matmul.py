@@ -35,6 +35,8 @@ LARGEST_PENDING = 1 << 21  # elements of a product's tensors, which cannot be fr
 BIAS, OUT, SCRATCH = 2, 3, 4  # the numbers of a product's tensors, after its two factors
 ROUND_SHARE = 16  # rows or columns: BLAS's register tiles divide this
 
+Route = tuple[list[Place], BlockedKernel | None]  # the arrays of a product and then of its epilogue, and the epilogue
+
 
 def _suits_blas(spec: Spec, real: np.dtype[Any]) -> bool:
     """NumPy leaves BLAS for a slow loop unless rows or columns are contiguous and do not overlap."""
@@ -61,14 +63,17 @@ class _Share:
         self.a_suits, self.b_suits = (_suits_blas(each, job.working_float) for each in (job.a, job.b))
         self.out_suits = out.storage == job.working_float and out.strides[-1] <= 1
         self.apart = make_spec(out.shape, FLOAT32)
-        self.routes: dict[int, tuple[list[Place], BlockedKernel | None]] = {}
+        self.routes: dict[Spec | None, Route] = {}
 
-    def _route(self, into: int) -> tuple[list[Place], BlockedKernel | None]:
-        """The arrays of the product and then of its epilogue, when the sums go to tensor number `into`."""
+    def room(self, tensors: Sequence[Any]) -> Spec | None:
+        """What the sums need, unless they can go to the output."""
+        return None if self.out_suits and not _accumulates(tensors) else self.apart
+
+    def route(self, room: Spec | None) -> Route:
         job, skips = self.job, self.skips
-        sums = self.apart if into == SCRATCH else self.apart.view(job.out.shape, job.out.strides)
+        into, sums = (SCRATCH, room) if room else (OUT, self.apart.view(job.out.shape, job.out.strides))
         places = [Place.of(number, spec, skips[number]) for number, spec in ((0, job.a), (1, job.b), (into, sums))]
-        if not (job.bias or into == SCRATCH or job.pack is not rounding.unrounded):
+        if not (job.bias or room or job.pack is not rounding.unrounded):
             return places, None
         with settings.lock:
             epilogue = BlockedKernel(merged_kernel(epilogue_job(job, [sums])), most_threads=1)
@@ -78,25 +83,21 @@ class _Share:
 
     def bound(self, tensors: tuple[Any, ...]) -> Callable[[], None]:
         """The call for any thread to make. It holds none of the launch's tensors, so the card frees them on time."""
-        apart = None if self.out_suits and not _accumulates(tensors) else scratch(self.apart)
-        into = OUT if apart is None else SCRATCH
-        places, epilogue = self.routes.get(into) or self.routes.setdefault(into, self._route(into))
-        return functools.partial(self._compute, epilogue, apart, *stored((*tensors, apart), places))
+        room = self.room(tensors)
+        places, epilogue = self.routes.get(room) or self.routes.setdefault(room, self.route(room))
+        apart = room and scratch(room)
+        return functools.partial(self.compute, epilogue, stored((*tensors, apart), places), apart)
 
-    def _compute(
-        self, epilogue: BlockedKernel | None, _held: object, a: Array, b: Array, sums: Array, *rest: Array
-    ) -> None:
-        NO_WARNINGS.copy().run(
-            np.matmul,
-            a if self.a_suits else a.astype(self.job.working_float, order="C"),
-            b if self.b_suits else b.astype(self.job.working_float, order="C"),
-            sums,
-        )
+    def compute(self, epilogue: BlockedKernel | None, arrays: list[Array], _held: object = None) -> None:
+        a, b, sums, *rest = arrays
+        a = a if self.a_suits else a.astype(self.job.working_float, order="C")
+        b = b if self.b_suits else b.astype(self.job.working_float, order="C")
+        NO_WARNINGS.copy().run(np.matmul, a, b, sums)
         if epilogue:
-            epilogue.run_blocks([], [*rest])
+            epilogue.run_blocks([], rest)
 
 
-def _accumulates(tensors: tuple[Any, ...]) -> bool:
+def _accumulates(tensors: Sequence[Any]) -> bool:
     return tensors[BIAS] is not None and tensors[BIAS].buffer.block is tensors[OUT].buffer.block
 
 
@@ -110,6 +111,15 @@ def _shares(job: MatmulJob, work: int, threads: int) -> list[_Share]:
     step = round(step / ROUND_SHARE) * ROUND_SHARE if step >= 4 * ROUND_SHARE else ceil_div(size, threads)
     bounds = sorted({*(min(step * number, size) for number in range(threads)), size})
     return [_Share(job, axis, start, stop - start) for start, stop in itertools.pairwise(bounds)]
+
+
+def whole_product(job: MatmulJob, tensors: Sequence[Any]) -> tuple[Callable[[list[Any]], None], Spec | None]:
+    """A call for one thread, on tensors like these and then one for the sums, and the spec of that if it needs one."""
+    job = merged_matmul(job)
+    share = _Share(job, 0, 0, job.out.shape[0])
+    room = share.room(tensors)
+    places, epilogue = share.route(room)
+    return lambda tensors: share.compute(epilogue, stored(tensors, places)), room
 
 
 def compile_matmul(job: MatmulJob) -> Executable:
