@@ -56,10 +56,11 @@ def test_products_of_many_blocks(backend, shape, orders):
 
 
 @pytest.mark.parametrize("dtype", [DataType.FLOAT32, DataType.BFLOAT16])
-@pytest.mark.parametrize("rows", [3, 12, 21, 132])
+@pytest.mark.parametrize("rows", [3, 12, 25, 132])
 def test_every_kind_of_edge_over_several_slabs(backend, dtype, rows):
     for columns in 32, 33, 44, 48, 49, 63, 1024:
-        check_product(rows, 530, columns, dtype, bias="full")
+        for order in "rows", "columns":
+            check_product(rows, 530, columns, dtype, (order, "rows", "rows"), bias="full")
 
 
 def test_a_batch_that_shares_the_right_operand_but_lies_between_the_rows(backend, rng):

@@ -148,6 +148,12 @@ def _tile(job: MatmulJob) -> Tile:
     return tile._replace(b_in_place=_words(job.b, -2, paired)) if in_place else tile
 
 
+def _reads_a_in_place(job: MatmulJob, tile: Tile) -> bool:
+    if tile.a_by_rows:
+        return job.a.strides[-1] == 1 and (tile.paired or job.a.storage == tile.real)
+    return job.a.storage == tile.real and job.out.shape[-1] <= 2 * tile.columns  # too few panels to repay its packing
+
+
 def _call(job: MatmulJob, threads: int) -> calls.Call:
     if _has_few_rows(job) and (call := kernel_call(_as_dot_products(job), threads)):
         return call
@@ -200,7 +206,7 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
         bias_column=bias[-1],
         out_row=out[-2],
         out_column=out[-1],
-        a_in_place=tile.a_by_rows and job.a.strides[-1] == 1 and (paired or job.a.storage == real),
+        a_in_place=_reads_a_in_place(job, tile),
         contiguous=all(spec.strides[-1] in (0, 1) for spec in (job.out, job.bias) if spec),
         pack_a=_routine(write_pack, cpu, _words(job.a, -1, paired), real, tile.lanes),
         pack_b=_routine(write_pack, cpu, _words(job.b, -2, paired), real, tile.lanes),

@@ -133,12 +133,13 @@ class _Task(Code):
             self.upcoming.put(0, self._either(below < block.rows, a + below * split.a_row, next_a), of_a)
             with self.builder.if_then(top.equals(b_from)):
                 self.upcoming.put(1, next_b, of_b)
-            strip, a_row = self._strip(a + top * split.a_row, (block.rows - top).at_most(tile.strip), depth, odd)
+            strip, a_step = self._strip(a + top * split.a_row, (block.rows - top).at_most(tile.strip), depth, odd)
             with (
                 self.count(0, block.columns, tile.columns) as left,
                 self.count(top, block.rows.at_most(below), tile.rows) as row,
             ):
-                self._tile(block, (strip + (row - top) * a_row, a_row), b, row, left, start, depth)
+                rows_of_a = strip + (row - top) * (a_step if tile.a_by_rows else tile.word), a_step
+                self._tile(block, rows_of_a, b, row, left, start, depth)
 
     def _tile(
         self, block: _Block, a: tuple[Pointer, Int], b: Pointer, row: Int, left: Int, start: Int, depth: Int
@@ -171,22 +172,22 @@ class _Task(Code):
             self.call(split.unpack, fresh, split.sums_step, *steps, height, width, split.contiguous)
 
     def _strip(self, a: Pointer, rows: Int, depth: Int, odd: Int) -> tuple[Pointer, Int]:
-        """Where the tile reads these rows of A, and the bytes from one to the next."""
-        split, (row_step, word_step) = self.split, self.tile.a_steps
-        in_place = split.a_in_place > odd
+        """Where the tile reads these rows of A, and the bytes from one to the next, or else from one word."""
+        split, tile = self.split, self.tile
+        steps = (split.a_row, split.a_word) if tile.a_by_rows else (split.a_word, split.a_row)
+        # A tile reads whole words, and by columns it reads all its rows too.
+        in_place = split.a_in_place > (odd if tile.a_by_rows else rows % tile.rows)
 
         def pack(routine: Int, word: Int | int, words: Int | int) -> None:
-            target, source = self.packed_a + word * word_step, a + word * split.a_word
-            if self.tile.a_by_rows:
-                self.call(routine, target, row_step, source, split.a_row, split.a_word, split.a_pair, rows, words)
-            else:
-                self.call(routine, target, word_step, source, split.a_word, split.a_row, split.a_pair, words, rows)
+            target = self.packed_a + word * (tile.word if tile.a_by_rows else tile.a_step)
+            sizes = (rows, words) if tile.a_by_rows else (words, rows)
+            self.call(routine, target, tile.a_step, a + word * split.a_word, *steps, split.a_pair, *sizes)
 
         with self.builder.if_then(self.builder.not_(in_place)):
             pack(split.pack_a, 0, depth - odd)
             with self.builder.if_then(odd > 0):
                 pack(split.pack_half, depth - 1, 1)
-        return self._either(in_place, a, self.packed_a), self.choose(in_place, split.a_row, row_step)
+        return self._either(in_place, a, self.packed_a), self.choose(in_place, steps[0], tile.a_step)
 
     def _pack_b(self, b: Pointer, depth: Int, odd: Int, columns: Int) -> None:
         split, width = self.split, self.tile.columns

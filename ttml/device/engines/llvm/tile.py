@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from ttml.device.engines.llvm import vectors
 from ttml.device.engines.llvm.arithmetic import intrinsic
-from ttml.device.engines.llvm.code import Code, Pointer, Value, Variable
+from ttml.device.engines.llvm.code import Code, Int, Pointer, Value, Variable
 from ttml.device.engines.llvm.packing import Finishing, Words, load_words
 from ttml.device.engines.llvm.prefetch import LINE, Walk
 from ttml.device.engines.llvm.target import Target
@@ -62,9 +62,9 @@ class Tile(NamedTuple):
         return (1024 if self.a_by_rows else 512) // self.word
 
     @property
-    def a_steps(self) -> tuple[int, int]:
-        """Bytes from one row of packed A to the next, and from one word of its depth. Rows avoid sharing cache sets."""
-        return (self.a_bytes // self.strip, self.word) if self.a_by_rows else (self.word, self.word * self.strip)
+    def a_step(self) -> int:
+        """Bytes from one row of packed A to the next, which avoid sharing cache sets; or else from one word."""
+        return self.a_bytes // self.strip if self.a_by_rows else self.word * self.strip
 
     @property
     def a_bytes(self) -> int:
@@ -89,20 +89,20 @@ def write_sums(
 ) -> ir.Function:
     """A function for `height` rows by `width` vectors. A pair is an address and the bytes from one row to the next.
 
-    It takes A's pair and its number of rows; the panel's pair, the bytes within one of its words, and its depth; the
-    sums' pair, and whether to add them in; what to prefetch; the pairs of the output and the bias; and whether to
-    finish into the output, which takes a `finishing`.
+    It takes A's pair, as it is stored, and its number of rows; the panel's pair, the bytes within one of its words, and
+    its depth; the sums' pair, and whether to add them in; what to prefetch; the pairs of the output and the bias; and
+    whether to finish into the output, which takes a `finishing`.
     """
     code = Code(module, name, "pii" + "piii" + "pii" + "p" + "pipi" + "i")
-    a, a_row, rows, panel, b_word, b_pair, depth, sums, sums_row, resumed, upcoming, *rest = code.parameters
+    a, a_step, rows, panel, b_word, b_pair, depth, sums, sums_row, resumed, upcoming, *rest = code.parameters
     out, out_row, bias, bias_row, finished = rest
-    kind, (packed_row, word_step) = vectors.vector_type(tile.real, tile.lanes), tile.a_steps
+    kind, word_step = vectors.vector_type(tile.real, tile.lanes), tile.word if tile.a_by_rows else a_step
     b_word, walk = b_word if tile.b_in_place else tile.word * tile.columns, Walk(code, upcoming)
     totals = [[Variable(code, vectors.constant(kind, 0)) for _ in range(width)] for _ in range(height)]
     vector_bytes = tile.lanes * tile.word
     cells = [(row, n * vector_bytes, total) for row, each in enumerate(totals) for n, total in enumerate(each)]
     # A may be read where it lies, so a tile that hangs over its last row takes that row again.
-    starts = [a + ((rows - 1).at_most(row) * a_row if tile.a_by_rows else row * packed_row) for row in range(height)]
+    starts = [a + ((rows - 1).at_most(row) * a_step if tile.a_by_rows else row * tile.word) for row in range(height)]
 
     def step(lefts: list[Pointer], right: Pointer) -> None:
         words = load_words(code, tile.b_in_place or tile.real, tile.real, right, b_pair, width * tile.lanes)
@@ -112,11 +112,15 @@ def write_sums(
             for vector, total in zip(b, row, strict=True):
                 total.set(multiply_add(code, tile, total.get(), factor, vector))
 
-    if finishing and finishing.bias_storage:
-        lines = range(0, finishing.bias_storage.itemsize * tile.columns, LINE)
+    def prefetch(start: Pointer, row_step: Int, storage: DType | None) -> None:
+        lines = range(0, storage.itemsize * tile.columns, LINE) if storage else ()
+        for row, offset in itertools.product(range(height), lines):
+            code.prefetch(start + (row_step * row + offset))
+
+    if finishing:
         with code.builder.if_then(finished > 0):
-            for row, offset in itertools.product(range(height), lines):
-                code.prefetch(bias + (bias_row * row + offset))
+            prefetch(bias, bias_row, finishing.bias_storage)
+            prefetch(out + out_row * tile.strip, out_row, finishing.storage)
     unrolled = depth - depth % UNROLL
     for start, stop, count in ((0, unrolled, UNROLL), (unrolled, depth, 1)):
         with code.count(start, stop, count) as word:
