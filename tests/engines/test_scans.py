@@ -100,6 +100,19 @@ def test_a_few_extremes_of_long_rows_keep_the_order_of_ties(engine, rng, largest
     np.testing.assert_array_equal(ttml.topk(array, 6, largest=largest).indices.numpy(), expected)
 
 
+def test_long_columns_are_copied_by_the_host_alone(engine, rng):
+    array, weights = rng.normal(size=(2, 300, 256)).astype(np.float32)
+    x, gradient = ttml.tensor(array, requires_grad=True), ttml.tensor(weights)
+    with ttml.device.profile() as profile:
+        shares, places = x.softmax(0), x.argmax(0)
+        shares.backward(gradient=gradient)
+    expected = np.exp(array) / np.exp(array).sum(0)
+    np.testing.assert_allclose(shares.numpy(), expected, rtol=1e-5)
+    np.testing.assert_allclose(x.grad.numpy(), expected * (weights - (expected * weights).sum(0)), atol=1e-6)
+    np.testing.assert_array_equal(places.numpy(), array.argmax(0))
+    assert [program.name for program in profile.programs] == ["softmax", "arg_extreme", "softmax_backward"]
+
+
 def test_a_long_logcumsumexp_has_the_values_and_gradient_of_its_rows(engine, rng):
     array = rng.normal(size=(64, 300)).astype(np.float32) * 5
     x = ttml.tensor(array, requires_grad=True)

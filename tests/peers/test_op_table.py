@@ -47,7 +47,7 @@ def test_values_and_gradients(row):
 @pytest.mark.parametrize("row", running.differentiable(), ids=lambda row: row.name)
 def test_second_derivatives(row):
     """PyTorch's fused attention has none, so its plain one stands in."""
-    if row.name == "ctc_loss":
+    if row.name in ("ctc_loss", "hardsigmoid"):
         pytest.skip("PyTorch has none")
     for number, call in enumerate(row.samples):
         print("sample", number)
@@ -69,7 +69,8 @@ def at(*values):
 @pytest.mark.parametrize(
     ("name", "call"),
     [
-        *((name, Call(at(0, 1, -1))) for name in ("abs", "relu", "leaky_relu", "elu", "sign")),
+        *((name, Call(at(0, 1, -1))) for name in ("abs", "relu", "leaky_relu", "elu", "sign", "hardtanh")),
+        *((name, Call(at(-3, 0, 3))) for name in ("hardsigmoid", "hardswish")),
         ("clamp", Call(at(-1, 0, 1, 2), -1, 1)),
         ("pow", Call(at(0, 0, 0, 2), at(0, 1, 2, 0))),
         ("pow", Call(at(0, 2), 0)),

@@ -1,5 +1,6 @@
 """The flat face: the ops that are reached as `ttml.NAME`, with the arguments and results of PyTorch."""
 
+from ttml.ops.activations import *  # noqa: F403
 from ttml.ops.concat import *  # noqa: F403
 from ttml.ops.conv import *  # noqa: F403
 from ttml.ops.counting import *  # noqa: F403

@@ -265,9 +265,9 @@ def _along_rows(kernel: Differentiable, input: Operand, dim: int, dtype: DataTyp
     tensor = as_tensor(kernel.name, input) if dtype is None else views.to(input, dtype)
     if dim == -1 or normalize_dim(kernel.name, dim, tensor.ndim) >= tensor.ndim - 1:
         return kernel((tensor,), (tensor.get_value(),))
-    swapped = functools.partial(transpose, dim0=dim, dim1=-1)
-    result = _along_rows(kernel, apply_linear(kernel.name, tensor, swapped, swapped), -1, None)
-    return apply_linear(kernel.name, result, swapped, swapped)
+    there, back = functools.partial(reductions.as_rows, dim=dim), functools.partial(transpose, dim0=dim, dim1=-1)
+    result = _along_rows(kernel, apply_linear(kernel.name, tensor, there, back), -1, None)
+    return apply_linear(kernel.name, result, back, there)
 
 
 def softmax(input: Operand, dim: int, dtype: DataType | None = None) -> Tensor:

@@ -83,6 +83,8 @@ SYNONYMS = {
     "true_divide": "div",
 }
 
+_CDIST_MODES = ("use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist")
+
 # Questions
 
 numel, is_floating_point, t = Tensor.numel, Tensor.is_floating_point, Tensor.t
@@ -218,8 +220,18 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return ttml.norm(input - other, p)
 
 
-def cdist(x1: Tensor, x2: Tensor, p: float = 2.0) -> Tensor:
-    return ttml.norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MODES[0]) -> Tensor:
+    """As in PyTorch, Euclidean distances among many rows come from a product, which is less exact."""
+    if compute_mode not in _CDIST_MODES:
+        raise ValueError(f"cdist: compute_mode is {compute_mode!r}; give one of {', '.join(_CDIST_MODES)}")
+    fewest = (2**19, 0, math.inf)[_CDIST_MODES.index(compute_mode)]
+    if p != 2 or x1.numel() * x2.size(-2) < fewest:
+        return ttml.norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+    a, b = ttml.to(x1, ttml.float32), ttml.to(x2, ttml.float32)
+    squares = ttml.add(
+        (a * a).sum(-1, True) + (b * b).sum(-1).unsqueeze(-2), ttml.matmul(a, b, transpose_b=True), alpha=-2
+    )
+    return ttml.to(ttml.sqrt(ttml.clamp(squares, 1e-30)), x1.dtype)
 
 
 def _with_mean(spread: Any) -> Any:

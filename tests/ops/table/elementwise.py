@@ -93,6 +93,10 @@ ROWS = [
     unary("logsigmoid", lambda x: -np.logaddexp(0, -x), Call(FAR)),
     unary("elu", lambda x, alpha=1: np.where(x > 0, x, alpha * np.expm1(x)), Call(FAR), Call(floats(33), 0.5)),
     unary("softplus", softplus, Call(FAR), Call(floats(33), beta=2.0, threshold=3.0)),
+    unary("hardtanh", lambda x, low=-1, high=1: np.clip(x, low, high), Call(FAR), Call(floats(33, high=9), 0.0, 6.0)),
+    unary("hardsigmoid", lambda x: np.interp(x, (-3, 3), (0, 1)), Call(floats(33, low=-5, high=5))),
+    unary("hardswish", lambda x: x * np.interp(x, (-3, 3), (0, 1)), Call(floats(33, low=-5, high=5))),
+    unary("mish", lambda x: x * np.tanh(np.logaddexp(x, 0)), Call(FAR)),
     unary("leaky_relu", lambda x, slope=0.01: np.where(x > 0, x, slope * x), Call(FAR), Call(floats(33), 0.2)),
     unary(
         "gelu",

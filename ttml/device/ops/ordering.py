@@ -11,6 +11,7 @@ from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import INT32, UINT32, Array
 from ttml.device.ops.host import in_parts, plan_host, run_on_host
 from ttml.device.ops.indexing import gather
+from ttml.device.ops.reductions import as_rows
 from ttml.device.ops.transfer import extremes
 from ttml.device.ops.views import transpose, view_reshape
 from ttml.device.runtime.kernel import COLUMN, Kernel
@@ -48,7 +49,7 @@ def extreme(name: str, method: str, tensor: Tensor, dim: int | None, keepdim: bo
     if axis is None:
         rows = view_reshape(tensor, (tensor.spec.size,))
     else:
-        rows = tensor if axis == len(tensor.spec.shape) - 1 else transpose(tensor, axis, -1)
+        rows = tensor if axis == len(tensor.spec.shape) - 1 else as_rows(tensor, axis)
     found = _arg_extreme.several(rows, COLUMN, method=method, dtype=(tensor.spec.dtype, INT32))
     values, places = found if axis is None or rows is tensor else [transpose(each, axis, -1) for each in found]
     return view_reshape(values, shape), view_reshape(places, shape)

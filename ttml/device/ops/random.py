@@ -51,7 +51,9 @@ def _multinomial(weights: Array, replacement: bool, seed: int, out: Array) -> No
     if (fewest := (rows > 0).sum(1).min() if has_zeros else rows.shape[1]) < needed:
         raise ValueError(f"multinomial: a row has {fewest} positive weights, and these draws need {needed}")
     if needed > 1:  # a race of exponential clocks, each running at its weight
-        picks[...] = np.argsort(-rows / np.random.default_rng(seed).standard_exponential(rows.shape), 1)[:, :needed]
+        paces = -rows / np.random.default_rng(seed).standard_exponential(rows.shape)
+        winners = np.argpartition(paces, needed - 1, 1)[:, :needed]
+        picks[...] = np.take_along_axis(winners, np.take_along_axis(paces, winners, 1).argsort(1), 1)
         return
     totals = rows.cumsum(1)
     draws = _uniform(seed, picks.shape) * totals[:, -1:]

@@ -17,11 +17,12 @@ from ttml.device.kernels.special import as_float
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, UINT8, Array, DataType
 from ttml.device.ops import logic
-from ttml.device.ops.copies import typecast
+from ttml.device.ops.copies import copy, typecast
 from ttml.device.ops.elementwise import add
 from ttml.device.ops.host import run_on_host
 from ttml.device.ops.transfer import check_fits
 from ttml.device.ops.views import slice_dim, transpose
+from ttml.device.runtime import on_card
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import launch
 from ttml.device.settings import planner
@@ -30,6 +31,7 @@ from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Dims, Sizes, memory_order, merge_axes, normalize_dim, normalize_dims
 
 LONGEST_ROW = 4096  # longer ones are folded, so that cores share the work and sums stay accurate
+SCATTERED_ROWS = 1 << 16  # elements: fewer stay in the cache however they lie
 
 
 @Kernel
@@ -262,12 +264,23 @@ def prod_backward(grad: Tensor, x: Tensor, axes: Sizes) -> Tensor:
     return _prod_backward(grad, x, others, sum(is_zero, axes, keepdim=True), dtype=x.dtype)
 
 
+_host_copy = on_card.declared_by(on_card.share)(copy)
+
+
+def as_rows(tensor: Tensor, dim: int) -> Tensor:
+    """With `dim` and the last axis swapped. The host copies long rows whose elements would each take a cache line."""
+    rows = transpose(tensor, dim, -1)
+    spec = rows.spec
+    is_scattered = spec.size > SCATTERED_ROWS and spec.shape[-1] >= 64 and spec.strides[-1] >= 16
+    return _host_copy(rows) if is_scattered and spec.compact() is spec else rows
+
+
 def along(kernel: Kernel, dim: int, *operands: Tensor) -> Tensor:
     """Run a row kernel with axis `dim` as its rows."""
     rank = len(operands[0].spec.shape)
     if dim == -1 or normalize_dim(kernel.definition.name, dim, rank) >= rank - 1:
         return kernel(*operands)
-    return transpose(kernel(*[transpose(each, dim, -1) for each in operands]), dim, -1)
+    return transpose(kernel(*[as_rows(each, dim) for each in operands]), dim, -1)
 
 
 def _shifted(x: Block) -> Block:

@@ -39,6 +39,7 @@ LAYERS = [
 ]
 
 CALLS = [
+    row("torch.cdist(x, y), torch.cdist(x, y, compute_mode='use_mm_for_euclid_dist')", normal(2, 30, 5), X),
     row("torch.var(x, False), x.std(True), torch.var_mean(x, False), torch.std_mean(x, False), x.var(0, False)", X),
     row(
         "x @ y, x[0] @ y[0], torch.einsum('ij,bjk->bik', x, y), torch.bmm(y, y), x[0].dot(x[1])",

@@ -71,7 +71,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
-    return stored(input * ttml.tanh(ttml.softplus(input)), input, inplace)
+    return stored(ttml.mish(input), input, inplace)
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
@@ -79,8 +79,10 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
 
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
-    """Unlike `clamp`, it has no gradient at the two ends."""
-    return stored(ttml.masked_fill(threshold(input, min_val, min_val), input >= max_val, max_val), input, inplace)
+    result = (
+        ttml.hardtanh(input, min_val, max_val) if input.is_floating_point() else input.clamp(int(min_val), int(max_val))
+    )
+    return stored(result, input, inplace)
 
 
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
@@ -88,11 +90,11 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
-    return stored(relu6(input + 3) / 6, input, inplace)
+    return stored(ttml.hardsigmoid(input), input, inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
-    return stored(input * hardsigmoid(input), input, inplace)
+    return stored(ttml.hardswish(input), input, inplace)
 
 
 def softsign(input: Tensor) -> Tensor:
@@ -105,7 +107,7 @@ def tanhshrink(input: Tensor) -> Tensor:
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     slopes = weight.reshape(-1, *[1] * (input.ndim - 2)) if weight.numel() > 1 else weight.reshape(())
-    return ttml.where(input > 0, input, input * slopes)
+    return ttml.leaky_relu(input, slopes)  # type: ignore[arg-type]
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
