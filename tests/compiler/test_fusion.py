@@ -115,3 +115,23 @@ def test_a_product_that_two_kernels_both_compute_is_rounded_as_in_each():
 
     with ttml.device.configure(engine="llvm"):
         compare(program, replays=True)
+
+
+def test_large_temporaries_take_turns_at_the_blocks_of_the_eager_calls(engine):
+    def program(wrap):
+        weight = data(9, 200, 200, requires_grad=True)
+
+        @wrap
+        def step(x):
+            weight.grad = None
+            for _ in range(3):
+                x = (x @ weight * 0.1).softmax(-1) + x
+            x.square().sum().backward()
+            return x.detach()
+
+        for number in range(7):
+            yield step(data(number, 200, 200)).numpy().tobytes(), weight.grad.numpy().tobytes()
+
+    (replay,) = next(iter(compare(program, replays=True)._signatures.values())).replays
+    (trace,) = replay.traces
+    assert len(trace._new) < len(trace.steps) / 1.5

@@ -99,6 +99,9 @@ class Capture:
     def before_live(self) -> None:
         self._end()
         self.recording.is_paused = True
+        if len(self._seen.scopes) != self._known:  # no replay can follow, and the step would not free the old weights
+            constants, new = self.recording.constants, self.recording.new_buffers
+            self.recording.constants = {slot: each for slot, each in constants.items() if each.buffer in new}
 
     def after_live(self, call: LiveCall, result: Any) -> None:
         self.recording.is_paused = False

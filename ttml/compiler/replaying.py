@@ -12,7 +12,6 @@ from ttml.compiler.capturing import FREED, Capture, Result
 from ttml.compiler.operands import can_write, describe, rebuilt
 from ttml.device.kernels.steps import Slots
 from ttml.device.runtime.trace import Trace
-from ttml.device.tensor.pool import pool
 
 MISS = object()
 
@@ -57,7 +56,6 @@ class Replay:
             is_read = bool(stretch.steps or stretch.writes) or not wanted.isdisjoint(stretch.given.slots)
             self._stretches.insert(0, (stretch, trace, is_read, later))
         self._written = capture.writes
-        self._is_new = True
         self.traces = [*(each[1] for each in self._stretches), *(part.summing for part in self._parts)]
 
     def __call__(self, arguments: Sequence[Tensor]) -> Any:
@@ -67,9 +65,6 @@ class Replay:
             return MISS
         if not all(can_write(tensors[number], name, tensors) for number, name in self._written):
             return MISS
-        if self._is_new:
-            self._is_new = False
-            pool.release()  # the eager calls' temporaries, which would lie idle beside the trace's block
         slots: Slots = dict(self._constants)
         can_start_again, is_first = True, True
         for stretch, trace, is_read, later in self._stretches:

@@ -1,6 +1,7 @@
 """Launches that name their memory by number, so that they can run again on other tensors, and sharing that memory."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ttml.device.kernels.jobs import BatchJob, KernelJob, MatmulJob, Plan
@@ -78,3 +79,23 @@ def placed(uses: Sequence[Iterable[Key]], sizes: Mapping[Key, int], start: int =
                 alive.append((at, at + size, last_use[key]))
                 offsets[key], end = at, max(end, at + size)
     return offsets, end
+
+
+def taking_turns(uses: Sequence[Iterable[Key]], sizes: Mapping[Key, int], kept: Collection[Key]) -> dict[Key, Key]:
+    """For each key of `sizes`, the last that has its block: those of one size share it if their lives do not overlap.
+
+    One that is `kept` outlives the launches.
+    """
+    last_use = {key: number for number, keys in enumerate(uses) for key in keys}
+    sharers: dict[Key, list[Key]] = {}
+    idle: defaultdict[int, list[list[Key]]] = defaultdict(list)
+    for number, keys in enumerate(uses):
+        used = [key for key in dict.fromkeys(keys) if key in sizes]
+        for key in used:
+            if key not in sharers:
+                sharers[key] = idle[sizes[key]].pop() if idle[sizes[key]] else []
+                sharers[key].append(key)
+        for key in used:
+            if last_use[key] == number and key not in kept:
+                idle[sizes[key]].append(sharers[key])
+    return {key: others[-1] for key, others in sharers.items()}

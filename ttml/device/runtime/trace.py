@@ -9,7 +9,7 @@ from ttml.device import engines
 from ttml.device.kernels.epilogues import with_epilogues
 from ttml.device.kernels.fusion import fused, without_unused
 from ttml.device.kernels.jobs import Launch, Plan
-from ttml.device.kernels.steps import Number, Slots, Step, View, placed
+from ttml.device.kernels.steps import Number, Slots, Step, View, placed, taking_turns
 from ttml.device.numerics.dtypes import UINT8
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.launch import allocate, launch
@@ -21,7 +21,8 @@ from ttml.device.tensor.spec import Spec, make_spec
 
 Command = Callable[[Slots], None]
 
-ARENA = -1  # the slot whose memory the temporaries share
+ARENA = -1  # the slot whose memory the small temporaries share
+LARGEST_IN_ARENA = 128 << 10  # bytes
 
 
 class Recording(list[Launch]):
@@ -132,7 +133,8 @@ def run_steps(steps: Sequence[Step], commands: Sequence[Command], slots: Slots) 
 class Trace:
     """Runs `steps` on the tensors in their slots, and fills those of the slots that it makes which are `wanted`.
 
-    The others are temporaries, which take turns at one block of memory.
+    The others are temporaries. Small ones share one block of memory. Large ones take turns at blocks of their own
+    sizes, which the pool has already from the eager calls.
     """
 
     def __init__(self, steps: Sequence[Step], made: Mapping[int, Spec], wanted: Collection[int]) -> None:
@@ -140,16 +142,24 @@ class Trace:
         if hasattr(engines.current(), "compile_chain"):  # NumPy makes a pass for each ufunc, in any kernel
             steps = with_epilogues(fused(steps, wanted), wanted)
         own = {each.slot: made[each.slot] for step in steps for each in step.outputs}
-        sizes = {slot: spec.host_bytes for slot, spec in own.items() if slot not in wanted}
-        offsets, end = placed([step.slots() for step in steps], sizes)
+        uses = [step.slots() for step in steps]
+        small = {slot: spec.host_bytes for slot, spec in own.items() if spec.host_bytes <= LARGEST_IN_ARENA}
+        offsets, end = placed(uses, {slot: size for slot, size in small.items() if slot not in wanted})
+        blocks = taking_turns(
+            uses, {slot: spec.block_bytes for slot, spec in own.items() if slot not in offsets}, wanted
+        )
 
         def moved(each: Any) -> Any:
-            is_temporary = type(each) is View and each.slot in offsets
-            return View(ARENA, each.spec, offsets[each.slot] + each.offset) if is_temporary else each
+            if type(each) is not View:
+                return each
+            if each.slot in offsets:
+                return View(ARENA, each.spec, offsets[each.slot] + each.offset)
+            return each._replace(slot=blocks.get(each.slot, each.slot))
 
         self.steps = [Step(plan, tuple(map(moved, reads)), tuple(map(moved, writes))) for plan, reads, writes in steps]
-        self._new = {slot: spec for slot, spec in own.items() if slot in wanted}
+        self._new = {slot: own[slot] for slot in blocks.values()}
         self._new |= {ARENA: make_spec((end,), UINT8, ROW_MAJOR)} if offsets else {}
+        self._temporaries = [slot for slot in self._new if slot not in wanted]
         self.reads = {slot for step in steps for slot in step.slots()} - own.keys()
         self.commands = commands_for(self.steps)
 
@@ -157,4 +167,5 @@ class Trace:
         for slot, spec in self._new.items():
             slots[slot] = allocate(spec)
         run_steps(self.steps, self.commands, slots)
-        slots.pop(ARENA, None)
+        for slot in self._temporaries:
+            del slots[slot]
