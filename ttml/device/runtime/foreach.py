@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ttml.device import engines
@@ -27,8 +27,8 @@ def overwrite(kernel: Kernel, operands: Sequence[Any], dtypes: tuple[DataType, .
     """Run an `in_place` kernel for many tensors, writing its results over its first operand and its last ones.
 
     Each operand is a list with an entry for each run, or else one value for all. Returns the numbers of the runs that
-    it made. The caller makes the others: those with a tensor that something else can read or whose spec would change,
-    and all of them the first time that it sees their specs.
+    it made. The caller makes the others: those with a tensor that something else can read,
+    or whose spec would change.
     """
     written = [operands[0], *operands[len(operands) - len(dtypes) + 1 :]]
     runs: Sequence[int] = range(len(operands[0]))
@@ -47,21 +47,16 @@ def overwrite(kernel: Kernel, operands: Sequence[Any], dtypes: tuple[DataType, .
         else:
             kinds.append((*[tensor.spec for tensor in each],) if type(each[0]) is Tensor else (int,) * len(each))
             slots += each
-    calls, compiled = _cached(active.plans, kernel.definition, dtypes, *kinds)
-    if not next(calls):
-        return ()
-    commands, made = compiled()
+    commands, made = _compiled(active.plans, kernel.definition, dtypes, *kinds)
     for command in commands:
         command(slots)
     return runs if len(made) == len(runs) else [runs[number] for number in made]
 
 
 @functools.lru_cache(TRACES_KEPT, typed=True)
-def _cached(plans: object, *key: Any) -> tuple[Any, Callable[[], tuple[list[Command], list[int]]]]:
-    return itertools.count(), functools.cache(lambda: _compile(*key))
-
-
-def _compile(kernel: Definition, dtypes: tuple[DataType, ...], *kinds: Any) -> tuple[list[Command], list[int]]:
+def _compiled(
+    plans: object, kernel: Definition, dtypes: tuple[DataType, ...], *kinds: Any
+) -> tuple[list[Command], list[int]]:
     """The slots are the operands in order, with a list's entries one after another."""
     firsts = [0, *itertools.accumulate(len(kind) if type(kind) is tuple else 1 for kind in kinds)]
     steps = {}
