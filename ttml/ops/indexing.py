@@ -22,7 +22,7 @@ from ttml.device.ops.indexing import Selection
 from ttml.device.ops.views import WHOLE, Pick, Picks
 from ttml.device.runtime import dry
 from ttml.device.runtime.context import current_device
-from ttml.device.settings import planner
+from ttml.device.settings import planner, special
 from ttml.device.tensor import view_of
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes, normalize_dim, normalize_dims
@@ -115,6 +115,8 @@ def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
     """The view that the key's integers and slices take, and what its tensors then select from that."""
     if shape and type(key) is int:
         return (key,), None
+    if key is ...:
+        return (), None
     if shape and type(key) is slice:
         return (_item(key),), None
     if type(key) is list:
@@ -126,8 +128,9 @@ def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
         tensors += type(item) is device.Tensor
     if not tensors and (basic := _basic(tuple(items), len(shape))) is not None:
         return basic, None
-    if len(items) == 1 and shape and type(items[0]) is device.Tensor and not _is_mask(items[0]):
-        return (), Selection((0,), items)
+    are_arrays = 0 < tensors == len(items) <= len(shape) and not any(map(_is_mask, items))
+    if are_arrays and (tensors == 1 or not any(map(_is_scalar, items))):
+        return (), Selection(tuple(range(tensors)), items)
     if any(type(each) is device.Tensor and not _is_scalar(each) for each in items):
         items = [_position(each) if _is_scalar(each) else each for each in items]
     widths = [0 if each is None or each is ... else len(each.shape) if _is_mask(each) else 1 for each in items]
@@ -158,13 +161,15 @@ def _positions(mask: device.Tensor, shape: tuple[int, ...]) -> list[device.Tenso
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
-    picks, selection = _parse(key, input.value.spec.shape)
+    whole = input.value
+    picks, selection = _parse(key, whole.spec.shape)
 
     def view_fn(x: device.Tensor) -> device.Tensor:
         return views.pick(x, picks)
 
     if selection is None:
-        return as_view(part_of("index", input, view_fn), input, view_fn)
+        is_plain = input.node is None and not special  # so there is nothing to record, and nobody to tell
+        return as_view(wrap(views.pick(whole, picks)) if is_plain else part_of("index", input, view_fn), input, view_fn)
     result = selected(part_of("index", input, view_fn) if picks else input, selection)
     if any(index.spec.shape for index in selection.indices):
         if input.value.spec.dtype is BFLOAT16 and unrounded.applies_to(result.value) and has_unrounded(input):
@@ -223,6 +228,8 @@ def _fitted(values: device.Tensor, shape: Sizes) -> device.Tensor:
 
 
 def _as_elements(value: Operand, dtype: DataType) -> Raw:
+    if type(value) is int and dtype is INT32 and -(2**31) <= value < 2**31:  # a label or a token
+        return value
     given = value.value if isinstance(value, Tensor) else raw_or_number("index_put", value)
     if isinstance(given, device.Tensor):
         return given if given.spec.dtype is dtype else checked_cast(given, dtype)
