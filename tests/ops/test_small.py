@@ -78,6 +78,17 @@ def test_the_gradients_of_slices_add_up(engine, rng, width):
     np.testing.assert_array_equal(x.grad.numpy(), expected)
 
 
+def test_watching_changes_no_bit_of_those_gradients(engine):
+    def gradient():
+        x = ttml.zeros(3, 2, requires_grad=True)
+        sum((row * -0.0).sum() for row in (x[0], x[1], x[2])).backward()
+        return x.grad.numpy().tobytes()
+
+    unwatched = gradient()
+    with device.profile():
+        assert gradient() == unwatched
+
+
 def test_a_slice_adds_to_no_gradient_that_another_tensor_has(engine):
     x, y = ttml.zeros(2, 3, requires_grad=True), ttml.zeros(2, 3, requires_grad=True)
     row, given = x[0], ttml.ones(2, 3)

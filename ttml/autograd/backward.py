@@ -13,6 +13,7 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd.graph import HiddenRefusal, Identity, ManualResult, Node, Op, RawFunction, thread, unbroadcast
+from ttml.device import settings
 from ttml.device.card import scopes
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import collectives, elementwise, reductions, unrounded
@@ -85,13 +86,16 @@ class BackwardPass:
                 return unrounded.accumulate(earlier, gradient)
         return elementwise.add.binary(earlier, gradient)
 
+    def adds_exactly(self, node: Node, gradient: device.Tensor) -> bool:
+        """Whether `send` would add `gradient` to an earlier one, in plain float32."""
+        earlier = self._pending.get(node)
+        is_float32 = earlier is not None and earlier.spec.dtype is gradient.spec.dtype is FLOAT32
+        return is_float32 and settings.current().numerics != "hardware"
+
     def add_to_part(self, node: Node, view_fn: RawFunction, gradient: device.Tensor) -> bool:
-        """`send` a gradient that is zero outside a view, if it can be added in place. Returns whether it was."""
-        pending = self._pending
-        if node not in pending or not pending[node].spec.dtype is gradient.spec.dtype is FLOAT32:
-            return False
-        if can_add := is_exclusive([pending[node]]):
-            part = view_fn(pending[node])
+        """Add to a view of that earlier gradient in place, unless another holds it too. Returns whether it did."""
+        if can_add := is_exclusive([self._pending[node]]):
+            part = view_fn(self._pending[node])
             elementwise.add(part, gradient, out=part)
         return can_add
 

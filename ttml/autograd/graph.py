@@ -179,18 +179,20 @@ class Part(Op):
     __slots__ = ()
 
     def backward(self, grad: device.Tensor, wanted: Parents) -> Sequence[device.Tensor | None]:
-        view_fn, spec = self.saved
-        if not special and thread.passes[-1].add_to_part(wanted[0], view_fn, grad):
+        (view_fn, spec), backward = self.saved, thread.passes[-1]
+        if not backward.adds_exactly(wanted[0], grad):
+            return (_padded(self.name, view_fn, spec, grad),)
+        if not special and backward.add_to_part(wanted[0], view_fn, grad):
             return ()
-        return (_padded(self.name, view_fn, spec, grad),)
+        return (_padded(self.name, view_fn, spec, grad, -0.0),)  # adding this zero changes no bit either
 
     def recorded(self, grad: Tensor, wanted: Parents) -> Sequence[Tensor | None]:
         padded = functools.partial(_padded, self.name, *self.saved)
         return (_transposed(self.name, grad, wanted[0], self.saved[0], padded),)
 
 
-def _padded(op: str, view_fn: RawFunction, spec: Spec, part: device.Tensor) -> device.Tensor:
-    whole = creation.full(spec.shape, 0.0, part.spec.dtype, spec.layout, copies.channels_order(spec))
+def _padded(op: str, view_fn: RawFunction, spec: Spec, part: device.Tensor, zero: float = 0.0) -> device.Tensor:
+    whole = creation.full(spec.shape, zero, part.spec.dtype, spec.layout, copies.channels_order(spec))
     copies.copy_into(view_fn(whole), part, f"{op}_backward")
     return whole
 

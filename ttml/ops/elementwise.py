@@ -51,22 +51,23 @@ def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     return record(Identity, "add", total, parents_of_pair(input, other))
 
 
-def _exactly(op: str, kernel: Differentiable, ufunc: np.ufunc, input: Operand, other: Operand) -> Tensor:
-    x, y = pair(op, input, other)
-    result = kernel.binary(input, other, x, y)
-    if not result.value.spec.is_float:
-        check_overflow(op, result.value, ufunc, x, y)
-    return result
-
-
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """input - alpha times other."""
-    return _exactly("sub", _SUB, np.subtract, input, other if alpha == 1 else mul(other, alpha))
+    other = other if alpha == 1 else mul(other, alpha)
+    x, y = pair("sub", input, other)
+    result = _SUB.binary(input, other, x, y)
+    if not result.value.spec.is_float:
+        check_overflow("sub", result.value, np.subtract, x, y)
+    return result
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
     """The product of each pair."""
-    return _exactly("mul", _MUL, np.multiply, input, other)
+    x, y = pair("mul", input, other)
+    result = _MUL.binary(input, other, x, y)
+    if not result.value.spec.is_float:
+        check_overflow("mul", result.value, np.multiply, x, y)
+    return result
 
 
 def div(input: Operand, other: Operand) -> Tensor:

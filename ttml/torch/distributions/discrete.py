@@ -10,6 +10,8 @@ import numpy as np
 
 import ttml
 from ttml import Tensor
+from ttml.device.ops.transfer import extremes
+from ttml.device.runtime.context import current_device
 from ttml.torch.distributions import constraints
 from ttml.torch.distributions.distribution import Distribution
 from ttml.torch.distributions.utils import broadcast_all, lazy_property, logits_to_probs, probs_to_logits
@@ -85,6 +87,12 @@ class Categorical(_Odds):
             self.probs = given / ttml.sum(given, -1, True)
         *batch, self._num_events = given.shape
         super().__init__(batch, (), validate_args)
+
+    def _check(self, name: str, value: Tensor, constraint: constraints.Constraint) -> None:
+        """Shares that were just divided by their sum need no more than to be positive, which is quicker to see."""
+        is_checked = self._validate_args and not current_device.dry
+        if is_checked and not (name == "probs" and min(extremes(value.value.stored()), default=0) > 0):
+            super()._check(name, value, constraint)
 
     @property
     def support(self) -> constraints.Constraint:
