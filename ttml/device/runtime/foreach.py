@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from ttml.device import engines
 from ttml.device.kernels.lower import Definition, Index, plan_kernel
 from ttml.device.kernels.steps import Number, Step, View
 from ttml.device.numerics.dtypes import DataType
@@ -70,8 +69,7 @@ def _compiled(
         outputs = tuple(operands[place] for place in plan.overwrites)
         if tuple(each.spec for each in outputs) == plan.outputs:
             steps[number] = Step(plan, operands, outputs)
-    together = getattr(engines.current(), "compile_foreach", None)
-    return [together([*steps.values()])] if together and steps else commands_for([*steps.values()]), list(steps)
+    return commands_for([*steps.values()]), list(steps)
 
 
 def _operand(kind: Any, slot: int) -> Any:
