@@ -280,7 +280,11 @@ ROWS = [
     Row(
         "ctc_loss",
         ctc_loss,
-        [Call(floats(4, 3, 3), *CTC_TARGETS, (2, 2, 0)), Call(floats(4, 3, 4), *CTC_TARGETS, (2, 1, 2), 3, "none")],
+        [
+            Call(floats(4, 3, 3), *CTC_TARGETS, (2, 2, 0)),
+            Call(floats(4, 3, 4), *CTC_TARGETS, (2, 1, 2), 3, "none"),
+            Call(floats(4, 3, 3), *CTC_TARGETS, (0, 0, 0)),
+        ],
         *[Call(floats(t, n, 32), ints(n, 8, low=1), (t,) * n, (8,) * n) for t, n in ((20, 4), (100, 64))],
         [Bad(Call(floats(4, 3, 2), *CTC_TARGETS, (2, 2, 2)), ValueError, "below 2")],
         peer=lambda torch: from_logits(torch.nn.functional.ctc_loss),

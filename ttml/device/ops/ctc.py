@@ -64,7 +64,7 @@ def _paths(emitted: Tensor, targets: Targets, reverse: bool) -> Tensor:
     plan = plan_kernel(
         ctc_step.definition, row, row, row, may_skip.spec, emitted_row, targets.lengths.spec, int, out=(row,)
     )
-    (step, state, _), emitted_step = paths.spec.byte_strides, emitted.spec.byte_strides[0]
+    (step, state, _), emitted_step = padded.spec.byte_strides, emitted.spec.byte_strides[0]
     for time in range(times)[::direction]:
         start = (time + reverse) * step
         before = [view_of(paths, row, start - direction * reach * state) for reach in range(MARGIN + 1)]
