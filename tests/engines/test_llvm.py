@@ -81,7 +81,7 @@ def test_new_sizes_and_numbers_compile_nothing():
         x = device.from_numpy(np.ones((length, length), np.float32))
         MIXED.several(device.matmul(x, x), x, x, 1 / length)
 
-    step(32), step(33), step(64)
+    step(32), step(33), step(64), step(65)
     caches = kernels._compiled, matmul._routine
     before = [cache.cache_info().misses for cache in caches]
     for length in range(34, 80):

@@ -49,7 +49,7 @@ def test_any_shape_order_batch_and_bias(backend, rows, depth, columns, dtype, or
     check_product(rows, depth, columns, dtype, orders, batches, bias)
 
 
-@pytest.mark.parametrize("shape", [(301, 1100, 523), (3001, 513, 100), (9, 40001, 20), (1, 700, 3001)])
+@pytest.mark.parametrize("shape", [(301, 1100, 523), (3001, 513, 100), (9, 40001, 20), (1, 700, 3001), (70, 300, 3)])
 @pytest.mark.parametrize("orders", [("rows", "columns", "rows"), ("columns", "rows", "rows")])
 def test_products_of_many_blocks(backend, shape, orders):
     check_product(*shape, DataType.BFLOAT16, orders, bias="row")

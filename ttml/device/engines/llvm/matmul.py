@@ -33,6 +33,7 @@ LONG_DEPTH = 4  # times the longer side of the output: beyond this, threads spli
 B_SLICE = 32  # words
 SUMS_BYTES = 1 << 20
 FEW_ROWS = 2  # up to this many, packing would cost more than the product
+FEW_COLUMNS = 8
 # What packing one element costs, in multiply-adds: by copying, and by transposing.
 COPY_COST, TRANSPOSE_COST = 6, 12
 
@@ -154,14 +155,24 @@ def _reads_a_in_place(job: MatmulJob, tile: Tile) -> bool:
     return job.a.storage == tile.real and job.out.shape[-1] <= 2 * tile.columns  # too few panels to repay its packing
 
 
+def _is_better_transposed(job: MatmulJob) -> bool:
+    """If the output is held by columns; or if A is, and the few columns would leave most lanes of a long sum idle."""
+    (rows, columns), (down, across) = job.out.shape[-2:], job.out.strides[-2:]
+    is_thin = columns <= FEW_COLUMNS < rows and job.a.shape[-1] >= 16 * columns
+    return (across > 1 and down == 1) or (is_thin and job.a.strides[-2] == 1)
+
+
 def _call(job: MatmulJob, threads: int) -> calls.Call:
     if _has_few_rows(job) and (call := kernel_call(_as_dot_products(job), threads)):
         return call
-    if job.out.strides[-1] > 1 and job.out.strides[-2] == 1:  # the output is held by columns: compute its transpose
-        flipped = replace(job, a=job.b.transposed(), b=job.a.transposed(), out=job.out.transposed())
-        call = _call(merged_matmul(replace(flipped, bias=job.bias and job.bias.transposed())), threads)
-        return call._replace(order=(call.order[1], call.order[0], 2))
+    if not _is_better_transposed(job):
+        return _tiled_call(job, threads)
+    flipped = replace(job, a=job.b.transposed(), b=job.a.transposed(), out=job.out.transposed())
+    call = _tiled_call(merged_matmul(replace(flipped, bias=job.bias and job.bias.transposed())), threads)
+    return call._replace(order=(1, 0, 2))
 
+
+def _tiled_call(job: MatmulJob, threads: int) -> calls.Call:
     tile, (*batch, rows, columns), depth = _tile(job), job.out.shape, job.a.shape[-1]
     cpu, paired, real = tile.cpu, tile.paired, tile.real
     odd, depth = depth % (1 + paired), ceil_div(depth, 1 + paired)
