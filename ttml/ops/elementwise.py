@@ -101,7 +101,7 @@ def floor_divide(input: Operand, other: Operand) -> Tensor:
     """Division rounded down, as Python's `//`."""
     values = _dividing("floor_divide", input, other)
     result = _FLOOR_DIVIDE((input, other), values)
-    check_overflow("floor_divide", result.value, np.floor_divide, *values)
+    check_overflow("floor_divide", result.value, np.divide, *values)  # which fits just when its floor does
     return result
 
 

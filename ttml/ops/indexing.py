@@ -99,6 +99,10 @@ def _is_scalar(item: Any) -> bool:
     return type(item) is device.Tensor and not item.spec.shape and item.spec.dtype not in (BOOL, UINT8, *FLOATS)
 
 
+def _is_array(tensor: device.Tensor) -> bool:
+    return bool(tensor.spec.shape) and tensor.spec.dtype is INT32
+
+
 def _position(scalar: device.Tensor) -> int:
     return 0 if dry.active() else int(scalar.item())
 
