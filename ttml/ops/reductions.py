@@ -55,7 +55,7 @@ def _summable(input: Operand, dtype: DataType | None) -> Operand:
 @planner
 def _plan_total(op: str, spec: Spec, dim: Dims, keepdim: bool, dtype: DataType | None) -> tuple[RawFunction, Any]:
     """What computes a sum or a mean, and what its `Linear` node saves."""
-    axes, kept_shape, terms = reductions.describe(op, spec.shape, None if dim == () else dim)
+    axes, kept_shape, terms = reductions.describe(op, spec.shape, None if isinstance(dim, tuple) and not dim else dim)
     reduce = reductions.mean if op == "mean" and terms else reductions.sum  # the mean of nothing is NaN, but is fixed
 
     def backward(grad: device.Tensor) -> device.Tensor:
