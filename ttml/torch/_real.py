@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ttml import DataType, Tensor
@@ -24,6 +24,7 @@ _TORCHVISION = (
     "transforms.autoaugment",
     "transforms.v2",
 )
+_OURS = (Tensor, DataType)
 
 
 def _mapped(convert: Callable[[Any], Any], value: Any) -> Any:
@@ -37,8 +38,11 @@ def adopted(value: Any) -> Any:
     return _mapped(lambda each: tensor(each) if is_foreign(each) else each, value)
 
 
-def _is_ours(value: Any) -> bool:
-    return any(map(_is_ours, value)) if type(value) in (list, tuple) else isinstance(value, Tensor | DataType)
+def _has_ours(values: Iterable[Any]) -> bool:
+    for each in values:  # noqa: SIM110 (a data set calls this several times for each item, and `any` is slower)
+        if isinstance(each, _OURS) or (type(each) in (list, tuple) and _has_ours(each)):
+            return True
+    return False
 
 
 def _lent(value: Any) -> Any:
@@ -58,7 +62,7 @@ def _crossing(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        if _is_ours(args) or (keywords and _is_ours([*keywords.values()])):
+        if _has_ours(args) or (keywords and _has_ours(keywords.values())):
             if is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in args) and is_transform:
                 raise RuntimeError(f"{function.__qualname__}: no gradient passes through torchvision; detach() it")
             return adopted(function(*_mapped(_lent, args), **_mapped(_lent, keywords)))

@@ -53,6 +53,7 @@ import numpy as np, torch
 from PIL import Image
 from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms as T
+from torchvision.transforms import v2
 
 real, rng = importlib.import_module("torch"), np.random.default_rng(0)
 (raw := pathlib.Path("MNIST/raw")).mkdir(parents=True)
@@ -76,6 +77,9 @@ for dataset, channels in (datasets.MNIST("."), 1), (edited, 1), (cifar, 3), (dat
         T.Compose([T.RandomCrop((5, 6), padding=1), T.RandomHorizontalFlip(), T.ToTensor(), norm]),
         T.Compose([T.Lambda(lambda image: image.convert("F")), T.ToTensor(), T.Normalize([3], [7])]),
         T.Compose([T.ToTensor(), norm, T.RandomErasing()]),
+        v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(norm.mean, norm.std)]),
+        v2.Compose([v2.RandomVerticalFlip(), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]),
+        v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32)]),
     ):
         real.manual_seed(0)
         images, labels = next(iter(DataLoader(Subset(dataset, [4, 0, -1, 2]), 4)))

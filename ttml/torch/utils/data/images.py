@@ -6,7 +6,7 @@ Image by image those two take most of the time of a small model's step. The valu
 import copy
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,26 +24,48 @@ def is_of_images(dataset: Any) -> bool:
     return kind.__module__.startswith("torchvision.datasets.") and kind.__getitem__.__qualname__ in _KNOWN
 
 
-def image_batch(dataset: Any, indices: Sequence[int]) -> list[Any] | None:
-    """None unless the transform ends in `ToTensor` and any number of `Normalize`."""
-    transforms = sys.modules["torchvision.transforms"]
-    steps = list(dataset.transform.transforms) if type(dataset.transform) is transforms.Compose else [dataset.transform]
-    norms: list[Any] = []
-    while steps and type(steps[-1]) is transforms.Normalize:
-        norms.insert(0, steps.pop())
-    if not steps or type(to_tensor := steps.pop()) is not transforms.ToTensor:
-        return None
+class _Ending(NamedTuple):
+    """The last steps of a transform: those that make floats of an image, and then any number of `Normalize`."""
 
+    steps: list[Any]
+    norms: list[Any]
+    divides: bool  # by 255. The v2 transforms multiply by its reciprocal, which rounds otherwise
+
+
+def _split(transform: Any) -> tuple[list[Any], _Ending | None]:
+    """The steps before the ending, and the ending if there is one."""
+    steps = list(transform.transforms) if _name(transform) == "Compose" else [transform]
+    names = list(map(_name, steps))
+    while names[-1:] == ["Normalize"]:
+        names.pop()
+    end = len(names)
+    if names[-1:] == ["ToTensor"] and "v2" not in type(steps[end - 1]).__module__:
+        return steps[: end - 1], _Ending(steps[end - 1 :], steps[end:], True)
+    if names[-2:] == ["ToImage", "ToDtype"] and (cast := steps[end - 1]).scale and str(cast.dtype) == "torch.float32":
+        return steps[: end - 2], _Ending(steps[end - 2 :], steps[end:], False)
+    return steps, None
+
+
+def _name(step: Any) -> str:
+    """Of one of torchvision's own classes."""
+    return type(step).__name__ if type(step).__module__.startswith("torchvision.transforms.") else ""
+
+
+def image_batch(dataset: Any, indices: Sequence[int]) -> list[Any] | None:
+    """None unless the transform has such an ending."""
+    steps, ending = _split(dataset.transform)
+    if ending is None:
+        return None
     if type(dataset).__getitem__.__qualname__ in _TABLES and not (steps or dataset.target_transform):
-        images, labels = _normalized(_rows(dataset.data, indices), norms), _rows(dataset.targets, indices)
+        images, labels = _finished(_rows(dataset.data, indices), ending), _rows(dataset.targets, indices)
         if images is not None and labels.ndim == 1 and labels.dtype.kind == "i":
             return [images, ttml.tensor(labels)]
 
-    before = copy.copy(dataset)
-    before.transform = transforms.Compose(steps)
+    compose, before = sys.modules["torchvision.transforms"].Compose, copy.copy(dataset)
+    before.transform = compose(steps)
     pictures, targets = zip(*[before[each] for each in indices], strict=True)
-    if (images := _normalized(_stacked(pictures), norms)) is None:
-        images = default_collate(list(map(transforms.Compose([to_tensor, *norms]), pictures)))
+    if (images := _finished(_stacked(pictures), ending)) is None:
+        images = default_collate(list(map(compose(ending.steps), pictures)))
     return [images, default_collate(targets)]
 
 
@@ -63,14 +85,17 @@ def _stacked(pictures: Sequence[Any]) -> Array | None:
     return np.frombuffer(pixels, np.uint8).reshape(len(pictures), *size[::-1], len(mode))
 
 
-def _normalized(pixels: Array | None, norms: Sequence[Any]) -> ttml.Tensor | None:
+def _finished(pixels: Array | None, ending: _Ending) -> ttml.Tensor | None:
     """From bytes [N, H, W] or [N, H, W, 3]. Anything else, such as what torchvision would refuse, gives None."""
     if pixels is None or pixels.dtype != np.uint8 or pixels.ndim < 3 or pixels.shape[3:] not in ((), (1,), (3,)):
         return None
     planes = pixels[:, None] if pixels.ndim == 3 else pixels.transpose(0, 3, 1, 2)
     values = planes.astype(np.float32, order="C")
-    values /= 255
-    for norm in norms:
+    if ending.divides:
+        values /= 255
+    else:
+        values *= 1 / 255
+    for norm in ending.norms:
         mean, std = np.asarray(norm.mean, np.float32), np.asarray(norm.std, np.float32)
         if not {mean.shape, std.shape} <= {(), (1,), values.shape[1:2]} or not std.all():
             return None
