@@ -28,8 +28,9 @@ from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.strides import Sizes
 
-# By their number, which counts infinity. The six lose about half as much to rounding as the usual 1 and 2.
-POINTS = {4: (0, 1, -1), 5: (0, 1, -1, 0.5), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+# By their number, which counts infinity. The five and the six lose about half as much to rounding as the usual ones.
+POINTS = {4: (0, 1, -1), 5: (0.375, -0.375, 1.25, -1.25), 6: (0, 0.625, -0.625, 1.5, -1.5)}
+NARROWEST = 32  # with fewer channels, or two taps, six points would double the rounding error and gain little time
 BY_TAP = (2, 3, 0, 1, 4)  # a weight as [KH, KW, groups, results, inputs]
 FEWEST_TILES = 64  # in one thread's part: fewer would not repay packing the filters
 STEP_FILTERS = 32  # transformed at once, where it is the filters that are split
@@ -244,8 +245,9 @@ class Winograd(NamedTuple):
         if not (is_plain and down.taps == across.taps in (2, 3)):
             return None
         cost = functools.partial(_Tiling.cost, batch=batch, groups=groups, channels=channels, filters=filters)
-        onward = min((_Tiling.of(slides, points, False) for points in POINTS), key=cost)
-        back = min((_Tiling.of((down.turned, across.turned), points, True) for points in POINTS), key=cost)
+        counts = list(POINTS)[: 3 if down.taps == 3 and min(channels, filters) >= NARROWEST else 2]
+        onward = min((_Tiling.of(slides, points, False) for points in counts), key=cost)
+        back = min((_Tiling.of((down.turned, across.turned), points, True) for points in counts), key=cost)
         return cls(onward, back, groups, 2 * cost(onward) + cost(back, channels=filters, filters=channels))
 
     def forward(self, images: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
