@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import ttml
 from tests.layers.support import jobs, launched, leaf
-from tests.ops.table import images
+from tests.ops.table import images, volumes
 from ttml import device
 from ttml.device.ops.conv import patches
 
@@ -128,3 +128,25 @@ def test_a_dry_run_launches_the_same_programs():
     with device.dry_run():
         planned = step()
     assert planned == step()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"scale_factor": 2, "mode": "bilinear"},
+        {"scale_factor": 1.5, "mode": "bicubic"},
+        {"size": (9, 40), "mode": "bilinear", "align_corners": True},
+        {"size": (3, 5), "mode": "bilinear"},
+        {"size": (6, 10), "mode": "bilinear", "antialias": True},
+        {"size": (5, 7), "mode": "area"},
+    ],
+    ids=str,
+)
+def test_resizing_many_channels_and_its_transpose(engine, rng, options):
+    """They are moved last, and results that repeat their weights are made from slices."""
+    values, other = rng.normal(size=(2, 2, 9, 12, 20))
+    y = ttml.interpolate(x := leaf(values), **options)
+    y.backward(gradient=ttml.tensor(upstream := rng.normal(size=y.shape)))
+    np.testing.assert_allclose(y.to_numpy(), volumes.interpolate(values, **options), atol=1e-5)
+    expected = np.vdot(upstream, volumes.interpolate(other, **options))
+    np.testing.assert_allclose(np.vdot(x.grad.to_numpy(), other), expected, atol=1e-3)

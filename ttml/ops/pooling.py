@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ttml.autograd import functional
 from ttml.autograd.recording import needs_grad, record_linear
 from ttml.autograd.tensor import Tensor
@@ -176,10 +178,18 @@ def _output_sizes(op: str, sizes: Sequence[int], output_size: Any) -> Sequence[i
     return by_axis(op, "output_size", output_size, len(sizes))
 
 
-def _even_windows(sizes: Sequence[int], results: Sequence[int]) -> list[int] | None:
-    """The window of a plain pool over two axes that does the same."""
-    windows, rests = zip(*map(divmod, sizes, results), strict=True)
-    return list(windows) if len(sizes) == 2 and not any(rests) else None
+@functools.lru_cache(256)
+def _even_windows(sizes: Sequence[int], results: Sequence[int]) -> tuple[Sequence[int], Sequence[int]] | None:
+    """The window and the stride of a plain pool that does the same."""
+    windows, strides = [], []
+    for size, count in zip(sizes, results, strict=True):
+        places, real = adaptive_windows(size, count)
+        steps = set(np.diff(places[0]).tolist()) or {size}
+        if not real.all() or len(steps) > 1 or 0 in steps:
+            return None
+        windows.append(len(places))
+        strides.append(steps.pop())
+    return tuple(windows), tuple(strides)
 
 
 def _adaptive_avg_pool(op: str, axes: int) -> Any:
@@ -190,8 +200,8 @@ def _adaptive_avg_pool(op: str, axes: int) -> Any:
         if max(results) == 1:
             return reductions.mean(x, tuple(range(-axes, 0)), keepdim=True)
         if window := _even_windows(sizes, results):
-            return avg_pool2d(x, window)
-        return resized(op, x, [Resize("area", n, m, n / m) for n, m in zip(sizes, results, strict=True)])
+            return (avg_pool1d, avg_pool2d, avg_pool3d)[axes - 1](x, *window)
+        return resized(op, x, tuple(Resize("area", n, m, n / m) for n, m in zip(sizes, results, strict=True)))
 
     return named(adaptive_avg_pool, op, f"Means of {axes}-d windows that cover the input, and number `output_size`.")
 
@@ -201,7 +211,8 @@ def _adaptive_max_pool(op: str, axes: int) -> Any:
         x = _checked(op, axes, input)
         results = _output_sizes(op, sizes := x.shape[-axes:], output_size)
         if max(results) > 1 and (window := _even_windows(sizes, results)):
-            return max_pool2d(x, window)
+            pooled: Tensor = (max_pool1d, max_pool2d, max_pool3d)[axes - 1](x, *window)
+            return pooled
         for axis in range(-1, -1 - axes, -1):  # the last first, so that of equal values the first in memory wins
             if results[axis] == 1:
                 x = ordering.max(x, axis, keepdim=True).values

@@ -1,21 +1,25 @@
 """Resizing, warping and reshuffling images."""
 
-import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from ttml import device
+from ttml.autograd.kernels import launch
 from ttml.autograd.tensor import Tensor
-from ttml.device.numerics.dtypes import FLOAT32, INT32, DataType
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import pooling, resampling
 from ttml.device.ops.creation import full
 from ttml.device.ops.layer_checks import require_floats
 from ttml.device.ops.resampling import Resize
+from ttml.device.ops.views import view_reshape
 from ttml.device.ops.windows import Slide, by_axis
-from ttml.ops import concat, creation, elementwise, linalg, logic, views
+from ttml.device.settings import planner
+from ttml.ops import concat, creation, linalg, reductions, views
+from ttml.ops.indexing import index_select
 from ttml.ops.operands import Size, apply_linear, as_tensor
 from ttml.ops.views import view_reshaped
 
@@ -25,24 +29,12 @@ _FILTERS = {"linear": ("linear", 1), "bilinear": ("linear", 2), "trilinear": ("l
 _MODES = ("nearest", "nearest-exact", "area", *_FILTERS)
 
 
-def _along(op: str, x: Tensor, axis: int, resize: Resize, dtype: DataType) -> Tensor:
-    own = x.dtype
-    maps = (
-        lambda x: resampling.resample(x, axis, resize, False, dtype),
-        lambda grad: resampling.resample(grad, axis, resize, True, own),
-    )
-    return apply_linear(op, x, *maps)
-
-
-def resized(op: str, x: Tensor, resizes: Sequence[Resize]) -> Tensor:
-    """Resize the last axes, one at a time. Only the last result is rounded."""
+def resized(op: str, x: Tensor, resizes: tuple[Resize, ...]) -> Tensor:
+    """Resize the last axes."""
     if resizes[0].mode[0] != "n":
         require_floats(op, input=x.value.spec)
-    dtype, changes = x.dtype, list(enumerate(resizes, x.ndim - len(resizes)))[::-1]
-    changes = [(axis, each) for axis, each in changes if each.size != each.results or each.scale != 1] or changes[:1]
-    for axis, resize in changes:
-        x = _along(op, x, axis, resize, dtype if axis == changes[-1][0] else FLOAT32)
-    return x
+    maps = lambda x: resampling.resample(x, resizes, False), lambda grad: resampling.resample(grad, resizes, True)
+    return apply_linear(op, x, *maps)
 
 
 def _repeated(images: Tensor, factors: Sequence[int]) -> Tensor:
@@ -63,13 +55,35 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor:
     """Resize `input` [N, C, ...]. Modes: nearest, nearest-exact, area, linear, bilinear, trilinear and bicubic."""
-    x = as_tensor("interpolate", input)
-    sizes = x.shape[2:]
+    x, options = as_tensor("interpolate", input), (mode, align_corners, recompute_scale_factor, antialias)
+    resizes = _plan_resizes(x.shape, _as_key(size), _as_key(scale_factor), *options)
+    wholes = [each.results // each.size for each in resizes]
+    is_nearest = mode[0] == "n" and len(resizes) == 2 and x.is_floating_point()
+    if is_nearest and [each.scale for each in resizes] == [1 / max(n, 1) for n in wholes]:
+        return _repeated(x, wholes)
+    return resized("interpolate", x, resizes)
+
+
+def _as_key(numbers: Any) -> Any:
+    return numbers if numbers is None or type(numbers) in (int, float) else tuple(np.ravel(numbers).tolist())
+
+
+@planner
+def _plan_resizes(
+    shape: Sequence[int],
+    size: Size | None,
+    scale_factor: float | Sequence[float] | None,
+    mode: str,
+    align_corners: bool | None,
+    recompute_scale_factor: bool | None,
+    antialias: bool,
+) -> tuple[Resize, ...]:
+    sizes = shape[2:]
     if mode not in _MODES:
         raise ValueError(f"interpolate: mode is {mode!r}; give one of {', '.join(_MODES)}")
     kind, axes = _FILTERS.get(mode, (mode, len(sizes) or 1))
     if len(sizes) != axes or 0 in sizes:
-        raise ValueError(f"interpolate: mode {mode!r} takes [N, C] and {axes} more axes, none empty, not {x.shape}")
+        raise ValueError(f"interpolate: mode {mode!r} takes [N, C] and {axes} more axes, none empty, not {shape}")
     if mode not in _FILTERS and (align_corners is not None or antialias):
         raise ValueError(f"interpolate: align_corners and antialias mean nothing in mode {mode!r}; leave them out")
     if (size is None) == (scale_factor is None):
@@ -86,11 +100,7 @@ def interpolate(
     else:
         is_copied = kind != "cubic" or antialias  # an axis whose size does not change, in PyTorch
         scales = [1 if is_copied and n == m else 1 / by for n, m, by in zip(sizes, results, factors, strict=True)]
-    wholes = [result // each for each, result in zip(sizes, results, strict=True)]
-    if kind[0] == "n" and axes == 2 and x.is_floating_point() and scales == [1 / max(n, 1) for n in wholes]:
-        return _repeated(x, wholes)
-    options = bool(align_corners), antialias
-    return resized("interpolate", x, [Resize(kind, *n, *options) for n in zip(sizes, results, scales, strict=True)])
+    return tuple(Resize(kind, *n, bool(align_corners), antialias) for n in zip(sizes, results, scales, strict=True))
 
 
 def _blocks(op: str, input: Tensor, factor: int) -> tuple[Tensor, Sequence[int], Sequence[int]]:
@@ -129,22 +139,34 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     return view_reshaped(grid, (size[0], *size[2:], axes))
 
 
-def _in_pixels(coordinate: Tensor, size: int, padding_mode: str, align_corners: bool) -> Tensor:
-    span, edge = size - align_corners, 0 if align_corners else -0.5
+def _corner(coordinate: Block, side: Block, size: Block, mode: str, padding_mode: str, align_corners: bool) -> Block:
+    """Along one axis: the pixel on one `side` of a point, 0 or 1, and its weight, which is zero off the image."""
+    span = size - align_corners
     distance = (coordinate + 1) * (span / 2)
-    if padding_mode == "reflection" and span:
-        distance = span - abs(distance % (2 * span) - span)
-    if padding_mode == "zeros":
-        return elementwise.clamp(distance + edge, -2, size + 1)  # any further is as empty, and might not fit int32
-    return elementwise.clamp(distance + edge, 0, size - 1)
+    if padding_mode == "reflection":
+        distance = np.where(span > 0, span - abs(distance % np.maximum(2 * span, 1) - span), 0)
+    margin = 2 * (padding_mode == "zeros")  # any further is as empty, and might not fit int32
+    position, last = distance - 0.5 * (not align_corners), size - 1 + margin
+    position = np.where(position <= -margin, -margin, np.where(position >= last, last, position))
+    low = np.rint(position) if mode == "nearest" else np.floor(position)
+    weight = 1.0 if mode == "nearest" else np.where(side == 0, 1 - (position - low), position - low)
+    is_on = (low + side >= 0) & (low + side < size)
+    return np.where(is_on, low + side, 0).astype(np.int32), np.where(is_on, weight, 0.0)
 
 
-def _neighbours(position: Tensor, size: int, mode: str) -> list[tuple[Tensor, Tensor]]:
-    """The pixels along one axis that a position reads, with their weights, which are zero off the image."""
-    low = (elementwise.round if mode == "nearest" else elementwise.floor)(views.detach(position))
-    pixels = [(low, 1.0)] if mode == "nearest" else [(low, 1 - (position - low)), (low + 1, position - low)]
-    inside = [(place, weight, (place >= 0) & (place < size)) for place, weight in pixels]
-    return [(views.to(logic.where(on, place, 0), INT32), logic.where(on, weight, 0.0)) for place, weight, on in inside]
+@device.Kernel
+def _grid_places(outer: Block, coordinate: Block, side: Block, size: Block, **options: Any) -> Block:
+    return outer * size + _corner(coordinate, side, size, **options)[0]
+
+
+@device.Kernel
+def _grid_weights(outer: Block, coordinate: Block, side: Block, size: Block, **options: Any) -> Block:
+    return outer * _corner(coordinate, side, size, **options)[1]
+
+
+def _numbered(count: int, axes: int) -> device.Tensor:
+    """0 to `count`, before so many `axes` of size one."""
+    return device.from_numpy(np.arange(count, dtype=np.int32).reshape(count, *[1] * axes))
 
 
 def grid_sample(
@@ -160,12 +182,16 @@ def grid_sample(
         )
     if x.ndim < 3 or (grid.ndim, grid.shape[0], grid.shape[-1]) != (x.ndim, x.shape[0], x.ndim - 2):
         raise ValueError(f"grid_sample: a grid of shape {grid.shape} must hold points for each image of {x.shape}")
-    coordinates = zip(concat.unbind(views.to(grid, FLOAT32), -1)[::-1], x.shape[2:], strict=True)
-    by_axes = [_neighbours(_in_pixels(at, n, padding_mode, bool(align_corners)), n, mode) for at, n in coordinates]
-    pixels = views.movedim(views.to(x, FLOAT32), 1, -1)
-    image = view_reshaped(creation.arange(x.shape[0]), (x.shape[0], *[1] * (x.ndim - 2)))
-    terms = []
-    for corner in itertools.product(*by_axes):
-        places, weights = zip(*corner, strict=True)
-        terms.append(pixels[(image, *places)] * views.unsqueeze(functools.reduce(elementwise.mul, weights), -1))
-    return views.to(views.movedim(functools.reduce(elementwise.add, terms), -1, 1), x.dtype)
+    # Each axis adds one in front, for the two sides of a point, to the pixels' numbers and to their weights.
+    options = {"mode": mode, "padding_mode": padding_mode, "align_corners": bool(align_corners)}
+    places = _numbered(x.shape[0], x.ndim - 2)
+    weights: Any = 1.0
+    for coordinate, size in zip(concat.unbind(views.to(grid, FLOAT32), -1)[::-1], x.shape[2:], strict=True):
+        sides = _numbered(1 if mode == "nearest" else 2, len(places.shape))
+        places = _grid_places(places, coordinate.value, sides, size, **options)
+        (weights,) = launch(_grid_weights, (weights, coordinate, sides, size), options)
+    channels, by_corner = x.shape[1], (math.prod(places.shape[: x.ndim - 2]), *grid.shape[:-1])
+    pixels = view_reshaped(views.movedim(views.to(x, FLOAT32), 1, -1), (x.shape[0] * math.prod(x.shape[2:]), channels))
+    seen = index_select(pixels, 0, Tensor(view_reshape(places, (places.spec.size,))))
+    terms = view_reshaped(seen, (*by_corner, channels)) * view_reshaped(weights, (*by_corner, 1))
+    return views.to(views.movedim(reductions.sum(terms, 0), -1, 1), x.dtype)

@@ -1,23 +1,30 @@
 """Resizing along one axis: each result is a weighted sum of a few of the source's elements, its taps."""
 
 import functools
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttml.device.kernels.lower import working_float
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, Array, DataType
 from ttml.device.ops import reductions
 from ttml.device.ops.concat import unstack
+from ttml.device.ops.copies import dense
+from ttml.device.ops.creation import empty
 from ttml.device.ops.indexing import Selection, select
 from ttml.device.ops.pooling import TAPS_AT_ONCE
 from ttml.device.ops.transfer import from_numpy
-from ttml.device.ops.views import permute
+from ttml.device.ops.views import WHOLE, Pick, permute, pick
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.replayed import replayed
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.strides import memory_order
+
+FEWEST_CHANNELS = 8
+MOST_RUNS = 16
 
 
 class Taps(NamedTuple):
@@ -94,18 +101,66 @@ def _resample(*terms: Block) -> Block:
     return sum(products[1:], products[0])
 
 
-@replayed
-def resample(x: Tensor, axis: int, resize: Resize, backward: bool, dtype: DataType) -> Tensor:
-    """The result lies in memory as `x` does, so channels stay last between convolutions."""
-    order, table = list(memory_order(x.spec.strides)), (transposed_taps if backward else taps)(resize)
-    at, places = order.index(axis), from_numpy(table.places.astype(np.int32))
-    seen = select(permute(x, order), Selection((at,), [places]))
+class _Run(NamedTuple):
+    """Evenly spaced results with the same weights, whose taps are evenly spaced too. Each is a slice."""
+
+    results: Pick
+    taps: list[Pick]
+    weights: list[float]
+
+
+def _runs(table: Taps, period: int, step: int) -> list[_Run] | None:
+    """Of results a `period` apart, whose taps are a `step` apart. None if there are too many to launch one by one."""
+    if table.weights is None or len(table.places) > TAPS_AT_ONCE or period > MOST_RUNS:
+        return None
+    runs: list[_Run] = []
+    for first in range(period):
+        places, weights = table.places[:, first::period], table.weights[:, first::period].astype(working_float())
+        breaks = ((np.diff(weights) != 0) | ((np.diff(places) != step) & (weights[:, 1:] != 0))).any(0)
+        if len(runs) + breaks.sum() >= MOST_RUNS:
+            return None
+        for start, stop in itertools.pairwise([0, *(breaks.nonzero()[0] + 1).tolist(), places.shape[1]]):
+            used, reach = weights[:, start] != 0, (stop - start - 1) * step + 1
+            reads: list[Pick] = [(place, place + reach, step) for place in places[used, start].tolist()]
+            results = first + start * period, first + stop * period, period
+            runs.append(_Run(results, reads, weights[used, start].tolist()))
+    return runs
+
+
+def _along(x: Tensor, axis: int, resize: Resize, backward: bool, dtype: DataType) -> Tensor:
+    """Of a dense tensor."""
+    table = (transposed_taps if backward else taps)(resize)
+    count, before = table.places.shape[1], [WHOLE] * axis
+    common = math.gcd(count, x.shape[axis])
+    if axis < len(x.shape) - 1 and (runs := _runs(table, count // common, x.shape[axis] // common)):
+        out = empty((*x.shape[:axis], count, *x.shape[axis + 1 :]), dtype)
+        for results, reads, weights in runs:
+            terms = [*(pick(x, (*before, each)) for each in reads), *weights] or [0.0, 0.0]
+            _resample(*terms, out=pick(out, (*before, results)))
+        return out
+    places = from_numpy(table.places.astype(np.int32))
+    seen = select(x, Selection((axis,), [places]))
     if table.weights is None:
-        (result,) = unstack(seen, at)
-    else:
-        weights = from_numpy(table.weights.reshape(*places.shape, *[1] * (len(order) - 1 - at)), dtype=FLOAT32)
-        if places.shape[0] <= TAPS_AT_ONCE:
-            result = _resample(*unstack(seen, at), *unstack(weights, 0), dtype=dtype)
-        else:
-            result = reductions.sum(_resample(seen, weights, dtype=FLOAT32), at, dtype=dtype)
-    return permute(result, [order.index(each) for each in range(len(order))])
+        return unstack(seen, axis)[0]
+    by_tap = from_numpy(table.weights.reshape(*places.shape, *[1] * (len(x.shape) - 1 - axis)), dtype=FLOAT32)
+    if places.shape[0] <= TAPS_AT_ONCE:
+        return _resample(*unstack(seen, axis), *unstack(by_tap, 0), dtype=dtype)
+    return reductions.sum(_resample(seen, by_tap, dtype=FLOAT32), axis, dtype=dtype)
+
+
+@replayed
+def resample(x: Tensor, resizes: tuple[Resize, ...], backward: bool) -> Tensor:
+    """Resize the last axes one at a time, or go `backward` from their results. Only the last step is rounded.
+
+    Channels become last in memory if there are enough for a vector, and otherwise the result lies as `x` does.
+    """
+    rank, dtype, order = len(x.shape), x.dtype, memory_order(x.spec.strides)
+    if (channels := rank - len(resizes) - 1) >= 0 and x.shape[channels] >= FEWEST_CHANNELS:
+        order = (*range(channels), *range(channels + 1, rank), channels)
+    changes = list(enumerate(resizes, rank - len(resizes)))[::-1]
+    changes = [(axis, each) for axis, each in changes if each.size != each.results or each.scale != 1] or changes[:1]
+    x = dense(permute(x, order))
+    for axis, resize in changes[:: -1 if backward else 1]:
+        is_last = axis == changes[0 if backward else -1][0]
+        x = _along(x, order.index(axis), resize, backward, dtype if is_last else FLOAT32)
+    return permute(x, [order.index(each) for each in range(rank)])
