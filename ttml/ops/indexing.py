@@ -99,10 +99,6 @@ def _is_scalar(item: Any) -> bool:
     return type(item) is device.Tensor and not item.spec.shape and item.spec.dtype not in (BOOL, UINT8, *FLOATS)
 
 
-def _is_array(tensor: device.Tensor) -> bool:
-    return bool(tensor.spec.shape) and tensor.spec.dtype is INT32
-
-
 def _position(scalar: device.Tensor) -> int:
     return 0 if dry.active() else int(scalar.item())
 
@@ -132,9 +128,10 @@ def _parse(key: Any, shape: tuple[int, ...]) -> tuple[Picks, Selection | None]:
         tensors += type(item) is device.Tensor
     if not tensors and (basic := _basic(tuple(items), len(shape))) is not None:
         return basic, None
-    are_arrays = 0 < tensors == len(items) <= len(shape) and not any(map(_is_mask, items))
-    if are_arrays and (tensors == 1 or not any(map(_is_scalar, items))):
-        return (), Selection(tuple(range(tensors)), items)
+    first, last = len(items) - tensors, items[len(items) - tensors :]
+    are_last = tensors and len(items) <= len(shape) and items[:first].count(WHOLE) == first
+    if are_last and not any(map(_is_mask, last)) and (len(items) == 1 or not any(map(_is_scalar, last))):
+        return (), Selection(tuple(range(first, len(items))), last)  # as in `x[rows, columns]` and `x[:, columns]`
     if any(type(each) is device.Tensor and not _is_scalar(each) for each in items):
         items = [_position(each) if _is_scalar(each) else each for each in items]
     widths = [0 if each is None or each is ... else len(each.shape) if _is_mask(each) else 1 for each in items]
