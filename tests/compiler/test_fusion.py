@@ -51,7 +51,7 @@ def test_a_random_program(seed, engine):
             return values[shown].detach(), values[-1].detach()
 
         for number in range(7):
-            yield step(data(number, side, side)), weight.grad
+            yield step(data(number, side, side)), weight.grad.clone()  # a `grad` that is held keeps it eager
 
     compare(program, replays=True)
 

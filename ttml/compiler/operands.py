@@ -75,7 +75,7 @@ def describe(tensors: Sequence[Tensor], gradients: bool, raws: list[device.Tenso
                 continue
             kinds.append(raw.spec)
             raws.append(raw)
-            if getattr(raw.buffer, "unrounded", None) and (wide := unrounded.behind(raw)):
+            if raw.buffer.unrounded and (wide := unrounded.behind(raw)):
                 kinds.append((wide.spec,))
                 raws.append(wide)
     return kinds
@@ -122,7 +122,7 @@ class Stored(NamedTuple):
 
     def of(self, slots: Slots) -> device.Tensor:
         raw = self.view.of(slots)
-        if self.wide and not getattr(raw.buffer, "unrounded", None):
+        if self.wide and not raw.buffer.unrounded:
             unrounded.keep(raw, self.wide.of(slots))
         return raw
 
