@@ -100,3 +100,27 @@ def test_writes_that_cannot_be_right_are_refused():
             view.add_(1)
     assert (p.tolist(), y.tolist()) == ([1, 1], [2, 2])
     assert y.expand(3, 2).contiguous().add_(1).sum().item() == 18
+
+
+UPDATES = [
+    lambda x, y: x.add_(y, alpha=-0.3),
+    lambda x, y: x.data.sub_(y, alpha=3),
+    lambda x, y: x.add_(0.7),
+    lambda x, y: x.mul_(0.9).mul_(y),
+    lambda x, y: x.sub_(x),
+    lambda x, y: x.add_(x.T),
+]
+
+
+@pytest.mark.parametrize("update", UPDATES)
+def test_arithmetic_on_a_large_tensor_gives_the_same_bits_where_it_lies(update, engine, rng):
+    start, term = rng.normal(size=(2, 256, 256)).astype(np.float32)
+    watched, alone, shared, y = (ttml.tensor(each) for each in (start, start, start, term))
+    address, clone = alone.value.buffer.address, shared.clone()
+    with ttml.device.profile():
+        update(watched, y)
+    update(alone, y), update(shared, y)
+    np.testing.assert_array_equal(alone.to_numpy(), watched.to_numpy())
+    np.testing.assert_array_equal(shared.to_numpy(), watched.to_numpy())
+    np.testing.assert_array_equal(clone.to_numpy(), start)
+    assert alone.value.buffer.address == address or update not in UPDATES[:4]

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, Concatenate, ParamSpec
 
+import numpy as np
+
 from ttml import device
 from ttml.autograd import views
 from ttml.autograd.graph import thread
@@ -14,16 +16,20 @@ from ttml.autograd.recording import needs_grad
 from ttml.autograd.tensor import Tensor
 from ttml.device import settings
 from ttml.device.card.program import ARITHMETIC
-from ttml.device.numerics.dtypes import BFLOAT16, BOOL
-from ttml.device.ops import unrounded
+from ttml.device.kernels.tracing import Block
+from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32
+from ttml.device.ops import elementwise, unrounded
 from ttml.device.ops.indexing import first_places
 from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
+from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.ownership import holds_alone
 from ttml.ops import indexing, logic, random
 from ttml.ops.operands import Operand, raw, shape_of
 
 Arguments = ParamSpec("Arguments")
+
+SMALLEST_OVERWRITTEN = 1 << 16  # elements: a smaller result is as cheap in new memory, which is still in the cache
 
 
 def _is_unrounded(tensor: Tensor, operands: Sequence[Any]) -> bool:
@@ -59,13 +65,53 @@ def _update_unrounded(name: str, op: Callable[..., Tensor], tensor: Tensor, *arg
     return tensor
 
 
+@Kernel
+def _add(x: Block, y: Block, alpha: Block) -> Block:
+    return x + _scaled(y, alpha)
+
+
+@Kernel
+def _subtract(x: Block, y: Block, alpha: Block) -> Block:
+    return x - _scaled(y, alpha)
+
+
+def _scaled(y: Block, alpha: Block) -> Block:
+    """Rounded before it is added, as by the two ops that a watched card runs."""
+    return y if alpha is None else np.where(y == y, y * alpha, y)
+
+
+_OVERWRITING = {"add": _add, "sub": _subtract, "mul": elementwise.multiply}
+
+
+def _overwrites(kernel: Kernel, tensor: Tensor, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
+    """Update a float32 tensor where it lies, in one pass, if it may be and `args` is a float or a tensor like it."""
+    factors = () if kernel is elementwise.multiply else (keywords.get("alpha"),)
+    if settings.special or len(args) != 1 or len(keywords) != sum(type(each) in (int, float) for each in factors):
+        return False
+    (other,), spec = args, tensor.value.spec
+    if spec.dtype is not FLOAT32 or tensor._view_of or needs_grad(tensor) or needs_grad(other):
+        return False
+    if isinstance(other, Tensor):
+        if (other := other.value).spec is not spec:
+            return False
+    elif type(other) is not float or keywords:
+        return False
+    if not views.can_overwrite(tensor) or any(each._views for each in views.aliases(tensor)):
+        return False
+    kernel(tensor.value, other, *factors, out=tensor.value)
+    return True
+
+
 def form_of(op: Callable[Concatenate[Tensor, Arguments], Tensor]) -> Callable[Concatenate[Tensor, Arguments], Tensor]:
     """The in-place form of `op`."""
-    name = f"{op.__name__}_"
+    name, kernel = f"{op.__name__}_", _OVERWRITING.get(op.__name__)
 
     def in_place(tensor: Tensor, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Tensor:
-        if tensor.value.spec.dtype is BFLOAT16 and _is_unrounded(tensor, (*args, *keywords.values())):
+        spec = tensor.value.spec
+        if spec.dtype is BFLOAT16 and _is_unrounded(tensor, (*args, *keywords.values())):
             return _update_unrounded(name, op, tensor, *args, **keywords)
+        if kernel and spec.size >= SMALLEST_OVERWRITTEN and _overwrites(kernel, tensor, args, keywords):
+            return tensor
         return tensor.update(op(tensor, *args, **keywords), name)
 
     return in_place
