@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 
 SHORT_SUM = 4  # so few gradients are added in their own dtype, since rounding costs them little
 
-gradient_nodes: weakref.WeakKeyDictionary[device.Tensor, Node] = weakref.WeakKeyDictionary()
+gradient_nodes: dict[weakref.ref[device.Tensor], Node] = {}
 """What made each `raw_grad` that came from `backward(create_graph=True)`. It goes when that gradient does."""
 
 
 def with_graph(gradient: device.Tensor, made_by: Sequence[Node | None]) -> device.Tensor:
     """`gradient` as a `raw_grad` that can be differentiated. It is a new object, which no op has saved."""
     key = device.Tensor(gradient.spec, gradient.buffer, gradient.offset)
-    gradient_nodes[key] = Identity(key.spec, "add", made_by)
+    gradient_nodes[weakref.ref(key, gradient_nodes.pop)] = Identity(key.spec, "add", made_by)
     return key
 
 
@@ -295,7 +295,7 @@ class RecordedPass(GradPass):
             thread.recording = before
 
     def _accumulate(self, owner: Tensor, node: Node, gradient: Tensor) -> None:
-        earlier = None if owner.raw_grad is None else gradient_nodes.get(owner.raw_grad)
+        earlier = None if owner.raw_grad is None else gradient_nodes.get(weakref.ref(owner.raw_grad))
         owner._grad_alias = None  # a recorded sum is a new tensor in PyTorch too
         super()._accumulate(owner, node, gradient.value)
         if (earlier or gradient.node) and (self._inputs is None or self._accumulates) and (total := owner.raw_grad):

@@ -17,6 +17,7 @@ from ttml.device.ops import copies, creation, reductions, views
 from ttml.device.runtime import dry
 from ttml.device.runtime.context import current_device
 from ttml.device.settings import planner, special
+from ttml.device.tensor import view_of
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes
 
@@ -237,23 +238,20 @@ class ManualResult(Op):
 
 
 @planner
-def _unbroadcasting(given: Spec, wanted: Spec) -> tuple[Sizes, Sizes]:
-    """The axes of a gradient that broadcasting stretched, and its shape once they are summed and any extra are gone."""
-    shape = given.shape
-    aligned = (1,) * (len(shape) - len(wanted.shape)) + wanted.shape
+def _unbroadcasting(given: Spec, wanted: Spec) -> Sizes | Spec:
+    """The axes of a gradient that broadcasting stretched, or if there are none, its view in the wanted shape."""
+    shape, extra = given.shape, max(len(given.shape) - len(wanted.shape), 0)
+    aligned = (1,) * extra + wanted.shape
     stretched = tuple(axis for axis in range(-len(shape), 0) if aligned[axis] == 1 != shape[axis])
-    kept = range(-min(len(shape), len(wanted.shape)), 0)
-    return stretched, tuple(1 if axis in stretched else shape[axis] for axis in kept)
+    return stretched or views.broadcast_spec(given.view(shape[extra:], given.strides[extra:]), wanted.shape)
 
 
 def unbroadcast(gradient: device.Tensor, spec: Spec) -> device.Tensor:
     """Give a gradient its tensor's shape and dtype. This is the one place where broadcasting is undone."""
-    if gradient.spec.shape != spec.shape:
-        stretched, shape = _unbroadcasting(gradient.spec, spec)
-        if stretched:
-            gradient = reductions.sum_gradient(gradient, stretched, spec.dtype)
-        if gradient.spec.shape != shape:
-            gradient = views.view_reshape(gradient, shape)
-        if shape != spec.shape:
-            gradient = views.broadcast_to(gradient, spec.shape)
+    while gradient.spec.shape != spec.shape:
+        found = _unbroadcasting(gradient.spec, spec)
+        if isinstance(found, Spec):
+            gradient = view_of(gradient, found)
+        else:
+            gradient = reductions.sum_gradient(gradient, found, spec.dtype)
     return gradient if gradient.spec.dtype is spec.dtype else copies.typecast(gradient, spec.dtype)

@@ -26,7 +26,7 @@ def card_copy(view: Tensor, name: str) -> Tensor:
 
 
 @planner
-def _broadcast(spec: Spec, shape: Sizes) -> Spec:
+def broadcast_spec(spec: Spec, shape: Sizes) -> Spec:
     own = (-1,) * (len(shape) - len(spec.shape)) + spec.shape
     shape = tuple(kept if size == -1 else size for size, kept in zip(shape, own, strict=False))
     if broadcast_shapes("broadcast_to", spec.shape, shape) != shape:
@@ -36,7 +36,7 @@ def _broadcast(spec: Spec, shape: Sizes) -> Spec:
 
 def broadcast_to(tensor: Tensor, shape: Sequence[int]) -> Tensor:
     """A size of -1 keeps that axis as it is."""
-    return view_of(tensor, _broadcast(tensor.spec, tuple(shape)))
+    return view_of(tensor, broadcast_spec(tensor.spec, tuple(shape)))
 
 
 @planner
