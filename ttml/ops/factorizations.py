@@ -4,13 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ttml import device
 from ttml.autograd.graph import Parents
+from ttml.autograd.kernels import launch
 from ttml.autograd.recording import Several, parents_of, record_several, restored
 from ttml.autograd.tensor import Tensor
+from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import factorizations
-from ttml.ops import concat, creation, logic, views
+from ttml.device.runtime.kernel import COLUMN, ROW
+from ttml.ops import concat, logic, views
 from ttml.ops.indexing import tril
 from ttml.ops.linalg import product
 from ttml.ops.operands import Operand, as_tensor
@@ -62,17 +67,17 @@ def _factored(op: str, input: Operand, rule: Callable[..., Tensor]) -> Sequence[
     return record_several(_Factored, op, results, parents_of([x]), (rule, x.value, results))
 
 
-def _eye_like(vectors: Tensor) -> Tensor:
-    return creation.eye(vectors.shape[-1], dtype=FLOAT32)
-
-
 def inverse(input: Operand) -> Tensor:
     """The inverse of each matrix."""
     return _factored("inverse", input, lambda _, result, grad: -result.mT @ grad @ result.mT)[0]
 
 
+_mirror = device.Kernel(lambda x, transposed, row, column: np.where(column <= row, x, transposed), "mirror")
+
+
 def _mirrored(matrix: Tensor) -> Tensor:
-    return tril(matrix) + tril(matrix, -1).mT
+    """Its lower triangle, on both sides."""
+    return launch(_mirror, (matrix, matrix.mT, ROW, COLUMN))[0]
 
 
 def _cholesky_gradient(_: Tensor, factor: Tensor, grad: Tensor) -> Tensor:
@@ -97,15 +102,32 @@ def det(input: Operand) -> Tensor:
     return _factored("det", input, lambda x, result, grad: (grad * result)[..., None, None] * inverse(x).mT)[0]
 
 
-def _turning(vectors: Tensor, grad: Tensor, values: Tensor) -> Tensor:
-    """How `grad` turns each pair of orthonormal vectors, over the gap between their values."""
-    overlap, gaps = vectors.mT @ grad, values[..., None, :] - values[..., None]
-    return (overlap - overlap.mT) / logic.where(gaps == 0, math.inf, gaps)
+def _turning(gap: Block, overlap: Block, transposed: Block) -> Block:
+    """How a gradient turns each pair of orthonormal vectors, over the gap between their values."""
+    return (overlap - transposed) / np.where(gap == 0, np.inf, gap)
+
+
+@device.Kernel
+def _eigh_backward(row: Block, column: Block, across: Block, down: Block, of_values: Block, *overlaps: Block) -> Block:
+    return np.where(row == column, of_values, _turning(across - down, *overlaps) / 2)
+
+
+@device.Kernel
+def _svd_backward(row: Block, column: Block, across: Block, down: Block, of_values: Block, *overlaps: Block) -> Block:
+    of_u, of_v = (_turning(across * across - down * down, *pair) for pair in (overlaps[:2], overlaps[2:]))
+    return np.where(row == column, of_values, of_u * across + down * of_v)
+
+
+def _between_vectors(kernel: device.Kernel, values: Tensor, of_values: Tensor, *sides: tuple[Tensor, Tensor]) -> Tensor:
+    """The input's gradient in the basis of the vectors. Each of `sides` has vectors and their gradient."""
+    overlaps = [product(vectors, grad, transpose_a=True) for vectors, grad in sides]
+    lines = views.unsqueeze(values, -2), views.unsqueeze(values, -1), views.unsqueeze(of_values, -2)
+    return launch(kernel, (ROW, COLUMN, *lines, *(each for overlap in overlaps for each in (overlap, overlap.mT))))[0]
 
 
 def _eigh_gradient(_: Tensor, values: Tensor, vectors: Tensor, of_values: Tensor, of_vectors: Tensor) -> Tensor:
-    inner = _turning(vectors, of_vectors, values) / 2 + _eye_like(values) * of_values[..., None]
-    return vectors @ inner @ vectors.mT
+    inner = _between_vectors(_eigh_backward, values, of_values, (vectors, of_vectors))
+    return product(product(vectors, inner), vectors, transpose_b=True)
 
 
 def eigh(input: Operand) -> Eigen:
@@ -127,11 +149,13 @@ def qr(input: Operand) -> QR:
 
 
 def _svd_gradient(_: Tensor, u: Tensor, s: Tensor, v: Tensor, of_u: Tensor, of_s: Tensor, of_v: Tensor) -> Tensor:
-    row, column = s[..., None, :], s[..., None]
-    inner = _turning(u, of_u, s * s) * row + column * _turning(v, of_v, s * s) + _eye_like(s) * of_s[..., None]
-    row = logic.where(row == 0, math.inf, row)
-    leaving_u, leaving_v = ((grad - each @ (each.mT @ grad)) / row for each, grad in ((u, of_u), (v, of_v)))
-    return (u @ inner + leaving_u) @ v.mT + u @ leaving_v.mT
+    def leaving(vectors: Tensor, grad: Tensor) -> Tensor:
+        """The part of `grad` outside the span of the vectors, of which a square matrix has none."""
+        return (grad - vectors @ (vectors.mT @ grad)) / logic.where(s == 0, math.inf, s)[..., None, :]
+
+    left, rank = product(u, _between_vectors(_svd_backward, s, of_s, (u, of_u), (v, of_v))), s.shape[-1]
+    grad = product(left + leaving(u, of_u) if u.shape[-2] > rank else left, v, transpose_b=True)
+    return grad + product(u, leaving(v, of_v), transpose_b=True) if v.shape[-2] > rank else grad
 
 
 def svd(input: Operand) -> SVD:
