@@ -161,6 +161,7 @@ for at_end in True, False:
             for order in "rows", "columns", "gaps":
                 check_product(width + 2, width, 13, dtype, (order,) * 3, bias="row")
                 check_product(13, 11, width, dtype, (order,) * 3, bias="full")
+                check_product(21, 18, width, dtype, (order, "rows", "rows"), bias="full")
             # Indices that no op would let through.
             wild = device.from_numpy(np.array([[0], [-6], [5], [2**31 - 1], [-1]]))
             assert add_at("add_at", x, wild, 0, (5, width), dtype).to_numpy().sum() == 2 * width

@@ -172,9 +172,34 @@ def _call(job: MatmulJob, threads: int) -> calls.Call:
     return call._replace(order=(1, 0, 2))
 
 
+def _routines(job: MatmulJob, tile: Tile, odd: int) -> dict[str, int]:
+    """The fields of the split that say what its loops call. Only those that the sizes need are compiled."""
+    (rows, columns), bias = job.out.shape[-2:], job.bias
+    graph = epilogue_graph(job.pack, 1 + bool(bias), tile.real)
+    finishing = Finishing(graph, job.out.storage, bias.storage if bias else None, bool(bias and bias.strides[-1]))
+    contiguous = all(spec.strides[-1] in (0, 1) for spec in (job.out, bias) if spec)
+    is_whole = contiguous and not rows % tile.rows and not columns % tile.columns
+    low, narrow = 0 < rows % tile.rows <= tile.rows // 2, 0 < columns % tile.columns <= tile.lanes
+
+    def pack(words: Words) -> int:
+        return _routine(write_pack, tile.cpu, words, tile.real, tile.lanes)
+
+    return {
+        "contiguous": contiguous,
+        "pack_a": pack(_words(job.a, -1, tile.paired)),
+        "pack_b": pack(_words(job.b, -2, tile.paired)),
+        "pack_half": odd and pack(NUMPY_BFLOAT16),  # as a float32, it is a pair with a zero
+        "tile": _routine(write_tile, tile.cpu, tile, finishing),
+        "low_tile": low and _routine(write_tile, tile.cpu, tile, None, True, False),
+        "narrow_tile": narrow and _routine(write_tile, tile.cpu, tile, None, False, True),
+        "corner_tile": low and narrow and _routine(write_tile, tile.cpu, tile, None, True, True),
+        "unpack": not is_whole and _routine(write_unpack, tile.cpu, finishing, tile.lanes),
+    }
+
+
 def _tiled_call(job: MatmulJob, threads: int) -> calls.Call:
     tile, (*batch, rows, columns), depth = _tile(job), job.out.shape, job.a.shape[-1]
-    cpu, paired, real = tile.cpu, tile.paired, tile.real
+    paired = tile.paired
     odd, depth = depth % (1 + paired), ceil_div(depth, 1 + paired)
     slab = ceil_div(depth, ceil_div(depth, tile.deepest_slab))
     height, width = _blocks(job, tile, slab, depth, threads)
@@ -187,8 +212,6 @@ def _tiled_call(job: MatmulJob, threads: int) -> calls.Call:
     thread_bytes = calls.thread_stride(sums_start + sums_step * (height if slab < depth else tile.rows), threads)
     strides = [calls.byte_strides(spec, len(job.out.shape)) for spec in (job.a, job.b, job.bias, job.out)]
     a, b, bias, out = strides
-    graph = epilogue_graph(job.pack, 1 + bool(job.bias), job.working_float)
-    finishing = Finishing(graph, job.out.storage, job.bias.storage if job.bias else None, bool(bias[-1]))
     split = MatmulSplit(
         rows=rows,
         columns=columns,
@@ -218,12 +241,8 @@ def _tiled_call(job: MatmulJob, threads: int) -> calls.Call:
         out_row=out[-2],
         out_column=out[-1],
         a_in_place=_reads_a_in_place(job, tile),
-        contiguous=all(spec.strides[-1] in (0, 1) for spec in (job.out, job.bias) if spec),
-        pack_a=_routine(write_pack, cpu, _words(job.a, -1, paired), real, tile.lanes),
-        pack_b=_routine(write_pack, cpu, _words(job.b, -2, paired), real, tile.lanes),
-        pack_half=odd and _routine(write_pack, cpu, NUMPY_BFLOAT16, real, tile.lanes),  # widened, it pairs with a zero
-        tile=_routine(write_tile, cpu, tile, finishing),
-        unpack=_routine(write_unpack, cpu, finishing, tile.lanes),
+        b_in_place=bool(tile.b_in_place),
+        **_routines(job, tile, odd),
         axes=len(batch) + 1,
     )
     parts = (job.a, (tile.strip, slab * (1 + paired))), (job.b, (slab * (1 + paired), width))
@@ -231,4 +250,5 @@ def _tiled_call(job: MatmulJob, threads: int) -> calls.Call:
     table += calls.axes_table((1, *batch), [(0, *each[:-2]) for each in strides])
     work = job.out.size * depth
     scratch_bytes = threads * thread_bytes
-    return calls.Call(compiled(tile), work, range(3), _sources(job), "qqqq", [*split, *table], scratch_bytes)
+    loops = compiled(tile._replace(paired=False, b_in_place=None))  # which only the routines depend on
+    return calls.Call(loops, work, range(3), _sources(job), "qqqq", [*split, *table], scratch_bytes)

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from ttml.device.engines.llvm import calls
-from ttml.device.engines.llvm.code import I64, WORD, Code, Int, Pointer, Value
+from ttml.device.engines.llvm.code import WORD, Code, Int, Pointer, Value
 from ttml.device.engines.llvm.prefetch import Queue, Region
-from ttml.device.engines.llvm.tile import VECTORS, Tile, write_sums
+from ttml.device.engines.llvm.tile import Tile
 
 OPERANDS = 4  # a, b, bias and out
 REGIONS = 2  # that are prefetched: a strip of A, and a slab of B
@@ -53,11 +53,15 @@ class MatmulSplit(NamedTuple):
     out_row: Any
     out_column: Any
     a_in_place: Any
+    b_in_place: Any
     contiguous: Any  # whether the rows of the output and the bias are
     pack_a: Any
     pack_b: Any
     pack_half: Any
     tile: Any
+    low_tile: Any
+    narrow_tile: Any
+    corner_tile: Any
     unpack: Any
     axes: Any
 
@@ -75,9 +79,6 @@ class _Task(Code):
     """`task(arguments, task, thread)`, on four addresses, the scratch, the split, the regions and an axes table."""
 
     def __init__(self, module: ir.Module, tile: Tile) -> None:
-        half = tile.rows // 2
-        shapes = (tile.rows, 1), (half, VECTORS), (half, 1)  # narrow, low, and both
-        self.edges = [write_sums(module, f"edge{number}", tile, *shape) for number, shape in enumerate(shapes)]
         super().__init__(module, "task", "pii")
         self.tile = tile
         self.arguments, task, thread = self.parameters
@@ -122,9 +123,8 @@ class _Task(Code):
         a, b = block.a + start * split.a_word, block.b + start * split.b_word
         next_a = self._either(last, following.a, a + depth * split.a_word)
         next_b = self._either(last, following.b, b + depth * split.b_word)
-        if not tile.b_in_place:
-            with self.builder.if_then(self.builder.not_(is_packed)):
-                self._pack_b(b, depth, odd, block.columns)
+        with self.builder.if_then(self.both(split.b_in_place.equals(0), self.builder.not_(is_packed))):
+            self._pack_b(b, depth, odd, block.columns)
         # B is fetched as late as will do, or the strips of A would push it out again.
         b_from = (block.rows - block.rows.at_most(PREFETCHING_ROWS)) // tile.strip * tile.strip
         self.upcoming.put(1, next_b, of_b, b_from.equals(0))
@@ -153,15 +153,13 @@ class _Task(Code):
         target = block.out + (row * split.out_row + left * split.out_column), split.out_row
         added = block.bias + (row * split.bias_row + left * split.bias_column), split.bias_row
         low, narrow = height < tile.rows // 2 + 1, width < tile.lanes + 1
-        if tile.b_in_place:  # the last panel moves back to end where B does
-            repeats = self.choose(narrow, tile.lanes, tile.columns) - width
-            panel = b + (left - repeats) * split.b_column
-        else:
-            repeats, panel = self.integer(0), self.packed_b + left * depth * tile.word
+        # Where B is read in place, its last panel moves back to end where B does.
+        repeats = (self.choose(narrow, tile.lanes, tile.columns) - width) * split.b_in_place
+        packed = self.packed_b + left * depth * tile.word
+        panel = self._either(split.b_in_place > 0, b + (left - repeats) * split.b_column, packed)
         upcoming = self.upcoming.front()
-        routine = split.tile
-        for edge, fits in zip(self.edges, (narrow, low, self.both(low, narrow)), strict=True):
-            routine = self.choose(fits, Int(self, self.builder.ptrtoint(edge, I64)), routine)
+        routine = self.choose(narrow, split.narrow_tile, split.tile)
+        routine = self.choose(low, self.choose(narrow, split.corner_tile, split.low_tile), routine)
         factors = *a, height, panel, split.b_word, split.b_pair, depth
         finished = self.choose(self.both(last, whole), 1, 0)
         self.call(routine, *factors, sums, split.sums_step, start, upcoming, *target, *added, finished)

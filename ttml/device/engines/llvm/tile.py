@@ -78,22 +78,15 @@ def multiply_add(code: Code, tile: Tile, total: Value, a: Value, b: Value) -> Va
     return code.call("llvm.x86.avx512bf16.dpbf16ps.512", total, a, b, returns=total.type)
 
 
-def write_tile(tile: Tile, finishing: Finishing) -> ir.Module:
-    module = ir.Module()
-    write_sums(module, "entry", tile, tile.rows, VECTORS, finishing)
-    return module
+def write_tile(tile: Tile, finishing: Finishing | None, low: bool = False, narrow: bool = False) -> ir.Module:
+    """At an edge, a `low` tile has half the rows, and a `narrow` one has one vector. Those have no `finishing`.
 
-
-def write_sums(
-    module: ir.Module, name: str, tile: Tile, height: int, width: int, finishing: Finishing | None = None
-) -> ir.Function:
-    """A function for `height` rows by `width` vectors. A pair is an address and the bytes from one row to the next.
-
-    It takes A's pair, as it is stored, and its number of rows; the panel's pair, the bytes within one of its words, and
-    its depth; the sums' pair, and whether to add them in; what to prefetch; the pairs of the output and the bias; and
-    whether to finish into the output, which takes a `finishing`.
+    The function takes these, in which a pair is an address and the bytes from one row to the next: A's pair, as it is
+    stored, and its number of rows; the panel's pair, the bytes within one of its words, and its depth; the sums' pair,
+    and whether to add them in; what to prefetch; the pairs of the output and the bias; and whether to finish into them.
     """
-    code = Code(module, name, "pii" + "piii" + "pii" + "p" + "pipi" + "i")
+    module, height, width = ir.Module(), tile.rows // (1 + low), 1 if narrow else VECTORS
+    code = Code(module, "entry", "pii" + "piii" + "pii" + "p" + "pipi" + "i")
     a, a_step, rows, panel, b_word, b_pair, depth, sums, sums_row, resumed, upcoming, *rest = code.parameters
     out, out_row, bias, bias_row, finished = rest
     kind, word_step = vectors.vector_type(tile.real, tile.lanes), tile.word if tile.a_by_rows else a_step
@@ -141,4 +134,5 @@ def write_sums(
             code.builder.ret_void()
     for row, offset, total in cells:
         (sums + (sums_row * row + offset)).store(total.get())
-    return code.finish()
+    code.finish()
+    return module
