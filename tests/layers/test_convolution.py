@@ -126,6 +126,15 @@ def test_winograd_of_any_size_and_padding(points, window, room, channels, data):
         check(np.random.default_rng(0), *shapes, 1e-12, (stride, stride), padding, groups=groups)
 
 
+@settings(max_examples=30)
+@given(st.sampled_from([(1, 3), (3, 1), (1, 2), (2, 3)]), st.sampled_from([3, 32]), pairs(0, 9), st.data())
+def test_winograd_of_a_signal_or_an_oblong_window(taps, channels, room, data):
+    padding = [data.draw(st.integers(0, count - 1)) for count in taps]
+    shapes = (2, channels, *area_for(taps, padding, (1, 1), room)), (channels + 1, channels, *taps)
+    with exactly(winograd.Winograd):
+        check(np.random.default_rng(0), *shapes, 1e-12, (1, 1), padding)
+
+
 @settings(max_examples=40)
 @given(st.sampled_from([(1, 8, 2), (2, 4, 1), (3, 3, 2), (1, 2, 1)]), pairs(1, 4), pairs(1, 2), pairs(0, 12), st.data())
 def test_few_filters_with_any_window(sizes, taps, dilation, room, data):
@@ -157,12 +166,14 @@ def test_groups_with_any_window(joined, sizes, taps, stride, padding, dilation, 
         ([Turned], (4, 16, 9, 20), (3, 16, 5, 5), 1),
         ([Turned], (4, 3, 9, 20), (1, 3, 3, 3), 1),
         ([winograd.Winograd], (4, 3, 9, 20), (8, 3, 3, 3), 1),
+        ([winograd.Winograd], (4, 32, 2, 301), (48, 32, 1, 3), 1),
         ([Patches], (8, 3, 20, 20), (12, 3, 5, 5), 1),
     ],
 )
 def test_each_method_is_accurate_in_parts(engine, rng, kinds, shape, weight, stride):
+    padding = [min(taps - 1, 1) for taps in weight[2:]]
     with forced(*kinds):
-        check(rng, shape, weight, TOLERANCES[ttml.float32], (stride, stride), groups=shape[1] // weight[1])
+        check(rng, shape, weight, TOLERANCES[ttml.float32], (stride, stride), padding, groups=shape[1] // weight[1])
 
 
 def test_winograd_rounds_bfloat16_once(engine, rng):

@@ -10,13 +10,13 @@ from ttml import device
 from ttml.autograd.recording import record_bilinear, record_fused
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import FLOAT32, Array
-from ttml.device.ops import conv, creation
+from ttml.device.ops import conv
 from ttml.device.ops.conv import patches
 from ttml.device.ops.layer_checks import spec_of
 from ttml.device.ops.linalg import autocast
-from ttml.device.ops.windows import Pair, Slides, by_axis, pair, slide
+from ttml.device.ops.windows import CHANNELS_LAST, Pair, Slide, Slides, by_axis, framed, pair, slide, windows
 from ttml.ops import concat, views
-from ttml.ops.indexing import getitem, index_add
+from ttml.ops.indexing import getitem
 from ttml.ops.operands import Size, apply_linear, as_tensor, optional, raw
 from ttml.ops.views import view_reshaped
 
@@ -215,14 +215,16 @@ def conv_transpose3d(
     depth = conv.transposed_size(op, places, taps, step, end, extra, gap)
     # Each plane is an image, whose channels are then added to the planes that its window covers.
     images = view_reshaped(views.transpose(x, -4, -3), (math.prod(batch) * places, channels, height, width))
-    w = view_reshaped(w, (inputs, filters * taps, *kernel))
-    sent = views.to(conv_transpose2d(images, w, None, steps, margins, extras, groups, gaps), FLOAT32)
-    area, filters = sent.shape[2:], filters * groups
-    sent = views.transpose(view_reshaped(sent, (*batch, places, filters, taps, *area)), -5, -4)
-    padded = Tensor(creation.full((*batch, filters, depth + 2 * end, *area), 0, FLOAT32))
-    total = index_add(padded, -3, _depths(places, taps, step, gap).ravel(), views.flatten(sent, -4, -3))
-    y = concat.pad(total, (0, 0, 0, 0, -end, -end))
-    return views.to(y if bias is None else y + view_reshaped(as_tensor(op, bias), (filters, 1, 1, 1)), x.dtype)
+    w = view_reshaped(views.transpose(w, 1, 2), (inputs, taps * filters, *kernel))
+    sent = views.permute(conv_transpose2d(images, w, None, steps, margins, extras, groups, gaps), *CHANNELS_LAST)
+    area, across = sent.shape[1:3], math.prod(sent.shape[1:3]) * groups
+    by_tap = view_reshaped(views.to(sent, FLOAT32), (math.prod(batch), places, across, taps, 1, filters))
+    slides = Slide(depth, taps, step, gap, end, places), Slide(across, 1, 1, 1, 0, across)
+    maps = lambda sent: patches.add_windows(sent, slides), lambda grad: windows(framed(grad, slides, 0), slides)
+    total = apply_linear(op, views.permute(by_tap, 3, 4, 0, 1, 2, 5), *maps)
+    y = view_reshaped(total, (*batch, depth, *area, groups * filters))
+    y = y if bias is None else y + view_reshaped(as_tensor(op, bias), (groups * filters,))
+    return views.to(views.movedim(y, -1, -4), x.dtype)
 
 
 def _patch_slides(

@@ -144,8 +144,7 @@ class Patches(NamedTuple):
         for upstream, images in self._batches(grad, out):
             matrices, by_tap = self._new_patches(images.shape[0], FLOAT32, self.folds_planar)
             matmul(_by_group(upstream, self.groups), filters, out=matrices)
-            shape, apart = (by_tap.shape[2], *images.shape[1:3], self.channels), self._apart(images)
-            total = overlap_add(_fold, by_tap, (), shape, self.slides, self.folds_planar)
+            total, apart = add_windows(by_tap, self.slides, self.folds_planar), self._apart(images)
             unpad(view_reshape(total, apart.shape), bias, out=apart)
 
     def input_backward(self, grad: Tensor, out: Tensor, weight: Tensor, bias: Tensor | None) -> None:
@@ -165,6 +164,12 @@ class Patches(NamedTuple):
             self._correlate(grad, images, out)
 
 
+def add_windows(by_tap: Tensor, slides: Slides, planar: bool = False) -> Tensor:
+    """The transpose of `windows(framed(...))`: images [N, H, W, C], from [KH, KW, N, OH, OW, C]."""
+    shape = by_tap.shape[2], slides[0].size, slides[1].size, by_tap.shape[5]
+    return overlap_add(_fold, by_tap, (), shape, slides, planar)
+
+
 @replayed
 def im2col(x: Tensor, slides: Slides) -> Tensor:
     """[N, C, H, W] to [N, C * KH * KW, OH * OW]."""
@@ -179,6 +184,5 @@ def col2im(patches: Tensor, slides: Slides) -> Tensor:
     (down, across), (batch, rows, _) = slides, patches.shape
     channels = rows // (down.taps * across.taps)
     split = view_reshape(patches, (batch, channels, down.taps, across.taps, down.places, across.places))
-    shape = (batch, down.size, across.size, channels)
-    images = overlap_add(_fold, permute(split, (2, 3, 0, 4, 5, 1)), (), shape, slides, planar=True)
+    images = add_windows(permute(split, (2, 3, 0, 4, 5, 1)), slides, planar=True)
     return typecast(permute(images, CHANNELS_FIRST), patches.dtype)

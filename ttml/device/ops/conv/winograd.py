@@ -1,4 +1,4 @@
-"""Convolution by 3x3 or 2x2 filters with fewer multiplications, by Winograd's method as Lavin and Gray give it.
+"""Convolution by two or three taps with fewer multiplications, by Winograd's method as Lavin and Gray give it.
 
 Tiles of the images, and the filters, are read as polynomials and evaluated at a few points. At each point the
 convolution is one matmul over the channels, and a tile of results is interpolated from those. All of it is float32.
@@ -40,6 +40,8 @@ SUMMED_ELEMENTS = 2**19  # of the transformed images that are added into the fil
 @functools.cache
 def _matrices(count: int, side: int) -> dict[str, Array]:
     """The paper's transposed B, its G and its A, for `side` results: each takes one axis of a tile to the points."""
+    if count == 1:  # along a signal's height
+        return dict.fromkeys(("images", "filters", "results"), np.ones((1, 1)))
     points = POINTS[count]
     others = [[other for other in points if other != point] for point in points]
 
@@ -73,12 +75,12 @@ def _weighted_sum(weights: Array, values: Sequence[Block]) -> Block:
 
 
 @Kernel
-def _winograd(bias: Block, *tile: Block, sizes: Sizes, of: str, back: bool) -> list[Block]:
-    """`M @ tile @ M.T + bias`, with each element of the tile an operand. Going `back` from the points transposes M."""
-    matrix = _matrices(*sizes)[of].T if back else _matrices(*sizes)[of]
-    width = matrix.shape[1]
-    rows = [[_weighted_sum(weights, tile[column::width]) for column in range(width)] for weights in matrix]
-    results = [_weighted_sum(weights, row) for row in rows for weights in matrix]
+def _winograd(bias: Block, *tile: Block, sizes: tuple[Sizes, ...], of: str, back: bool) -> list[Block]:
+    """`D @ tile @ A.T + bias`, with each element of the tile an operand. Going `back` from the points, both turn."""
+    down, across = (_matrices(*each)[of].T if back else _matrices(*each)[of] for each in sizes)
+    width = across.shape[1]
+    rows = [[_weighted_sum(weights, tile[column::width]) for column in range(width)] for weights in down]
+    results = [_weighted_sum(weights, row) for row in rows for weights in across]
     return results if bias is None else [each + bias for each in results]
 
 
@@ -91,15 +93,16 @@ class _Tiling(NamedTuple):
 
     @classmethod
     def of(cls, slides: Slides, points: int, turned: bool) -> "_Tiling":
-        side = points + 1 - slides[0].taps
-        down, across = (each._replace(taps=points, stride=side, places=ceil_div(each.places, side)) for each in slides)
-        results = [Slide(each.places, side, side, 1, 0, ceil_div(each.places, side)) for each in slides]
-        return cls((down, across), (results[0], results[1]), turned)
+        read, written = [], []
+        for each in slides:
+            side = 1 if each.taps == 1 else points + 1 - each.taps
+            read.append(each._replace(taps=side + each.taps - 1, stride=side, places=ceil_div(each.places, side)))
+            written.append(Slide(each.places, side, side, 1, 0, ceil_div(each.places, side)))
+        return cls((read[0], read[1]), (written[0], written[1]), turned)
 
     @property
     def points(self) -> int:
-        """Along each axis."""
-        return self.read[0].taps
+        return self.read[0].taps * self.read[1].taps
 
     @property
     def tiles(self) -> int:
@@ -109,15 +112,15 @@ class _Tiling(NamedTuple):
     def cost(self, batch: int, groups: int, channels: int, filters: int) -> int:
         unit, tiles = costs.current(), batch * self.tiles
         transforms = unit.image * tiles * (channels + filters) + unit.filter * channels * filters
-        return unit.launch + self.points**2 * groups * (costs.product(tiles, channels, filters) + transforms)
+        return unit.launch + self.points * groups * (costs.product(tiles, channels, filters) + transforms)
 
     def by_point(self, *shape: int) -> Tensor:
         """Room for values of `shape` at each point. A gap keeps the points from sharing the same sets of the cache."""
-        grid, size = (self.points, self.points), math.prod(shape)
+        grid, size = (self.read[0].taps, self.read[1].taps), math.prod(shape)
         return view_reshape(slice_dim(empty((*grid, size + 16), FLOAT32), 2, 0, size), (*grid, *shape))
 
     def _transform(self, of: str, tile: Sequence[Tensor], out: Tensor, back: bool, bias: Tensor | None = None) -> None:
-        sizes = self.points, self.written[0].taps
+        sizes = tuple([(read.taps, written.taps) for read, written in zip(self.read, self.written, strict=True)])
         _winograd.several(bias, *tile, sizes=sizes, of=of, back=back, out=each_tap(out))
 
     def _to_points(self, of: str, tile: Sequence[Tensor]) -> Tensor:
@@ -242,10 +245,10 @@ class Winograd(NamedTuple):
         """With the cheapest tiles. None if no tile fits."""
         down, across = slides
         is_plain = all(each.stride == each.dilation == 1 and each.padding < each.taps for each in slides)
-        if not (is_plain and down.taps == across.taps in (2, 3)):
+        if not (is_plain and (taps := max(down.taps, across.taps)) in (2, 3)):
             return None
         cost = functools.partial(_Tiling.cost, batch=batch, groups=groups, channels=channels, filters=filters)
-        counts = list(POINTS)[: 3 if down.taps == 3 and min(channels, filters) >= NARROWEST else 2]
+        counts = list(POINTS)[: 3 if taps == 3 and min(channels, filters) >= NARROWEST else 2]
         onward = min((_Tiling.of(slides, points, False) for points in counts), key=cost)
         back = min((_Tiling.of((down.turned, across.turned), points, True) for points in counts), key=cost)
         return cls(onward, back, groups, 2 * cost(onward) + cost(back, channels=filters, filters=channels))
@@ -275,5 +278,5 @@ class Winograd(NamedTuple):
         elif parts := count_parts(batch, batch * tiling.tiles * (channels + filters) // (channels * filters)):
             sum_over_batch(Winograd._correlate, self, parts, grad, images, out)
         else:
-            tiles = SUMMED_ELEMENTS // (tiling.points**2 * images.shape[3])
+            tiles = SUMMED_ELEMENTS // (tiling.points * images.shape[3])
             self._correlate(grad, images, out, max(tiles, 2 * FEWEST_TILES))
