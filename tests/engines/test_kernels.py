@@ -90,7 +90,7 @@ def test_rows_columns_and_totals(engine, rows, width, transposed):
         np.testing.assert_allclose(result.to_numpy().reshape(expected.shape), expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(3, 5, 4100), (2, 5000, 9), (700, 2, 17), (1, 1, 70001), (2, 0, 3)])
+@pytest.mark.parametrize("shape", [(3, 5, 4100), (2, 5000, 9), (700, 2, 17), (1, 1, 70001), (2, 0, 3), (2, 37, 150)])
 def test_totals_keep_groups_apart(backend, shape, rng):
     x = rng.integers(-9, 9, shape).astype(np.float32)
     np.testing.assert_array_equal(run(lambda x: x.sum(axis=0), x, groups=1)[0], x.sum(axis=1, keepdims=True))

@@ -13,6 +13,7 @@ from ttml.device.kernels.tracing import Graph, Node
 
 ROWS_AT_ONCE = 16  # each pass runs over this many rows before the next, so that their dependency chains overlap
 ROWS_AHEAD = 4  # of what is prefetched
+WIDE_TOTALS = 192  # columns: a row as long as this hides the wait for the last one's totals
 SLOT = 8  # bytes of scratch for each value, whatever its dtype
 FLUSH_DENORMALS = 0x8040  # the FTZ and DAZ bits of MXCSR
 
@@ -25,6 +26,10 @@ def load_value(code: Code, place: Pointer, node: Node, lanes: int) -> Value:
 
 def save_value(code: Code, place: Pointer, node: Node, value: Value) -> None:
     place.store(vectors.cast(code, value, node.dtype, vectors.held_as(node.dtype)))
+
+
+def _moved(offsets: list[Int], strides: list[Int], rows: Int | int) -> list[Int]:
+    return [at + stride * rows for at, stride in zip(offsets, strides, strict=True)]
 
 
 class _Finish(KernelFunction):
@@ -95,12 +100,45 @@ class _Task(KernelFunction):
             index, offsets = self.locate_row(row.get())
             count = (stop - row.get()).at_most(self.table.word(0) - index).at_most(self.split.rows_at_once)
             strides = [self.table.word(1 + position) for position in range(len(offsets))]
-            for level in range(self.passes.count):
-                with self.count(0, count) as nth:
-                    here = [at + nth * stride for at, stride in zip(offsets, strides, strict=True)]
-                    later = [at + stride * ROWS_AHEAD for at, stride in zip(here, strides, strict=True)]
-                    self._pass(level, nth, self.by_position(here), self.by_position(later))
+            if self._only_totals():
+                with self.builder.if_else(self.split.width < WIDE_TOTALS) as (narrow, wide):
+                    with narrow:
+                        self._add_up(count, offsets, strides)
+                    with wide:
+                        self._passes(count, offsets, strides)
+            else:
+                self._passes(count, offsets, strides)
             row.set(row.get() + count)
+
+    def _passes(self, count: Int, offsets: list[Int], strides: list[Int]) -> None:
+        for level in range(self.passes.count):
+            with self.count(0, count) as nth:
+                here = _moved(offsets, strides, nth)
+                self._pass(level, nth, self.by_position(here), self.by_position(_moved(here, strides, ROWS_AHEAD)))
+
+    def _only_totals(self) -> bool:
+        return (
+            not self.reductions and all(node.total for node in self.graph.outputs) and all(n.wide for n in self.totals)
+        )
+
+    def _add_up(self, count: Int, offsets: list[Int], strides: list[Int]) -> None:
+        """Go down a few rows for each vector of columns. In memory, a total would wait for its own last store."""
+        lanes = self.variant.lanes
+        with self.count(0, count, ROWS_AT_ONCE) as first, self.columns(self.band) as (at, column, _):
+            places = {node: self.partial(self.running, node, at) for node in self.totals}
+            totals = {node: Variable(self, load_value(self, place, node, lanes)) for node, place in places.items()}
+            with self.count(first, count.at_most(first + ROWS_AT_ONCE)) as nth:
+                here = self.by_position(_moved(offsets, strides, nth))
+
+                def given(node: Node) -> Value | None:
+                    is_read = node.op == "input" and not node.weak
+                    return self.read(node, here[node.detail], column) if is_read else self.uniform.get(node)
+
+                evaluate = Evaluator(self, self.graph, given)
+                for node, total in totals.items():
+                    total.set(apply(self, node.detail, node.dtype, total.get(), evaluate(node.args[0], lanes)))
+            for node, total in totals.items():
+                save_value(self, places[node], node, total.get())
 
     def _reduced(self, node: Node, nth: Int) -> Pointer:
         return self.reduced + (nth + self.reductions.index(node) * ROWS_AT_ONCE) * SLOT
