@@ -189,7 +189,7 @@ class Several(Op):
     """An op whose rule takes a list of gradients, one for each of its results."""
 
     __slots__ = ("results",)
-    results: Sequence[Spec]
+    results: Sequence[Spec]  # it may be unset where there is only one
 
     def listed(self, grad: Any) -> list[Any]:
         """With None for a result that nothing used."""
@@ -269,10 +269,7 @@ def record_join(
     op: str, value: device.Tensor, operands: Sequence[Any], maps: tuple[RawListFunction, RawListFunction]
 ) -> Tensor:
     """`record_rearrangement` for one result."""
-    result: Any = record(_Rearrangement, op, value, parents_of(operands), maps)
-    if result.node is not None:
-        result.node.results = (value.spec,)
-    return result  # type: ignore[no-any-return]
+    return record(_Rearrangement, op, value, parents_of(operands), maps)
 
 
 class _Intercept(Several):

@@ -25,16 +25,21 @@ __all__ = ["cat", "chunk", "pad", "repeat", "repeat_interleave", "roll", "split"
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # and NumPy's name for each
 
 
-def _parts(op: str, tensors: Sequence[Operand]) -> list[device.Tensor]:
+def _parts(op: str, tensors: Sequence[Operand]) -> tuple[list[device.Tensor], tuple[Spec, ...]]:
+    """The raw tensors and their specs."""
     if not isinstance(tensors, (list, tuple)):
         raise TypeError(f"{op}: takes a list or tuple of tensors, not a {type(tensors).__name__}")
-    return [each.value if isinstance(each, Tensor) and not special else raw(op, each) for each in tensors]
+    parts, specs = [], []
+    for each in tensors:
+        parts.append(part := each.value if isinstance(each, Tensor) and not special else raw(op, each))
+        specs.append(part.spec)
+    return parts, tuple(specs)
 
 
 def cat(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
     """Join along an existing axis."""
-    parts = _parts("cat", tensors)
-    if not (joining := _joining(concat.specs_of(parts), dim)):
+    parts, specs = _parts("cat", tensors)
+    if not (joining := _joining(specs, dim)):
         return cat([each for each, part in zip(tensors, parts, strict=True) if part.shape != (0,)], dim)
     return record_join("cat", joining[0](parts), tensors, joining[1])
 
@@ -58,8 +63,8 @@ def _joining(specs: tuple[Spec, ...], dim: int) -> Joining | None:
 
 def stack(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    parts = _parts("stack", tensors)
-    join, maps = _stacking_of(concat.specs_of(parts), dim)
+    parts, specs = _parts("stack", tensors)
+    join, maps = _stacking_of(specs, dim)
     return record_join("stack", join(parts), tensors, maps)
 
 

@@ -365,10 +365,14 @@ def nonzero(input: Operand, *, as_tuple: bool = False) -> Tensor | tuple[Tensor,
 def flip(input: Operand, *axes: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """Reverse the given axes."""
     x = raw("flip", input)
-    flipped = functools.partial(
-        indexing.flip, axes=normalize_dims("flip", sizes(axes) if dims is None else dims, len(x.shape))
-    )
+    flipped = _flipping(len(x.spec.shape), sizes(axes if dims is None else [dims]))
     return apply_linear("flip", input, flipped, flipped, x)
+
+
+@planner
+def _flipping(rank: int, dims: Sizes) -> RawFunction:
+    axes = normalize_dims("flip", dims, rank)
+    return lambda x: indexing.flip(x, axes)
 
 
 def _triangle(op: str, input: Operand, diagonal: int) -> Tensor:
