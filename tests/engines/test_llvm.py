@@ -137,7 +137,7 @@ import ctypes, mmap, types, numpy as np, ttml
 from ttml import device
 from ttml.device.tensor import pool
 from ttml.device.tensor import spec
-from ttml.device.ops.indexing import add_at
+from ttml.device.ops.scatters import add_at
 from tests.engines.test_kernels import MIXED
 from tests.engines.test_matmul import check_product
 

@@ -17,7 +17,7 @@ from ttml.device.ops.ctc import IMPOSSIBLE, MARGIN, Targets
 from ttml.device.ops.transfer import extremes, from_numpy
 from ttml.device.ops.views import slice_dim, view_reshape
 from ttml.device.runtime.kernel import COLUMN
-from ttml.ops import concat, creation, indexing, views
+from ttml.ops import concat, creation, scatters, views
 from ttml.ops.losses import reduced
 from ttml.ops.operands import as_tensor
 
@@ -43,7 +43,7 @@ def _targets(given: Any, sizes: Array, lengths: Array, blank: int, classes: int)
 def _by_steps(targets: Targets, x: Tensor) -> Tensor:
     """`ctc.log_likelihood` for higher derivatives."""
     (states, batch), may_skip = targets.classes.shape, slice_dim(targets.may_skip, 0, 0, -MARGIN)
-    emitted = indexing.gather(x.mT, 1, views.broadcast_to(targets.classes, (len(x), states, batch)))
+    emitted = scatters.gather(x.mT, 1, views.broadcast_to(targets.classes, (len(x), states, batch)))
     paths = concat.pad(creation.zeros(1, batch), (0, 0, 0, states - 1), value=IMPOSSIBLE)
     for time, each in enumerate(concat.unbind(emitted)):
         earlier = concat.pad(paths, (0, 0, MARGIN, 0), value=IMPOSSIBLE)

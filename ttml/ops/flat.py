@@ -22,6 +22,7 @@ from ttml.ops.reductions import *  # noqa: F403
 from ttml.ops.resampling import *  # noqa: F403
 from ttml.ops.rotary import *  # noqa: F403
 from ttml.ops.scans import *  # noqa: F403
+from ttml.ops.scatters import *  # noqa: F403
 from ttml.ops.sdpa import *  # noqa: F403
 from ttml.ops.special import *  # noqa: F403
 from ttml.ops.views import *  # noqa: F403

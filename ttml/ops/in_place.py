@@ -19,12 +19,12 @@ from ttml.device.card.program import ARITHMETIC
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32
 from ttml.device.ops import elementwise, unrounded
-from ttml.device.ops.indexing import first_places
+from ttml.device.ops.scatters import first_places
 from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.ownership import holds_alone
-from ttml.ops import indexing, logic, random
+from ttml.ops import indexing, logic, random, scatters
 from ttml.ops.operands import Operand, raw, shape_of
 
 Arguments = ParamSpec("Arguments")
@@ -137,7 +137,7 @@ def _put(name: str, op: Callable[..., Tensor], tensor: Tensor, *args: Any) -> Te
 
 
 def scatter_(tensor: Tensor, dim: int, index: Operand, src: Operand) -> Tensor:
-    return _put("scatter_", indexing.scattered, tensor, dim, index, src)
+    return _put("scatter_", scatters.scattered, tensor, dim, index, src)
 
 
 def index_copy_(tensor: Tensor, dim: int, index: Operand, source: Operand) -> Tensor:
@@ -150,7 +150,7 @@ def index_fill_(tensor: Tensor, dim: int, index: Operand, value: Operand) -> Ten
     return _put("index_fill_", indexing.with_item, tensor, key, value)
 
 
-_scatter_add_all, _index_add_all = form_of(indexing.scatter_add), form_of(indexing.index_add)
+_scatter_add_all, _index_add_all = form_of(scatters.scatter_add), form_of(indexing.index_add)
 
 
 def _adds_to_few(op: str, tensor: Tensor, terms: Operand) -> bool:
@@ -161,9 +161,9 @@ def _adds_to_few(op: str, tensor: Tensor, terms: Operand) -> bool:
 
 def _gathered(tensor: Tensor, dim: int, index: Operand) -> Tensor:
     """`gather`, with the lower bits."""
-    result = indexing.gather(tensor, dim, index)
+    result = scatters.gather(tensor, dim, index)
     if _kept(tensor) and unrounded.applies_to(result.value):
-        unrounded.keep(result.value, current_device.on_host(lambda: indexing.gather(_wide(tensor), dim, index).value))
+        unrounded.keep(result.value, current_device.on_host(lambda: scatters.gather(_wide(tensor), dim, index).value))
     return result
 
 

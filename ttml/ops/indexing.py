@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ttml import device
-from ttml.autograd.graph import Linear, RawFunction, unchanged
+from ttml.autograd.graph import Linear, RawFunction
 from ttml.autograd.recording import record_linear, record_unary, wrap
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_view, has_unrounded, widened
 from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOATS, INT32, UINT8, DataType
-from ttml.device.ops import concat, indexing, reductions, unrounded, views
+from ttml.device.ops import concat, indexing, reductions, scatters, unrounded, views
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.concat import unstack
 from ttml.device.ops.copies import copy, copy_into, standalone
@@ -38,21 +38,18 @@ from ttml.ops.operands import (
     sizes,
     stored,
 )
+from ttml.ops.scatters import added
 from ttml.ops.views import part_of
 
 __all__ = [
     "embedding",
     "flip",
-    "gather",
     "index_add",
     "index_copy",
     "index_fill",
     "index_select",
     "nonzero",
     "one_hot",
-    "scatter",
-    "scatter_add",
-    "scatter_reduce",
     "tril",
     "triu",
     "unfold",
@@ -206,7 +203,7 @@ def _written(
         indexing.put_into(target, selection, _fitted(values, indexing.selected_spec(target.spec, selection).shape))
     elif isinstance(values, device.Tensor):
         if values.spec.shape != target.spec.shape or values.buffer is out.buffer:
-            values = indexing.apart(_fitted(values, target.spec.shape), out)
+            values = scatters.apart(_fitted(values, target.spec.shape), out)
         copy_into(target, values, "index_put")
     else:
         copy_into(target, values, "index_put")
@@ -275,66 +272,6 @@ def _record_write(
         return whole
 
     return record_linear("index_put", result, (input, cleared, cleared), (value, placed, taken))
-
-
-def gathering(dim: int, places: device.Tensor, shape: Sizes) -> tuple[RawFunction, RawFunction]:
-    """Reading at `places` in a tensor of `shape`, and its transpose: adding there."""
-    return lambda x: indexing.gather(x, dim, places), lambda terms: indexing.gather_backward(terms, dim, places, shape)
-
-
-def gather(input: Operand, dim: int, index: Operand) -> Tensor:
-    """The elements that `index` names along `dim`, in its shape."""
-    x, places = raw("gather", input), raw("gather", index)
-    return record_unary(
-        Linear, "gather", indexing.gather(x, dim, places), input, (gathering(dim, places, x.spec.shape),)
-    )
-
-
-def _used(op: str, src: Operand, places: device.Tensor) -> Tensor:
-    """The corner of `src` that an index covers."""
-    if (shape := shape_of(op, src)) == places.spec.shape:
-        return as_tensor(op, src)
-    if len(shape) != len(places.shape) or any(used > size for used, size in zip(places.shape, shape, strict=True)):
-        raise ValueError(f"{op}: an index of shape {places.shape} must fit inside src's shape {shape}")
-    return part_of("index", src, lambda whole: views.pick(whole, tuple((0, size, 1) for size in places.shape)))
-
-
-def scatter(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
-    """Put each element of `src`, or one number, where `index` says along `dim`. Of repeats the last counts."""
-    return _scattered(raw("scatter", input), input, dim, index, src, False)
-
-
-def scattered(input: Tensor, dim: int, index: Operand, src: Operand, overwrite: bool = False) -> Tensor:
-    """`scatter` of the values as they are stored. With `overwrite` it writes into their memory."""
-    return _scattered(input.value, input, dim, index, src, overwrite)
-
-
-def _scattered(x: device.Tensor, input: Operand, dim: int, index: Operand, src: Operand, overwrite: bool) -> Tensor:
-    places, given = raw("scatter", index), raw_or_number("scatter", src)
-    if isinstance(given, device.Tensor):
-        terms = _used("scatter", src, places)
-    else:
-        terms = wrap(full((), as_element("scatter", given, x.dtype), x.dtype))
-
-    def cleared(whole: device.Tensor) -> device.Tensor:
-        return indexing.scatter(whole, dim, places, full((), 0.0, whole.dtype))
-
-    y = indexing.scatter(x, dim, places, checked_cast(terms.value, x.spec.dtype), overwrite)
-    read, add = gathering(dim, places, x.spec.shape)
-    return record_linear("scatter", y, (input, cleared, cleared), (terms, add, read))
-
-
-def scatter_add(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:
-    """Add each element of `src` where `index` says along `dim`."""
-    places = raw("scatter_add", index)
-    return _added("scatter_add", input, dim, places, _used("scatter_add", src, places))
-
-
-def _added(op: str, input: Operand, dim: int, places: device.Tensor, terms: Tensor) -> Tensor:
-    x = raw(op, input)
-    read, add = gathering(dim, places, x.spec.shape)
-    y = indexing.scatter_add(x, dim, places, terms.value, op)
-    return record_linear(op, y, (input, unchanged, unchanged), (terms, add, read))
 
 
 @planner
@@ -417,48 +354,6 @@ def token_rows(ids: device.Tensor) -> device.Tensor:
     return views.view_reshape(ids, (shape[0], 1, shape[3])) if len(shape) == 4 and shape[1:3] == (1, 1) else ids
 
 
-_EXTREMES = {"amax": "maximum", "amin": "minimum"}
-
-
-def _scatter_extreme(input: Tensor, dim: int, places: device.Tensor, terms: Tensor, reduce: str, own: bool) -> Tensor:
-    """Its gradient is that of the mean of the winners, which are found only when it is asked for."""
-    x, src = input.value, terms.value
-    found, (read, add) = (
-        indexing.scatter_extreme(x, dim, places, src, _EXTREMES[reduce], own),
-        gathering(dim, places, x.shape),
-    )
-
-    def shares() -> tuple[device.Tensor, device.Tensor]:
-        return indexing.winners_shares(x, dim, places, src, found, own)
-
-    def of_own(values: device.Tensor) -> device.Tensor:
-        return indexing.shared(values, shares()[0], dtype=values.dtype)
-
-    def of_terms(values: device.Tensor) -> device.Tensor:
-        return indexing.shared(values, shares()[1], dtype=values.dtype)
-
-    of_src = terms, lambda values: add(of_terms(values)), lambda grad: of_terms(read(grad))
-    return record_linear("scatter_reduce", found, (input, of_own, of_own), of_src)
-
-
-def scatter_reduce(
-    input: Operand, dim: int, index: Operand, src: Operand, reduce: str, *, include_self: bool = True
-) -> Tensor:
-    """`scatter_add` with a choice of "sum", "mean", "amax" or "amin". Ties share the gradient."""
-    op = "scatter_reduce"
-    if reduce not in ("sum", "mean", *_EXTREMES):
-        raise ValueError(f"{op}: reduce is {reduce!r}; give 'sum', 'mean', 'amax' or 'amin'")
-    x, places = as_tensor(op, input), raw(op, index)
-    terms = _used(op, src, places)
-    if reduce in _EXTREMES:
-        return _scatter_extreme(x, dim, places, terms, reduce, include_self)
-    result = _added(op, x if include_self else scatter(x, dim, places, 0), dim, places, terms)
-    if reduce == "sum":
-        return result
-    counts = scatter_add(full(x.shape, int(include_self), INT32), dim, places, full(places.shape, 1, BOOL)).clamp(1)
-    return result / counts if x.is_floating_point() else result // counts
-
-
 @planner
 def _plan_slices(op: str, shape: Sizes, dim: int, index: Spec, source: Sizes) -> tuple[int, Spec]:
     """The axis, and the index of each element of the source, which must have a slice for each."""
@@ -475,7 +370,7 @@ def index_add(input: Operand, dim: int, index: Operand, source: Operand, *, alph
     """Add `alpha` times each slice of `source` to the slice along `dim` that `index` names."""
     places, terms = raw("index_add", index), as_tensor("index_add", source)
     axis, spread = _plan_slices("index_add", shape_of("index_add", input), dim, places.spec, terms.shape)
-    return _added("index_add", input, axis, view_of(places, spread), terms if alpha == 1 else terms * alpha)
+    return added("index_add", input, axis, view_of(places, spread), terms if alpha == 1 else terms * alpha)
 
 
 def index_copy(input: Operand, dim: int, index: Operand, source: Operand) -> Tensor:

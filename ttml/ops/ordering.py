@@ -10,14 +10,15 @@ from ttml.autograd.kernels import launch
 from ttml.autograd.recording import needs_grad, record_linear, wrap
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.tracing import Block
-from ttml.device.ops import indexing, ordering
+from ttml.device.ops import ordering, scatters
 from ttml.device.ops.reductions import describe, float_dtype
 from ttml.device.ops.views import view_reshape
 from ttml.device.settings import planner
 from ttml.device.tensor.strides import Sizes, normalize_dim
 from ttml.ops import concat, elementwise, logic, reductions, views
-from ttml.ops.indexing import gather, index_select
+from ttml.ops.indexing import index_select
 from ttml.ops.operands import Operand, as_tensor, raw, raw_or_number, shape_of
+from ttml.ops.scatters import gather
 
 __all__ = [
     "argmax",
@@ -48,7 +49,7 @@ def _one_of_each(
     axis = axes[0] if axes else 0
 
     def chosen(x: device.Tensor) -> device.Tensor:
-        return view_reshape(indexing.gather(x, axis, view_reshape(places, kept)), places.shape)
+        return view_reshape(scatters.gather(x, axis, view_reshape(places, kept)), places.shape)
 
     def placed(grad: device.Tensor) -> device.Tensor:
         return ordering.placed(view_reshape(grad, kept), view_reshape(places, kept), axis, shape)
@@ -128,7 +129,7 @@ def _count(op: str, shape: Sizes, dim: int) -> int:
 def _at_rank(op: str, input: Operand, rank: int, dim: int, keepdim: bool) -> Found:
     x = raw(op, input)
     places = ordering.place_of_rank(x, rank, dim, nan_wins=op == "median")
-    found = indexing.gather(x, dim, places), places
+    found = scatters.gather(x, dim, places), places
     shape = ordering.plan_extreme(op, x.spec.shape, dim, keepdim)[1]
     return _one_of_each(op, input, x, dim, *[view_reshape(each, shape) for each in found])
 

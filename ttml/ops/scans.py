@@ -11,9 +11,9 @@ from ttml.device.ops import reductions
 from ttml.device.ops.reductions import float_dtype
 from ttml.device.tensor.strides import normalize_dim
 from ttml.ops import concat, elementwise, special, views
-from ttml.ops.indexing import gathering
 from ttml.ops.operands import Operand, as_tensor, raw
 from ttml.ops.ordering import Found
+from ttml.ops.scatters import gathering
 
 __all__ = ["cummax", "cummin", "cumprod", "logcumsumexp"]
 

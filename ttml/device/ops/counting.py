@@ -6,8 +6,8 @@ import numpy as np
 
 from ttml.device.numerics.dtypes import BOOL, INT32, Array
 from ttml.device.ops.host import run_on_host
-from ttml.device.ops.indexing import add_at
 from ttml.device.ops.layer_checks import require_integers
+from ttml.device.ops.scatters import add_at
 from ttml.device.ops.transfer import extremes, from_numpy
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.spec import make_spec

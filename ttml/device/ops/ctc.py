@@ -11,7 +11,7 @@ import numpy as np
 from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
-from ttml.device.ops.indexing import add_at, gather
+from ttml.device.ops.scatters import add_at, gather
 from ttml.device.ops.views import WHOLE, broadcast_to, locate, pick, slice_dim, transpose
 from ttml.device.runtime.kernel import COLUMN, ROW, Index, Kernel
 from ttml.device.runtime.launch import launch

@@ -1,10 +1,9 @@
-"""Reading, writing and adding up the elements that integer tensors name, and the rows of a table."""
+"""Choosing by position: the slices that integer tensors name, windows, triangles, and the rows of a table."""
 
 import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +11,15 @@ import numpy as np
 from ttml.device.card.program import COPY, Compute, tile_count, whole_tiles
 from ttml.device.kernels.exact_sums import ExactEmbeddingBackwardJob
 from ttml.device.kernels.forms import Form, with_job
-from ttml.device.kernels.jobs import Engine, Executable, GatherJob, IndexCheck, Job, Plan, ScatterJob, scratch
+from ttml.device.kernels.jobs import GatherJob, IndexCheck, Plan, ScatterJob
 from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.tracing import Block
-from ttml.device.numerics.dtypes import BOOL, FLOAT32, FLOATS, INT32, Array, DataType
-from ttml.device.ops.copies import copy, plan_copy, plan_typecast, typecast
-from ttml.device.ops.creation import full, plan_fill
-from ttml.device.ops.elementwise import add
+from ttml.device.numerics.dtypes import BOOL, INT32, Array
+from ttml.device.ops.copies import copy, plan_copy, typecast
 from ttml.device.ops.host import check_range, in_range, plan_check, plan_host, run_on_host, run_on_host_into
 from ttml.device.ops.layer_checks import require_floats, require_integers, trailing
-from ttml.device.ops.transfer import check_fits, from_numpy
+from ttml.device.ops.scatters import add_at, apart, plan_move, plan_sums, require_indices
+from ttml.device.ops.transfer import from_numpy
 from ttml.device.ops.views import permute, reshaped_spec, view_reshape
 from ttml.device.runtime import on_card
 from ttml.device.runtime.kernel import COLUMN, ROW, Kernel
@@ -30,56 +28,7 @@ from ttml.device.settings import planner
 from ttml.device.tensor import Tensor, view_of
 from ttml.device.tensor.layout import ROW_MAJOR, TILE_SIDE, ceil_div
 from ttml.device.tensor.spec import Spec, make_spec
-from ttml.device.tensor.strides import Sizes, broadcast_shapes, cell_numbers, dense_strides, normalize_dim
-
-
-def _plan(name: str, job: Job, inputs: tuple[Spec, ...], out: Spec) -> Plan:
-    return Plan(name, job, inputs, (out,), out.shape, out.dtype is FLOAT32)
-
-
-@dataclass(frozen=True)
-class _SumsJob:
-    """Starts the sums from zero, and rounds them once. Wider sums exist only on the host."""
-
-    adding: ScatterJob
-    dtype: DataType
-
-    def compile(self, engine: Engine) -> Executable:
-        wide = self.adding.out
-        clear, add = (
-            plan_fill(wide.shape, int, wide.dtype, wide.layout).job.compile(engine),
-            self.adding.compile(engine),
-        )
-        narrow = None if self.dtype is wide.dtype else plan_typecast(wide, self.dtype).job.compile(engine)
-
-        def run(operands: Sequence[Any], outputs: Sequence[Tensor]) -> None:
-            sums = (scratch(wide),) if narrow else outputs
-            clear((0,), sums)
-            add(operands, sums)
-            if narrow:
-                narrow(sums, outputs)
-
-        return run
-
-
-@planner
-def _plan_sums(name: str, values: Spec, index: Spec, axis: int, shape: Sizes, dtype: DataType) -> Plan:
-    wide, out = (make_spec(shape, each, values.layout) for each in (FLOAT32 if dtype in FLOATS else INT32, dtype))
-    adding = ScatterJob(values, index.expanded(values.shape), wide, axis, "add", wraps=True)
-    return Plan(name, _SumsJob(adding, dtype), (values, index), (out,), shape, True)
-
-
-def add_at(name: str, values: Tensor, index: Tensor, axis: int, shape: Sizes, dtype: DataType) -> Tensor:
-    """Zeros of `shape`, plus each of `values` at its own place, except that `index` gives the place along `axis`.
-
-    The caller has checked the index, which broadcasts to the values and may count from the end.
-    """
-    return launch(_plan_sums(name, values.spec, index.spec, axis, tuple(shape), dtype), (values, index))[0]
-
-
-def _check_integers(op: str, spec: Spec) -> None:
-    if spec.dtype in FLOATS:
-        raise TypeError(f"{op}: the indices are {spec.dtype.name}; give integers, or cast them with .to(ttml.int32)")
+from ttml.device.tensor.strides import Sizes, broadcast_shapes, dense_strides
 
 
 def _checked(indices: Array, size: int) -> Array:
@@ -108,7 +57,7 @@ def _first_axis(axes: Sizes) -> int:
 @planner
 def _plan_select(spec: Spec, axes: Sizes, indices: tuple[Spec, ...]) -> Spec:
     for each in indices:
-        _check_integers("index", each)
+        require_indices("index", each)
     chosen = broadcast_shapes("index", *(each.shape for each in indices))
     whole = [size for axis, size in enumerate(spec.shape) if axis not in axes]
     first = _first_axis(axes)
@@ -148,7 +97,7 @@ def _slices_job(values: Spec, axis: int, index: Spec, out: Spec, check: IndexChe
 def _plan_slices(values: Spec, axis: int, index: Spec) -> Plan | None:
     out = _plan_select(values, (axis,), (index,))
     job = _slices_job(values, axis, index, out, functools.partial(_checked, size=values.shape[axis]), True)
-    return _plan("index", job, (values, index), out) if job else None
+    return plan_move("index", job, (values, index), out) if job else None
 
 
 def selected_spec(spec: Spec, selection: Selection) -> Spec:
@@ -166,18 +115,13 @@ def _index_put(values: Array, axes: Sizes, *rest: Array) -> None:
     _at(rest[-1], axes, rest[:-1], values)
 
 
-def apart(operand: Tensor, out: Tensor) -> Tensor:
-    """`operand`, copied if a write to `out` could change it before it is read."""
-    return copy(operand) if operand.buffer is out.buffer else operand
-
-
 @planner
 def _plan_put(values: Spec, axis: int, index: Spec, out: Spec) -> tuple[Plan, Plan] | None:
     """The check of a vector of indices, and the write."""
     if len(index.shape) != 1 or not (places := _along(index, axis, out.shape)):
         return None
     job = ScatterJob(values, places, out, axis, None, wraps=True)
-    return plan_check(_checked, index), _plan("index_put", job, (values, index), out)
+    return plan_check(_checked, index), plan_move("index_put", job, (values, index), out)
 
 
 def put_into(out: Tensor, selection: Selection, values: Tensor) -> None:
@@ -219,113 +163,6 @@ def select_backward(grad: Tensor, selection: Selection, shape: Sizes) -> Tensor:
         return sums
     order = [*whole[:first], *axes, *whole[first:]]
     return permute(view_reshape(sums, (*before, *sizes, *after)), [order.index(axis) for axis in range(len(shape))])
-
-
-@planner
-def _gather_axis(op: str, shape: Sizes, dim: int, index: Spec) -> int:
-    _check_integers(op, index)
-    axis = normalize_dim(op, dim, len(shape))
-    sizes = enumerate(zip(index.shape, shape, strict=False))
-    if len(index.shape) != len(shape) or any(used > size and number != axis for number, (used, size) in sizes):
-        raise ValueError(f"{op}: an index of shape {index.shape} must fit inside shape {shape}, except along dim {dim}")
-    return axis
-
-
-def _places_check(op: str, shape: Sizes, axis: int) -> IndexCheck:
-    return functools.partial(check_range, op, "index", count=shape[axis] if shape else 1)
-
-
-def _with_an_axis(spec: Spec) -> Spec:
-    return spec.expanded(spec.shape or (1,))
-
-
-@planner
-def plan_gather(values: Spec, dim: int, index: Spec, check: IndexCheck | None = None) -> Plan:
-    """An index that another `check` lets pass, though it is out of range, gets any value."""
-    axis, out = _gather_axis("gather", values.shape, dim, index), make_spec(index.shape, values.dtype, values.layout)
-    check = check or _places_check("gather", values.shape, axis)
-    job = GatherJob(_with_an_axis(values), _with_an_axis(index), _with_an_axis(out), axis, check)
-    return _plan("gather", job, (values, index), out)
-
-
-def gather(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
-    return launch(plan_gather(tensor.spec, dim, index.spec), (tensor, index))[0]
-
-
-def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: DataType | None = None) -> Tensor:
-    axis = _gather_axis("scatter_add", shape, dim, index.spec)
-    if not shape:
-        return typecast(grad, dtype or grad.spec.dtype)
-    return add_at("scatter_add", grad, index, axis, shape, dtype or grad.spec.dtype)
-
-
-def _check_places(op: str, shape: Sizes, axis: int, index: Array) -> None:
-    _places_check(op, shape, axis)(index)
-
-
-def _check_on_host(op: str, shape: Sizes, dim: int, index: Tensor) -> None:
-    run_on_host(_check_places, (op, shape, _gather_axis(op, shape, dim, index.spec), index))
-
-
-@planner
-def _plan_scatter(name: str, op: Any, values: Spec, dim: int, index: Spec, out: Spec) -> Plan:
-    axis, places = _gather_axis(name, out.shape, dim, index), _with_an_axis(index)
-    check = _places_check(name, out.shape, axis)
-    job = ScatterJob(values.expanded(places.shape), places, _with_an_axis(out), axis, op, check)
-    return _plan(name, job, (values, index), out)
-
-
-def _scatter_into(name: str, op: str | None, out: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
-    return launch(_plan_scatter(name, op, values.spec, dim, index.spec, out.spec), (values, index), (out,))[0]
-
-
-def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor, overwrite: bool = False) -> Tensor:
-    """A copy with `values` where `gather` would read. They have its dtype, and are one number or one for each index.
-
-    With `overwrite` it is `tensor` itself, which no other code may be able to read.
-    """
-    if not overwrite:
-        return _scatter_into("scatter", None, copy(tensor), dim, index, values)
-    _check_on_host("scatter", tensor.shape, dim, index)  # before anything is lost
-    return _scatter_into("scatter", None, tensor, dim, apart(index, tensor), apart(values, tensor))
-
-
-def _scatter_add(op: str, x: Array, axis: int, index: Array, values: Array, dtype: DataType, out: Array) -> None:
-    _check_places(op, x.shape, axis, index)
-    sums = x.astype(np.int64, order="C")
-    np.add.at(sums.reshape(-1), cell_numbers(x.shape, axis, index.shape, index), values.astype(np.int64))
-    if dtype is BOOL:
-        sums = sums != 0
-    check_fits(op, sums, dtype)
-    out[...] = sums
-
-
-def scatter_add(tensor: Tensor, dim: int, index: Tensor, values: Tensor, op: str = "scatter_add") -> Tensor:
-    """`tensor` plus the transpose of `gather`. Floats are rounded once, and an integer that does not fit raises."""
-    shape, dtype = tensor.spec.shape, tensor.spec.dtype
-    if dtype is FLOAT32:
-        return _scatter_into(op, "add", copy(tensor), dim, index, values)
-    if dtype in FLOATS:
-        _check_on_host(op, shape, dim, index)
-        return add(tensor, gather_backward(values, dim, index, shape, FLOAT32), dtype=dtype)
-    axis = _gather_axis(op, shape, dim, index.spec)
-    if values.dtype in FLOATS:
-        raise TypeError(f"{op}: {values.dtype.name} terms do not fit {dtype.name}; cast one of the two")
-    return run_on_host(_scatter_add, (op, tensor, axis, index, values, dtype), make_spec(shape, dtype, tensor.layout))[
-        0
-    ]
-
-
-def _first_places(op: str, shape: Sizes, axis: int, index: Array, out: Array) -> None:
-    _check_places(op, shape, axis, index)
-    _, first, which = np.unique(cell_numbers(shape, axis, index.shape, index), return_index=True, return_inverse=True)
-    out[...] = np.unravel_index(first, index.shape)[axis][which].reshape(index.shape)
-
-
-def first_places(op: str, shape: Sizes, dim: int, index: Tensor) -> Tensor:
-    """For each element of a scatter's `index`, the position along `dim` of the first that names the same place."""
-    axis = _gather_axis(op, shape, dim, index.spec)
-    return run_on_host(_first_places, (op, shape, axis, index), make_spec(index.shape, INT32))[0]
 
 
 @planner
@@ -387,7 +224,7 @@ def _one_hot(classes: Array, out: Array) -> None:
 
 @planner
 def _plan_one_hot(classes: Spec, count: int) -> Plan:
-    _check_integers("one_hot", classes)
+    require_indices("one_hot", classes)
     return plan_host(_one_hot, (classes,), (make_spec((*classes.shape, count), INT32),), quiet=False)
 
 
@@ -415,7 +252,7 @@ def _plan_embedding(table: Spec, ids: Spec) -> Plan | None:
     out = make_spec((*ids.shape, rows.shape[1]), table.dtype)
     check = functools.partial(check_range, "embedding", "token id", count=rows.shape[0])
     job = _slices_job(rows, 0, ids, out, check, False)
-    return _plan("embedding", job, (table, ids), out) if job else None
+    return plan_move("embedding", job, (table, ids), out) if job else None
 
 
 def _embedding_on_card(found: Tensor, ids: Tensor, table: Tensor) -> None:
@@ -444,7 +281,7 @@ def without_row(table: Tensor, row: int | None) -> Tensor:
 
 @planner
 def _plan_embedding_backward(grad: Spec, ids: Spec, rows: int) -> Plan:
-    plan = _plan_sums("embedding_backward", grad, ids, 0, (rows, grad.shape[-1]), grad.dtype)
+    plan = plan_sums("embedding_backward", grad, ids, 0, (rows, grad.shape[-1]), grad.dtype)
     return with_job(plan, Form(job=ExactEmbeddingBackwardJob))
 
 
@@ -468,37 +305,3 @@ def embedding_backward(grad: Tensor, ids: Tensor, rows: int) -> Tensor:
     count, width = ids.spec.size, grad.spec.shape[-1]
     grad, ids = view_reshape(grad, (count, width)), view_reshape(ids, (count, 1))
     return launch(_plan_embedding_backward(grad.spec, ids.spec, rows), (grad, ids))[0]
-
-
-def scatter_extreme(tensor: Tensor, dim: int, index: Tensor, values: Tensor, extreme: str, own: bool) -> Tensor:
-    """The "maximum" or "minimum" of the values that go to each place, and if `own`, of what is there."""
-    dtype = tensor.spec.dtype
-    out, values = copy(typecast(tensor, FLOAT32) if dtype in FLOATS else tensor), typecast(values, dtype)
-    if not own:
-        _scatter_into("scatter_reduce", None, out, dim, index, typecast(values, out.dtype))
-    return typecast(_scatter_into("scatter_reduce", extreme, out, dim, index, values), dtype)
-
-
-@Kernel
-def _wins(candidate: Block, found: Block) -> Block:
-    return (candidate == found) | (candidate != candidate)
-
-
-@Kernel
-def _share(wins: Block, winners: Block) -> Block:
-    return np.where(wins, 1 / winners, 0)
-
-
-@Kernel
-def shared(values: Block, share: Block) -> Block:
-    return np.where(share > 0, values * share, 0)
-
-
-def winners_shares(
-    x: Tensor, dim: int, index: Tensor, values: Tensor, found: Tensor, own: bool
-) -> tuple[Tensor, Tensor]:
-    """The part that each element of `x`, and of `values`, has in what `scatter_extreme` found."""
-    stays, wins = _wins(x, found, dtype=FLOAT32), _wins(values, gather(found, dim, index))
-    stays = stays if own else scatter(stays, dim, index, full((), 0.0, FLOAT32))
-    winners = scatter_add(stays, dim, index, wins)
-    return _share(stays, winners), _share(wins, gather(winners, dim, index))

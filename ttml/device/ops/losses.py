@@ -19,7 +19,7 @@ from ttml.device.kernels.schedule import tile_grid
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import BFLOAT16, FLOAT32, Array, DataType
 from ttml.device.numerics.hardware import Arch, tt_train
-from ttml.device.ops import indexing, reductions
+from ttml.device.ops import reductions, scatters
 from ttml.device.ops.host import check_range, in_range, plan_check, run_on_host
 from ttml.device.ops.layer_checks import require_floats, require_integers, require_vectors, spec_of
 from ttml.device.ops.views import reshaped_spec
@@ -183,7 +183,7 @@ def _plan_picked(scores: Spec, targets: Spec, reduction: str, ignore_index: int 
     if not scores.size or not (in_rows := reshaped_spec(targets, (-1, width))):
         return None
     check = functools.partial(_check_targets, op="nll_loss", classes=scores.shape[-1], ignore_index=ignore_index)
-    pick, ones = indexing.plan_gather(scores, -1, targets, check), (1,) * len(targets.shape)
+    pick, ones = scatters.plan_gather(scores, -1, targets, check), (1,) * len(targets.shape)
     loss = make_spec(targets.shape if reduction == "none" else ones, loss_dtype())
     picked, count = pick.outputs[0], make_spec(ones, FLOAT32)
     terms, *out = (each.view(in_rows.shape if each.size > 1 else (1, 1), (width, 1)) for each in (picked, loss, count))

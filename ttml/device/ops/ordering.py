@@ -10,8 +10,8 @@ from ttml.device.kernels.lower import Index, plan_kernel
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import INT32, UINT32, Array
 from ttml.device.ops.host import in_parts, plan_host, run_on_host
-from ttml.device.ops.indexing import gather
 from ttml.device.ops.reductions import as_rows
+from ttml.device.ops.scatters import gather
 from ttml.device.ops.transfer import extremes
 from ttml.device.ops.views import transpose, view_reshape
 from ttml.device.runtime.kernel import COLUMN, Kernel

@@ -9,7 +9,7 @@ import numpy as np
 
 from ttml.device.numerics.dtypes import BFLOAT16, DataType
 from ttml.device.ops import concat as joins
-from ttml.device.ops import copies, creation, indexing, transfer, views
+from ttml.device.ops import copies, creation, indexing, scatters, transfer, views
 from ttml.device.runtime.context import current_device
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ROW_MAJOR, TILE, Layout
@@ -25,7 +25,7 @@ transpose = ttnn_op(views.transpose)
 concat = ttnn_op(joins.concat)
 pad = ttnn_op(joins.pad)
 permute = ttnn_op(views.permute)
-gather = ttnn_op(indexing.gather)
+gather = ttnn_op(scatters.gather)
 
 
 @ttnn_op
@@ -113,7 +113,7 @@ def split(tensor: Tensor, split_size: int | Sequence[int], dim: int = 0) -> list
 
 @ttnn_op
 def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    return indexing.scatter(input, dim, index, src)
+    return scatters.scatter(input, dim, index, src)
 
 
 @ttnn_op
