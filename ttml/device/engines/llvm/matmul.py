@@ -31,6 +31,7 @@ SHORT = 128  # rows: up to this many, reading B where it lies beats packing it
 PAGE = 4096  # bytes. Rows that are this far apart share their sets of the cache
 LONG_DEPTH = 4  # times the longer side of the output: beyond this, threads split the depth instead
 B_SLICE = 32  # words
+CACHED_BYTES = 512 << 10  # a smaller output is likely to be in L2 already
 SUMS_BYTES = 1 << 20
 FEW_ROWS = 2  # up to this many, packing would cost more than the product
 FEW_COLUMNS = 8
@@ -203,6 +204,7 @@ def _tiled_call(job: MatmulJob, threads: int) -> calls.Call:
     odd, depth = depth % (1 + paired), ceil_div(depth, 1 + paired)
     slab = ceil_div(depth, ceil_div(depth, tile.deepest_slab))
     height, width = _blocks(job, tile, slab, depth, threads)
+    panels = min(max(tile.deepest_slab // depth, 1), ceil_div(width, tile.columns))
     row_blocks, column_blocks = ceil_div(rows, height), ceil_div(columns, width)
     units = math.prod(batch) * row_blocks * column_blocks
     tasks = min(max(job.out.size * depth // SMALLEST_TASK, 1), threads * TASKS_PER_THREAD * 2 if threads > 1 else 1)
@@ -221,6 +223,7 @@ def _tiled_call(job: MatmulJob, threads: int) -> calls.Call:
         block_columns=width,
         slab=slab,
         b_slice=B_SLICE if job.b.strides[-1] == 1 else slab,
+        panels=panels,
         row_blocks=row_blocks,
         column_blocks=column_blocks,
         sharing=math.prod(batch) if not any(b[:-2]) and slab == depth else 1,
@@ -240,13 +243,14 @@ def _tiled_call(job: MatmulJob, threads: int) -> calls.Call:
         bias_column=bias[-1],
         out_row=out[-2],
         out_column=out[-1],
+        out_ahead=out[-2] * tile.strip if job.out.size * job.out.storage.itemsize > CACHED_BYTES else 0,
         a_in_place=_reads_a_in_place(job, tile),
         b_in_place=bool(tile.b_in_place),
         **_routines(job, tile, odd),
         axes=len(batch) + 1,
     )
     parts = (job.a, (tile.strip, slab * (1 + paired))), (job.b, (slab * (1 + paired), width))
-    table = [word for spec, sizes in parts for word in prefetch.region(spec, sizes, slab // UNROLL)]
+    table = [word for spec, sizes in parts for word in prefetch.region(spec, sizes, slab // UNROLL * panels)]
     table += calls.axes_table((1, *batch), [(0, *each[:-2]) for each in strides])
     work = job.out.size * depth
     scratch_bytes = threads * thread_bytes

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from ttml.device.engines.llvm import calls
-from ttml.device.engines.llvm.code import WORD, Code, Int, Pointer, Value
+from ttml.device.engines.llvm.code import WORD, Code, Counter, Int, Pointer, Value
 from ttml.device.engines.llvm.prefetch import Queue, Region
 from ttml.device.engines.llvm.tile import Tile
 
@@ -33,6 +33,7 @@ class MatmulSplit(NamedTuple):
     block_columns: Any
     slab: Any
     b_slice: Any  # words of depth packed into one panel before the next, so that B is read in the order it is stored
+    panels: Any  # that one call of the tile may finish: several if they are shallow, since a call has its cost
     row_blocks: Any
     column_blocks: Any
     sharing: Any  # units in a row that are the same block of different matrices, with one packed B
@@ -52,6 +53,7 @@ class MatmulSplit(NamedTuple):
     bias_column: Any
     out_row: Any
     out_column: Any
+    out_ahead: Any  # to the place that is prefetched, if any is
     a_in_place: Any
     b_in_place: Any
     contiguous: Any  # whether the rows of the output and the bias are
@@ -134,16 +136,16 @@ class _Task(Code):
             with self.builder.if_then(top.equals(b_from)):
                 self.upcoming.put(1, next_b, of_b)
             strip, a_step = self._strip(a + top * split.a_row, (block.rows - top).at_most(tile.strip), depth, odd)
-            with (
-                self.count(0, block.columns, tile.columns) as left,
-                self.count(top, block.rows.at_most(below), tile.rows) as row,
-            ):
+            with self.count(top, block.rows.at_most(below), tile.rows) as row:
                 rows_of_a = strip + (row - top) * (a_step if tile.a_by_rows else tile.word), a_step
-                self._tile(block, rows_of_a, b, row, left, start, depth)
+                left = Counter(self, 0)
+                with self.repeat(lambda: left.get() < block.columns):
+                    left.set(self._tile(block, rows_of_a, b, row, left.get(), start, depth))
 
     def _tile(
         self, block: _Block, a: tuple[Pointer, Int], b: Pointer, row: Int, left: Int, start: Int, depth: Int
-    ) -> None:
+    ) -> Int:
+        """Gives the column at which the next tile begins."""
         split, tile = self.split, self.tile
         height, width = (block.rows - row).at_most(tile.rows), (block.columns - left).at_most(tile.columns)
         last = (start + depth).equals(split.depth)
@@ -161,13 +163,16 @@ class _Task(Code):
         routine = self.choose(narrow, split.narrow_tile, split.tile)
         routine = self.choose(low, self.choose(narrow, split.corner_tile, split.low_tile), routine)
         factors = *a, height, panel, split.b_word, split.b_pair, depth
-        finished = self.choose(self.both(last, whole), 1, 0)
-        self.call(routine, *factors, sums, split.sums_step, start, upcoming, *target, *added, finished)
+        panels = ((block.columns - left) // tile.columns).at_most(split.panels)
+        finished = self.choose(self.both(last, whole), panels, 0)
+        self.call(routine, *factors, sums, split.sums_step, start, upcoming, split.out_ahead, *target, *added, finished)
         self.upcoming.advance(upcoming)
         with self.builder.if_then(self.both(last, self.builder.not_(whole))):
             steps = *target, split.out_column, *added, split.bias_column
             fresh = sums + repeats * tile.word
             self.call(split.unpack, fresh, split.sums_step, *steps, height, width, split.contiguous)
+        following: Int = left + self.choose(finished > 0, finished, 1) * tile.columns
+        return following
 
     def _strip(self, a: Pointer, rows: Int, depth: Int, odd: Int) -> tuple[Pointer, Int]:
         """Where the tile reads these rows of A, and the bytes from one to the next, or else from one word."""

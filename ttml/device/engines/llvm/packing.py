@@ -56,6 +56,11 @@ def load_words(
     return code.builder.bitcast(code.shuffle(low, high, alternating), vectors.vector_type(real, lanes))
 
 
+def stored_bytes(words: Words) -> int:
+    """From one word to its neighbour, where they lie side by side."""
+    return words.itemsize if isinstance(words, np.dtype) else 4 if words == "adjacent pairs" else 2
+
+
 def write_pack(words: Words, real: DType, register_lanes: int) -> ir.Module:
     """`entry(out, out's row step, source, row step, column step, step within a pair, rows, columns)`, in bytes.
 
@@ -66,8 +71,7 @@ def write_pack(words: Words, real: DType, register_lanes: int) -> ir.Module:
     builder = code.builder
     out: Pointer
     out, out_step, source, row_step, column_step, pair_step, rows, columns = code.parameters
-    unit = words.itemsize if isinstance(words, np.dtype) else 4 if words == "adjacent pairs" else 2
-    width = max(register_lanes, SIDE)
+    unit, width = stored_bytes(words), max(register_lanes, SIDE)
     has_room = out_step >= width * real.itemsize
 
     def load(start: Pointer, lanes: int, mask: Value = None) -> Value:
@@ -124,6 +128,11 @@ class Finishing(NamedTuple):
     @property
     def real(self) -> DType:
         return self.graph.outputs[0].dtype
+
+    def moved(self, out: Pointer, bias: Pointer, columns: Int) -> tuple[Pointer, Pointer]:
+        """The two addresses, so many columns along."""
+        bias_bytes = self.bias_storage.itemsize if self.bias_storage and self.bias_varies else 0
+        return out + columns * self.storage.itemsize, bias + columns * bias_bytes
 
     def write(self, code: Code, sums: Value, bias: Pointer, out: Pointer, mask: Value = None) -> None:
         inputs = [sums]
