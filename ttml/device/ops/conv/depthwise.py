@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
-from ttml.device.ops.conv.method import count_parts, sum_over_batch
+from ttml.device.ops.conv.method import count_parts, images_in_part, sum_over_batch
 from ttml.device.ops.conv.patches import CACHED_ELEMENTS
 from ttml.device.ops.copies import dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.views import permute, slice_dim, view_reshape
-from ttml.device.ops.windows import Slide, Slides, each_tap, framed, largest_part, windows
+from ttml.device.ops.windows import Slide, Slides, each_tap, framed, windows
 from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.tensor import Tensor
@@ -68,7 +68,7 @@ class Depthwise(NamedTuple):
 
     @classmethod
     def plan(cls, slides: Slides, batch: int, channels: int) -> "Depthwise":
-        return cls(slides, largest_part(batch, CACHED_ELEMENTS // (slides[0].size * slides[1].size * channels)))
+        return cls(slides, images_in_part(batch, CACHED_ELEMENTS // (slides[0].size * slides[1].size * channels)))
 
     def _seen(self, images: Tensor) -> Sequence[Tensor]:
         return each_tap(windows(framed(images, self.slides, 0), self.slides))

@@ -8,6 +8,7 @@ from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.concat import unstack
 from ttml.device.ops.views import view_reshape
+from ttml.device.ops.windows import largest_part
 from ttml.device.runtime.capture import PARTS_PER_THREAD, map_over_batch
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import allocate
@@ -37,6 +38,11 @@ MOST_PARTS = 16  # of a batch whose gradients one kernel adds up
 def runs_parts() -> bool:
     """Whether the engine runs a part's jobs with no Python between them, so that small ones cost nothing more."""
     return hasattr(engines.current(), "compile_batch")
+
+
+def images_in_part(batch: int, most: int) -> int:
+    """Up to `most`, and few enough that each thread has a part, and so keeps what it writes in its own cache."""
+    return largest_part(batch, min(most, batch // thread_count()))
 
 
 def count_parts(batch: int, most: int) -> int | None:

@@ -15,7 +15,7 @@ import numpy as np
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops.conv import costs
-from ttml.device.ops.conv.method import count_parts, runs_parts, sum_over_batch
+from ttml.device.ops.conv.method import count_parts, images_in_part, runs_parts, sum_over_batch
 from ttml.device.ops.copies import copy_into, dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.linalg import matmul
@@ -32,7 +32,7 @@ from ttml.device.tensor.strides import Sizes
 POINTS = {4: (0, 1, -1), 5: (0.375, -0.375, 1.25, -1.25), 6: (0, 0.625, -0.625, 1.5, -1.5)}
 NARROWEST = 32  # with fewer channels, or two taps, six points would double the rounding error and gain little time
 BY_TAP = (2, 3, 0, 1, 4)  # a weight as [KH, KW, groups, results, inputs]
-FEWEST_TILES = 64  # in one thread's part: fewer would not repay packing the filters
+FEWEST_TILES = 64  # in one thread's part: fewer would not repay reading the filters, unless those are few
 STEP_FILTERS = 32  # transformed at once, where it is the filters that are split
 SUMMED_ELEMENTS = 2**19  # of the transformed images that are added into the filters' gradient at once
 
@@ -223,7 +223,7 @@ def _convolve(tiling: _Tiling, images: Tensor, out: Tensor, weight: Tensor, bias
         split = _for_each_filter(images, weight), weight, _by_filter(out, groups), bias and _by_group(bias, groups)
         map_over_batch(_winograd_by_filters, (tiling,), (1, part), split)
     else:
-        part = largest_part(images.shape[0], ceil_div(FEWEST_TILES, tiling.tiles))
+        part = images_in_part(images.shape[0], ceil_div(min(FEWEST_TILES, 2 * results), tiling.tiles))
         map_over_batch(_winograd_by_images, (tiling,), (part,), (images, out), (tiling.filters(weight), bias))
 
 
