@@ -3,11 +3,15 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ttml import device
 from ttml.autograd.kernels import launch
 from ttml.autograd.recording import record_fused
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import base_of
+from ttml.device.kernels.special import as_float
+from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops import norms
 from ttml.device.ops.layer_checks import spec_of
@@ -35,7 +39,7 @@ def normalize_rows(
     )
 
 
-FLOAT32_EPSILON = 2.0**-23
+FLOAT32_EPSILON, _LEAST_NORMAL = 2.0**-23, 2.0**-126
 _STATISTIC = Tensor, type(None)
 
 
@@ -79,17 +83,22 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     return elementwise.div(input, elementwise.clamp(reductions.norm(input, p, dim, keepdim=True), eps, None))
 
 
+@device.Kernel
+def _cosine_similarity(a: Block, b: Block, least_square: Block) -> Block:
+    a, b = as_float(a), as_float(b)
+    lengths = [np.sqrt(np.maximum((each * each).sum(-1, keepdims=True), least_square)) for each in (a, b)]
+    return (a * b).sum(-1, keepdims=True) / lengths[0] / lengths[1]
+
+
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`. The operands broadcast."""
-    x1, x2 = as_tensor("cosine_similarity", x1), as_tensor("cosine_similarity", x2)
-    shape = broadcast_shapes("cosine_similarity", x1.shape, x2.shape)
+    pair = [as_tensor("cosine_similarity", each) for each in (x1, x2)]
+    shape = broadcast_shapes("cosine_similarity", pair[0].shape, pair[1].shape)
     axis = normalize_dim("cosine_similarity", dim, len(shape))
-    units = []
-    for each in x1, x2:
-        own = (1,) * (len(shape) - len(each.shape)) + each.shape
-        along = [shape[axis] if number == axis else size for number, size in enumerate(own)]
-        units.append(normalize(views.broadcast_to(each, along), 2.0, axis, eps))
-    return reductions.sum(elementwise.mul(*units), axis)
+    if axis < len(shape) - 1 or pair[0].shape[-1:] != pair[1].shape[-1:]:
+        pair = [views.movedim(views.broadcast_to(each, shape), axis, -1) for each in pair]
+    (cosines,) = launch(_cosine_similarity, (*pair, eps and max(eps * eps, _LEAST_NORMAL)))
+    return view_reshaped(cosines, shape[:axis] + shape[axis + 1 :])
 
 
 def _update(running: Tensor, value: device.Tensor) -> None:
