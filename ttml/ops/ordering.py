@@ -17,8 +17,8 @@ from ttml.device.settings import planner
 from ttml.device.tensor.strides import Sizes, normalize_dim
 from ttml.ops import concat, elementwise, logic, reductions, views
 from ttml.ops.indexing import index_select
-from ttml.ops.operands import Operand, as_tensor, raw, raw_or_number, shape_of
-from ttml.ops.scatters import gather
+from ttml.ops.operands import Operand, apply_linear, as_tensor, raw, raw_or_number, shape_of
+from ttml.ops.scatters import gather, gathering
 
 __all__ = [
     "argmax",
@@ -49,7 +49,7 @@ def _one_of_each(
     axis = axes[0] if axes else 0
 
     def chosen(x: device.Tensor) -> device.Tensor:
-        return view_reshape(scatters.gather(x, axis, view_reshape(places, kept)), places.shape)
+        return view_reshape(scatters.take(x, axis, view_reshape(places, kept)), places.shape)
 
     def placed(grad: device.Tensor) -> device.Tensor:
         return ordering.placed(view_reshape(grad, kept), view_reshape(places, kept), axis, shape)
@@ -99,7 +99,7 @@ def argmin(input: Operand, dim: int | None = None, keepdim: bool = False) -> Ten
 
 
 def _found(input: Operand, dim: int, places: device.Tensor) -> Found:
-    return Found(gather(input, dim, indices := wrap(places)), indices)
+    return Found(apply_linear("gather", input, *gathering(dim, places, shape_of("gather", input))), wrap(places))
 
 
 def topk(input: Operand, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Found:
@@ -129,7 +129,7 @@ def _count(op: str, shape: Sizes, dim: int) -> int:
 def _at_rank(op: str, input: Operand, rank: int, dim: int, keepdim: bool) -> Found:
     x = raw(op, input)
     places = ordering.place_of_rank(x, rank, dim, nan_wins=op == "median")
-    found = scatters.gather(x, dim, places), places
+    found = scatters.take(x, dim, places), places
     shape = ordering.plan_extreme(op, x.spec.shape, dim, keepdim)[1]
     return _one_of_each(op, input, x, dim, *[view_reshape(each, shape) for each in found])
 

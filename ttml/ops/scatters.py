@@ -23,8 +23,8 @@ __all__ = ["gather", "scatter", "scatter_add", "scatter_reduce"]
 
 
 def gathering(dim: int, places: device.Tensor, shape: Sizes) -> tuple[RawFunction, RawFunction]:
-    """Reading at `places` in a tensor of `shape`, and its transpose: adding there."""
-    return lambda x: scatters.gather(x, dim, places), lambda terms: scatters.gather_backward(terms, dim, places, shape)
+    """Reading at `places`, which lie in a tensor of `shape`, and its transpose: adding there."""
+    return lambda x: scatters.take(x, dim, places), lambda terms: scatters.gather_backward(terms, dim, places, shape)
 
 
 def gather(input: Operand, dim: int, index: Operand) -> Tensor:

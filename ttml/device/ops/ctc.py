@@ -11,7 +11,7 @@ import numpy as np
 from ttml.device.kernels.lower import plan_kernel
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
-from ttml.device.ops.scatters import add_at, gather
+from ttml.device.ops.scatters import add_at, take
 from ttml.device.ops.views import WHOLE, broadcast_to, locate, pick, slice_dim, transpose
 from ttml.device.runtime.kernel import COLUMN, ROW, Index, Kernel
 from ttml.device.runtime.launch import launch
@@ -76,7 +76,7 @@ def _paths(emitted: Tensor, targets: Targets, reverse: bool) -> Tensor:
 def log_likelihood(log_probs: Tensor, targets: Targets) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     """[N, 1], for float32 `log_probs` [T, N, C]; and what `log_likelihood_backward` takes as `kept`."""
     classes = broadcast_to(targets.classes, (log_probs.shape[0], *targets.classes.shape))
-    emitted = gather(transpose(log_probs, 1, 2), 1, classes)
+    emitted = take(transpose(log_probs, 1, 2), 1, classes)
     paths = _paths(emitted, targets, False)
     return ctc_end(transpose(pick(paths, (-1,))), COLUMN, pick(targets.last, (WHOLE, None))), (emitted, paths)
 

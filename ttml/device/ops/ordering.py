@@ -11,7 +11,7 @@ from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import INT32, UINT32, Array
 from ttml.device.ops.host import in_parts, plan_host, run_on_host
 from ttml.device.ops.reductions import as_rows
-from ttml.device.ops.scatters import gather
+from ttml.device.ops.scatters import take
 from ttml.device.ops.transfer import extremes
 from ttml.device.ops.views import transpose, view_reshape
 from ttml.device.runtime.kernel import COLUMN, Kernel
@@ -138,7 +138,7 @@ def _plan_ranks(spec: Spec, k: int, dim: int, largest: bool, function: Any) -> t
         raise ValueError(f"topk: k is {k}, but dim {dim} of shape {spec.shape} allows 0 to {shape[axis]}")
     keys = plan_kernel(_sort_keys.definition, rows, largest=largest, dtype=UINT32 if spec.dtype is UINT32 else INT32)
     places = make_spec((*shape[:axis], k, *shape[axis + 1 :]), INT32, spec.layout)
-    return rows, axis, keys, plan_host(function, ((keys.results or keys.outputs)[0], rows), (places,))
+    return rows, axis, keys, plan_host(function, ((keys.results or keys.outputs)[0], rows), (places,), quiet=False)
 
 
 def _ranked(function: Any, tensor: Tensor, first: int, k: int, dim: int, largest: bool) -> Tensor:
@@ -160,7 +160,7 @@ def place_of_rank(tensor: Tensor, rank: int, dim: int, nan_wins: bool) -> Tensor
 
 def topk(tensor: Tensor, k: int, dim: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
     places = top_places(tensor, k, dim, largest)
-    return gather(tensor, dim, places), places
+    return take(tensor, dim, places), places
 
 
 def _searchsorted(rows: Array, values: Array, right: bool, out: Array) -> None:

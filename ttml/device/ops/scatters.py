@@ -96,16 +96,26 @@ def _with_an_axis(spec: Spec) -> Spec:
 
 
 @planner
-def plan_gather(values: Spec, dim: int, index: Spec, check: IndexCheck | None = None) -> Plan:
-    """An index that another `check` lets pass, though it is out of range, gets any value."""
+def plan_gather(values: Spec, dim: int, index: Spec, check: IndexCheck | None) -> Plan:
+    """An index that is out of range, if `check` lets it pass, gets any value."""
     axis, out = _gather_axis("gather", values.shape, dim, index), make_spec(index.shape, values.dtype, values.layout)
-    check = check or _places_check("gather", values.shape, axis)
     job = GatherJob(_with_an_axis(values), _with_an_axis(index), _with_an_axis(out), axis, check)
     return plan_move("gather", job, (values, index), out)
 
 
+@planner
+def _plan_checked_gather(values: Spec, dim: int, index: Spec) -> Plan:
+    check = _places_check("gather", values.shape, _gather_axis("gather", values.shape, dim, index))
+    return plan_gather(values, dim, index, check)
+
+
 def gather(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
-    return launch(plan_gather(tensor.spec, dim, index.spec), (tensor, index))[0]
+    return launch(_plan_checked_gather(tensor.spec, dim, index.spec), (tensor, index))[0]
+
+
+def take(tensor: Tensor, dim: int, index: Tensor) -> Tensor:
+    """`gather` by an index that is known to be in range, so that the host need not wait for it."""
+    return launch(plan_gather(tensor.spec, dim, index.spec, None), (tensor, index))[0]
 
 
 def gather_backward(grad: Tensor, dim: int, index: Tensor, shape: Sizes, dtype: DataType | None = None) -> Tensor:
@@ -212,7 +222,7 @@ def winners_shares(
     x: Tensor, dim: int, index: Tensor, values: Tensor, found: Tensor, own: bool
 ) -> tuple[Tensor, Tensor]:
     """The part that each element of `x`, and of `values`, has in what `scatter_extreme` found."""
-    stays, wins = _wins(x, found, dtype=FLOAT32), _wins(values, gather(found, dim, index))
+    stays, wins = _wins(x, found, dtype=FLOAT32), _wins(values, take(found, dim, index))
     stays = stays if own else scatter(stays, dim, index, full((), 0.0, FLOAT32))
     winners = scatter_add(stays, dim, index, wins)
-    return _share(stays, winners), _share(wins, gather(winners, dim, index))
+    return _share(stays, winners), _share(wins, take(winners, dim, index))
