@@ -21,6 +21,7 @@ from ttml.device.runtime.trace import Recording
 from ttml.device.tensor.buffer import Buffer
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_ENGINES = os.path.join(_PACKAGE, "device", "engines", "")  # which call other libraries, and never the program
 
 LIVE_MODULES = ("ttml.optimizers", "ttml.torch.optim", "ttml.common.schedulers", "ttml.common.muon_optimizer")
 LIVE_METHODS = frozenset(("step", "clip_and_step", "zero_grad", "set_lr", "reset_graph"))
@@ -210,12 +211,13 @@ class Watcher:
             return False
         module = str(frame.f_globals.get("__name__", "")).partition(".")[0]
         generated = name == "<string>" and (module == "ttml" or module.startswith("namedtuple_"))
-        is_library = generated or module in sys.stdlib_module_names or module in ("numpy", "ml_dtypes", "llvmlite")
+        is_library = generated or module in sys.stdlib_module_names or module in ("numpy", "ml_dtypes")
         return frame.f_back in self._foreign or not is_library
 
     def _enter(self, frame: FrameType) -> None:
         code = frame.f_code
-        if code is _EXECUTE or code is _SEED or (code.co_name == _IMPORT and frame.f_back not in self._foreign):
+        is_import = code.co_name == _IMPORT and frame.f_back not in self._foreign
+        if code is _EXECUTE or code is _SEED or is_import or code.co_filename.startswith(_ENGINES):
             self._skipped = frame
         elif code is _ALLOCATE:
             self._recording.new_buffers.add(frame.f_locals[code.co_varnames[0]])

@@ -9,6 +9,7 @@ from ttml.device.kernels.lower import Definition, Index, plan_kernel
 from ttml.device.kernels.steps import Number, Step, View
 from ttml.device.numerics.dtypes import DataType
 from ttml.device.runtime.capture import TRACES_KEPT
+from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.ownership import not_exclusive
 from ttml.device.runtime.trace import Command, commands_for
@@ -18,8 +19,8 @@ from ttml.device.tensor.spec import Spec
 
 
 def is_allowed() -> bool:
-    """Not while anything must see each launch, or the card's memory."""
-    return not special
+    """Not while anything must see each launch, or the card's memory. A capture that is paused need not."""
+    return not special or (len(special) == 1 and getattr(current_device.thread.mode.captured, "is_paused", False))
 
 
 def overwrite(kernel: Kernel, operands: Sequence[Any], dtypes: tuple[DataType, ...]) -> Sequence[int]:
