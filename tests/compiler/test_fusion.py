@@ -22,6 +22,8 @@ OPS = [
     lambda a, b: ttml.dropout(a, 0.3),
     lambda a, b: a * b.sum(-1, keepdim=True).tanh(),
     lambda a, b: a + b[:1].tanh(),
+    lambda a, b: (a - a.amax(-1, keepdim=True)).exp() / (1 + (b * b).mean(-1, keepdim=True)).sqrt(),
+    lambda a, b: a.softmax(-1) + b.mean(-1),
     lambda a, b: a.T * 2,
     lambda a, b: a + b.T,
     lambda a, b: (a.float() @ b.float()) * 0.1,
@@ -69,6 +71,7 @@ def test_a_formula_is_one_kernel_and_a_chain_of_launches_is_one_command():
 
     assert traces(lambda x: 0.5 * x * (1 + (0.8 * (x + 0.04 * x * x * x)).tanh())) == [(1, 1)]
     assert traces(lambda x: ((x @ x + 1).tanh() @ x, x.exp() @ x)[0].sum(0)) == [(4, 1)]
+    assert traces(lambda x: x / ((x * x).mean(-1, keepdim=True) + 1e-5).sqrt()) == [(1, 1)]
     assert traces(lambda x: (x @ x + x[0]).relu() @ x + x) == [(2, 1)]
 
 
@@ -134,4 +137,19 @@ def test_large_temporaries_take_turns_at_the_blocks_of_the_eager_calls(engine):
 
     (replay,) = next(iter(compare(program, replays=True)._signatures.values())).replays
     (trace,) = replay.traces
-    assert len(trace._new) < len(trace.steps) / 1.5
+    assert len(trace._new) < sum(len(step.outputs) for step in trace.steps) / 1.5
+
+
+@needs_llvm
+@pytest.mark.parametrize("width", [1, 23, 128, 300])
+def test_a_sum_along_rows_keeps_its_order_beside_a_long_formula(width):
+    def program(wrap):
+        @wrap
+        def formulas(x):
+            long = (x.abs() + 1).pow(0.37).tanh().sin().log1p().cos()
+            return long.sum(-1), (x * 3).sum(-1, keepdim=True).tanh() * x.flip(-1)
+
+        yield from (formulas(data(number, 2, 19, width)) for number in range(6))
+
+    with ttml.device.configure(engine="llvm"):
+        compare(program, replays=True)

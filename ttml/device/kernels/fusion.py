@@ -1,8 +1,9 @@
 """Rewrites a trace's steps so that they pass over memory fewer times. Every rounding stays, and so every bit."""
 
 import functools
+import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -11,6 +12,8 @@ from ttml.device.kernels.graph import Graph, Node
 from ttml.device.kernels.jobs import KernelJob, Plan, Source
 from ttml.device.kernels.steps import Number, Step, View
 from ttml.device.numerics.dtypes import BLOCK_FLOATS
+from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.strides import dense_strides
 
 MOST_NODES = 160  # a longer kernel takes long to compile, and no longer fits the registers
 MOST_OPERANDS = 12
@@ -29,8 +32,11 @@ def without_unused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]
     return kept[::-1]
 
 
-def fused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]:
-    """Join each pointwise kernel to the one whose results it reads, and store only those that others read too."""
+def fused(steps: Sequence[Step], wanted: Collection[int], order_of_sums: Callable[[KernelJob], object]) -> list[Step]:
+    """Join each kernel to the one whose results it reads, and store only those that others read too.
+
+    A reduction along rows joins where the engine would still add in the same order, and one across rows never.
+    """
     writers = Counter(each.slot for step in steps for each in step.outputs)
     readers = Counter(slot for step in steps for slot in reads(step))
     readers.update(wanted)
@@ -39,7 +45,11 @@ def fused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]:
     read: set[int] = set()  # by the steps that have their places
 
     def can_move(step: Step) -> bool:
-        return is_pointwise(step.plan.job) and all(writers[slot] <= 1 for slot in step.slots())
+        return _goes_by_rows(step.plan.job) and all(writers[slot] <= 1 for slot in step.slots())
+
+    def adds_alike(joint: Step, *parts: Step) -> bool:
+        whole, *jobs = (cast(KernelJob, each.plan.job) for each in (joint, *parts))
+        return all(order_of_sums(job) == order_of_sums(whole) for job in jobs if job.graph.find("reduce_row"))
 
     def absorbed(step: Step) -> tuple[Step, int]:
         """`step` joined to all the sources that it can be, and its place."""
@@ -48,7 +58,8 @@ def fused(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]:
             first = cast(Step, places[source])
             can_wait = read.isdisjoint(each.slot for each in first.outputs)
             can_hurry = source == sources[0] and Number not in map(type, step.operands)  # seeds are drawn in order
-            if can_move(first) and (can_wait or can_hurry) and (joint := _joined(first, step, readers)):
+            joint = can_move(first) and (can_wait or can_hurry) and _joined(first, step, readers)
+            if joint and adds_alike(joint, first, step):
                 readers.subtract([*reads(first), *reads(step)])
                 readers.update(reads(joint))
                 places[source] = None
@@ -68,16 +79,47 @@ def reads(step: Step) -> set[int]:
     return {each.slot for each in step.operands if type(each) is View}
 
 
-def is_pointwise(job: Any) -> bool:
-    if type(job) is not KernelJob or not job.graph.is_pointwise or job.flush_denormals:
+def _goes_by_rows(job: Any) -> bool:
+    if type(job) is not KernelJob or job.graph.find("reduce_column") or job.flush_denormals:
         return False
     return all(spec.dtype not in BLOCK_FLOATS for spec in job.outputs)
 
 
-def _joined(first: Step, second: Step, readers: Counter[int]) -> Step | None:
-    one, other = cast(KernelJob, first.plan.job), cast(KernelJob, second.plan.job)
-    if one.shape != other.shape or one.outputs[0].strides != other.outputs[0].strides:
+def is_pointwise(job: Any) -> bool:
+    return _goes_by_rows(job) and job.graph.is_pointwise
+
+
+def _over_same_rows(one: KernelJob, other: KernelJob) -> tuple[KernelJob, KernelJob] | None:
+    """Both over one shape. Beside a reduction along rows, a kernel may have a single value for each row."""
+    if one.graph.is_pointwise and other.graph.is_pointwise:
+        is_alike = one.shape == other.shape and one.outputs[0].strides == other.outputs[0].strides
+        return (one, other) if is_alike else None
+    if 0 in (*one.shape, *other.shape):
         return None
+    rows = max(one.shape, other.shape, key=len)[:-1]
+    shape = (*rows, (other if one.graph.is_pointwise else one).shape[-1])
+
+    def spread(job: KernelJob) -> KernelJob | None:
+        is_flat, is_narrow = job.shape[:-1] == (math.prod(rows),), job.shape[-1] == 1 and job.graph.is_pointwise
+        if not (is_flat or job.shape[:-1] == rows) or (job.shape[-1] != shape[-1] and not is_narrow):
+            return None
+
+        def walk(spec: Spec) -> Spec:
+            down = [step * spec.strides[0] for step in dense_strides(rows)] if is_flat else spec.strides[:-1]
+            return spec.view(shape, (*down, spec.strides[-1]))
+
+        operands, outputs = tuple(spec and walk(spec) for spec in job.operands), tuple(map(walk, job.outputs))
+        along_rows = all(spec.strides[-1] in (0, 1) for spec in (*operands, *outputs) if spec)
+        return replace(job, shape=shape, operands=operands, outputs=outputs, groups=0) if along_rows else None
+
+    first, second = spread(one), spread(other)
+    return (first, second) if first and second else None
+
+
+def _joined(first: Step, second: Step, readers: Counter[int]) -> Step | None:
+    if not (both := _over_same_rows(cast(KernelJob, first.plan.job), cast(KernelJob, second.plan.job))):
+        return None
+    one, other = both
     if len(one.graph.nodes) + len(other.graph.nodes) > MOST_NODES:
         return None
     made: list[Any] = [(view.slot, view.offset, spec) for view, spec in zip(first.outputs, one.outputs, strict=True)]
@@ -103,7 +145,7 @@ def _joined(first: Step, second: Step, readers: Counter[int]) -> Step | None:
 
 @settings.planner
 def _plan(first: Plan, second: Plan, wiring: Wiring, kept: tuple[int, ...], sources: Any, specs: Any) -> Plan:
-    one, other = cast(KernelJob, first.job), cast(KernelJob, second.job)
+    one, other = cast(Any, _over_same_rows(cast(KernelJob, first.job), cast(KernelJob, second.job)))
     graph = _graph(one.graph, other.graph, wiring, kept)
     job = replace(
         other, graph=graph, sources=sources, operands=specs, outputs=(*(one.outputs[n] for n in kept), *other.outputs)
@@ -133,7 +175,7 @@ def _graph(first: Graph, second: Graph, wiring: Wiring, kept: tuple[int, ...]) -
                 new[node] = own if shared is own else apart(shared, node.dtype)
             else:
                 args = tuple(new[arg] for arg in node.args)
-                new[node] = replace(node, args=args, wide=any(arg.wide for arg in args))
+                new[node] = replace(node, args=args, wide=node.op != "reduce_row" and any(arg.wide for arg in args))
         return [new[output] for output in graph.outputs]
 
     results = copied(first, (), ())

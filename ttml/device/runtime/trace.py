@@ -139,8 +139,10 @@ class Trace:
 
     def __init__(self, steps: Sequence[Step], made: Mapping[int, Spec], wanted: Collection[int]) -> None:
         steps = without_unused(steps, wanted)
-        if hasattr(engines.current(), "compile_chain"):  # NumPy makes a pass for each ufunc, in any kernel
-            steps = with_epilogues(fused(steps, wanted), wanted)
+        if order_of_sums := getattr(
+            engines.current(), "order_of_sums", None
+        ):  # NumPy makes a pass for each ufunc, in any kernel
+            steps = with_epilogues(fused(steps, wanted, order_of_sums), wanted)
         own = {each.slot: made[each.slot] for step in steps for each in step.outputs}
         uses = [step.slots() for step in steps]
         small = {slot: spec.host_bytes for slot, spec in own.items() if spec.host_bytes <= LARGEST_IN_ARENA}

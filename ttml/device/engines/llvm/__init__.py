@@ -2,7 +2,7 @@
 
 from ttml.device.engines.llvm.batches import compile_batch
 from ttml.device.engines.llvm.chains import can_chain, compile_chain
-from ttml.device.engines.llvm.kernels import compile_kernel
+from ttml.device.engines.llvm.kernels import compile_kernel, order_of_sums
 from ttml.device.engines.llvm.matmul import compile_matmul
 from ttml.device.engines.llvm.scans import compile_scan
 from ttml.device.engines.llvm.scatter import compile_gather, compile_scatter
@@ -16,4 +16,5 @@ __all__ = [
     "compile_matmul",
     "compile_scan",
     "compile_scatter",
+    "order_of_sums",
 ]

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -123,19 +124,8 @@ def _with_long_runs(job: KernelJob) -> KernelJob:
     return replace(job, shape=tuple(job.shape[axis] for axis in order), operands=operands, outputs=outputs)
 
 
-def compile_kernel(job: KernelJob) -> Executable:
-    call = kernel_call(job, settings.thread_count())
-    return call.executable() if call else numpy_engine.compile_kernel(job)
-
-
-def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
-    """Empty launches are left to NumPy."""
-    if 0 in job.shape:
-        return None
-    job = merged_kernel(job)
-    if call := transpose_call(job, threads * TASKS_PER_THREAD if threads > 1 else 1):
-        return call
-    job = _with_long_runs(job)
+def _variant(job: KernelJob) -> tuple[Variant, list[Sequence[int]], list[Sequence[int]]]:
+    """The code for a merged job, with each tensor's strides, and those of each walk."""
     specs = (*job.operands, *job.outputs)
     sources = (*job.sources, *[Source.MEMORY] * len(job.outputs))
     width = job.shape[-1]
@@ -157,13 +147,36 @@ def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
     edge = "masked" if can_mask and width % lanes else edge
     prefetches = is_crowded and any(spec and spec.strides[-2] >= FAR_APART * width for spec in job.operands)
     variant = Variant(graph, accesses, lanes, ragged, edge, prefetches, job.flush_denormals, target.current())
+    return variant, strides, walks
 
+
+def order_of_sums(job: KernelJob) -> object:
+    """What two kernels have in common if they add up a row in the same order."""
+    variant = _variant(merged_kernel(job))[0]
+    return variant.lanes, variant.edge == "masked"
+
+
+def compile_kernel(job: KernelJob) -> Executable:
+    call = kernel_call(job, settings.thread_count())
+    return call.executable() if call else numpy_engine.compile_kernel(job)
+
+
+def kernel_call(job: KernelJob, threads: int) -> calls.Call | None:
+    """Empty launches are left to NumPy."""
+    if 0 in job.shape:
+        return None
+    job = merged_kernel(job)
+    if call := transpose_call(job, threads * TASKS_PER_THREAD if threads > 1 else 1):
+        return call
+    job = _with_long_runs(job)
+    variant, strides, walks = _variant(job)
     split, scratch_bytes = _split(job, variant, threads)
     floats = {node.detail for node in job.graph.find("input") if node.weak and node.dtype != np.int64}
     unused = set(range(len(job.sources))) - {node.detail for node in job.graph.find("input")}
     formats = "".join(
-        "d" if n in floats or (n in unused and s is Source.SCALAR) else "q" for n, s in enumerate(sources)
+        "d" if n in floats or (n in unused and s is Source.SCALAR) else "q" for n, s in enumerate(job.sources)
     )
+    formats += "q" * len(job.outputs)
     fixed = [*split, *(each[-1] for each in strides), *calls.axes_table(job.shape[:-1], walks)]
     order = range(len(job.sources))
     return calls.Call(_compiled(variant), _work(job, variant), order, job.sources, formats, fixed, scratch_bytes)
