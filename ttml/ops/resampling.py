@@ -1,5 +1,6 @@
 """Resizing, warping and reshuffling images."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from ttml import device
 from ttml.autograd.kernels import launch
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.tracing import Block
-from ttml.device.numerics.dtypes import FLOAT32
+from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops import pooling, resampling
 from ttml.device.ops.creation import full
 from ttml.device.ops.layer_checks import require_floats
@@ -128,13 +129,19 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     return views.reshaped(blocks, (*batch, deep * r * r, height // r, width // r))
 
 
+@functools.lru_cache(8)
+def _grid_points(area: Sequence[int], align_corners: bool) -> Array:
+    """A row (x, y, ..., 1) for each pixel."""
+    ticks = [(2 * np.arange(n) + 1 - n) / max(n - align_corners, 1) for n in area]
+    return np.stack([*np.meshgrid(*ticks, indexing="ij")[::-1], np.ones(area)], -1).reshape(-1, len(area) + 1)
+
+
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = False) -> Tensor:
     """The grid for `grid_sample` that applies the matrices `theta` [N, 2, 3] to images of `size` (N, C, H, W)."""
     theta, axes = as_tensor("affine_grid", theta), len(size) - 2
     if theta.shape != (size[0], axes, axes + 1):
         raise ValueError(f"affine_grid: theta has shape {theta.shape}; size {size} needs {(size[0], axes, axes + 1)}")
-    ticks = [(2 * np.arange(n) + 1 - n) / max(n - bool(align_corners), 1) for n in size[2:]]
-    points = np.stack([*np.meshgrid(*ticks, indexing="ij")[::-1], np.ones(size[2:])], -1).reshape(-1, axes + 1)
+    points = _grid_points(tuple(size[2:]), bool(align_corners))
     grid = linalg.product(creation.tensor(points, theta.dtype), theta, transpose_b=True)
     return view_reshaped(grid, (size[0], *size[2:], axes))
 
