@@ -106,7 +106,7 @@ def _update(running: Tensor, value: device.Tensor) -> None:
     if base_of(running) is running:
         running.set_value(value)
     else:
-        running.data.copy_(Tensor(view_reshape(value, running.shape)))
+        running.data.add_(view_reshape(value, running.shape) - running.value)  # which keeps a change too small to round
 
 
 def _by_channel(x: Tensor, gamma: Tensor | None, beta: Tensor | None) -> Tensor:
