@@ -196,14 +196,17 @@ def repeat_interleave(input: Operand, repeats: Operand, dim: int | None = None) 
     """Repeat each slice along `dim`, or each element, in its place: `repeats` is one count, or one for each."""
     if dim is None:
         input, dim = reshaped(input, (math.prod(shape_of("repeat_interleave", input)),)), 0
-    x, counts = raw("repeat_interleave", input), np.asarray(repeats)
-    axis = _axis("repeat_interleave", x.shape, dim)
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if counts.dtype.kind not in "iu" or counts.shape not in ((), (1,), (size,)) or counts.min(initial=0) < 0:
-        raise ValueError(f"repeat_interleave: repeats is {counts}; give one count of 0 or more, or {size} of them")
-    if counts.size != 1:
-        return index_select(input, axis, np.arange(size).repeat(counts))
-    count, outer, inner = counts.item(), math.prod(before) * size, math.prod(after)
+    shape = shape_of("repeat_interleave", input)
+    axis = _axis("repeat_interleave", shape, dim)
+    before, size, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    if type(count := repeats) is not int or count < 0:
+        counts = np.asarray(repeats)
+        if counts.dtype.kind not in "iu" or counts.shape not in ((), (1,), (size,)) or counts.min(initial=0) < 0:
+            raise ValueError(f"repeat_interleave: repeats is {counts}; give one count of 0 or more, or {size} of them")
+        if counts.size != 1:
+            return index_select(input, axis, np.arange(size).repeat(counts))
+        count = int(counts.item())
+    outer, inner = math.prod(before) * size, math.prod(after)
     copies = broadcast_to(reshaped(input, (outer, 1, inner)), outer, count, inner)
     return reshaped(copies, (*before, size * count, *after))
 

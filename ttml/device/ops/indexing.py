@@ -237,10 +237,11 @@ def nonzero(mask: Tensor) -> Tensor:
     shape, values = mask.spec.shape or (1,), mask.to_numpy().ravel()
     (cells,) = (values if mask.spec.dtype is BOOL else values != 0).nonzero()
     places = np.empty((len(shape), len(cells)), np.int32 if len(values) < 2**31 else np.int64)
-    places[-1] = cells
+    (inner := places[-1])[...] = cells
     for axis in range(len(shape) - 1, 0, -1):  # NumPy divides by one number far faster than it unravels
-        np.floor_divide(places[axis], shape[axis], places[axis - 1])
-        places[axis] -= places[axis - 1] * shape[axis]
+        outer = np.floor_divide(inner, shape[axis], places[axis - 1])
+        inner -= outer * shape[axis]
+        inner = outer
     return from_numpy(places)
 
 
