@@ -176,6 +176,10 @@ def test_each_method_is_accurate_in_parts(engine, rng, kinds, shape, weight, str
         check(rng, shape, weight, TOLERANCES[ttml.float32], (stride, stride), padding, groups=shape[1] // weight[1])
 
 
+def test_a_batch_that_gives_each_thread_many_pixels(engine, rng):
+    check(rng, (16, 3, 32, 36), (8, 3, 3, 3), 1e-5)
+
+
 def test_winograd_rounds_bfloat16_once(engine, rng):
     with forced(winograd.Winograd):
         check(rng, (8, 64, 32, 32), (64, 64, 3, 3), 2**-8, dtype=ttml.bfloat16)

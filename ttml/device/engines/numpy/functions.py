@@ -165,6 +165,6 @@ def reducer(node: Node, given: Sequence[Sizes], spanned: Sizes, axes: Sizes) -> 
     if short_rows and node.detail in ("maximum", "minimum"):
         starts = np.arange(0, math.prod(spanned), spanned[-1])
         return lambda x, out: copy(ufunc.reduceat(x.ravel(), starts).reshape(out.shape), out)
-    if sums_floats and len(spanned) == 2 and axes == (0,) and spanned[1] < WIDE_ROW // 2:
+    if sums_floats and len(spanned) == 2 and axes == (0,) and 0 < spanned[1] < WIDE_ROW // 2:
         return _column_sums(*spanned)
     return lambda x, out: reduce(x, out=out)

@@ -20,9 +20,11 @@ class Costs(NamedTuple):
 
 
 def current() -> Costs:
-    """NumPy makes a pass for each step of a transform, and a call too."""
-    is_fused = settings.current().engine == "llvm"
-    return Costs(8, 30, 12, 12, 18, 4 * 10**6, 2) if is_fused else Costs(20, 60, 12, 130, 100, 10**8, 1)
+    """NumPy makes a pass for each step of a transform, and a call too. Its threads speed up products, but not those."""
+    if settings.current().engine == "llvm":
+        return Costs(8, 30, 12, 12, 18, 4 * 10**6, 2)
+    threads = settings.thread_count()
+    return Costs(20, 60, 12, 130 * threads, 100 * threads, 10**8, 1)
 
 
 def product(rows: int, depth: int, columns: int) -> int:

@@ -40,6 +40,12 @@ def runs_parts() -> bool:
     return hasattr(engines.current(), "compile_batch")
 
 
+def runs_coarse_parts(batch: int) -> bool:
+    """Whether the engine would give each of the threads an equal part of `batch`."""
+    coarse_part = getattr(engines.current(), "coarse_part", None)
+    return bool(coarse_part and coarse_part((batch,), (1,)) == (batch / thread_count(),))
+
+
 def images_in_part(batch: int, most: int) -> int:
     """Up to `most`, and few enough that each thread has a part, and so keeps what it writes in its own cache."""
     return largest_part(batch, min(most, batch // thread_count()))

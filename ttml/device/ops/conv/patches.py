@@ -7,15 +7,16 @@ from typing import NamedTuple
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, DataType
 from ttml.device.ops.conv import costs
-from ttml.device.ops.conv.method import count_parts, sum_over_batch
+from ttml.device.ops.conv.method import count_parts, runs_coarse_parts, sum_over_batch
 from ttml.device.ops.copies import copy, copy_into, dense, typecast
-from ttml.device.ops.linalg import as_weight, matmul
+from ttml.device.ops.linalg import as_weight, is_plain_product, matmul
 from ttml.device.ops.views import permute, slice_dim, transpose, view_reshape
 from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, framed, largest_part, overlap_add, windows
 from ttml.device.runtime.capture import map_over_batch
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import allocate
 from ttml.device.runtime.replayed import replayed
+from ttml.device.settings import thread_count
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.layout import ceil_div, round_up
 from ttml.device.tensor.spec import make_spec
@@ -23,6 +24,7 @@ from ttml.device.tensor.spec import make_spec
 PATCH_ELEMENTS = 2**21  # copied out at once: enough for a full-speed matmul, few enough to stay in cache
 CACHED_ELEMENTS = 2**16  # of the patches that one thread keeps to itself
 FEWEST_PIXELS = 256  # but fewer than these would not repay packing the filters
+COARSE_PIXELS = 8192  # for each thread: on this many, a weight's gradient repays a part for each on `numpy` too
 ROW_COST = 24  # of starting a row, in the values that could be copied meanwhile
 SHORTEST_ROW = 16  # a patch whose rows are shorter is copied plane by plane instead
 
@@ -158,8 +160,12 @@ class Patches(NamedTuple):
             matmul(left, right, transpose_a=True, bias=total if number else None, out=total)
 
     def weight_backward(self, grad: Tensor, images: Tensor, out: Tensor) -> None:
-        if parts := count_parts(images.shape[0], math.prod(grad.shape[:3]) // FEWEST_PIXELS):
+        batch, pixels, threads = images.shape[0], math.prod(grad.shape[:3]), thread_count()
+        if parts := count_parts(batch, pixels // FEWEST_PIXELS):
             sum_over_batch(Patches._correlate, self._replace(step=self.part), parts, grad, images, out)
+        elif runs_coarse_parts(batch) and pixels >= threads * COARSE_PIXELS and is_plain_product():
+            shared = self._replace(step=ceil_div(self.step, threads))
+            sum_over_batch(Patches._correlate, shared, threads, grad, images, out)
         else:
             self._correlate(grad, images, out)
 
