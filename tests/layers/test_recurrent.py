@@ -88,3 +88,24 @@ def test_threads_that_take_their_own_sequences_give_the_bits_of_a_profiled_run(e
         expected = run()
     for ours, theirs in zip(run(), expected, strict=True):
         np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("batch", [3, 12])
+def test_a_compiled_step_of_several_layers_gives_the_eager_gradients(engine, batch):
+    """The last states are stacked, into a temporary that lies among others."""
+    x, params = ttml.randn(18, batch, 3), [each for size in (3, 3, 8, 8) for each in gru_weights(size)]
+
+    def step(x):
+        outputs, last = ttml.gru(x, ttml.zeros(4, batch, 4), params, num_layers=2, bidirectional=True)
+        (outputs.square().sum() + last.sum()).backward()
+
+    def gradients(function):
+        for each in params:
+            each.grad = None
+        function(x)
+        return np.concatenate([each.grad.numpy().ravel() for each in params])
+
+    compiled = ttml.compile(step)
+    for _ in range(7):
+        np.testing.assert_array_equal(gradients(compiled), gradients(step))
+    assert compiled.replays

@@ -58,7 +58,8 @@ class _JoinJob:
         def run(parts: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
             joined = b"".join([part.buffer.memory[part.offset : part.offset + part.spec.host_bytes] for part in parts])
             if whole.is_dense:
-                outputs[0].buffer.memory[: len(joined)] = joined
+                start = outputs[0].offset  # which in a trace is not 0
+                outputs[0].buffer.memory[start : start + len(joined)] = joined
             else:
                 outputs[0].stored(whole)[...] = np.ndarray(whole.sizes, whole.storage, joined)
 
