@@ -329,3 +329,29 @@ def test_a_profile_that_begins_after_a_replayed_forward_pass_is_refused():
     with ttml.device.profile(), pytest.raises(RuntimeError, match="begin the profile before the forward pass"):
         loss.backward()
     assert weight.grad is None
+
+
+@pytest.mark.parametrize("whole", [False, True], ids=["forward", "step"])
+def test_a_large_call_is_replayed_only_as_a_whole_step(whole, engine, monkeypatch):
+    monkeypatch.setattr("ttml.compiler.capturing.LARGEST", 1000)
+
+    def program(wrap):
+        model, _, step = training("gpt", whole, wrap)
+        yield from (step(*batch(number)) for number in range(CALLS))
+        yield list(model.state_dict().values())
+
+    compare(program, replays=whole)
+
+
+def test_a_large_step_that_adds_to_its_gradients_runs_eagerly(monkeypatch):
+    monkeypatch.setattr("ttml.compiler.capturing.LARGEST", 10)
+    monkeypatch.setattr("ttml.compiler.capturing.MOST_REPLACED", 10)
+
+    def program(wrap):
+        weight = data(9, requires_grad=True)
+        accumulate = wrap(lambda x: (x * weight).tanh().sum().backward())
+        for number in range(CALLS):
+            accumulate(data(number))
+        yield weight.grad
+
+    compare(program, replays=False)

@@ -14,8 +14,9 @@ from ttml.device.kernels.steps import Number, Step, View
 from ttml.device.runtime.capture import capture
 from ttml.device.runtime.trace import Recording
 
-# Bytes of new tensors. Beyond these Python costs next to nothing, and a replay would only hold more memory.
+# Bytes of new tensors. Beyond these Python costs next to nothing, and only fusion makes a replay worth having.
 LARGEST, LARGEST_MEAN = 256 << 20, 1 << 20  # in a call, and for each tensor if they add up to an eighth of that
+MOST_REPLACED = 8 << 20  # bytes of a large call's old values and gradients, which a replay holds beside the new ones
 FREED = -1  # for a result's node: the call ran its backward pass
 
 
@@ -54,6 +55,10 @@ class Changed(Unsupported):
     """A reason that may be gone at the next call, as when the first fills a cache."""
 
 
+def _has_backward(result: Tensor) -> bool:
+    return result.node is not None and getattr(result.node, "saved", ()) is not None
+
+
 class Capture:
     """One watched call of `function`, whose tensor arguments are `arguments`."""
 
@@ -66,6 +71,7 @@ class Capture:
         self.template: Any = None
         self.writes: list[tuple[int, str]] = []  # those for which `can_write` must hold
         self.heads: list[Node] = []  # of the results that have a backward pass
+        self.is_large, self._replaced = False, 0
         self._seen, self._watcher = seen, Watcher(seen, self.recording, self)
         self._tensors = [*guard.tensors, *arguments]
         self._nodes, self._count = [each.node for each in self._tensors], len(self._tensors)
@@ -80,14 +86,15 @@ class Capture:
         self._before = [(each.value, each.raw_grad) for each in self._tensors]
 
     def _end(self) -> None:
+        steps, seeds = self.recording.cut(), self._watcher.seeds
         writes: list[tuple[int, str, Stored | None]] = []
         for number, (tensor, before) in enumerate(zip(self._tensors, self._before, strict=True)):
             for name, old in zip(("value", "raw_grad"), before, strict=True):
                 if (new := getattr(tensor, name)) is not old:
                     writes.append((number, name, new and Stored.note(self.recording, new)))
+                    self._replaced += old.spec.host_bytes if old and steps else 0
                     if name == "value" and old and (new.shape, new.dtype) != (old.shape, old.dtype):
                         self._watcher.refuse("it changes a tensor's shape or dtype")
-        steps, seeds = self.recording.cut(), self._watcher.seeds
         if steps and self._watcher.foreign_live_code:
             self._watcher.refuse("it computes after a step that runs your own code")
         is_late = not all(each.changes_nothing for each in self.stretches)
@@ -129,8 +136,10 @@ class Capture:
             self._end()
         self._require_no_problem()
         sizes = [spec.host_bytes for spec in self.recording.made.values()]
-        if sum(sizes) > min(LARGEST, max(LARGEST // 8, LARGEST_MEAN * len(sizes))):
-            raise Unsupported("its tensors are so large that a replay would save no time")
+        flatten(result, returned := list[Tensor](), [], [])
+        self.is_large = sum(sizes) > min(LARGEST, max(LARGEST // 8, LARGEST_MEAN * len(sizes)))
+        if self.is_large and (self._replaced > MOST_REPLACED or any(map(_has_backward, returned))):
+            raise Unsupported("its tensors are large, and a replay would hold more of them at once")
         if len(self._seen.scopes) != self._known:
             raise Changed("it runs code that earlier calls did not")
         if change := self.guard.change():
@@ -181,7 +190,7 @@ class Capture:
                 raise Unsupported("a result is more than a plain Tensor")
         stored = {id(each): self._stored(each) for each in new}
         heads: list[Any]
-        self.heads = heads = [each.node for each in new if each.node and getattr(each.node, "saved", ()) is not None]
+        self.heads = heads = [each.node for each in new if _has_backward(each)]
         numbers: dict[Node, int] = {}
         if heads:
             self._watcher.stops = True

@@ -11,7 +11,7 @@ from ttml.compiler import gradients
 from ttml.compiler.capturing import FREED, Capture, Result
 from ttml.compiler.operands import can_write, describe, rebuilt
 from ttml.device.kernels.steps import Slots
-from ttml.device.runtime.trace import Trace
+from ttml.device.runtime.trace import LargeTrace, Trace
 
 MISS = object()
 
@@ -51,7 +51,7 @@ class Replay:
         for stretch in reversed(capture.stretches):
             later = frozenset(wanted)
             wanted.update(slot for _, _, stored in stretch.writes if stored for slot in stored.slots())
-            trace = Trace(stretch.steps, made, wanted)
+            trace = (LargeTrace if capture.is_large else Trace)(stretch.steps, made, wanted)
             wanted |= trace.reads
             is_read = bool(stretch.steps or stretch.writes) or not wanted.isdisjoint(stretch.given.slots)
             self._stretches.insert(0, (stretch, trace, is_read, later))

@@ -130,6 +130,12 @@ def run_steps(steps: Sequence[Step], commands: Sequence[Command], slots: Slots) 
             command(slots)
 
 
+def _rewritten(steps: Sequence[Step], wanted: Collection[int]) -> list[Step]:
+    steps = without_unused(steps, wanted)
+    order_of_sums = getattr(engines.current(), "order_of_sums", None)  # NumPy makes a pass for each ufunc, fused or not
+    return with_epilogues(fused(steps, wanted, order_of_sums), wanted) if order_of_sums else steps
+
+
 class Trace:
     """Runs `steps` on the tensors in their slots, and fills those of the slots that it makes which are `wanted`.
 
@@ -138,11 +144,7 @@ class Trace:
     """
 
     def __init__(self, steps: Sequence[Step], made: Mapping[int, Spec], wanted: Collection[int]) -> None:
-        steps = without_unused(steps, wanted)
-        if order_of_sums := getattr(
-            engines.current(), "order_of_sums", None
-        ):  # NumPy makes a pass for each ufunc, in any kernel
-            steps = with_epilogues(fused(steps, wanted, order_of_sums), wanted)
+        steps = _rewritten(steps, wanted)
         own = {each.slot: made[each.slot] for step in steps for each in step.outputs}
         uses = [step.slots() for step in steps]
         small = {slot: spec.host_bytes for slot, spec in own.items() if spec.host_bytes <= LARGEST_IN_ARENA}
@@ -171,3 +173,23 @@ class Trace:
         run_steps(self.steps, self.commands, slots)
         for slot in self._temporaries:
             del slots[slot]
+
+
+class LargeTrace:
+    """A `Trace` for tensors beside which Python costs nothing. Each takes memory from its first launch to its last."""
+
+    def __init__(self, steps: Sequence[Step], made: Mapping[int, Spec], wanted: Collection[int]) -> None:
+        self.steps = _rewritten(steps, wanted)
+        self._own = {each.slot: made[each.slot] for step in self.steps for each in step.outputs}
+        last_use = {slot: number for number, step in enumerate(self.steps) for slot in step.slots()}
+        self.reads = last_use.keys() - self._own.keys()
+        self._spent: list[list[int]] = [[] for _ in self.steps]
+        for slot in self._own.keys() - wanted:
+            self._spent[last_use[slot]].append(slot)
+
+    def run(self, slots: Slots) -> None:
+        for step, spent in zip(self.steps, self._spent, strict=True):
+            slots.update({each.slot: allocate(self._own[each.slot]) for each in step.outputs if each.slot not in slots})
+            launch(step.plan, *step.bound(slots))
+            for slot in spent:
+                del slots[slot]
