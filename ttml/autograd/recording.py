@@ -90,11 +90,6 @@ def restored(value: Any, node: Node | None) -> Any:
     return tensor
 
 
-def record_identity(op: str, value: device.Tensor, *operands: Any) -> Tensor:
-    """Record the sum of `operands`, or a broadcast or cast of one."""
-    return record(Identity, op, value, parents_of(operands))
-
-
 def record_linear(op: str, value: device.Tensor, *terms: tuple[Any, RawFunction, RawFunction]) -> Tensor:
     """Record an op that is linear in its operands, given each with its map to the result and that map's transpose."""
     parents, pairs = [], []
