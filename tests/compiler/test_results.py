@@ -31,15 +31,23 @@ def arrays(tensors):
 
 @pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
 def test_the_op_table(row, engine):
+    check_sample(row, row.samples[0], on_temporaries=False)
     for call in row.samples if engine == "llvm" else row.samples[:1]:  # only `llvm` rewrites what it replays
-        check_sample(row, call)
+        check_sample(row, call, on_temporaries=True)
 
 
-def check_sample(row, call):
+def check_sample(row, call, on_temporaries):
+    """Temporaries lie side by side in one block, so a job that ignored where its tensor starts would hit another."""
     operation = row.op
 
+    def copies(tensors):
+        return [each * 1.0 if each.is_floating_point() else each.clone() for each in tensors]
+
     def op(*inputs):
-        return running.several(call.bind(operation, inputs)())
+        if not on_temporaries:
+            return running.several(call.bind(operation, inputs)())
+        neighbour = ttml.ones(40).cumsum(0)
+        return [*copies(running.several(call.bind(operation, copies(inputs))())), neighbour.cumsum(0)]
 
     def results(function):
         ttml.manual_seed(1)
