@@ -29,12 +29,13 @@ from ttml.device.tensor.spec import Spec
 
 WORTH_A_COPY = 4  # steps
 FEW_ROWS = 2
-CROWDING_BYTES = 1024
+CROWDING_BYTES = 1024  # rows that are a multiple of this apart
 LONGEST_TRACE = 512  # steps
-STRETCH = 16  # steps
+STRETCH = 16  # steps that a thread takes by itself in one job
 WEIGHT_BYTES_PER_SEQUENCE = 256 << 10  # as many as come from the shared cache while a thread multiplies
 
 Steps = Callable[..., None]
+"""Takes a cell, a range of steps, the tensors that all sequences share, and groups of those that each has a part of."""
 
 
 class Cell(NamedTuple):
@@ -184,6 +185,7 @@ def _take_steps(steps: Steps, cell: Cell, order: range, part: int, shared: Tenso
 
 
 def _recurrence(steps: Steps, cell: Cell, order: range, sizes: Sequence[int], *tensors: Any) -> None:
+    """Undoes what `_take_steps` did to put the sequences first and the tensors in one list."""
     by_step = (transpose(each, 0, 1) if each and len(each.shape) == 3 else each for each in tensors)
     *groups, shared = (tuple(itertools.islice(by_step, size)) for size in sizes)
     steps(cell, order, shared, *groups)
@@ -255,6 +257,7 @@ def _reads_output(cell: Cell, running: Tensor | None) -> bool:
 def _backward(
     cell: Cell, order: range, part: int, weight: Tensor, grad: Tensor | None, *rest: Any, to_first: bool = False
 ) -> list[Any]:
+    """`rest` has the gradients of the last states, and then what the run saved."""
     count = cell.states
     direct, inputs, first, histories = rest[:count], rest[count : -2 * count], rest[-2 * count : -count], rest[-count:]
     (steps, batch, width), reads_output = histories[0].shape, _reads_output(cell, inputs[2])
@@ -266,7 +269,8 @@ def _backward(
         before = first if t == order[0] else [pick(each, (t - order.step,)) for each in histories]
         groups = inputs, before, histories, (grad, later, *direct), wholes, *spares
         _take_steps(_backward_steps, cell, backwards[::-1], part, (matrix,), *groups)
-        later, direct = pick(wholes[0], (t,)), (None,) * (not reads_output) + (*spares[(len(backwards) - 1) % 2],)
+        later, spare = pick(wholes[0], (t,)), spares[(len(backwards) - 1) % 2]
+        direct = (*spare,) if reads_output else (None, *spare)
     if to_first and later:
         direct = matmul(later, matrix, bias=direct[0], dtype=FLOAT32), *direct[1:]
     return [wholes[-1], wholes[0], *direct]
@@ -286,7 +290,10 @@ def _backward_steps(
     wholes: Any,
     *spares: Any,
 ) -> None:
-    """Fills `wholes`. `grads` has those of the outputs, of the next step's product, and of the last states."""
+    """Fills `wholes`. `grads` has those of the outputs, of the next step's product, and of the last states.
+
+    The states' gradients take turns at the `spares`.
+    """
     (grad, later, *direct), reads_output = grads, _reads_output(cell, inputs[2])
     gates, products = _gates_by_step(cell, *wholes), unstack(wholes[0], 0)
     upstream = [None] * len(order) if grad is None else unstack(grad, 0)
