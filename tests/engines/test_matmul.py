@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import as_strided
 
 from ttml import device
 from ttml.device import DataType
 from ttml.device.ops import creation, views
 from ttml.device.ops.linalg import matmul
+from ttml.device.tensor import view_of
 
 SIZES = st.sampled_from([0, 1, 2, 3, 7, 8, 17, 33, 50, 130])
 
@@ -61,6 +63,16 @@ def test_every_kind_of_edge_over_several_slabs(backend, dtype, rows):
     for columns in 32, 33, 44, 48, 49, 63, 1024:
         for order in "rows", "columns":
             check_product(rows, 530, columns, dtype, (order, "rows", "rows"), bias="full")
+
+
+@pytest.mark.parametrize("dtype", [DataType.FLOAT32, DataType.BFLOAT16])
+@pytest.mark.parametrize("strides", [(1, 1), (2, 1), (1, 2), (0, 1), (1, 0)])
+def test_operands_whose_rows_overlap(backend, dtype, strides, rng):
+    """As the windows of `unfold` do."""
+    line = rng.integers(-3, 4, 200).astype(np.float32)
+    stored, windows = device.from_numpy(line, dtype), as_strided(line, (48, 48), [4 * each for each in strides])
+    x, out = view_of(stored, stored.spec.view((48, 48), strides)), creation.empty((48, 48), DataType.FLOAT32)
+    np.testing.assert_array_equal(matmul(x, x, out=out).to_numpy(), windows @ windows)
 
 
 def test_a_batch_that_shares_the_right_operand_but_lies_between_the_rows(backend, rng):

@@ -147,7 +147,7 @@ def _tile(job: MatmulJob) -> Tile:
     is_readable = job.b.strides[-1] == 1 and columns >= tile.columns and not job.a.shape[-1] % (1 + paired)
     crowds_cache = not job.b.byte_strides[-2] * (1 + paired) % PAGE
     in_place = is_readable and rows <= (SHORT // 4 if crowds_cache else SHORT)
-    return tile._replace(b_in_place=_words(job.b, -2, paired)) if in_place else tile
+    return tile._replace(b_in_place="distant pairs" if paired else job.b.storage) if in_place else tile
 
 
 def _reads_a_in_place(job: MatmulJob, tile: Tile) -> bool:
