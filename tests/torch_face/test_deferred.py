@@ -30,3 +30,8 @@ def test_a_part_is_loaded_once_at_its_first_use(opened, use):
     assert (outer.runs, opened) == ([], []) and "heavy" in dir(outer) and not hasattr(outer, "other")
     assert use(outer).VALUE == outer.heavy.VALUE == 3
     assert (outer.runs, opened) == (["inner"], ["heavy"])
+
+
+def test_a_star_import_has_the_parts(opened):
+    exec("from outer import *", names := {})
+    assert names["heavy"].VALUE == 3 and names["runs"] == ["inner"]

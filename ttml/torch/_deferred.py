@@ -47,7 +47,9 @@ def import_deferring(package: str, hooks: Hooks) -> None:
     for part in parts:
         delattr(module, part)
 
-    def load(part: str) -> ModuleType:
+    def load(part: str) -> ModuleType | list[str]:
+        if part == "__all__":  # `import *` would otherwise miss the parts
+            return [name for name in dir(module) if not name.startswith("_")]
         if part not in parts:
             raise AttributeError(f"module {package!r} has no attribute {part!r}")
         return importlib.import_module(f"{package}.{part}")
