@@ -64,7 +64,7 @@ for number in range(6):
     (folder := pathlib.Path("photos", "ab"[number % 2])).mkdir(parents=True, exist_ok=True)
     Image.fromarray(rng.integers(256, size=(9, 7, 3), dtype=np.uint8)).save(folder / f"{number}.png")
 cifar = datasets.CIFAR10.__new__(datasets.CIFAR10)
-cifar.data, cifar.targets = rng.integers(256, size=(6, 32, 32, 3), dtype=np.uint8), [5, 4, 3, 2, 1, 0]
+cifar.data, cifar.targets = rng.integers(256, size=(6, 32, 32, 3), dtype=np.uint8), (5, 4, 3, 2, 1, 0)
 cifar.target_transform = None
 edited = datasets.MNIST(".", target_transform=lambda label: label * 0.5)
 edited.data[0] = 9

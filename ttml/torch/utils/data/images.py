@@ -70,8 +70,8 @@ def image_batch(dataset: Any, indices: Sequence[int]) -> list[Any] | None:
 
 
 def _rows(table: Any, indices: Sequence[int]) -> Array:
-    """Of a list, an array, or a tensor of either library."""
-    return np.asarray([table[each] for each in indices] if isinstance(table, list) else table[np.asarray(indices)])
+    """Of an array or a tensor of either library, or else of whatever takes one index at a time."""
+    return np.asarray(table[np.asarray(indices)] if hasattr(table, "shape") else [table[each] for each in indices])
 
 
 def _stacked(pictures: Sequence[Any]) -> Array | None:
