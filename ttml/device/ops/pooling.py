@@ -11,7 +11,7 @@ from ttml.device.ops.copies import dense
 from ttml.device.ops.creation import empty
 from ttml.device.ops.layer_checks import require_floats
 from ttml.device.ops.views import broadcast_to, permute
-from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, framed, overlap_add, part, slide, windows
+from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, each_tap, framed, overlap_add, slide, windows
 from ttml.device.runtime.kernel import ELEMENT, Index, Kernel
 from ttml.device.runtime.replayed import replayed
 from ttml.device.settings import planner
@@ -42,18 +42,11 @@ def plan_pool(op: str, x: Spec, pooling: Pooling) -> Slides:
     return down, across
 
 
-@planner
-def _tap_views(seen: Spec) -> list[tuple[Spec, int]]:
-    one, (down, across) = seen.view(seen.shape[2:], seen.strides[2:]), seen.byte_strides[:2]
-    return [(one, row * down + column * across) for row in range(seen.shape[0]) for column in range(seen.shape[1])]
-
-
-def _taps(x: Tensor, slides: Slides, fill: float) -> Iterator[tuple[int, list[Tensor]]]:
+def _taps(x: Tensor, slides: Slides, fill: float) -> Iterator[tuple[int, Sequence[Tensor]]]:
     """What each tap sees, as [N, OH, OW, C], in batches that come with the number of their first tap."""
-    seen = windows(framed(permute(x, CHANNELS_LAST), slides, fill), slides)
-    views = _tap_views(seen.spec)
-    for first in range(0, len(views), TAPS_AT_ONCE):
-        yield first, [part(seen, view) for view in views[first : first + TAPS_AT_ONCE]]
+    seen = each_tap(windows(framed(permute(x, CHANNELS_LAST), slides, fill), slides))
+    for first in range(0, len(seen), TAPS_AT_ONCE):
+        yield first, seen[first : first + TAPS_AT_ONCE]
 
 
 def _send_to_pixels(kernel: Kernel, by_tap: Tensor, others: Sequence[Tensor], grad: Tensor, slides: Slides) -> Tensor:

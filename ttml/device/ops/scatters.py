@@ -177,9 +177,8 @@ def scatter_add(tensor: Tensor, dim: int, index: Tensor, values: Tensor, op: str
     axis = _gather_axis(op, shape, dim, index.spec)
     if values.dtype in FLOATS:
         raise TypeError(f"{op}: {values.dtype.name} terms do not fit {dtype.name}; cast one of the two")
-    return run_on_host(_scatter_add, (op, tensor, axis, index, values, dtype), make_spec(shape, dtype, tensor.layout))[
-        0
-    ]
+    out = make_spec(shape, dtype, tensor.layout)
+    return run_on_host(_scatter_add, (op, tensor, axis, index, values, dtype), out)[0]
 
 
 def _first_places(op: str, shape: Sizes, axis: int, index: Array, out: Array) -> None:
