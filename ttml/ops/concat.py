@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -152,9 +153,9 @@ def chunk(input: Operand, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 
 def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """Pad by (before, after) pairs, last axis first. Modes: constant, reflect, replicate and circular."""
-    x = raw("pad", input)
+    x, pad = raw("pad", input), tuple(map(operator.index, pad))
     if len(pad) % 2 or len(pad) > 2 * len(x.shape):
-        raise ValueError(f"pad: {tuple(pad)} must be (before, after) pairs for at most the axes of shape {x.shape}")
+        raise ValueError(f"pad: {pad} must be (before, after) pairs for at most the axes of shape {x.shape}")
     pairs = [(pad[at], pad[at + 1]) for at in range(len(pad) - 2, -1, -2)]
     if mode == "constant":
         y = concat.pad(x, pairs, as_element("pad", value or 0, x.dtype))

@@ -1,5 +1,6 @@
 """Which values a tensor holds, and how often. None of these has a gradient."""
 
+import operator
 from typing import Any
 
 from ttml.autograd.tensor import Tensor
@@ -17,7 +18,7 @@ __all__ = ["bincount", "isin", "unique"]
 
 def bincount(input: Operand, weights: "Operand | None" = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 up occurs in a vector, or the sum of its `weights`."""
-    values = raw("bincount", input)
+    values, minlength = raw("bincount", input), operator.index(minlength)
     if weights is None:
         return Tensor(counting.bincount(values, broadcast_to(full((), 1, INT32), values.shape), minlength))
     terms = raw("bincount", weights)

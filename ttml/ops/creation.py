@@ -1,6 +1,7 @@
 """New tensors. Floats are float32 and integers int32, unless `dtype` says otherwise."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,7 @@ def linspace(
     start: float, end: float, steps: int, *, dtype: DataType | None = None, requires_grad: bool = False
 ) -> Tensor:
     """Evenly spaced values, with both ends."""
-    start, end, dtype = float(start), float(end), dtype or FLOAT32
+    start, end, steps, dtype = float(start), float(end), operator.index(steps), dtype or FLOAT32
     check_number("linspace", start, dtype)
     check_number("linspace", end, dtype)
     return Tensor(creation.progression(steps, start, (end - start) / max(steps - 1, 1), dtype), requires_grad)
@@ -114,4 +115,5 @@ def linspace(
 
 def eye(n: int, m: int | None = None, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Ones on the diagonal of an n by m matrix."""
-    return Tensor(creation.eye(n, n if m is None else m, dtype or FLOAT32), requires_grad)
+    rows, columns = sizes((n, n if m is None else m))
+    return Tensor(creation.eye(rows, columns, dtype or FLOAT32), requires_grad)

@@ -313,7 +313,7 @@ def _flipping(rank: int, dims: Sizes) -> RawFunction:
 
 
 def _triangle(op: str, input: Operand, diagonal: int) -> Tensor:
-    kept = functools.partial(indexing.triangle, diagonal=diagonal, lower=op == "tril")
+    kept = functools.partial(indexing.triangle, diagonal=operator.index(diagonal), lower=op == "tril")
     return apply_linear(op, input, kept, kept)
 
 
@@ -330,7 +330,7 @@ def triu(input: Operand, diagonal: int = 0) -> Tensor:
 def one_hot(tensor: Operand, num_classes: int = -1) -> Tensor:
     """A new last axis, with an int32 one at each class. -1 counts up to the greatest class."""
     classes = raw("one_hot", tensor)
-    count = int(reductions.amax(classes).item()) + 1 if num_classes == -1 else num_classes
+    count = int(reductions.amax(classes).item()) + 1 if num_classes == -1 else operator.index(num_classes)
     return Tensor(indexing.one_hot(classes, count))
 
 
@@ -406,6 +406,6 @@ def _windowing(shape: Sizes, dimension: int, size: int, step: int) -> tuple[RawF
 def unfold(input: Operand, dimension: int, size: int, step: int) -> Tensor:
     """The windows of `size`, `step` apart along `dimension`, each on a new last axis. A copy if they overlap."""
     x = raw("unfold", input)
-    maps = _windowing(x.spec.shape, dimension, size, step)
+    maps = _windowing(x.spec.shape, dimension, operator.index(size), operator.index(step))
     windows = record_unary(Linear, "unfold", views.card_copy(maps[0](x), "index"), input, (maps,))
     return windows if step < size else as_view(windows, input, maps[0])

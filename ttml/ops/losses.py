@@ -1,5 +1,6 @@
 """Losses, with the arguments of `torch.nn.functional`."""
 
+import operator
 from enum import IntEnum
 from typing import Any
 
@@ -123,9 +124,8 @@ def _against_indices(
     scores = input if len(shape) == 2 else _classes_last(op, as_tensor(op, input))
     column, result = _plan_targets(op, shape, given.spec, reduction)
     weights = None if weight is None else constant(op, "weight", weight)
-    classes = Classes(
-        view_of(given, column), op == "cross_entropy", reduction, ignore_index, weights, smoothing or None
-    )
+    ignored = operator.index(ignore_index)
+    classes = Classes(view_of(given, column), op == "cross_entropy", reduction, ignored, weights, smoothing or None)
     return class_loss(op, scores, classes, result)
 
 

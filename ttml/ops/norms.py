@@ -1,6 +1,7 @@
 """Layer, RMS, batch, group and instance normalisation, and vectors of unit length."""
 
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -186,7 +187,7 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalise each group of channels in each sample of `input` [N, C, ...]; then scale and shift each channel."""
-    return _by_groups("group_norm", input, num_groups, weight, bias, eps)[0]
+    return _by_groups("group_norm", input, operator.index(num_groups), weight, bias, eps)[0]
 
 
 def instance_norm(

@@ -1,6 +1,7 @@
 """Ops that depend on the order along one axis. Indices are int32, and of equal values the first comes first."""
 
 import math
+import operator
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -104,7 +105,7 @@ def _found(input: Operand, dim: int, places: device.Tensor) -> Found:
 
 def topk(input: Operand, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Found:
     """The k largest or smallest values along `dim` and their indices, always sorted."""
-    return _found(input, dim, ordering.top_places(raw("topk", input), k, dim, largest))
+    return _found(input, dim, ordering.top_places(raw("topk", input), operator.index(k), dim, largest))
 
 
 def argsort(input: Operand, dim: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
@@ -139,7 +140,7 @@ def kthvalue(input: Operand, k: int, dim: int = -1, keepdim: bool = False) -> Fo
     shape = shape_of("kthvalue", input)
     if not 1 <= k <= (count := _count("kthvalue", shape, dim)):
         raise IndexError(f"kthvalue: k is {k}; dim {dim} of shape {shape} allows 1 to {count}")
-    return _at_rank("kthvalue", input, k - 1, dim, keepdim)
+    return _at_rank("kthvalue", input, operator.index(k) - 1, dim, keepdim)
 
 
 def median(input: Operand, dim: int | None = None, keepdim: bool = False) -> Any:

@@ -1,5 +1,6 @@
 """Random tensors, dropout and sampling. Each draws its seed from the AutoContext."""
 
+import operator
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -97,17 +98,18 @@ def randint(
         raise ValueError(f"randint: takes [low,] high and a tuple of sizes, with low below high; not {given}")
     check_number("randint", first, dtype or INT32)
     check_number("randint", end - 1, dtype or INT32)
-    return Tensor(creation.integers(shape, int(first), int(end), context.next_seed(), dtype or INT32))
+    return Tensor(creation.integers(sizes([shape]), int(first), int(end), context.next_seed(), dtype or INT32))
 
 
 def randperm(n: int) -> Tensor:
     """The integers below `n`, in a random order."""
-    return Tensor(draws.randperm(n, context.next_seed()))
+    return Tensor(draws.randperm(operator.index(n), context.next_seed()))
 
 
 def multinomial(input: Operand, num_samples: int, replacement: bool = False) -> Tensor:
     """Positions drawn from each row in proportion to its weights, which need not sum to one."""
-    return Tensor(draws.multinomial(raw("multinomial", input), num_samples, replacement, context.next_seed()))
+    weights, count = raw("multinomial", input), operator.index(num_samples)
+    return Tensor(draws.multinomial(weights, count, replacement, context.next_seed()))
 
 
 def poisson(input: Operand) -> Tensor:

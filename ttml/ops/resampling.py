@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -113,7 +114,7 @@ def _blocks(op: str, input: Tensor, factor: int) -> tuple[Tensor, Sequence[int],
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """[..., C * r * r, H, W] to [..., C, H * r, W * r]: channels become blocks of pixels."""
-    (x, batch, (deep, height, width)), r = _blocks("pixel_shuffle", input, upscale_factor), upscale_factor
+    x, batch, (deep, height, width) = _blocks("pixel_shuffle", input, r := operator.index(upscale_factor))
     if deep % (r * r):
         raise ValueError(f"pixel_shuffle: {deep} channels must be a multiple of {r} squared")
     blocks = views.permute(view_reshaped(x, (math.prod(batch), deep // (r * r), r, r, height, width)), 0, 1, 4, 2, 5, 3)
@@ -122,7 +123,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """The inverse of `pixel_shuffle`."""
-    (x, batch, (deep, height, width)), r = _blocks("pixel_unshuffle", input, downscale_factor), downscale_factor
+    x, batch, (deep, height, width) = _blocks("pixel_unshuffle", input, r := operator.index(downscale_factor))
     if height % r or width % r:
         raise ValueError(f"pixel_unshuffle: height {height} and width {width} must be multiples of {r}")
     blocks = views.permute(view_reshaped(x, (math.prod(batch), deep, height // r, r, width // r, r)), 0, 1, 3, 5, 2, 4)
@@ -138,10 +139,10 @@ def _grid_points(area: Sequence[int], align_corners: bool) -> Array:
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = False) -> Tensor:
     """The grid for `grid_sample` that applies the matrices `theta` [N, 2, 3] to images of `size` (N, C, H, W)."""
-    theta, axes = as_tensor("affine_grid", theta), len(size) - 2
+    theta, size, axes = as_tensor("affine_grid", theta), tuple(map(operator.index, size)), len(size) - 2
     if theta.shape != (size[0], axes, axes + 1):
         raise ValueError(f"affine_grid: theta has shape {theta.shape}; size {size} needs {(size[0], axes, axes + 1)}")
-    points = _grid_points(tuple(size[2:]), bool(align_corners))
+    points = _grid_points(size[2:], bool(align_corners))
     grid = linalg.product(creation.tensor(points, theta.dtype), theta, transpose_b=True)
     return view_reshaped(grid, (size[0], *size[2:], axes))
 

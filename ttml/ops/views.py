@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -108,7 +109,7 @@ def contiguous(input: Tensor) -> Tensor:
 
 def reshape(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in row-major order. One size may be -1."""
-    return _reshaped_view("reshape", input, _given, sizes(size) if shape is None else tuple(shape))
+    return _reshaped_view("reshape", input, _given, sizes(size if shape is None else shape))
 
 
 def _given(_: Sizes, shape: Sizes) -> Sizes:
@@ -172,7 +173,7 @@ def _permuting(axes: Sizes) -> tuple[RawFunction, list[tuple[RawFunction, ...]]]
 
 def permute(input: Operand, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """Put the axes in the given order."""
-    forward, maps = _permuting(sizes(order) if dims is None else tuple(dims))
+    forward, maps = _permuting(sizes(order if dims is None else dims))
     return as_view(record_unary(Linear, "permute", forward(raw("permute", input)), input, maps), input, forward)
 
 
@@ -197,7 +198,7 @@ def expanded(op: str, input: Operand, shape: Sequence[int]) -> Tensor:
 
 def broadcast_to(input: Operand, *size: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """Stretch axes of size one, and add leading ones, without copying. -1 keeps a size."""
-    result = expanded("broadcast_to", input, sizes(size) if shape is None else shape)
+    result = expanded("broadcast_to", input, sizes(size if shape is None else shape))
     target = result.value.spec.shape
     return as_view(result, input, lambda x: views.broadcast_to(x, target))
 
@@ -213,6 +214,7 @@ def part_of(op: str, input: Operand, view: Callable[[device.Tensor], device.Tens
 
 def diagonal(input: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """Replace two axes by their diagonal, as the last axis."""
+    offset = operator.index(offset)
 
     def view_fn(x: device.Tensor) -> device.Tensor:
         return views.diagonal(x, offset, dim1, dim2)

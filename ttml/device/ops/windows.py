@@ -7,7 +7,7 @@ one position in the window.
 import functools
 import itertools
 import math
-import numbers
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -64,6 +64,14 @@ class Slide(NamedTuple):
 Slides = tuple[Slide, Slide]  # down, then across
 
 
+def _is_whole(number: Any) -> bool:
+    try:
+        operator.index(number)
+    except TypeError:
+        return False
+    return True
+
+
 def by_axis(op: str, name: str, value: Any, axes: int, least: int = 1) -> Sizes:
     """A setting for each of some axes, given as one number or as one for each."""
     if type(value) is int and value >= least:
@@ -71,7 +79,7 @@ def by_axis(op: str, name: str, value: Any, axes: int, least: int = 1) -> Sizes:
     if type(value) is tuple and len(value) == axes and _ONLY_INT.issuperset(map(type, value)) and min(value) >= least:
         return value
     values = list(value) if isinstance(value, Sequence) else [value]
-    if len(values) not in (1, axes) or not all(isinstance(n, numbers.Integral) and int(n) >= least for n in values):
+    if len(values) not in (1, axes) or not all(_is_whole(n) and int(n) >= least for n in values):
         count = "one whole number" if axes == 1 else f"one or {('two', 'three')[axes > 2]} whole numbers"
         raise ValueError(f"{op}: {name} is {value!r}; give {count} of {least} or more")
     return tuple(map(int, values)) * (axes // len(values))

@@ -17,7 +17,7 @@ def dense_strides(shape: Sequence[int], order: Iterable[int] | None = None) -> S
     strides, step = [0] * len(shape), 1
     for axis in reversed(list(range(len(shape)) if order is None else order)):
         strides[axis] = step if shape[axis] != 1 else 0
-        step *= max(shape[axis], 1)
+        step *= max(operator.index(shape[axis]), 1)
     return tuple(strides)
 
 
