@@ -127,3 +127,13 @@ def test_the_legend_of_a_step_that_does_not_fit_stays_inside_the_picture(tmp_pat
     legend, frame = axes.get_legend().get_window_extent(), axes.get_window_extent()
     assert frame.x0 < legend.x0 < legend.x1 < frame.x1
     assert (axes.get_ylabel(), len(axes.get_legend().get_texts())) == ("GiB", 4)
+
+
+def test_the_picture_has_all_the_time_whatever_bounds_it(tmp_path, monkeypatch):
+    figure_type, saved = pytest.importorskip("matplotlib.figure").Figure, []
+    monkeypatch.setattr(figure_type, "savefig", lambda figure, *_, **__: saved.append(figure))
+    with device.dry_run(), device.profile() as profile:
+        training.backward(training.nanogpt())
+    assert "latency" in {each.bound for each in profile.programs}
+    profile.save_plot(tmp_path / "step.png")
+    assert sum(bar.get_width() for bar in saved[0].axes[1].patches) == pytest.approx(profile.seconds * 1e3)

@@ -11,7 +11,13 @@ if TYPE_CHECKING:
     from ttml.device.profiler import Profile
 
 OPS_SHOWN = 12
-BOUND_COLOURS = {"compute": "#0072b2", "DRAM": "#e69f00", "link": "#009e73", "dispatch": "#999999"}
+BOUND_COLOURS = {
+    "compute": "#0072b2",
+    "DRAM": "#e69f00",
+    "latency": "#d55e00",
+    "link": "#009e73",
+    "dispatch": "#999999",
+}
 
 
 def _draw_memory(axes: Any, profile: Profile) -> None:
