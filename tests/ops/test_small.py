@@ -125,3 +125,9 @@ def test_launches_are_plain_again_after_a_named_card():
     with pytest.raises(device.OutOfMemoryError), device.configure(card="n150"):
         ttml.zeros(2**16, 2**16)
     assert len(settings.special) == before
+
+
+def test_a_write_through_a_mask_leaves_the_other_block_floats(engine):
+    x = ttml.tensor([1.0, 0.125, 0.25], ttml.bfloat8_b)
+    x[ttml.tensor([True, False, False])] = 1024
+    assert x.tolist() == [1024, 0.125, 0.25]

@@ -17,7 +17,7 @@ from ttml.autograd.tensor import Tensor
 from ttml.device import settings
 from ttml.device.card.program import ARITHMETIC
 from ttml.device.kernels.tracing import Block
-from ttml.device.numerics.dtypes import BFLOAT16, BOOL, FLOAT32
+from ttml.device.numerics.dtypes import BFLOAT16, BLOCK_FLOATS, BOOL, FLOAT32
 from ttml.device.ops import elementwise, unrounded
 from ttml.device.ops.scatters import first_places
 from ttml.device.runtime import on_card
@@ -187,7 +187,7 @@ def index_add_(tensor: Tensor, dim: int, index: Operand, source: Operand, *, alp
 def _fills_by_mask(tensor: Tensor, key: device.Tensor, value: Operand) -> bool:
     """Whether `tensor[key] = value` is a `masked_fill`, and that would leave the other elements as they are."""
     is_fill = key.spec.dtype is BOOL and isinstance(value, (int, float)) and key.spec.shape == tensor.shape
-    return is_fill and not _kept(tensor) and settings.current().numerics != "hardware"
+    return is_fill and not (_kept(tensor) or tensor.dtype in BLOCK_FLOATS or settings.current().numerics == "hardware")
 
 
 def setitem(tensor: Tensor, key: Any, value: Operand) -> None:
