@@ -280,6 +280,8 @@ def _plan_index_select(shape: Sizes, dim: int, index: Spec) -> tuple[Sizes, Spec
         raise ValueError(
             f"index_select: takes rank 1 or more and a vector of indices, not {len(shape)} and {index.shape}"
         )
+    if index.dtype is BOOL:
+        raise TypeError("index_select: the index is a mask; give its positions, as from nonzero(), or write x[mask]")
     return (normalize_dim("index_select", dim, len(shape)),), index.expanded(index.shape or (1,))
 
 

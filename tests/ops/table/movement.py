@@ -261,6 +261,7 @@ ROWS = [
         [Call(floats(33, 31), 0, ints(40, high=33)), Call(floats(2, 257), -1, ints(1)), Call(floats(32), 0, ints(0))],
         lambda rows, columns: Call(floats(rows, columns), 0, ints(rows, high=rows)),
         Bad(Call(floats(2), 0, exactly([2])), IndexError, "2 is out of range"),
+        Bad(Call(floats(2), 0, exactly([True, False])), TypeError, "the index is a mask"),
     ),
     moving(
         "flip",
