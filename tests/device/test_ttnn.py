@@ -223,3 +223,10 @@ def test_mistakes():
         ttnn.slice(tensor, [0], [1])
     with pytest.raises(ValueError, match="3 values do not fill"):
         ttnn.from_buffer([1, 2, 3], [2, 2], ttnn.uint32)
+
+
+def test_scatter_takes_a_corner_of_its_source_in_the_inputs_dtype(engine):
+    x, index = ttnn.zeros([1, 3], ttnn.bfloat16), ttml.tensor([[2, 0]]).value
+    assert ttnn.scatter(x, 1, index, ttml.tensor([[1.001, 2.001, 3.001]]).value).to_numpy().tolist() == [[2, 0, 1]]
+    with pytest.raises(ValueError, match=r"index of shape \(1, 2\) must fit inside src's shape \(2,\)"):
+        ttnn.scatter(x, 1, index, ttnn.ones([2]))

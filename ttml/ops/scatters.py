@@ -5,18 +5,11 @@ from ttml.autograd.graph import Linear, RawFunction, unchanged
 from ttml.autograd.recording import record_linear, record_unary, wrap
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BOOL, INT32
-from ttml.device.ops import scatters, views
+from ttml.device.ops import scatters
 from ttml.device.ops.casts import checked_cast
 from ttml.device.ops.creation import full
 from ttml.device.tensor.strides import Sizes
-from ttml.ops.operands import (
-    Operand,
-    as_element,
-    as_tensor,
-    raw,
-    raw_or_number,
-    shape_of,
-)
+from ttml.ops.operands import Operand, as_element, as_tensor, raw, raw_or_number, shape_of
 from ttml.ops.views import part_of
 
 __all__ = ["gather", "scatter", "scatter_add", "scatter_reduce"]
@@ -37,11 +30,9 @@ def gather(input: Operand, dim: int, index: Operand) -> Tensor:
 
 def _used(op: str, src: Operand, places: device.Tensor) -> Tensor:
     """The corner of `src` that an index covers."""
-    if (shape := shape_of(op, src)) == places.spec.shape:
+    if shape_of(op, src) == (shape := places.spec.shape):
         return as_tensor(op, src)
-    if len(shape) != len(places.shape) or any(used > size for used, size in zip(places.shape, shape, strict=True)):
-        raise ValueError(f"{op}: an index of shape {places.shape} must fit inside src's shape {shape}")
-    return part_of("index", src, lambda whole: views.pick(whole, tuple((0, size, 1) for size in places.shape)))
+    return part_of("index", src, lambda whole: scatters.corner(op, whole, shape))
 
 
 def scatter(input: Operand, dim: int, index: Operand, src: Operand) -> Tensor:

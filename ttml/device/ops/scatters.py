@@ -15,6 +15,7 @@ from ttml.device.ops.creation import full, plan_fill
 from ttml.device.ops.elementwise import add
 from ttml.device.ops.host import check_range, run_on_host
 from ttml.device.ops.transfer import check_fits
+from ttml.device.ops.views import pick
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.launch import launch
 from ttml.device.settings import planner
@@ -143,6 +144,13 @@ def _plan_scatter(name: str, op: Any, values: Spec, dim: int, index: Spec, out: 
 
 def _scatter_into(name: str, op: str | None, out: Tensor, dim: int, index: Tensor, values: Tensor) -> Tensor:
     return launch(_plan_scatter(name, op, values.spec, dim, index.spec, out.spec), (values, index), (out,))[0]
+
+
+def corner(op: str, src: Tensor, index: Sizes) -> Tensor:
+    """The view of `src` that an index of this shape covers."""
+    if len(src.shape) != len(index) or any(used > size for used, size in zip(index, src.shape, strict=True)):
+        raise ValueError(f"{op}: an index of shape {index} must fit inside src's shape {src.shape}")
+    return pick(src, tuple((0, size, 1) for size in index))
 
 
 def scatter(tensor: Tensor, dim: int, index: Tensor, values: Tensor, overwrite: bool = False) -> Tensor:

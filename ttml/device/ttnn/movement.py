@@ -113,7 +113,8 @@ def split(tensor: Tensor, split_size: int | Sequence[int], dim: int = 0) -> list
 
 @ttnn_op
 def scatter(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    return scatters.scatter(input, dim, index, src)
+    values = scatters.corner("scatter", src, index.shape) if src.shape else src
+    return scatters.scatter(input, dim, index, copies.typecast(values, input.dtype))
 
 
 @ttnn_op
