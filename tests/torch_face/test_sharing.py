@@ -190,6 +190,15 @@ def test_parameters_live_in_one_flat_tensor():
     assert layer.bias.item() == 7 and flat.tolist() == [-1, -2, 0]
 
 
+def test_gradients_live_in_views_of_a_flat_tensors_data():
+    layer, flat = nn.Linear(2, 1), torch.zeros(3)
+    layer.weight.grad, layer.bias.grad = flat.data[:2].view(1, 2), flat.detach()[2:]
+    layer(torch.tensor([2.0, 3])).backward()
+    assert flat.tolist() == [2, 3, 1]
+    flat.zero_()
+    assert not layer.weight.grad.any() and not layer.bias.grad.any()
+
+
 def test_only_a_file_that_imports_ttml_alone_gets_copies():
     x = torch.zeros(2)
     exec("x.numpy()[0] = 1", {"x": x, "ttml": ttml})

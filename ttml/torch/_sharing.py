@@ -83,8 +83,10 @@ def share_gradient(owner: Tensor, given: Tensor) -> None:
     if given.value is owner.raw_grad and not (given._mirror or given._gradient_of is owner):
         twin = views.detached(given)
         twin._gradient_of, twin._follows, owner._grad_alias = owner, True, weakref.ref(twin)
-        views.base_of(twin)._kept = None
-        top._kept = {**(top._kept or {}), id(owner): twin}
+        views.base_of(twin)._kept = {}  # it keeps no other gradient, so that all go with the user's tensors
+        for each in views.aliases(top):
+            if each is top or each._kept != {}:
+                each._kept = {**(each._kept or {}), id(owner): twin}
 
 
 def expects_sharing(names: dict[str, Any]) -> bool:
