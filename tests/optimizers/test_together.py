@@ -9,6 +9,7 @@ import pytest
 import ttml
 from tests.optimizers.test_updates import EVERY_KIND
 from ttml import torch
+from ttml.device.runtime import foreach
 from ttml.optimizers import create_optimizer
 
 SHAPES = [(3, 5), (70,), (2, 3, 4, 5), (), (0, 2), (90, 70)]
@@ -22,6 +23,9 @@ OPTIMIZERS = {
     "torch.RMSprop": lambda weights: torch.optim.RMSprop(weights, momentum=0.5, centered=True),
     "torch.Adagrad": lambda weights: torch.optim.Adagrad(weights, lr_decay=0.1),
     "torch.Adadelta": torch.optim.Adadelta,
+    "torch.Adamax": torch.optim.Adamax,
+    "torch.NAdam": torch.optim.NAdam,
+    "torch.RAdam": lambda weights: torch.optim.RAdam(weights, weight_decay=0.1),
 }
 
 
@@ -55,13 +59,30 @@ def test_the_bits_are_those_of_a_profiled_step(name, engine):
     np.testing.assert_equal(*runs)
 
 
-@pytest.mark.parametrize("name", ["AdamW", "torch.Adam"])
+@pytest.mark.parametrize("name", OPTIMIZERS)
 def test_weights_stay_where_they_are(name, engine, rng):
     optimizer, weights = trained(name, rng)
     before = [(each.value.buffer.address, each.to_numpy()) for each in weights if each.numel()]
     step(optimizer, weights, rng)
     for (address, values), each in zip(before, (each for each in weights if each.numel()), strict=True):
         assert each.value.buffer.address == address and (each.to_numpy() != values).any()
+
+
+@pytest.mark.parametrize(
+    ("rule", "runs"),
+    [
+        (lambda weight, state: (weight - (state * 2 + weight), state * 2 + weight), [0]),
+        (lambda weight, state: (weight - state, weight * 2), []),
+        (lambda weight, state: (weight - state, weight), []),
+        (lambda weight, state: (weight - state * 2 + state * state, state * 2), []),
+    ],
+)
+def test_a_rule_that_reads_what_it_has_replaced_is_left_to_the_caller(rule, runs, engine):
+    old = np.arange(10, dtype=np.float32).reshape(2, 5)
+    held = [ttml.device.from_numpy(each) * 1.0 for each in old]
+    kernel = ttml.device.Kernel(rule, "rule", in_place=True)
+    assert list(foreach.overwrite(kernel, [held[:1], held[1:]], (ttml.float32,) * 2)) == runs
+    np.testing.assert_array_equal([each.to_numpy() for each in held], rule(*old) if runs else old)
 
 
 @pytest.mark.parametrize("name", ["AdamW", "torch.Adam"])

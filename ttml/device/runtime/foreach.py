@@ -3,8 +3,9 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
+from ttml.device.kernels.jobs import KernelJob, Plan
 from ttml.device.kernels.lower import Definition, Index, plan_kernel
 from ttml.device.kernels.steps import Number, Step, View
 from ttml.device.numerics.dtypes import DataType
@@ -27,8 +28,8 @@ def overwrite(kernel: Kernel, operands: Sequence[Any], dtypes: tuple[DataType, .
     """Run an `in_place` kernel for many tensors, writing its results over its first operand and its last ones.
 
     Each operand is a list with an entry for each run, or else one value for all. Returns the numbers of the runs that
-    it made. The caller makes the others: those with a tensor that something else can read,
-    or whose spec would change.
+    it made. The caller makes the others: those with a tensor that something else can read or whose spec would change,
+    and all if the kernel needs an old value after it has the new one.
     """
     written = [operands[0], *operands[len(operands) - len(dtypes) + 1 :]]
     runs: Sequence[int] = range(len(operands[0]))
@@ -68,9 +69,19 @@ def _compiled(
         plan = plan_kernel(kernel, *(kind for kind, _ in own), dtype=dtypes)
         operands = tuple(itertools.starmap(_operand, own))
         outputs = tuple(operands[place] for place in plan.overwrites)
-        if tuple(each.spec for each in outputs) == plan.outputs:
+        if tuple(each.spec for each in outputs) == plan.outputs and _reads_before_writing(plan):
             steps[number] = Step(plan, operands, outputs)
     return commands_for([*steps.values()]), list(steps)
+
+
+def _reads_before_writing(plan: Plan) -> bool:
+    """Whether the last use of each operand comes before the result that replaces it, which NumPy stores at once."""
+    graph = cast(KernelJob, plan.job).graph
+    last_use = {arg: number for number, node in enumerate(graph.nodes) for arg in node.args}
+    last_use |= dict.fromkeys(graph.outputs, len(graph.nodes))
+    stored = [each.args[0] if each.op == "view" else each for each in graph.outputs]
+    replaced_at = dict(zip(plan.overwrites, map(graph.nodes.index, stored), strict=True))
+    return all(last_use[each] <= replaced_at[each.detail] for each in graph.find("input") if each.detail in replaced_at)
 
 
 def _operand(kind: Any, slot: int) -> Any:
