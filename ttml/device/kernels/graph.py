@@ -64,7 +64,7 @@ class Graph:
 
 
 def identity(reduction: Node) -> Any:
-    """The value that an `along` or `across` node starts from."""
+    """The value that a `reduce_row` or `reduce_column` node starts from."""
     dtype = reduction.dtype
     if reduction.detail in ("add", "multiply"):
         return dtype.type(reduction.detail == "multiply")

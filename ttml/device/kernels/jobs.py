@@ -27,6 +27,8 @@ class Engine(Protocol):
     """One may also have `compile_batch(job: BatchJob) -> Executable | None`.
 
     If small parts do not suit it, it may have `coarse_part(shape, part)` and `compile_coarse_batch(job)` instead.
+    For a trace, `can_chain(plan)` and `compile_chain(steps)` make one command of several steps, and an engine that has
+    `order_of_sums(job)` gets its kernels fused.
     """
 
     def compile_kernel(self, job: KernelJob) -> Executable: ...

@@ -1,1 +1,1 @@
-"""Launching: the settings in force, captures and dry runs."""
+"""Launching: the device's state, captures and traces, updates in place, and dry runs."""

@@ -30,7 +30,7 @@ class Kernel:
     groups  how many leading axes a reduction across rows keeps apart.
 
     With `in_place`, the card writes the results over the first operand and the last ones: a weight, and then the
-    optimizer's state. The host still makes new tensors, so no value changes under a reader.
+    optimizer's state. A call still makes new tensors on the host; `foreach.overwrite` does not.
     `hardware` is its form on the card, which `hardware` numerics run in its place.
     """
 

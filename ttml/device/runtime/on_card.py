@@ -55,12 +55,9 @@ def new_result(spec: Spec) -> Tensor:
     return allocate(spec)
 
 
-_spec = planner(make_spec)
-
-
 def temporary(shape: Sequence[int], dtype: DataType, layout: Layout = TILE) -> Tensor:
     """A tensor that only the card has. It takes memory from the program that writes it until it is dropped."""
-    spec = _spec(tuple(shape), dtype, layout)
+    spec = make_spec(tuple(shape), dtype, layout)
     return Tensor(spec, MetaBuffer(spec, temporary=True))
 
 
