@@ -59,13 +59,14 @@ def check_sample(row, call, on_temporaries):
                 for each in inputs:
                     gradients.append(each.grad)
                     each.grad = None
-        return arrays([*outputs, *inputs, *gradients])
+        return arrays([*outputs, *inputs]), arrays(gradients)
 
     compiled, captured = ttml.compile(op), call.arrays()
     for _ in range(6):
         if not any(each.replays or each.is_eager for each in compiled._signatures.values()):
             compiled(*running.tensors(call, captured))
-    replayed, eager = results(compiled), results(op)
+    (replayed_values, replayed), (eager_values, eager) = results(compiled), results(op)
+    np.testing.assert_equal(replayed_values, eager_values)
     if row.name in GRADIENTS_MEET:
         for pair in zip(replayed, eager, strict=True):
             if pair[1] is not None:
