@@ -41,6 +41,18 @@ def test_max_pool_takes_256_bfloat16_channels_at_a_time(channels, blocks, requir
     assert [program.blocks for program in profile.programs if program.name == "max_pool2d"] == [blocks]
 
 
+@pytest.mark.parametrize(("kernel", "dilation"), [(3, 1), (5, 1), (5, 2)])
+def test_a_window_of_minus_infinity_sends_its_gradient_to_its_first_pixel(engine, kernel, dilation):
+    x, padding = leaf(np.full((1, 2, 8, 7), -np.inf, np.float32)), kernel // 2
+    y = ttml.max_pool2d(x, kernel, 1, padding, dilation)
+    y.backward(gradient=ttml.ones_like(y))
+    expected = np.zeros(x.shape)
+    for places in np.ndindex(y.shape[2:]):
+        row, column = (next(at for at in range(place - padding, 99, dilation) if at >= 0) for place in places)
+        expected[..., row, column] += 1
+    np.testing.assert_array_equal(x.grad.numpy(), expected)
+
+
 def test_max_pool_never_picks_its_padding(engine):
     y = ttml.max_pool2d(ttml.tensor(np.full((1, 2, 5, 4), -1.0)), 3, stride=1, padding=1)
     np.testing.assert_array_equal(y.to_numpy(), np.full((1, 2, 5, 4), -1.0))

@@ -1,7 +1,7 @@
 """Max and average pooling of [N, C, H, W]. Channels run along the tiles, so the results are channels-last views."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,10 +61,26 @@ def _tap_numbers(element: Block) -> Block:
 
 
 @Kernel
+def _first_taps(row: Block, column: Block, *, slides: Slides) -> Block:
+    down, across = (
+        (np.maximum(each.padding - place * each.stride, 0) + each.dilation - 1) // each.dilation
+        for place, each in zip((row, column), slides, strict=True)
+    )
+    return down * slides[1].taps + across
+
+
+def _first_on_image(slides: Slides) -> Tensor | int:
+    """The first tap of each window that is not on the padding, [OH, OW, 1]. It wins if all the pixels are -inf."""
+    if not (slides[0].padding or slides[1].padding):
+        return 0
+    return _first_taps(Index(0), Index(1), slides=slides, shape=(slides[0].places, slides[1].places, 1), dtype=INT32)
+
+
+@Kernel
 def _max_pool2d(best: Block, winner: Block, first: Block, *taps: Block, track: bool) -> Block:
     for number, tap in enumerate(taps):
-        if track:  # the first of equal values wins, and any NaN
-            winner = first if best is None else np.where((tap > best) | np.isnan(tap), first + number, winner)
+        if track and best is not None:  # the first of equal values wins, and any NaN
+            winner = np.where((tap > best) | np.isnan(tap), first + number, winner)
         best = tap if best is None else np.maximum(best, tap)
     return (best, winner) if track else best
 
@@ -73,7 +89,7 @@ def _max_pool2d(best: Block, winner: Block, first: Block, *taps: Block, track: b
 def max_pool2d(x: Tensor, slides: Slides, track: bool) -> tuple[Tensor, Tensor | None]:
     """The maxima, and if `track`, the tap that gave each one, for the backward pass."""
     dtypes = (x.dtype, UINT8 if slides[0].taps * slides[1].taps <= 256 else INT32)[: 1 + track]
-    state: list[Tensor | None] = [None, None]
+    state: list[Any] = [None, _first_on_image(slides) if track else None]
     for first, taps in _taps(x, slides, -np.inf):
         out = tuple([empty(taps[0].shape, dtype) for dtype in dtypes])
         state[: len(out)] = _max_pool2d.several(*state, first, *taps, track=track, out=out)
