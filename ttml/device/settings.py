@@ -179,6 +179,34 @@ def numerics(mode: str) -> AbstractContextManager[None]:
     return configure(numerics=mode)
 
 
+def _by_value(argument: Any) -> Any:
+    """With each tensor that stands for a number, such as a dim, replaced by that number. Otherwise the same object."""
+    kind = type(argument)
+    if kind is tuple:
+        values = tuple(map(_by_value, argument))
+        return argument if all(map(operator.is_, values, argument)) else values
+    return argument.item() if kind.__hash__ is object.__hash__ and hasattr(kind, "__index__") else argument
+
+
+def _cache(plans: _Plans, name: str, plan: Callable[..., Any]) -> Callable[..., Any]:
+    """A cache by the arguments as they are given, in front of one by their values.
+
+    A tensor hashes by identity and may change, so a front that has been given one is thrown away.
+    """
+    by_value = functools.lru_cache(PLANS_KEPT, typed=True)(plan)
+
+    def missed(*arguments: Any, **keywords: Any) -> Any:
+        given = arguments, tuple(keywords.values())
+        if (values := _by_value(given)) is not given:
+            with lock:
+                setattr(plans, name, front(missed))
+                _changed()
+        return by_value(*values[0], **dict(zip(keywords, values[1], strict=True)))
+
+    front = functools.lru_cache(PLANS_KEPT, typed=True)
+    return front(missed)
+
+
 def planner(function: Planner) -> Planner:
     """Cache a function of specs, with a cache for each choice of settings, as the card caches its programs."""
 
@@ -188,7 +216,7 @@ def planner(function: Planner) -> Planner:
 
     with lock:
         name = f"cache_{len(_planners)}"
-        cache = functools.cached_property(lambda _: functools.lru_cache(PLANS_KEPT, typed=True)(plan))
+        cache = functools.cached_property(lambda plans: _cache(plans, name, plan))
         cache.__set_name__(_Plans, name)
         setattr(_Plans, name, cache)
         # Every op pays for calling a planner, so this finds the calling thread's cache with no Python in between.

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -250,7 +251,7 @@ def logsumexp(input: Operand, dim: Dims = None, keepdim: bool = False) -> Tensor
 
 def cumsum(input: Operand, dim: int, *, dtype: DataType | None = None) -> Tensor:
     """Running sums along `dim`."""
-    input = input if dtype is None else views.to(input, dtype)
+    input, dim = input if dtype is None else views.to(input, dtype), operator.index(dim)
     return apply_linear(
         "cumsum", input, lambda x: reductions.cumsum(x, dim), lambda g: reductions.cumsum(g, dim, reverse=True)
     )
@@ -263,7 +264,7 @@ _LOG_SOFTMAX = Differentiable(reductions.log_softmax, x=reductions.log_softmax_b
 def _along_rows(kernel: Differentiable, input: Operand, dim: int, dtype: DataType | None) -> Tensor:
     """Run a row kernel with axis `dim` as its rows."""
     tensor = as_tensor(kernel.name, input) if dtype is None else views.to(input, dtype)
-    if dim == -1 or normalize_dim(kernel.name, dim, tensor.ndim) >= tensor.ndim - 1:
+    if (dim := operator.index(dim)) == -1 or normalize_dim(kernel.name, dim, tensor.ndim) >= tensor.ndim - 1:
         return kernel((tensor,), (tensor.get_value(),))
     there, back = functools.partial(reductions.as_rows, dim=dim), functools.partial(transpose, dim0=dim, dim1=-1)
     result = _along_rows(kernel, apply_linear(kernel.name, tensor, there, back), -1, None)

@@ -1,5 +1,7 @@
 """Gather and scatter: each element has its own index along one axis."""
 
+import operator
+
 from ttml import device
 from ttml.autograd.graph import Linear, RawFunction, unchanged
 from ttml.autograd.recording import record_linear, record_unary, wrap
@@ -17,6 +19,7 @@ __all__ = ["gather", "scatter", "scatter_add", "scatter_reduce"]
 
 def gathering(dim: int, places: device.Tensor, shape: Sizes) -> tuple[RawFunction, RawFunction]:
     """Reading at `places`, which lie in a tensor of `shape`, and its transpose: adding there."""
+    dim = operator.index(dim)  # a tensor may change before the backward pass
     return lambda x: scatters.take(x, dim, places), lambda terms: scatters.gather_backward(terms, dim, places, shape)
 
 
@@ -46,7 +49,7 @@ def scattered(input: Tensor, dim: int, index: Operand, src: Operand, overwrite: 
 
 
 def _scattered(x: device.Tensor, input: Operand, dim: int, index: Operand, src: Operand, overwrite: bool) -> Tensor:
-    places, given = raw("scatter", index), raw_or_number("scatter", src)
+    dim, places, given = operator.index(dim), raw("scatter", index), raw_or_number("scatter", src)
     if isinstance(given, device.Tensor):
         terms = _used("scatter", src, places)
     else:
@@ -78,7 +81,7 @@ _EXTREMES = {"amax": "maximum", "amin": "minimum"}
 
 def _scatter_extreme(input: Tensor, dim: int, places: device.Tensor, terms: Tensor, reduce: str, own: bool) -> Tensor:
     """Its gradient is that of the mean of the winners, which are found only when it is asked for."""
-    x, src = input.value, terms.value
+    x, src, dim = input.value, terms.value, operator.index(dim)
     found, (read, add) = (
         scatters.scatter_extreme(x, dim, places, src, _EXTREMES[reduce], own),
         gathering(dim, places, x.shape),

@@ -214,7 +214,7 @@ def part_of(op: str, input: Operand, view: Callable[[device.Tensor], device.Tens
 
 def diagonal(input: Operand, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """Replace two axes by their diagonal, as the last axis."""
-    offset = operator.index(offset)
+    offset, dim1, dim2 = operator.index(offset), operator.index(dim1), operator.index(dim2)
 
     def view_fn(x: device.Tensor) -> device.Tensor:
         return views.diagonal(x, offset, dim1, dim2)
