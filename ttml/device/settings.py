@@ -181,7 +181,7 @@ def numerics(mode: str) -> AbstractContextManager[None]:
 
 def _by_value(argument: Any) -> Any:
     """With each tensor that stands for a number, such as a dim, replaced by that number. Otherwise the same object."""
-    kind = type(argument)
+    kind: Any = type(argument)
     if kind is tuple:
         values = tuple(map(_by_value, argument))
         return argument if all(map(operator.is_, values, argument)) else values

@@ -14,12 +14,13 @@ from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops import pooling, resampling
-from ttml.device.ops.creation import full
 from ttml.device.ops.layer_checks import require_floats
 from ttml.device.ops.resampling import Resize
 from ttml.device.ops.views import view_reshape
-from ttml.device.ops.windows import Slide, by_axis
+from ttml.device.ops.windows import by_axis
 from ttml.device.settings import planner
+from ttml.device.tensor.spec import Spec, make_spec
+from ttml.device.tensor.strides import Sizes
 from ttml.ops import concat, creation, linalg, reductions, views
 from ttml.ops.indexing import index_select
 from ttml.ops.operands import Size, apply_linear, as_tensor
@@ -39,11 +40,16 @@ def resized(op: str, x: Tensor, resizes: tuple[Resize, ...]) -> Tensor:
     return apply_linear(op, x, *maps)
 
 
+@planner
+def _plan_blocks(images: Spec, factors: Sizes) -> pooling.Pool:
+    enlarged = (*images.shape[:2], *map(operator.mul, images.shape[2:], factors))
+    return pooling.plan_pool("interpolate", make_spec(enlarged, images.dtype), factors, factors, (0, 0), (1, 1))
+
+
 def _repeated(images: Tensor, factors: Sequence[int]) -> Tensor:
     """Each pixel as a block of pixels, which is the gradient of summing over such blocks."""
-    down, across = (Slide(size * n, n, n, 1, 0, size) for size, n in zip(images.shape[2:], factors, strict=True))
-    one, slides = full((), 1, FLOAT32), (down, across)
-    maps = lambda x: pooling.avg_pool2d_backward(x, one, slides), lambda grad: pooling.avg_pool2d(grad, slides, one)
+    sums = _plan_blocks(images.value.spec, tuple(factors)), True, 1.0
+    maps = lambda x: pooling.avg_pool_backward(x, *sums), lambda grad: pooling.avg_pool(grad, *sums)
     return apply_linear("interpolate", images, *maps)
 
 

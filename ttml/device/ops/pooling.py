@@ -1,45 +1,116 @@
-"""Max and average pooling of [N, C, H, W]. Channels run along the tiles, so the results are channels-last views."""
+"""Max and average pooling, as passes over [N, C, H, W]. Channels run along the tiles, so results are channels-last."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttml.device.kernels.tracing import Block
-from ttml.device.numerics.dtypes import FLOAT32, INT32, UINT8
+from ttml.device.numerics.dtypes import FLOAT32, INT32, UINT8, Array
 from ttml.device.ops.copies import dense
-from ttml.device.ops.creation import empty
+from ttml.device.ops.creation import empty, full
 from ttml.device.ops.layer_checks import require_floats
-from ttml.device.ops.views import broadcast_to, permute
-from ttml.device.ops.windows import CHANNELS_FIRST, CHANNELS_LAST, Slides, each_tap, framed, overlap_add, slide, windows
+from ttml.device.ops.scatters import gather_backward, take
+from ttml.device.ops.transfer import from_numpy
+from ttml.device.ops.views import broadcast_to, permute, view_reshape
+from ttml.device.ops.windows import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    Slide,
+    Slides,
+    each_tap,
+    framed,
+    overlap_add,
+    slide,
+    windows,
+)
 from ttml.device.runtime.kernel import ELEMENT, Index, Kernel
 from ttml.device.runtime.replayed import replayed
-from ttml.device.settings import planner
 from ttml.device.tensor import Tensor
-from ttml.device.tensor.spec import Spec
+from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
 
 TAPS_AT_ONCE = 9  # a larger window takes several programs, each carrying on from the last
 
 
-class Pooling(NamedTuple):
-    kernel_size: Sizes
-    stride: Sizes
-    padding: Sizes
-    dilation: Sizes
-    ceil_mode: bool
+class Pass(NamedTuple):
+    images: Sizes
+    slides: Slides
+
+    @property
+    def results(self) -> Sizes:
+        return *self.images[:2], self.slides[0].places, self.slides[1].places
 
 
-@planner
-def plan_pool(op: str, x: Spec, pooling: Pooling) -> Slides:
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """From one shape to another. A signal is an image of height one, and a volume takes its planes, then its depth."""
+
+    before: Sizes
+    passes: Sequence[Pass]
+    after: Sizes
+    places: Array | None = None  # the pixels of each window in turn, which are gathered first if windows are uneven
+    area: int = 0  # how many pixels they are chosen from
+
+
+def plan_pool(
+    op: str, x: Spec, taps: Sizes, strides: Sizes, padding: Sizes, dilation: Sizes, ceil_mode: bool = False
+) -> Pool:
+    """Over as many of the last axes as there are numbers in each setting."""
     require_floats(op, input=x)
-    if any(2 * pad > taps for pad, taps in zip(pooling.padding, pooling.kernel_size, strict=True)):
-        raise ValueError(f"{op}: padding {pooling.padding} must be at most half of kernel_size {pooling.kernel_size}")
-    down, across = (
-        slide(op, size, taps, stride, dilation, (pad, pad), pooling.ceil_mode)
-        for size, taps, stride, pad, dilation in zip(x.shape[2:], *pooling[:4], strict=True)
-    )
-    return down, across
+    if any(2 * pad > size for pad, size in zip(padding, taps, strict=True)):
+        raise ValueError(f"{op}: padding {padding} must be at most half of kernel_size {taps}")
+    leading, sizes = x.shape[: -len(taps)], x.shape[-len(taps) :]
+    slides = [
+        slide(op, size, count, stride, gap, (pad, pad), ceil_mode)
+        for size, count, stride, gap, pad in zip(sizes, taps, strides, dilation, padding, strict=True)
+    ]
+
+    def over(batch: Sizes, down: Slide, across: Slide) -> Pass:
+        return Pass((1, *batch, down.size, across.size)[-4:], (down, across))
+
+    if len(slides) == 3:
+        planes = over((math.prod(leading) * sizes[0],), *slides[1:])
+        passes = [planes, over(leading, slides[0], _still(math.prod(planes.results[2:])))]
+    else:
+        passes = [over(leading, *[_still(1), *slides][-2:])]
+    return Pool(x.shape, passes, (*leading, *(each.places for each in slides)))
+
+
+def _still(size: int) -> Slide:
+    return Slide(size, 1, 1, 1, 0, size)
+
+
+def plan_uneven_pool(op: str, x: Spec, by_axis: Sequence[Array]) -> Pool:
+    """Each of the last axes has the places [taps, results] of its windows."""
+    axes = len(by_axis)
+    area = math.prod(x.shape[-axes:])
+    numbers = np.arange(area, dtype=np.int32).reshape(x.shape[-axes:])
+    for axis, each in enumerate(by_axis):
+        numbers = numbers.take(each.T, 2 * axis)
+    places = numbers.transpose(*range(0, 2 * axes, 2), *range(1, 2 * axes, 2))
+    taps, leading = (math.prod(places.shape[axes:]),), x.shape[:-axes]
+    pool = plan_pool(op, make_spec((*leading, places.size), x.dtype), taps, taps, (0,), (1,))
+    return replace(pool, before=x.shape, after=(*leading, *places.shape[:axes]), places=places.ravel(), area=area)
+
+
+def _shaped(x: Tensor, shape: Sizes) -> Tensor:
+    return x if x.shape == shape else view_reshape(x, shape)
+
+
+def _gathering(pool: Pool) -> tuple[Sizes, Tensor]:
+    """The shape of the input with its pixels in one row, and the index that lays its windows side by side."""
+    images = pool.passes[0].images
+    return (*images[:3], pool.area), broadcast_to(from_numpy(pool.places), images)
+
+
+def _as_images(x: Tensor, pool: Pool) -> Tensor:
+    if pool.places is None:
+        return x
+    rows, index = _gathering(pool)
+    return take(view_reshape(x, rows), -1, index)
 
 
 def _taps(x: Tensor, slides: Slides, fill: float) -> Iterator[tuple[int, Sequence[Tensor]]]:
@@ -85,8 +156,7 @@ def _max_pool2d(best: Block, winner: Block, first: Block, *taps: Block, track: b
     return (best, winner) if track else best
 
 
-@replayed
-def max_pool2d(x: Tensor, slides: Slides, track: bool) -> tuple[Tensor, Tensor | None]:
+def _maxima(x: Tensor, slides: Slides, track: bool) -> tuple[Tensor, Tensor | None]:
     """The maxima, and if `track`, the tap that gave each one, for the backward pass."""
     dtypes = (x.dtype, UINT8 if slides[0].taps * slides[1].taps <= 256 else INT32)[: 1 + track]
     state: list[Any] = [None, _first_on_image(slides) if track else None]
@@ -96,6 +166,16 @@ def max_pool2d(x: Tensor, slides: Slides, track: bool) -> tuple[Tensor, Tensor |
     return permute(out[0], CHANNELS_FIRST), state[1]
 
 
+@replayed
+def max_pool(x: Tensor, pool: Pool, track: bool) -> list[Any]:
+    """The maxima, and then each pass's winners, which are None unless `track`."""
+    x, winners = _as_images(x, pool), []
+    for images, slides in pool.passes:
+        x, won = _maxima(_shaped(x, images), slides, track)
+        winners.append(won)
+    return [_shaped(x, pool.after), *winners]
+
+
 @Kernel
 def _max_pool2d_backward(total: Block, tap: Block, winner: Block, grad: Block) -> Block:
     sent = np.where(tap == winner, grad, 0)
@@ -103,9 +183,14 @@ def _max_pool2d_backward(total: Block, tap: Block, winner: Block, grad: Block) -
 
 
 @replayed
-def max_pool2d_backward(grad: Tensor, winners: Tensor, slides: Slides) -> Tensor:
-    taps = _tap_numbers(ELEMENT, shape=(slides[0].taps, slides[1].taps, 1, 1, 1, 1), dtype=INT32)
-    return _send_to_pixels(_max_pool2d_backward, taps, (winners,), grad, slides)
+def max_pool_backward(grad: Tensor, pool: Pool, *winners: Tensor) -> Tensor:
+    for each, won in zip(pool.passes[::-1], winners[::-1], strict=True):
+        taps = _tap_numbers(ELEMENT, shape=(each.slides[0].taps, each.slides[1].taps, 1, 1, 1, 1), dtype=INT32)
+        grad = _send_to_pixels(_max_pool2d_backward, taps, (won,), _shaped(grad, each.results), each.slides)
+    if pool.places is not None:
+        rows, index = _gathering(pool)
+        grad = gather_backward(grad, -1, index, rows)
+    return _shaped(grad, pool.before)
 
 
 @Kernel
@@ -115,12 +200,15 @@ def _at_winners(found: Block, winner: Block, first: Block, *taps: Block) -> Bloc
     return found
 
 
-def at_winners(x: Tensor, winners: Tensor, slides: Slides) -> Tensor:
-    """In each window, the element of `x` under the tap that won: the transpose of `max_pool2d_backward`."""
-    found = None
-    for first, taps in _taps(x, slides, 0):
-        found = out = _at_winners(found, winners, first, *taps, out=empty(taps[0].shape, x.dtype))
-    return permute(out, CHANNELS_FIRST)
+def at_winners(x: Tensor, pool: Pool, *winners: Tensor) -> Tensor:
+    """In each window, the element of `x` under the tap that won: the transpose of `max_pool_backward`."""
+    x = _as_images(x, pool)
+    for (images, slides), won in zip(pool.passes, winners, strict=True):
+        found = None
+        for first, taps in _taps(_shaped(x, images), slides, 0):
+            found = out = _at_winners(found, won, first, *taps, out=empty(taps[0].shape, x.dtype))
+        x = permute(out, CHANNELS_FIRST)
+    return _shaped(x, pool.after)
 
 
 @Kernel
@@ -132,10 +220,12 @@ def _window_areas(row: Block, column: Block, *, slides: Slides, with_padding: bo
     return area
 
 
-def window_areas(slides: Slides, with_padding: bool) -> Tensor:
+def _divisor(pool: Pool, each: Pass, with_padding: bool, override: float | None) -> Tensor:
     """The pixels in each window, [OH, OW, 1]. What `ceil_mode` hangs over the padding never counts."""
-    shape = (slides[0].places, slides[1].places, 1)
-    return _window_areas(Index(0), Index(1), slides=slides, with_padding=with_padding, shape=shape, dtype=FLOAT32)
+    if override is not None:
+        return full((), override if each is pool.passes[-1] else 1, FLOAT32)
+    shape = (*each.results[2:], 1)
+    return _window_areas(Index(0), Index(1), slides=each.slides, with_padding=with_padding, shape=shape, dtype=FLOAT32)
 
 
 @Kernel
@@ -144,8 +234,7 @@ def _avg_pool2d(total: Block, divisor: Block, *taps: Block) -> Block:
     return total if divisor is None else total / divisor
 
 
-@replayed
-def avg_pool2d(x: Tensor, slides: Slides, divisor: Tensor) -> Tensor:
+def _means(x: Tensor, slides: Slides, divisor: Tensor) -> Tensor:
     total = None
     for first, taps in _taps(x, slides, 0):
         last = first + len(taps) == slides[0].taps * slides[1].taps
@@ -154,12 +243,24 @@ def avg_pool2d(x: Tensor, slides: Slides, divisor: Tensor) -> Tensor:
     return permute(out, CHANNELS_FIRST)
 
 
+@replayed
+def avg_pool(x: Tensor, pool: Pool, with_padding: bool, override: float | None) -> Tensor:
+    """The sum of each window over its area, or else over `override`."""
+    for each in pool.passes:
+        x = _means(_shaped(x, each.images), each.slides, _divisor(pool, each, with_padding, override))
+    return _shaped(x, pool.after)
+
+
 @Kernel
 def _avg_pool2d_backward(total: Block, divisor: Block, grad: Block) -> Block:
     return grad / divisor if total is None else total + grad / divisor
 
 
 @replayed
-def avg_pool2d_backward(grad: Tensor, divisor: Tensor, slides: Slides) -> Tensor:
-    by_tap = broadcast_to(divisor, (slides[0].taps, slides[1].taps, 1, slides[0].places, slides[1].places, 1))
-    return _send_to_pixels(_avg_pool2d_backward, by_tap, (), grad, slides)
+def avg_pool_backward(grad: Tensor, pool: Pool, with_padding: bool, override: float | None) -> Tensor:
+    for each in reversed(pool.passes):
+        down, across = each.slides
+        shape = (down.taps, across.taps, 1, down.places, across.places, 1)
+        by_tap = broadcast_to(_divisor(pool, each, with_padding, override), shape)
+        grad = _send_to_pixels(_avg_pool2d_backward, by_tap, (), _shaped(grad, each.results), each.slides)
+    return _shaped(grad, pool.before)
