@@ -130,6 +130,20 @@ def test_overlapping_windows_add_up_once_at_any_width(engine, rng, channels):
         np.testing.assert_array_equal(x.grad.to_numpy(), np.broadcast_to(windows_over, x.shape))
 
 
+@pytest.mark.parametrize("wanted", [(True, True), (True, False), (False, True)])
+def test_grid_sample_is_right_once_it_is_replayed(engine, rng, wanted):
+    for _ in range(4):
+        arrays = rng.normal(size=(2, 3, 5, 4)), rng.uniform(-1.2, 1.2, (2, 3, 6, 2))
+        inputs = [ttml.tensor(a, ttml.float32, requires_grad=flag) for a, flag in zip(arrays, wanted, strict=True)]
+        y, upstream = ttml.grid_sample(*inputs), rng.normal(size=(2, 3, 3, 6))
+        np.testing.assert_allclose(y.numpy(), volumes.grid_sample(*arrays), atol=1e-5)
+        y.backward(gradient=ttml.tensor(upstream, ttml.float32))
+        steps = [rng.normal(size=a.shape) * flag for a, flag in zip(arrays, wanted, strict=True)]
+        moved = volumes.grid_sample(*(a + 1e-7 * step for a, step in zip(arrays, steps, strict=True)))
+        found = sum((x.grad.numpy() * step).sum() for x, step in zip(inputs, steps, strict=True) if x.requires_grad)
+        assert found == pytest.approx(((moved - volumes.grid_sample(*arrays)) * upstream).sum() * 1e7, abs=1e-3)
+
+
 def test_a_dry_run_launches_the_same_programs():
     def step():
         nn = ttml.modules

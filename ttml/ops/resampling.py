@@ -9,21 +9,24 @@ from typing import Any
 import numpy as np
 
 from ttml import device
+from ttml.autograd.composite import composite
+from ttml.autograd.graph import RawFunction, unchanged
 from ttml.autograd.kernels import launch
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops import pooling, resampling
+from ttml.device.ops.copies import dense
 from ttml.device.ops.layer_checks import require_floats
 from ttml.device.ops.resampling import Resize
-from ttml.device.ops.views import view_reshape
+from ttml.device.ops.views import broadcast_to, permute, reshape, view_reshape
 from ttml.device.ops.windows import by_axis
 from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
 from ttml.ops import concat, creation, linalg, reductions, views
-from ttml.ops.indexing import index_select
-from ttml.ops.operands import Size, apply_linear, as_tensor
+from ttml.ops.operands import Size, apply_linear, as_tensor, raw
+from ttml.ops.scatters import gathering
 from ttml.ops.views import view_reshaped
 
 __all__ = ["affine_grid", "grid_sample", "interpolate", "pixel_shuffle", "pixel_unshuffle"]
@@ -111,36 +114,51 @@ def _plan_resizes(
     return tuple(Resize(kind, *n, bool(align_corners), antialias) for n in zip(sizes, results, scales, strict=True))
 
 
-def _blocks(op: str, input: Tensor, factor: int) -> tuple[Tensor, Sequence[int], Sequence[int]]:
-    x = as_tensor(op, input)
-    if x.ndim < 3 or factor < 1:
-        raise ValueError(f"{op}: takes [..., C, H, W] and a factor of 1 or more, not {x.shape} and {factor}")
-    return x, x.shape[:-3], x.shape[-3:]
+@planner
+def _plan_shuffle(op: str, shape: Sizes, r: int) -> tuple[RawFunction, RawFunction]:
+    """The op and its inverse, which is also its transpose."""
+    if len(shape) < 3 or r < 1:
+        raise ValueError(f"{op}: takes [..., C, H, W] and a factor of 1 or more, not {shape} and {r}")
+    *batch, deep, height, width = shape
+    if op == "pixel_shuffle":
+        if deep % (r * r):
+            raise ValueError(f"{op}: {deep} channels must be a multiple of {r} squared")
+        deep //= r * r
+    elif height % r or width % r:
+        raise ValueError(f"{op}: height {height} and width {width} must be multiples of {r}")
+    else:
+        height, width = height // r, width // r
+    count, small, large = math.prod(batch), (*batch, deep * r * r, height, width), (*batch, deep, height * r, width * r)
+
+    def shuffled(x: device.Tensor) -> device.Tensor:
+        return reshape(permute(view_reshape(x, (count, deep, r, r, height, width)), (0, 1, 4, 2, 5, 3)), large)
+
+    def unshuffled(x: device.Tensor) -> device.Tensor:
+        return reshape(permute(view_reshape(x, (count, deep, height, r, width, r)), (0, 1, 3, 5, 2, 4)), small)
+
+    return (shuffled, unshuffled) if op == "pixel_shuffle" else (unshuffled, shuffled)
+
+
+def _shuffle(op: str, input: Tensor, factor: int) -> Tensor:
+    x = raw(op, input)
+    return apply_linear(op, input, *_plan_shuffle(op, x.spec.shape, operator.index(factor)), x)
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """[..., C * r * r, H, W] to [..., C, H * r, W * r]: channels become blocks of pixels."""
-    x, batch, (deep, height, width) = _blocks("pixel_shuffle", input, r := operator.index(upscale_factor))
-    if deep % (r * r):
-        raise ValueError(f"pixel_shuffle: {deep} channels must be a multiple of {r} squared")
-    blocks = views.permute(view_reshaped(x, (math.prod(batch), deep // (r * r), r, r, height, width)), 0, 1, 4, 2, 5, 3)
-    return views.reshaped(blocks, (*batch, deep // (r * r), height * r, width * r))
+    return _shuffle("pixel_shuffle", input, upscale_factor)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """The inverse of `pixel_shuffle`."""
-    x, batch, (deep, height, width) = _blocks("pixel_unshuffle", input, r := operator.index(downscale_factor))
-    if height % r or width % r:
-        raise ValueError(f"pixel_unshuffle: height {height} and width {width} must be multiples of {r}")
-    blocks = views.permute(view_reshaped(x, (math.prod(batch), deep, height // r, r, width // r, r)), 0, 1, 3, 5, 2, 4)
-    return views.reshaped(blocks, (*batch, deep * r * r, height // r, width // r))
+    return _shuffle("pixel_unshuffle", input, downscale_factor)
 
 
 @functools.lru_cache(8)
 def _grid_points(area: Sequence[int], align_corners: bool) -> Array:
-    """A row (x, y, ..., 1) for each pixel."""
+    """A column (x, y, ..., 1) for each pixel."""
     ticks = [(2 * np.arange(n) + 1 - n) / max(n - align_corners, 1) for n in area]
-    return np.stack([*np.meshgrid(*ticks, indexing="ij")[::-1], np.ones(area)], -1).reshape(-1, len(area) + 1)
+    return np.stack([*np.meshgrid(*ticks, indexing="ij")[::-1], np.ones(area)]).reshape(len(area) + 1, -1)
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = False) -> Tensor:
@@ -149,8 +167,8 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     if theta.shape != (size[0], axes, axes + 1):
         raise ValueError(f"affine_grid: theta has shape {theta.shape}; size {size} needs {(size[0], axes, axes + 1)}")
     points = _grid_points(size[2:], bool(align_corners))
-    grid = linalg.product(creation.tensor(points, theta.dtype), theta, transpose_b=True)
-    return view_reshaped(grid, (size[0], *size[2:], axes))
+    grid = linalg.product(theta, creation.tensor(points, theta.dtype))  # long rows are quicker than rows of two
+    return view_reshaped(views.transpose(grid, 1, 2), (size[0], *size[2:], axes))
 
 
 def _corner(coordinate: Block, side: Block, size: Block, mode: str, padding_mode: str, align_corners: bool) -> Block:
@@ -188,6 +206,10 @@ def grid_sample(
 ) -> Tensor:
     """Read `input` [N, C, H, W] at the points (x, y) of `grid` [N, OH, OW, 2], where -1 and 1 are the edges."""
     x, grid = as_tensor("grid_sample", input), as_tensor("grid_sample", grid)
+    return composite("grid_sample", _sampled, (mode, padding_mode, bool(align_corners)), x, grid)
+
+
+def _sampled(mode: str, padding_mode: str, align_corners: bool, x: Tensor, grid: Tensor) -> Tensor:
     require_floats("grid_sample", input=x.value.spec, grid=grid.value.spec)
     if mode not in ("bilinear", "nearest") or padding_mode not in ("zeros", "border", "reflection"):
         raise ValueError(
@@ -197,7 +219,7 @@ def grid_sample(
     if x.ndim < 3 or (grid.ndim, grid.shape[0], grid.shape[-1]) != (x.ndim, x.shape[0], x.ndim - 2):
         raise ValueError(f"grid_sample: a grid of shape {grid.shape} must hold points for each image of {x.shape}")
     # Each axis adds one in front, for the two sides of a point, to the pixels' numbers and to their weights.
-    options = {"mode": mode, "padding_mode": padding_mode, "align_corners": bool(align_corners)}
+    options = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
     places = _numbered(x.shape[0], x.ndim - 2)
     weights: Any = 1.0
     for coordinate, size in zip(concat.unbind(views.to(grid, FLOAT32), -1)[::-1], x.shape[2:], strict=True):
@@ -206,6 +228,8 @@ def grid_sample(
         (weights,) = launch(_grid_weights, (weights, coordinate, sides, size), options)
     channels, by_corner = x.shape[1], (math.prod(places.shape[: x.ndim - 2]), *grid.shape[:-1])
     pixels = view_reshaped(views.movedim(views.to(x, FLOAT32), 1, -1), (x.shape[0] * math.prod(x.shape[2:]), channels))
-    seen = index_select(pixels, 0, Tensor(view_reshape(places, (places.spec.size,))))
+    index = broadcast_to(view_reshape(places, (places.spec.size, 1)), (places.spec.size, channels))
+    seen = apply_linear("grid_sample", pixels, *gathering(0, index, pixels.shape))
     terms = view_reshaped(seen, (*by_corner, channels)) * view_reshaped(weights, (*by_corner, 1))
-    return views.to(views.movedim(reductions.sum(terms, 0), -1, 1), x.dtype)
+    total = apply_linear("grid_sample", reductions.sum(terms, 0), unchanged, dense)  # each corner reads the gradient
+    return views.to(views.movedim(total, -1, 1), x.dtype)
