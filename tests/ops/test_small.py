@@ -6,6 +6,7 @@ import pytest
 import ttml
 from ttml import device
 from ttml.device import settings
+from ttml.device.ops.concat import JOINS_BEFORE_CHAIN
 
 
 @pytest.mark.parametrize(
@@ -131,3 +132,47 @@ def test_a_write_through_a_mask_leaves_the_other_block_floats(engine):
     x = ttml.tensor([1.0, 0.125, 0.25], ttml.bfloat8_b)
     x[ttml.tensor([True, False, False])] = 1024
     assert x.tolist() == [1024, 0.125, 0.25]
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_a_cat_that_is_repeated_reads_each_new_part(engine, dim):
+    rng = np.random.default_rng(0)
+    results = []
+    for _ in range(JOINS_BEFORE_CHAIN + 3):
+        whole, floats = rng.integers(99, size=(3, 2, 3, 4), dtype=np.int32), rng.random((2, 4, 3), np.float32)
+        row = int(rng.integers(3))
+        parts = [ttml.tensor(whole)[row], ttml.tensor(floats).transpose(1, 2), ttml.ones(4).expand(2, 3, 4)]
+        results.append((ttml.cat(parts, dim), [whole[row], floats.swapaxes(1, 2), np.ones((2, 3, 4))]))
+    for found, arrays in results:
+        np.testing.assert_array_equal(found.numpy(), np.concatenate(arrays, dim))
+    with device.profile() as profile:
+        ttml.cat(parts, dim)
+    assert [each.name for each in profile.programs] == ["concat"] * 3
+
+
+@pytest.mark.parametrize(("name", "function"), [("add_", np.add), ("sub_", np.subtract), ("mul_", np.multiply)])
+@pytest.mark.parametrize("other", [0.0, 2.5, [1.0, -2.0, 4.0]])
+def test_an_update_outside_the_graph_reaches_views_and_spares_clones(engine, name, function, other):
+    start = np.array([3.0, 5.0, 7.0], np.float32)
+    weight = ttml.tensor(start, requires_grad=True)
+    view, clone, loss = weight.detach()[1:], weight.detach().clone(), (weight * weight).sum()
+    operand = other if isinstance(other, float) else ttml.tensor(other)
+    with pytest.raises(RuntimeError, match="leaf"):
+        getattr(weight, name)(operand)
+    getattr(weight.data, name)(operand)
+    with ttml.no_grad():
+        getattr(weight, name)(operand)
+    loss.backward()
+    expected = function(function(start, other), other).tolist()
+    assert (weight.tolist(), view.tolist(), clone.tolist()) == (expected, expected[1:], start.tolist())
+    assert weight.grad.tolist() == (2 * start).tolist()
+
+
+@pytest.mark.parametrize("rows", [0, 3, 70])
+def test_each_slice_of_an_unbind_follows_a_write(engine, rows):
+    expected = np.arange(rows * 2, dtype=np.float32).reshape(rows, 2)
+    for _ in range(2):  # the second has the first's plan
+        whole = ttml.tensor(expected)
+        slices = ttml.unbind(whole)
+        whole.mul_(2.0)
+        assert [each.tolist() for each in slices] == (2 * expected).tolist()

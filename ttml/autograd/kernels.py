@@ -14,8 +14,10 @@ from ttml.autograd.graph import Op, Parents, thread
 from ttml.autograd.recording import Several, parents_of, parents_of_pair, record, record_several, restored, wrap
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.derivatives import derivative
+from ttml.device.kernels.lower import plan_kernel
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.runtime.kernel import LAUNCH_KEYWORDS
+from ttml.device.runtime.launch import launch as run
 
 _UNROUNDED = {"dtype": FLOAT32}
 Keywords = dict[str, Any]
@@ -151,7 +153,7 @@ class Differentiable:
 
     def unary(self, operand: Any, x: device.Tensor) -> Tensor:
         """The call for one operand, with no loops."""
-        value = self.kernel.unary(x)
+        (value,) = run(plan_kernel(self.kernel.definition, x.spec), (x,))
         if isinstance(operand, Tensor) and (node := operand.node) is not None and thread.recording:
             return record(_Ruled, self.name, value, (node,), (self.rules, _NONE, (self._reads[0]((x, value)),)))
         return wrap(value)

@@ -30,6 +30,15 @@ def wrap(value: device.Tensor) -> Tensor:
     return tensor
 
 
+def new_leaf(value: device.Tensor, requires_grad: bool) -> Tensor:
+    """Likewise for a tensor that is made from nothing."""
+    tensor = _new(Tensor)
+    tensor.value = value
+    if requires_grad:
+        tensor.requires_grad = True
+    return tensor
+
+
 def needs_grad(operand: Any) -> bool:
     """Whether an op that is recorded now may be asked for this operand's gradient."""
     return thread.recording and isinstance(operand, Tensor) and operand.node is not None
@@ -45,14 +54,9 @@ def parents_of(operands: Iterable[Any]) -> Parents | None:
     if not thread.recording:
         return None
     parents: list[Node | None] = []
-    tracked = False
-    for each in operands:  # a comprehension and `any` would cost two calls more
-        if isinstance(each, Tensor) and each.node is not None:
-            parents.append(each.node)
-            tracked = True
-        else:
-            parents.append(None)
-    return parents if tracked else None
+    for each in operands:  # a comprehension would cost a call more
+        parents.append(each.node if isinstance(each, Tensor) else None)
+    return parents if any(parents) else None
 
 
 def record(kind: type[Op], op: str, value: device.Tensor, parents: Parents | None, saved: Any = ()) -> Tensor:
@@ -72,7 +76,9 @@ def record_unary(kind: type[Op], op: str, value: device.Tensor, operand: Any, sa
     """`record` for an op of one operand."""
     if isinstance(operand, Tensor) and (node := operand.node) is not None and thread.recording:
         return record(kind, op, value, (node,), saved)
-    return wrap(value)
+    result = _new(Tensor)  # `wrap`, without the cost of the call
+    result.value = value
+    return result
 
 
 def parents_of_pair(a: Any, b: Any) -> Parents | None:
@@ -132,8 +138,11 @@ def record_bilinear(
 
     `functions` are `product(x, y)`, `of_x(grad, y)` and `of_y(grad, x)`. The gradients of any one are the other two.
     """
-    if parents := parents_of(operands):  # each factor is kept only for the other's gradient
-        return record(_Bilinear, op, value, parents, (parents[1] and x, parents[0] and y, functions))
+    a, b, bias = operands  # `parents_of`, without its loop
+    first, second = a.node if isinstance(a, Tensor) else None, b.node if isinstance(b, Tensor) else None
+    third = bias.node if isinstance(bias, Tensor) else None
+    if (first or second or third) and thread.recording:  # each factor is kept only for the other's gradient
+        return record(_Bilinear, op, value, (first, second, third), (second and x, first and y, functions))
     return wrap(value)
 
 

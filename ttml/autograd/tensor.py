@@ -293,7 +293,8 @@ class Tensor(TensorMethods, views.Shared):
             return None
         alias = None if self._grad_alias is None else self._grad_alias()
         if alias is None or alias.value is not self.raw_grad:
-            alias = Tensor(self.raw_grad)
+            alias = object.__new__(Tensor)  # calling the class would add a third
+            alias.value = self.raw_grad
             if made := gradient_nodes.get(weakref.ref(self.raw_grad)) if gradient_nodes else None:
                 alias.attach(Identity(made.spec, "grad", [made]))
             alias._gradient_of, self._grad_alias = self, weakref.ref(alias)

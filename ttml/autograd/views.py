@@ -10,8 +10,8 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ttml import device
 from ttml.autograd.graph import Identity, Linear, Node
@@ -64,13 +64,23 @@ def as_view(view: Tensor, base: object, view_fn: ViewFunction) -> Tensor:
     return view
 
 
-def as_pieces(pieces: tuple[Tensor, ...], base: object) -> tuple[Tensor, ...]:
-    """Note that these views of `base` do not overlap, so that a write through one need not visit the others."""
-    if len(pieces) > _FEW and isinstance(base, Shared):
+def as_pieces(pieces: Sequence[Tensor], base: Any, view_fns: Iterable[ViewFunction]) -> tuple[Tensor, ...]:
+    """`as_view` for views that do not overlap, so that a write through one need not visit the others."""
+    if not isinstance(base, Shared):
+        return tuple(pieces)
+    if (views := base._views) is None:
+        views = base._views = set()
+    forget, mirror = views.discard, base._mirror
+    for piece, view_fn in zip(pieces, view_fns):  # noqa: B905 (it is slow)
+        views.add(weakref.ref(piece, forget))
+        piece._view_of = base, view_fn  # type: ignore[assignment]
+        if mirror:
+            mirror.add_view(piece, view_fn)
+    if len(pieces) > _FEW:
         references: set[weakref.ref[Tensor]] = set()
         base._pieces = references
         references.update(weakref.ref(piece, references.discard) for piece in pieces if piece.numel())
-    return pieces
+    return tuple(pieces)
 
 
 def is_alone(tensor: Tensor) -> bool:
@@ -118,21 +128,24 @@ def _last_copy(tensor: Tensor) -> device.Tensor:
 
 def detached(tensor: Tensor) -> Tensor:
     """The same view of the same values, outside the graph."""
-    steps, top = _lineage(tensor) if tensor._view_of else ((), tensor)
-    if (group := top._aliases) is None:
-        group = top._aliases = set()
-        group.add(weakref.ref(top, group.discard))
-    alias = type(top)(_last_copy(top))
-    alias._aliases, alias._gradient_of = group, top._gradient_of
+    if tensor._view_of:
+        steps, top = _lineage(tensor)
+        alias = detached(top)
+        for view, _, view_fn in reversed(steps):
+            alias = as_view(type(view)(_last_copy(view)), alias, view_fn)
+        return alias
+    if (group := tensor._aliases) is None:
+        group = tensor._aliases = set()
+        group.add(weakref.ref(tensor, group.discard))
+    alias = type(tensor)(_last_copy(tensor))
+    alias._aliases, alias._gradient_of = group, tensor._gradient_of
     group.add(weakref.ref(alias, group.discard))
-    if top._follows:
-        alias._kept = {id(top._gradient_of): top}
-    elif top._kept:
-        alias._kept = top._kept
-    if top._mirror:
-        top._mirror.add_alias(alias)
-    for view, _, view_fn in reversed(steps):
-        alias = as_view(type(view)(_last_copy(view)), alias, view_fn)
+    if tensor._follows:
+        alias._kept = {id(tensor._gradient_of): tensor}
+    elif tensor._kept:
+        alias._kept = tensor._kept
+    if tensor._mirror:
+        tensor._mirror.add_alias(alias)
     return alias
 
 

@@ -3,17 +3,20 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ttml import device
 from ttml.autograd.graph import RawFunction
-from ttml.autograd.recording import RawListFunction, record_join, record_linear, record_rearrangement
+from ttml.autograd.recording import RawListFunction, needs_grad, record_join, record_linear, record_rearrangement, wrap
 from ttml.autograd.tensor import Tensor
-from ttml.autograd.views import as_pieces, as_view
+from ttml.autograd.views import as_pieces
 from ttml.device.ops import concat, views
 from ttml.device.settings import planner, special
+from ttml.device.tensor import view_of
 from ttml.device.tensor.layout import ceil_div
 from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, normalize_dim
@@ -24,6 +27,7 @@ from ttml.ops.views import broadcast_to, reshaped
 __all__ = ["cat", "chunk", "pad", "repeat", "repeat_interleave", "roll", "split", "stack", "unbind"]
 
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # and NumPy's name for each
+_MOST_LISTED = 64  # slices, of which a plan keeps the functions
 
 
 def _parts(op: str, tensors: Sequence[Operand]) -> tuple[list[device.Tensor], tuple[Spec, ...]]:
@@ -86,10 +90,43 @@ def _stacking(axis: int) -> tuple[RawListFunction, RawListFunction]:
 def unbind(input: Operand, dim: int = 0) -> tuple[Tensor, ...]:
     """Every slice along `dim`, without that axis."""
     x = raw("unbind", input)
-    axis = _axis("unbind", x.spec.shape, dim)
-    join, cut = _stacking(axis)
-    results = record_rearrangement("unbind", _copied_on_card("unbind", concat.unstack(x, axis)), [input], cut, join)
-    return _as_views(results, input, map(_piece, itertools.repeat(axis), range(len(results))))
+    return _cut_up("unbind", input, x, _unbinding(x.spec, dim if type(dim) is int else operator.index(dim)))
+
+
+class _Cutting(NamedTuple):
+    """How a tensor of known spec is cut into pieces."""
+
+    specs: Iterable[Spec]
+    skips: Iterable[int]  # the bytes before each piece
+    view_fns: Iterable[RawFunction]
+    cut: RawListFunction  # the same for any spec
+    join: RawListFunction
+
+
+def _cut_up(op: str, whole: Operand, x: device.Tensor, cutting: _Cutting) -> tuple[Tensor, ...]:
+    specs, skips, view_fns, cut, join = cutting
+    if special or needs_grad(whole):
+        parts = _copied_on_card(op, [view_of(x, spec, skip) for spec, skip in zip(specs, skips, strict=False)])
+        return as_pieces(record_rearrangement(op, parts, [whole], cut, join), whole, view_fns)
+    return as_pieces([wrap(view_of(x, spec, skip)) for spec, skip in zip(specs, skips)], whole, view_fns)  # noqa: B905
+
+
+@dataclass(frozen=True)
+class _Slices:
+    """The function of each slice along an axis, without the memory that a list would take."""
+
+    axis: int
+
+    def __iter__(self) -> Iterator[RawFunction]:
+        return map(_piece, itertools.repeat(self.axis), itertools.count())
+
+
+@planner
+def _unbinding(spec: Spec, dim: int) -> _Cutting:
+    axis = _axis("unbind", spec.shape, dim)
+    (part, skips), (join, cut) = concat.plan_unstack(spec, axis), _stacking(axis)
+    view_fns = _Slices(axis) if len(skips) > _MOST_LISTED else [_piece(axis, place) for place in range(len(skips))]
+    return _Cutting(itertools.repeat(part), skips, view_fns, cut, join)
 
 
 def _copied_on_card(op: str, parts: list[device.Tensor]) -> list[device.Tensor]:
@@ -100,10 +137,6 @@ def _copied_on_card(op: str, parts: list[device.Tensor]) -> list[device.Tensor]:
 def _piece(axis: int, place: views.Pick) -> RawFunction:
     picks = (*[views.WHOLE] * axis, place)
     return lambda whole: views.pick(whole, picks)
-
-
-def _as_views(results: Sequence[Tensor], whole: Operand, pieces: Iterable[RawFunction]) -> tuple[Tensor, ...]:
-    return as_pieces(tuple(map(as_view, results, itertools.repeat(whole), pieces)), whole)
 
 
 def _axis(op: str, shape: Sizes, dim: int) -> int:
@@ -117,14 +150,12 @@ def split(tensor: Operand, split_size_or_sections: int | Sequence[int], dim: int
     x, asked = raw("split", tensor), split_size_or_sections
     if type(asked) is not int:
         asked = sizes([asked]) if isinstance(asked, (list, tuple)) or np.ndim(asked) else sizes([asked])[0]
-    pieces, cut, join = _splitting(x.spec.shape, asked, dim)
-    return _as_views(record_rearrangement("split", cut([x]), [tensor], cut, join), tensor, pieces)
+    return _cut_up("split", tensor, x, _splitting(x.spec, asked, dim))
 
 
 @planner
-def _splitting(
-    shape: Sizes, asked: int | Sizes, dim: int
-) -> tuple[list[RawFunction], RawListFunction, RawListFunction]:
+def _splitting(spec: Spec, asked: int | Sizes, dim: int) -> _Cutting:
+    shape = spec.shape
     size = shape[axis := _axis("split", shape, dim)]
     if isinstance(asked, tuple):
         ends, valid = [0, *itertools.accumulate(asked)], sum(asked) == size and min(asked, default=0) >= 0
@@ -139,16 +170,23 @@ def _splitting(
     def cut(whole: Sequence[device.Tensor]) -> list[device.Tensor]:
         return _copied_on_card("split", concat.cut(whole[0], axis, lengths))
 
-    return pieces, cut, lambda parts: [concat.concat(parts, axis)]
+    cuts = concat.plan_cuts(spec, axis, lengths)
+    specs, skips = [each for each, _ in cuts], [skip for _, skip in cuts]
+    return _Cutting(specs, skips, pieces, cut, lambda parts: [concat.concat(parts, axis)])
 
 
 def chunk(input: Operand, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` equal pieces along `dim`. The last may be smaller."""
-    shape = shape_of("chunk", input)
+    x = raw("chunk", input)
+    return _cut_up("split", input, x, _chunking(x.spec, operator.index(chunks), dim))
+
+
+@planner
+def _chunking(spec: Spec, chunks: int, dim: int) -> _Cutting:
     if chunks < 1:
         raise ValueError(f"chunk: chunks is {chunks}; ask for 1 or more")
-    size = shape[_axis("chunk", shape, dim)]
-    return split(input, ceil_div(size, chunks) if size else [0] * chunks, dim)
+    size = spec.shape[_axis("chunk", spec.shape, dim)]
+    return _splitting(spec, ceil_div(size, chunks) if size else (0,) * chunks, dim)
 
 
 def pad(input: Operand, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ttml import device
+from ttml.autograd.recording import new_leaf
 from ttml.autograd.tensor import Tensor
 from ttml.device.numerics.dtypes import BOOL, FLOAT32, INT32, DataType
 from ttml.device.ops import creation
@@ -23,13 +24,13 @@ __all__ = ["arange", "eye", "full", "full_like", "linspace", "ones", "ones_like"
 def tensor(data: Any, dtype: DataType | None = None, *, requires_grad: bool = False, layout: Layout = TILE) -> Tensor:
     """A new leaf with a copy of a number, nested lists, an array or a Tensor."""
     if isinstance(data, (Tensor, device.Tensor)):
-        return Tensor(to_layout(standalone(to(data, dtype or data.dtype).value), layout), requires_grad)
+        return new_leaf(to_layout(standalone(to(data, dtype or data.dtype).value), layout), requires_grad)
     if layout is TILE and (packed := from_python(data, dtype)):
-        return Tensor(packed, requires_grad)
+        return new_leaf(packed, requires_grad)
     array = np.asarray(data)
     if array.dtype.kind not in "biufV":
         raise TypeError(f"tensor: the data makes an array of {array.dtype}; give real numbers that fit, or booleans")
-    return Tensor(from_numpy(array, dtype, layout), requires_grad)
+    return new_leaf(from_numpy(array, dtype, layout), requires_grad)
 
 
 def _dtype_of(number: float) -> DataType:
@@ -47,17 +48,17 @@ def full(size: Size, fill_value: float, *, dtype: DataType | None = None, requir
     """One value everywhere, whose type decides the dtype."""
     value = _number("full", fill_value)
     dtype = dtype or _dtype_of(value)
-    return Tensor(creation.full(sizes([size]), as_element("full", value, dtype), dtype), requires_grad)
+    return new_leaf(creation.full(sizes([size]), as_element("full", value, dtype), dtype), requires_grad)
 
 
 def zeros(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Zeros."""
-    return Tensor(creation.full(sizes(size), 0, dtype or FLOAT32), requires_grad)
+    return new_leaf(creation.full(sizes(size), 0, dtype or FLOAT32), requires_grad)
 
 
 def ones(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Ones."""
-    return Tensor(creation.full(sizes(size), 1, dtype or FLOAT32), requires_grad)
+    return new_leaf(creation.full(sizes(size), 1, dtype or FLOAT32), requires_grad)
 
 
 def full_like(
@@ -66,19 +67,19 @@ def full_like(
     """One value, in another tensor's shape and dtype."""
     spec = stored("full_like", input).spec
     value = as_element("full", _number("full", fill_value), dtype := dtype or spec.dtype)
-    return Tensor(creation.full(spec.sizes, value, dtype), requires_grad)
+    return new_leaf(creation.full(spec.sizes, value, dtype), requires_grad)
 
 
 def zeros_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Zeros, in another tensor's shape and dtype."""
     spec = stored("zeros_like", input).spec
-    return Tensor(creation.full(spec.shape, 0, dtype or spec.dtype), requires_grad)
+    return new_leaf(creation.full(spec.shape, 0, dtype or spec.dtype), requires_grad)
 
 
 def ones_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Ones, in another tensor's shape and dtype."""
     spec = stored("ones_like", input).spec
-    return Tensor(creation.full(spec.shape, 1, dtype or spec.dtype), requires_grad)
+    return new_leaf(creation.full(spec.shape, 1, dtype or spec.dtype), requires_grad)
 
 
 def arange(
@@ -100,7 +101,7 @@ def arange(
     for extreme in start, start + step * max(count - 1, 0):
         check_number("arange", extreme, dtype)
     first, stride = (start, step) if whole and dtype is INT32 else (float(start), float(step))
-    return Tensor(creation.progression(count, first, stride, dtype), requires_grad)
+    return new_leaf(creation.progression(count, first, stride, dtype), requires_grad)
 
 
 def linspace(
@@ -110,10 +111,10 @@ def linspace(
     start, end, steps, dtype = float(start), float(end), operator.index(steps), dtype or FLOAT32
     check_number("linspace", start, dtype)
     check_number("linspace", end, dtype)
-    return Tensor(creation.progression(steps, start, (end - start) / max(steps - 1, 1), dtype), requires_grad)
+    return new_leaf(creation.progression(steps, start, (end - start) / max(steps - 1, 1), dtype), requires_grad)
 
 
 def eye(n: int, m: int | None = None, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Ones on the diagonal of an n by m matrix."""
     rows, columns = sizes((n, n if m is None else m))
-    return Tensor(creation.eye(rows, columns, dtype or FLOAT32), requires_grad)
+    return new_leaf(creation.eye(rows, columns, dtype or FLOAT32), requires_grad)

@@ -293,7 +293,7 @@ def _nan_to_num(x: Block, nan: Block, highest: Block, lowest: Block) -> Block:
 def nan_to_num(input: Operand, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
     """Replace NaN and the infinities, by default with zero and the dtype's extremes."""
     x = raw("nan_to_num", input)
-    if x.spec.dtype not in FLOATS:
+    if not x.spec.is_float:
         return Tensor(x)
     extreme = _GREATEST_FLOAT32 if x.spec.dtype is FLOAT32 else _GREATEST_BFLOAT16
     ends = float(extreme if posinf is None else posinf), float(-extreme if neginf is None else neginf)

@@ -24,6 +24,7 @@ from ttml.device.runtime import on_card
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.kernel import Kernel
 from ttml.device.runtime.ownership import holds_alone
+from ttml.device.settings import special
 from ttml.ops import indexing, logic, random, scatters
 from ttml.ops.operands import Operand, raw, shape_of
 
@@ -81,20 +82,15 @@ def _scaled(y: Block, alpha: Block) -> Block:
 
 
 _OVERWRITING = {"add": _add, "sub": _subtract, "mul": elementwise.multiply}
+_ARITHMETIC = {"add": elementwise.add, "sub": elementwise.subtract, "mul": elementwise.multiply}
 
 
 def _overwrites(kernel: Kernel, tensor: Tensor, args: Sequence[Any], keywords: dict[str, Any]) -> bool:
     """Update a float32 tensor where it lies, in one pass, if it may be and `args` is a float or a tensor like it."""
     factors = () if kernel is elementwise.multiply else (keywords.get("alpha"),)
-    if settings.special or len(args) != 1 or len(keywords) != sum(type(each) in (int, float) for each in factors):
+    if len(args) != 1 or len(keywords) != sum(type(each) in (int, float) for each in factors):
         return False
-    (other,), spec = args, tensor.value.spec
-    if spec.dtype is not FLOAT32 or tensor._view_of or needs_grad(tensor) or needs_grad(other):
-        return False
-    if isinstance(other, Tensor):
-        if (other := other.value).spec is not spec:
-            return False
-    elif type(other) is not float or keywords:
+    if (other := _plain_operand(tensor, args[0])) is None or (keywords and type(other) is float):
         return False
     if not views.can_overwrite(tensor) or any(each._views for each in views.aliases(tensor)):
         return False
@@ -102,15 +98,31 @@ def _overwrites(kernel: Kernel, tensor: Tensor, args: Sequence[Any], keywords: d
     return True
 
 
+def _plain_operand(tensor: Tensor, other: Any) -> device.Tensor | float | None:
+    """The raw `other`, if an update by it has nothing to check, cast or record, as in a hand-written optimizer."""
+    spec = tensor.value.spec
+    if spec.dtype is not FLOAT32 or special or tensor._view_of or tensor._mirror:
+        return None
+    if type(other) is float:
+        return None if tensor.node and thread.recording else other
+    if not isinstance(other, Tensor) or ((tensor.node or other.node) and thread.recording):
+        return None
+    return value if (value := other.value).spec is spec else None
+
+
 def form_of(op: Callable[Concatenate[Tensor, Arguments], Tensor]) -> Callable[Concatenate[Tensor, Arguments], Tensor]:
     """The in-place form of `op`."""
     name, kernel = f"{op.__name__}_", _OVERWRITING.get(op.__name__)
+    arithmetic = _ARITHMETIC.get(op.__name__)
 
     def in_place(tensor: Tensor, /, *args: Arguments.args, **keywords: Arguments.kwargs) -> Tensor:
         spec = tensor.value.spec
         if spec.dtype is BFLOAT16 and _is_unrounded(tensor, (*args, *keywords.values())):
             return _update_unrounded(name, op, tensor, *args, **keywords)
         if kernel and spec.size >= SMALLEST_OVERWRITTEN and _overwrites(kernel, tensor, args, keywords):
+            return tensor
+        if arithmetic and len(args) == 1 and not keywords and (other := _plain_operand(tensor, args[0])) is not None:
+            views.show(tensor, arithmetic.binary(tensor.value, other))
             return tensor
         return tensor.update(op(tensor, *args, **keywords), name)
 

@@ -13,6 +13,7 @@ from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.forms import Form
 from ttml.device.kernels.tracing import Block
 from ttml.device.ops.casts import check_overflow
+from ttml.device.settings import special
 from ttml.ops.in_place import form_of
 from ttml.ops.operands import raw, raw_or_number
 
@@ -58,8 +59,13 @@ def pointwise(
                 operands.append(keywords.get(each, default))
             values: list[Any] = [raw(name, operands[0])]
             for each in operands[1:]:
-                value = each if type(each) is float else raw_or_number(name, each)
-                values.append(value if type(value) is device.Tensor else float(value))
+                if type(each) is float:
+                    values.append(each)
+                elif isinstance(each, Tensor) and not special:
+                    values.append(each.value)
+                else:
+                    value = raw_or_number(name, each)
+                    values.append(value if type(value) is device.Tensor else float(value))
             return kernel.binary(operands[0], operands[1], *values) if len(values) == 2 else kernel(operands, values)
 
         def of_one(input: Any) -> Tensor:

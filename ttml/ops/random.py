@@ -8,7 +8,7 @@ from typing import Any
 from ttml import device
 from ttml.autograd.context import context
 from ttml.autograd.kernels import Differentiable
-from ttml.autograd.recording import needs_grad
+from ttml.autograd.recording import needs_grad, new_leaf
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels import special
 from ttml.device.mesh import shards
@@ -69,13 +69,13 @@ def like(op: str, model: device.Tensor, dtype: DataType | None = None, *paramete
 def rand(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Uniform in [0, 1)."""
     dtype = dtype or FLOAT32
-    return Tensor(uniform(sizes(size), seed_of("rand", dtype), dtype), requires_grad)
+    return new_leaf(uniform(sizes(size), seed_of("rand", dtype), dtype), requires_grad)
 
 
 def randn(*size: Size, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:
     """Standard normal."""
     dtype = dtype or FLOAT32
-    return Tensor(normal(sizes(size), seed_of("randn", dtype), dtype), requires_grad)
+    return new_leaf(normal(sizes(size), seed_of("randn", dtype), dtype), requires_grad)
 
 
 def rand_like(input: Operand, *, dtype: DataType | None = None, requires_grad: bool = False) -> Tensor:

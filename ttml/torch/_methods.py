@@ -250,7 +250,7 @@ def _scale_first(method: Any, keyword: str, operands: int) -> Any:
     def call(tensor: Tensor, *args: Any, **keywords: Any) -> Any:
         if len(args) > operands:
             return method(tensor, *args[1:], **{keyword: args[0]})
-        return method(tensor, *args, **keywords)
+        return method(tensor, args[0]) if len(args) == 1 and not keywords else method(tensor, *args, **keywords)
 
     return call
 

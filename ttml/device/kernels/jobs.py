@@ -171,6 +171,10 @@ class Plan:
     overwrites: tuple[int, ...] = ()  # for each output, the operand whose memory it takes on the card
     costed: Job | None = None  # the job that describes the card's work, where `job` only imitates its arithmetic
     run: Executable | None = field(default=None, init=False)  # the compiled job, from its first launch on
+    only_output: Spec | None = field(init=False)  # if there is one, and the caller sees it as it is
+
+    def __post_init__(self) -> None:
+        self.only_output = self.outputs[0] if len(self.outputs) == 1 and not self.results else None
 
 
 class Launch(NamedTuple):

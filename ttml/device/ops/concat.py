@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttml.device.kernels.jobs import Engine, Executable, Plan
+from ttml.device.kernels.steps import Step, View
 from ttml.device.numerics.dtypes import FLOAT32, INT32, UINT32, Array, DataType, promote
 from ttml.device.ops.casts import same_signedness
 from ttml.device.ops.copies import channels_order, copy_into, plan_copy, standalone, typecast
@@ -21,7 +22,8 @@ from ttml.device.ops.transfer import from_numpy
 from ttml.device.ops.views import WHOLE, Picks, card_copy, locate, pick, slice_dim
 from ttml.device.runtime.launch import allocate, launch
 from ttml.device.runtime.replayed import replayed
-from ttml.device.settings import planner, special
+from ttml.device.runtime.trace import Command, commands_for
+from ttml.device.settings import lock, planner, special
 from ttml.device.tensor import Tensor, view_of
 from ttml.device.tensor.layout import Shape
 from ttml.device.tensor.spec import Spec, make_spec
@@ -29,12 +31,14 @@ from ttml.device.tensor.strides import Sizes, memory_order, normalize_dim
 
 SMALL_PART = 2048  # up to this many elements, a launch for each part would cost more than copying it
 FEW_PARTS = 4  # so few launches cost less than waiting for the queue
+JOINS_BEFORE_CHAIN = 32  # a cache that grows has new shapes at each step, for which a chain would never pay
+MOST_CHAINED = 64  # parts, which bounds the memory that a plan holds
 
 _spec = operator.attrgetter("spec")
 
 
 @planner
-def _plan_cuts(spec: Spec, axis: int, lengths: Sizes) -> list[tuple[Spec, int]]:
+def plan_cuts(spec: Spec, axis: int, lengths: Sizes) -> list[tuple[Spec, int]]:
     """The spec of each piece, and the bytes before it."""
     pieces = {n: spec.view((*spec.shape[:axis], n, *spec.shape[axis + 1 :]), spec.strides) for n in set(lengths)}
     starts, step = itertools.accumulate(lengths, initial=0), spec.byte_strides[axis]
@@ -43,7 +47,7 @@ def _plan_cuts(spec: Spec, axis: int, lengths: Sizes) -> list[tuple[Spec, int]]:
 
 def cut(tensor: Tensor, axis: int, lengths: Sizes) -> list[Tensor]:
     """Views of consecutive pieces along `axis`."""
-    return [view_of(tensor, spec, skip) for spec, skip in _plan_cuts(tensor.spec, axis, lengths)]
+    return [view_of(tensor, spec, skip) for spec, skip in plan_cuts(tensor.spec, axis, lengths)]
 
 
 @dataclass(frozen=True)
@@ -93,19 +97,38 @@ class Concat:
         is_run = len(specs) > FEW_PARTS and math.prod(first[:axis]) == 1 and not order
         self._at_once = _plan_join("concat", specs, out, out) if is_run else None
         self._copies: list[tuple[Plan, Spec, int]] = []
+        self._joins = 0
+        self._chain: Command | None = None  # all the copies as one command
 
     def join(self, tensors: Sequence[Tensor]) -> Tensor:
         if self._at_once and not special:  # the card has a program for each part, and a capture can chain those
             return launch(self._at_once, tensors)[0]
         out = allocate(self._out)
+        if self._chain and not special:
+            self._chain((*tensors, out))  # type: ignore[arg-type]
+            return out
         if self._mixes_signs:
             tensors = same_signedness(*tensors)
         if not self._copies:
-            pairs = zip(tensors, _plan_cuts(self._out, self.axis, self.lengths), strict=True)
+            pairs = zip(tensors, plan_cuts(self._out, self.axis, self.lengths), strict=True)
             self._copies = [(plan_copy("concat", each.spec, spec), spec, skip) for each, (spec, skip) in pairs]
         for tensor, (plan, spec, skip) in zip(tensors, self._copies):  # noqa: B905 (it is slow)
             launch(plan, (tensor,), (view_of(out, spec, skip),))
+        if not special:
+            self._joins += 1
+            if self._joins == JOINS_BEFORE_CHAIN and 1 < len(tensors) <= MOST_CHAINED and not self._mixes_signs:
+                self._chain = self._chained(specs_of(tensors))
         return out
+
+    def _chained(self, specs: Sequence[Spec]) -> Command | None:
+        """None unless the engine can make one command of the copies. Its slots are the parts, then the result."""
+        steps = [
+            Step(plan, (View(number, specs[number], 0),), (View(len(specs), spec, skip),))
+            for number, (plan, spec, skip) in enumerate(self._copies)
+        ]
+        with lock:
+            first, *others = commands_for(steps)
+        return None if others else first
 
 
 @planner

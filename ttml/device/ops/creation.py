@@ -120,11 +120,13 @@ def _just_below(high: float, dtype: DataType) -> float:
 def uniform(shape: Sequence[int], low: float, high: float, seed: int, dtype: DataType, layout: Layout = TILE) -> Tensor:
     """Uniform in [low, high)."""
     highest = max(_just_below(high, dtype), low)
-    return _made(_rand, shape, dtype, layout, ELEMENT, seed, float(low), float(high - low), float(highest))
+    plan = _plan_made(_rand, tuple(shape), dtype, layout, ELEMENT, type(seed), float, float, float)
+    return launch(plan, (ELEMENT, seed, float(low), float(high - low), float(highest)))[0]
 
 
 def normal(shape: Sequence[int], mean: float, std: float, seed: int, dtype: DataType, layout: Layout = TILE) -> Tensor:
-    return _made(_randn, shape, dtype, layout, ELEMENT, seed, float(mean), float(std))
+    plan = _plan_made(_randn, tuple(shape), dtype, layout, ELEMENT, type(seed), float, float)
+    return launch(plan, (ELEMENT, seed, float(mean), float(std)))[0]
 
 
 def integers(shape: Sequence[int], low: int, high: int, seed: int, dtype: DataType = INT32) -> Tensor:

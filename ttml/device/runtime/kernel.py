@@ -55,10 +55,6 @@ class Kernel:
         """Launch a kernel that returns a tuple."""
         return self.launch(operands, keywords)
 
-    def unary(self, x: Tensor) -> Tensor:
-        """`kernel(x)`, a fifth faster."""
-        return launch(plan_kernel(self.definition, x.spec), (x,))[0]
-
     def binary(self, x: Any, y: Any) -> Tensor:
         """`kernel(x, y)`, a fifth faster."""
         first = x.spec if type(x) is Tensor else x if type(x) is Index else type(x)

@@ -20,6 +20,12 @@ _forget, _new = _unplaced.pop, object.__new__
 
 def launch(plan: Plan, operands: Sequence[Any], out: Sequence[Tensor] | None = None) -> Sequence[Tensor]:
     """Run `plan` into new tensors, or into `out`, which no other code may be reading."""
+    outputs: Sequence[Tensor]
+    if out is None and (spec := plan.only_output) is not None and not special:  # nearly every launch
+        outputs = (allocate(spec),)
+        (plan.run or engines.compile_plan(plan))(operands, outputs)
+        return outputs
+
     if out:
         outputs = out
         for each in out:
@@ -27,8 +33,7 @@ def launch(plan: Plan, operands: Sequence[Any], out: Sequence[Tensor] | None = N
     elif special:
         outputs = _allocate(plan.outputs, [operands[number] for number in plan.overwrites])
     else:
-        specs = plan.outputs
-        outputs = (allocate(specs[0]),) if len(specs) == 1 else list(map(allocate, specs))
+        outputs = list(map(allocate, plan.outputs))
 
     if special:
         _execute(plan, operands, outputs)
@@ -46,9 +51,10 @@ def allocate(spec: Spec) -> Tensor:
     """A tensor with no values yet."""
     if special:
         return _allocate([spec])[0]
-    buffer, tensor = _new(Buffer), _new(Tensor)  # calling a class enters the interpreter anew, which is slower
+    buffer = _new(Buffer)  # calling a class enters the interpreter anew, which is slower
     buffer.__init__(spec)  # type: ignore[misc]
     _unplaced[ref(buffer, _forget)] = spec
+    tensor = _new(Tensor)
     tensor.spec, tensor.buffer, tensor.offset = spec, buffer, 0
     return tensor
 

@@ -37,7 +37,7 @@ class Buffer:
 
     def __init__(self, spec: Spec) -> None:
         try:  # `take`, without the cost of the call
-            block = pool.idle[spec.block_bytes].pop()
+            block = spec.shelf.pop()
         except IndexError:
             block = pool.take(spec.block_bytes)
         self.__del__: Callable[[], object] = block.give_back

@@ -12,7 +12,7 @@ import numpy as np
 from ttml.device import settings
 from ttml.device.numerics.dtypes import FLOAT32, FLOATS, NUMPY_BFLOAT16, NUMPY_INTEGERS, DataType
 from ttml.device.tensor.layout import DRAM, MAX_RANK, TILE, BufferType, Layout, Shape, padded_shape
-from ttml.device.tensor.pool import size_class
+from ttml.device.tensor.pool import pool, size_class
 from ttml.device.tensor.strides import Sizes, dense_strides
 
 Value = TypeVar("Value")
@@ -35,7 +35,8 @@ class Spec:
 
     __slots__ = (
         *("shape", "dtype", "layout", "place", "strides", "storage"),
-        *("sizes", "size", "is_float", "host_bytes", "block_bytes", "byte_strides", "__dict__", "__weakref__"),
+        *("sizes", "size", "is_float", "host_bytes", "block_bytes", "shelf", "byte_strides"),
+        *("__dict__", "__weakref__"),
     )
 
     def __init__(
@@ -48,6 +49,7 @@ class Spec:
         self.is_float = dtype in FLOATS
         self.host_bytes = self.size * storage.itemsize
         self.block_bytes = size_class(self.host_bytes)  # the size of the pool's block that holds it
+        self.shelf = pool.idle[self.block_bytes]  # where such blocks wait
         self.byte_strides = tuple([stride * storage.itemsize for stride in strides])
 
     @_Lazy
