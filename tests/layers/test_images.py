@@ -144,6 +144,11 @@ def test_grid_sample_is_right_once_it_is_replayed(engine, rng, wanted):
         assert found == pytest.approx(((moved - volumes.grid_sample(*arrays)) * upstream).sum() * 1e7, abs=1e-3)
 
 
+def test_a_point_off_the_image_reads_no_pixel(engine):
+    x, grid = np.full((1, 1, 2, 2), np.inf, np.float32), np.full((1, 1, 1, 2), 3, np.float32)
+    assert ttml.grid_sample(x, grid).item() == 0
+
+
 def test_a_dry_run_launches_the_same_programs():
     def step():
         nn = ttml.modules

@@ -254,8 +254,6 @@ def _record_write(
     result: device.Tensor, input: Tensor, picks: Picks, selection: Selection | None, value: Operand
 ) -> Tensor:
     spec = input.value.spec
-    target = views.locate(spec, picks)[0]
-    shape = (target if selection is None else indexing.selected_spec(target, selection)).shape
 
     def cleared(whole: device.Tensor) -> device.Tensor:
         return _written(whole, picks, selection, 0.0)
@@ -265,9 +263,10 @@ def _record_write(
         return standalone(part) if selection is None else indexing.select(part, selection)
 
     def placed(values: device.Tensor) -> device.Tensor:
-        values = views.broadcast_to(views.squeeze_to_rank(values, min(len(values.shape), len(shape))), shape)
         whole = full(spec.shape, 0.0, values.dtype)
         target = views.pick(whole, picks)
+        shape = (target.spec if selection is None else indexing.selected_spec(target.spec, selection)).shape
+        values = views.broadcast_to(views.squeeze_to_rank(values, min(len(values.shape), len(shape))), shape)
         copy_into(target, values if selection is None else indexing.select_backward(values, selection, target.shape))
         return whole
 
@@ -377,7 +376,18 @@ def index_add(input: Operand, dim: int, index: Operand, source: Operand, *, alph
 
 def index_copy(input: Operand, dim: int, index: Operand, source: Operand) -> Tensor:
     """Put each slice of `source` at the slice along `dim` that `index` names."""
-    return with_item(as_tensor("index_copy", input), *slices_item("index_copy", input, dim, index, source))
+    x, places, slices = as_tensor("index_copy", input), raw("index_copy", index), as_tensor("index_copy", source)
+    spec = x.value.spec
+    axis, _ = _plan_slices("index_copy", spec.shape, dim, places.spec, slices.value.spec.shape)
+    if len(places.spec.shape) == 1 and places.spec.dtype is not BOOL:
+        return _with_slices(x, axis, places, slices, _as_elements(slices, spec.dtype))
+    return with_item(x, *slices_item("index_copy", x, dim, places, slices))
+
+
+def _with_slices(input: Tensor, axis: int, places: device.Tensor, value: Operand, values: Any) -> Tensor:
+    """`with_item` for a vector of indices, which needs no parsing."""
+    result = indexing.with_slices(input.value, axis, places, values)
+    return _record_write(result, input, (), Selection((axis,), [places]), value)
 
 
 def slices_item(op: str, input: Operand, dim: int, index: Operand, source: Operand) -> tuple[tuple[Any, ...], Tensor]:
@@ -393,7 +403,12 @@ def slices_key(op: str, input: Operand, dim: int, index: Operand) -> tuple[Any, 
 
 def index_fill(input: Operand, dim: int, index: Operand, value: Operand) -> Tensor:
     """Put one number in the slices along `dim` that `index` names."""
-    return with_item(as_tensor("index_fill", input), slices_key("index_fill", input, dim, index), value)
+    x, places = as_tensor("index_fill", input), raw("index_fill", index)
+    spec = x.value.spec
+    if type(value) in (int, float) and spec.shape and len(places.spec.shape) == 1 and places.spec.dtype is not BOOL:
+        number = full((), as_element("index_fill", value, spec.dtype), spec.dtype)  # type: ignore[arg-type]
+        return _with_slices(x, normalize_dim("index_fill", dim, len(spec.shape)), places, value, number)
+    return with_item(x, slices_key("index_fill", x, dim, places), value)
 
 
 @planner

@@ -12,11 +12,13 @@ from ttml import device
 from ttml.autograd.composite import composite
 from ttml.autograd.graph import RawFunction, unchanged
 from ttml.autograd.kernels import launch
+from ttml.autograd.recording import record_bilinear
 from ttml.autograd.tensor import Tensor
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32, Array
 from ttml.device.ops import pooling, resampling
 from ttml.device.ops.copies import dense
+from ttml.device.ops.elementwise import multiply
 from ttml.device.ops.layer_checks import require_floats
 from ttml.device.ops.resampling import Resize
 from ttml.device.ops.views import broadcast_to, permute, reshape, view_reshape
@@ -24,7 +26,7 @@ from ttml.device.ops.windows import by_axis
 from ttml.device.settings import planner
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes
-from ttml.ops import concat, creation, linalg, reductions, views
+from ttml.ops import concat, creation, linalg, views
 from ttml.ops.operands import Size, apply_linear, as_tensor, raw
 from ttml.ops.scatters import gathering
 from ttml.ops.views import view_reshaped
@@ -201,6 +203,14 @@ def _numbered(count: int, axes: int) -> device.Tensor:
     return device.from_numpy(np.arange(count, dtype=np.int32).reshape(count, *[1] * axes))
 
 
+@device.Kernel
+def _grid_dots(grad: Block, seen: Block) -> Block:
+    return (grad * seen).sum(-1, keepdims=True)
+
+
+_BLEND = resampling.weighted_sum, multiply, _grid_dots  # of the corners' pixels, and its two gradients
+
+
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = False
 ) -> Tensor:
@@ -230,6 +240,8 @@ def _sampled(mode: str, padding_mode: str, align_corners: bool, x: Tensor, grid:
     pixels = view_reshaped(views.movedim(views.to(x, FLOAT32), 1, -1), (x.shape[0] * math.prod(x.shape[2:]), channels))
     index = broadcast_to(view_reshape(places, (places.spec.size, 1)), (places.spec.size, channels))
     seen = apply_linear("grid_sample", pixels, *gathering(0, index, pixels.shape))
-    terms = view_reshaped(seen, (*by_corner, channels)) * view_reshaped(weights, (*by_corner, 1))
-    total = apply_linear("grid_sample", reductions.sum(terms, 0), unchanged, dense)  # each corner reads the gradient
+    seen, weights = view_reshaped(seen, (*by_corner, channels)), view_reshaped(weights, (*by_corner, 1))
+    factors = seen.value, weights.value
+    total = record_bilinear("grid_sample", _BLEND[0](*factors), (seen, weights, None), *factors, _BLEND)
+    total = apply_linear("grid_sample", total, unchanged, dense)  # each corner reads the gradient
     return views.to(views.movedim(total, -1, 1), x.dtype)

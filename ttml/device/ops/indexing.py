@@ -124,6 +124,21 @@ def _plan_put(values: Spec, axis: int, index: Spec, out: Spec) -> tuple[Plan, Pl
     return plan_check(_checked, index), plan_move("index_put", job, (values, index), out)
 
 
+@planner
+def _plan_with_slices(values: Spec, axis: int, index: Spec, out: Spec) -> Plan:
+    require_indices("index", index)
+    places: Any = _along(index, axis, out.shape)
+    check = functools.partial(_checked, size=out.shape[axis])
+    job = ScatterJob(values.expanded(places.shape), places, out, axis, None, check, wraps=True)
+    return plan_move("index_put", job, (values, index), out)
+
+
+def with_slices(tensor: Tensor, axis: int, index: Tensor, values: Tensor) -> Tensor:
+    """A copy with `values`, of its dtype, at a vector of indices. The write checks them, since nothing can be lost."""
+    out = copy(tensor)
+    return launch(_plan_with_slices(values.spec, axis, index.spec, out.spec), (values, index), (out,))[0]
+
+
 def put_into(out: Tensor, selection: Selection, values: Tensor) -> None:
     """Write `values`, one for each selected element, into a tensor that no other code can read.
 

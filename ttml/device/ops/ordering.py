@@ -9,7 +9,7 @@ from ttml.device.kernels.jobs import Plan
 from ttml.device.kernels.lower import Index, plan_kernel
 from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import INT32, UINT32, Array
-from ttml.device.ops.host import in_parts, plan_host, run_on_host
+from ttml.device.ops.host import in_parts, plan_host
 from ttml.device.ops.reductions import as_rows
 from ttml.device.ops.scatters import take
 from ttml.device.ops.transfer import extremes
@@ -163,20 +163,27 @@ def topk(tensor: Tensor, k: int, dim: int = -1, largest: bool = True) -> tuple[T
     return take(tensor, dim, places), places
 
 
-def _searchsorted(rows: Array, values: Array, right: bool, out: Array) -> None:
-    def search(row: Array, values: Array, out: Array) -> None:
-        out[...] = row.searchsorted(values, "right" if right else "left")
+def _search(row: Array, side: Any, values: Array, out: Array) -> None:
+    out[...] = row.searchsorted(values, side)
 
+
+def _searchsorted(rows: Array, values: Array, right: bool, out: Array) -> None:
+    side = "right" if right else "left"
     if rows.ndim == 1:
-        in_parts(functools.partial(search, rows), values, out)
+        in_parts(functools.partial(_search, rows, side), values, out)
     else:
         for at in np.ndindex(rows.shape[:-1]):
-            search(rows[at], values[at], out[at])
+            _search(rows[at], side, values[at], out[at])
 
 
-def searchsorted(rows: Tensor, values: Tensor, right: bool) -> Tensor:
+@planner
+def _plan_search(rows: Spec, values: Spec) -> Plan:
     if not rows.shape or (len(rows.shape) > 1 and rows.shape[:-1] != values.shape[:-1]):
         raise ValueError(
             f"searchsorted: shape {rows.shape} must be a vector's, or {values.shape} but for the last axis"
         )
-    return run_on_host(_searchsorted, (rows, values, right), make_spec(values.shape, INT32))[0]
+    return plan_host(_searchsorted, (rows, values), (make_spec(values.shape, INT32),), quiet=False)
+
+
+def searchsorted(rows: Tensor, values: Tensor, right: bool) -> Tensor:
+    return launch(_plan_search(rows.spec, values.spec), (rows, values, right))[0]

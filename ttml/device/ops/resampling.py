@@ -101,6 +101,11 @@ def _resample(*terms: Block) -> Block:
     return sum(products[1:], products[0])
 
 
+def weighted_sum(terms: Tensor, weights: Tensor) -> Tensor:
+    """Over the first axis, which is short."""
+    return _resample(*unstack(terms, 0), *unstack(weights, 0))
+
+
 class _Run(NamedTuple):
     """Evenly spaced results with the same weights, whose taps are evenly spaced too. Each is a slice."""
 
