@@ -150,3 +150,20 @@ def test_binary_losses(reduction, rng):
     common = {"weight": weight, "reduction": reduction, "constants": (weight, pos_weight)}
     compare("binary_cross_entropy", rng.random((4, 5)), target, **common)
     compare("binary_cross_entropy_with_logits", 30 * normal((4, 5)), target, pos_weight=pos_weight, **common)
+
+
+@pytest.mark.parametrize(("times", "batch", "labels"), [(12, 3, 4), (1, 1, 1), (5, 2, 0), (60, 40, 20)])
+def test_ctc_loss_is_right_once_it_is_replayed(engine, rng, times, batch, labels):
+    for _ in range(4):
+        scores = rng.normal(size=(times, batch, 6)).astype(np.float32)
+        sizes = np.append(labels, rng.integers(0, labels + 1, batch - 1))
+        labelled = rng.integers(1, 6, (batch, labels)), rng.integers(times // 2 + 1, times + 1, batch), sizes
+        ours, theirs = ttml.tensor(scores, requires_grad=True), torch.tensor(scores, requires_grad=True)
+        loss = ttml.ctc_loss(ours.log_softmax(-1), *labelled, zero_infinity=True)
+        expected = torch.nn.functional.ctc_loss(
+            theirs.log_softmax(-1), *map(torch.tensor, labelled), zero_infinity=True
+        )
+        loss.backward()
+        expected.backward()
+        assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
+        np.testing.assert_allclose(ours.grad.numpy(), theirs.grad.numpy(), atol=1e-5)

@@ -4,7 +4,8 @@ A target has a *state* for each label, and for a blank before, between and after
 so that a step reads its neighbouring states as whole rows.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +14,14 @@ from ttml.device.kernels.tracing import Block
 from ttml.device.numerics.dtypes import FLOAT32
 from ttml.device.ops.scatters import add_at, take
 from ttml.device.ops.views import WHOLE, broadcast_to, locate, pick, slice_dim, transpose
+from ttml.device.runtime.capture import Tensors, traced
 from ttml.device.runtime.kernel import COLUMN, ROW, Index, Kernel
 from ttml.device.runtime.launch import launch
 from ttml.device.tensor import Tensor, view_of
 
 IMPOSSIBLE = -1e30  # a log probability: minus infinity would give NaN gradients
 MARGIN = 2  # impossible states at each end, as far as a step reaches
+LONGEST_TRACE = 128  # steps. Longer inputs seldom have the same length again
 
 
 class Targets(NamedTuple):
@@ -73,12 +76,23 @@ def _paths(emitted: Tensor, targets: Targets, reverse: bool) -> Tensor:
     return paths
 
 
-def log_likelihood(log_probs: Tensor, targets: Targets) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-    """[N, 1], for float32 `log_probs` [T, N, C]; and what `log_likelihood_backward` takes as `kept`."""
+def _run(function: Callable[..., Tensors], times: int, constants: tuple[int, ...], *tensors: Tensor) -> Any:
+    """A short run whose shapes have come up before is one command."""
+    return (times <= LONGEST_TRACE and traced(function, constants, tensors)) or function(*constants, *tensors)
+
+
+def _forward(log_probs: Tensor, *fields: Tensor) -> Tensors:
+    targets = Targets(*fields)
     classes = broadcast_to(targets.classes, (log_probs.shape[0], *targets.classes.shape))
     emitted = take(transpose(log_probs, 1, 2), 1, classes)
     paths = _paths(emitted, targets, False)
-    return ctc_end(transpose(pick(paths, (-1,))), COLUMN, pick(targets.last, (WHOLE, None))), (emitted, paths)
+    return ctc_end(transpose(pick(paths, (-1,))), COLUMN, pick(targets.last, (WHOLE, None))), emitted, paths
+
+
+def log_likelihood(log_probs: Tensor, targets: Targets) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+    """[N, 1], for float32 `log_probs` [T, N, C]; and what `log_likelihood_backward` takes as `kept`."""
+    total, emitted, paths = _run(_forward, log_probs.shape[0], (), log_probs, *targets)
+    return total, (emitted, paths)
 
 
 @Kernel
@@ -90,11 +104,15 @@ def _ctc_backward(
     return np.where(is_passed, grad * np.exp(to - total + (back - emitted)), 0)
 
 
+def _backward(classes: int, grad: Tensor, total: Tensor, emitted: Tensor, paths: Tensor, *fields: Tensor) -> Tensors:
+    targets, (times, _, batch) = Targets(*fields), emitted.shape
+    halves = slice_dim(paths, 0, 1, None), slice_dim(_paths(emitted, targets, True), 0, 0, -1)
+    shares = _ctc_backward(transpose(grad), transpose(total), *halves, emitted, targets.lengths, Index(0))
+    return [transpose(add_at("ctc_backward", shares, targets.classes, 1, (times, classes, batch), FLOAT32), 1, 2)]
+
+
 def log_likelihood_backward(
     grad: Tensor, total: Tensor, classes: int, targets: Targets, kept: tuple[Tensor, Tensor]
 ) -> Tensor:
-    (emitted, paths), rows = kept, (transpose(grad), transpose(total))
-    halves = slice_dim(paths, 0, 1, None), slice_dim(_paths(emitted, targets, True), 0, 0, -1)
-    shares = _ctc_backward(*rows, *halves, emitted, targets.lengths, Index(0))
-    times, _, batch = emitted.shape
-    return transpose(add_at("ctc_backward", shares, targets.classes, 1, (times, classes, batch), FLOAT32), 1, 2)
+    gradient: Tensor = _run(_backward, kept[0].shape[0], (classes,), grad, total, *kept, *targets)[0]
+    return gradient
