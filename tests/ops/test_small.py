@@ -176,3 +176,14 @@ def test_each_slice_of_an_unbind_follows_a_write(engine, rows):
         slices = ttml.unbind(whole)
         whole.mul_(2.0)
         assert [each.tolist() for each in slices] == (2 * expected).tolist()
+
+
+def test_one_draw_from_one_row_is_the_first_of_a_batch(engine):
+    weights, context = ttml.tensor([[1.0, 0.0, 3.0, 4.0]] * 2), ttml.autograd.AutoContext.get_instance()
+    alone, batched = [], []
+    for seed in range(400):
+        for drawn, rows in (alone, weights[0]), (batched, weights):
+            context.set_seed(seed)
+            drawn.append(ttml.multinomial(rows, 1).numpy().item(0))
+    assert alone == batched
+    np.testing.assert_allclose(np.bincount(alone) / 400, [0.125, 0, 0.375, 0.5], atol=0.08)

@@ -124,7 +124,7 @@ class Differentiable:
     """
 
     def __init__(self, kernel: device.Kernel, names: Sequence[str] = (), /, **rules: Callable[..., Any] | None) -> None:
-        self.kernel, self.name = kernel, kernel.definition.name
+        self.kernel, self._definition, self.name = kernel, kernel.definition, kernel.definition.name
         self.names = names or _positional(kernel.function)
         if unknown := rules.keys() - self.names:
             raise TypeError(f"{self.name}: there is a gradient for {min(unknown)}, which is not among {self.names}")
@@ -153,7 +153,7 @@ class Differentiable:
 
     def unary(self, operand: Any, x: device.Tensor) -> Tensor:
         """The call for one operand, with no loops."""
-        (value,) = run(plan_kernel(self.kernel.definition, x.spec), (x,))
+        (value,) = run(plan_kernel(self._definition, x.spec), (x,))
         if isinstance(operand, Tensor) and (node := operand.node) is not None and thread.recording:
             return record(_Ruled, self.name, value, (node,), (self.rules, _NONE, (self._reads[0]((x, value)),)))
         return wrap(value)

@@ -219,9 +219,15 @@ def record_several(
         result: Any = record(kind, op, values[0], parents, saved)
         result.node.results = (spec,)
         return [result]
-    node = kind(None, op, parents, saved)
-    node.results = [value.spec for value in values]
-    return [record(Result, op, value, [node], number) for number, value in enumerate(values)]
+    node = _new(kind)
+    _start(node, None, op, parents, saved)
+    node.results = specs = []
+    results: list[Tensor] = []
+    source = (node,)
+    for value in values:  # comprehensions would cost two calls more
+        specs.append(value.spec)
+        results.append(record(Result, op, value, source, len(results)))
+    return results
 
 
 class _FusedSeveral(Several):

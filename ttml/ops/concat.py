@@ -11,7 +11,7 @@ import numpy as np
 
 from ttml import device
 from ttml.autograd.graph import RawFunction
-from ttml.autograd.recording import RawListFunction, needs_grad, record_join, record_linear, record_rearrangement, wrap
+from ttml.autograd.recording import RawListFunction, record_join, record_linear, record_rearrangement
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_pieces
 from ttml.device.ops import concat, views
@@ -105,10 +105,9 @@ class _Cutting(NamedTuple):
 
 def _cut_up(op: str, whole: Operand, x: device.Tensor, cutting: _Cutting) -> tuple[Tensor, ...]:
     specs, skips, view_fns, cut, join = cutting
-    if special or needs_grad(whole):
-        parts = _copied_on_card(op, [view_of(x, spec, skip) for spec, skip in zip(specs, skips, strict=False)])
-        return as_pieces(record_rearrangement(op, parts, [whole], cut, join), whole, view_fns)
-    return as_pieces([wrap(view_of(x, spec, skip)) for spec, skip in zip(specs, skips)], whole, view_fns)  # noqa: B905
+    parts = [view_of(x, spec, skip) for spec, skip in zip(specs, skips)]  # noqa: B905 (it is slow)
+    results = record_rearrangement(op, _copied_on_card(op, parts) if special else parts, (whole,), cut, join)
+    return as_pieces(results, whole, view_fns)
 
 
 @dataclass(frozen=True)

@@ -182,7 +182,8 @@ def _each(
 ) -> Tensor:
     """An elementwise loss, before it is reduced."""
     x, y = raw(op, input), raw(op, target)
-    losses.check_elementwise(op, x.spec, y.spec, *[each.spec for each in more if isinstance(each, device.Tensor)])
+    if x.spec is not y.spec or not x.spec.is_float or device.Tensor in map(type, more):
+        losses.check_elementwise(op, x.spec, y.spec, *[each.spec for each in more if isinstance(each, device.Tensor)])
     if x.spec.dtype is y.spec.dtype is FLOAT32 and not (special or constants):  # no result needs a dtype of its own
         return kernel((input, target, *more), (x, y, *more)) if more else kernel.binary(input, target, x, y)
     return kernel((input, target, *more), (x, y, *more), dtype=loss_dtype(), **constants)

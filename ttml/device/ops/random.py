@@ -5,7 +5,7 @@ import hashlib
 import math
 import random
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,9 +35,13 @@ def randperm(count: int, seed: int) -> Tensor:
     return run_on_host(_randperm, (seed,), make_spec((count,), INT32))[0]
 
 
-def _uniform(seed: int, shape: tuple[int, ...]) -> Array:
-    """Doubles in [0, 1), from a hash: for a few draws, seeding a generator would take most of the time."""
-    bits: Array = np.ndarray(shape, "<u8", hashlib.shake_128(b"%d" % seed).digest(8 * math.prod(shape)))
+def _uniform(seed: int, shape: tuple[int, ...]) -> Any:
+    """Doubles in [0, 1), from a hash: for a few draws, seeding a generator would take most of the time.
+
+    With no shape it is a Python float.
+    """
+    digest = hashlib.shake_128(b"%d" % seed).digest(8 * math.prod(shape))
+    bits: Any = np.ndarray(shape, "<u8", digest) if shape else int.from_bytes(digest, "little")
     return (bits >> 11) * 2.0**-53
 
 
@@ -56,6 +60,9 @@ def _multinomial(weights: Array, replacement: bool, seed: int, out: Array) -> No
         picks[...] = np.take_along_axis(winners, np.take_along_axis(paces, winners, 1).argsort(1), 1)
         return
     totals = rows.cumsum(1)
+    if out.size == 1:  # an agent's action or the next token, with fewer calls of NumPy
+        out.fill((totals > _uniform(seed, ()) * totals.item(-1)).argmax())
+        return
     draws = _uniform(seed, picks.shape) * totals[:, -1:]
     if picks.shape[1] == 1:
         picks[:, 0] = (totals > draws).argmax(1)

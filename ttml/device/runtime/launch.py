@@ -22,7 +22,14 @@ def launch(plan: Plan, operands: Sequence[Any], out: Sequence[Tensor] | None = N
     """Run `plan` into new tensors, or into `out`, which no other code may be reading."""
     outputs: Sequence[Tensor]
     if out is None and (spec := plan.only_output) is not None and not special:  # nearly every launch
-        outputs = (allocate(spec),)
+        buffer = _new(Buffer)  # `allocate`, without the cost of the call
+        buffer.__init__(spec)  # type: ignore[misc]
+        _unplaced[ref(buffer, _forget)] = spec
+        tensor = _new(Tensor)
+        tensor.spec = spec
+        tensor.buffer = buffer
+        tensor.offset = 0
+        outputs = (tensor,)
         (plan.run or engines.compile_plan(plan))(operands, outputs)
         return outputs
 

@@ -9,7 +9,7 @@ import ttml
 from ttml import Tensor
 from ttml.device.runtime import dry
 from ttml.torch._names import lacking
-from ttml.torch.nn.modules.module import clear_gradient
+from ttml.torch.nn.modules.module import clear_gradients
 
 __getattr__ = lacking(__name__)
 
@@ -65,11 +65,7 @@ class Optimizer:
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
-            for parameter in group["params"]:
-                if set_to_none:
-                    parameter.raw_grad = None
-                else:
-                    clear_gradient(parameter, set_to_none)
+            clear_gradients(group["params"], set_to_none)
 
     def step(self, closure: Closure | None = None) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no step(); define it")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import operator
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from textwrap import indent
 from types import MappingProxyType, MethodType
@@ -71,24 +71,20 @@ def _named(root: Module, kind: Any, prefix: str, recurse: bool, remove_duplicate
     parts = root.named_modules(None, prefix, remove_duplicate) if recurse and root._modules else [(prefix, root)]
     for path, module in parts:
         for name, holder in list(module._tensors.items()):
-            if isinstance(holder, kind) and (id(tensor := holder.tensor) not in seen or not remove_duplicate):
-                seen.add(id(tensor))
+            if isinstance(holder, kind) and ((key := id(tensor := holder.tensor)) not in seen or not remove_duplicate):
+                seen.add(key)
                 yield f"{path}.{name}" if path else name, tensor
 
 
-class _Parameters(Iterator[Tensor]):
-    """An iterator, as in PyTorch, from which ttml's checkpoints, optimizers and MPI can also get the names."""
+class _Parameters(map):  # type: ignore[type-arg]
+    """An iterator, as in PyTorch, from which ttml's checkpoints, optimizers and MPI can also get the names.
 
-    def __init__(self, module: Module, recurse: bool) -> None:
-        self._module, self._recurse = module, recurse
-        self._tensors: Iterator[Tensor] = map(_second, module.named_parameters(recurse=recurse))
+    As a `map`, it runs no Python of its own.
+    """
 
-    def __iter__(self) -> Iterator[Tensor]:
-        """The same tensors, with no Python between them."""
-        return self._tensors
-
-    def __next__(self) -> Tensor:
-        return next(self._tensors)
+    __slots__ = ("_module", "_recurse")
+    _module: Module
+    _recurse: bool
 
     def by_name(self) -> Mapping[str, Tensor]:
         return ModuleBase.parameters(self._module) if self._recurse else self._module._parameters
@@ -217,7 +213,9 @@ class Module(AbstractModuleBase):
         return _named(self, modules.Buffer, prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Tensor]:  # type: ignore[override]
-        return _Parameters(self, recurse)
+        parameters = _Parameters(_second, self.named_parameters(recurse=recurse))
+        parameters._module, parameters._recurse = self, recurse
+        return parameters
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         return (tensor for _, tensor in self.named_buffers("", recurse))
@@ -294,8 +292,7 @@ class Module(AbstractModuleBase):
         unexpected_keys += (key for key in others if not key.startswith(children))
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self.parameters():
-            clear_gradient(parameter, set_to_none)
+        clear_gradients(self.parameters(), set_to_none)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         for parameter in self.parameters():
@@ -379,8 +376,9 @@ class Module(AbstractModuleBase):
         return f"{type(self).__name__}({inside})"
 
 
-def clear_gradient(parameter: Tensor, set_to_none: bool) -> None:
-    if set_to_none:
-        parameter.raw_grad = None
-    elif parameter.raw_grad is not None:
-        parameter._change_grad(ttml.zeros_like(parameter).value)
+def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
+    for parameter in parameters:
+        if set_to_none:
+            parameter.raw_grad = None
+        elif parameter.raw_grad is not None:
+            parameter._change_grad(ttml.zeros_like(parameter).value)
