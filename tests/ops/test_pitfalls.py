@@ -179,3 +179,8 @@ def test_a_write_to_windows_that_overlap_changes_one_element(engine):
     windows[0, 1] = 7
     windows += 1
     assert windows.tolist() == [[1, 8], [2, 3], [3, 4]]
+
+
+def test_an_empty_vector_that_cat_leaves_out_still_widens_the_result():
+    joined = ttml.cat([ttml.tensor([]), ttml.tensor([[1, 2]])])
+    assert (joined.dtype, joined.tolist()) == (ttml.float32, [[1.0, 2.0]])

@@ -14,6 +14,7 @@ from ttml.autograd.graph import RawFunction
 from ttml.autograd.recording import RawListFunction, record_join, record_linear, record_rearrangement
 from ttml.autograd.tensor import Tensor
 from ttml.autograd.views import as_pieces
+from ttml.device.numerics.dtypes import promote
 from ttml.device.ops import concat, views
 from ttml.device.settings import planner, special
 from ttml.device.tensor import view_of
@@ -22,7 +23,7 @@ from ttml.device.tensor.spec import Spec
 from ttml.device.tensor.strides import Sizes, normalize_dim
 from ttml.ops.indexing import index_select
 from ttml.ops.operands import Operand, apply_linear, as_element, raw, shape_of, sizes
-from ttml.ops.views import broadcast_to, reshaped
+from ttml.ops.views import broadcast_to, reshaped, to
 
 __all__ = ["cat", "chunk", "pad", "repeat", "repeat_interleave", "roll", "split", "stack", "unbind"]
 
@@ -45,7 +46,8 @@ def cat(tensors: Sequence[Operand], dim: int = 0) -> Tensor:
     """Join along an existing axis."""
     parts, specs = _parts("cat", tensors)
     if not (joining := _joining(specs, dim)):
-        return cat([each for each, part in zip(tensors, parts, strict=True) if part.shape != (0,)], dim)
+        dtype = promote(*{spec.dtype for spec in specs})  # what is left out still counts
+        return cat([to(each, dtype) for each, part in zip(tensors, parts, strict=True) if part.shape != (0,)], dim)
     return record_join("cat", joining[0](parts), tensors, joining[1])
 
 
