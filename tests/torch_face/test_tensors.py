@@ -186,3 +186,9 @@ def test_apply_maps_a_python_function_over_the_elements():
 def test_a_negative_cuda_device_selects_nothing():
     with torch.cuda.device(-1), pytest.raises(RuntimeError, match="no 'cuda' device"):
         torch.cuda.device(0)
+
+
+def test_distances_among_few_long_rows_are_exact():
+    rows = np.random.default_rng(0).normal(size=(25, 2048)).astype(np.float32)
+    expected = np.linalg.norm(rows[:, None].astype(float) - rows, axis=-1)
+    np.testing.assert_allclose(torch.cdist(torch.tensor(rows), torch.tensor(rows)).numpy(), expected, rtol=1e-6)

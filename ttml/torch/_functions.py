@@ -224,8 +224,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MOD
     """As in PyTorch, Euclidean distances among many rows come from a product, which is less exact."""
     if compute_mode not in _CDIST_MODES:
         raise ValueError(f"cdist: compute_mode is {compute_mode!r}; give one of {', '.join(_CDIST_MODES)}")
-    fewest = (2**19, 0, math.inf)[_CDIST_MODES.index(compute_mode)]
-    if p != 2 or x1.numel() * x2.size(-2) < fewest:
+    is_many = max(x1.size(-2), x2.size(-2)) > 25 and x1.numel() * x2.size(-2) >= 2**19  # PyTorch asks only the first
+    if p != 2 or not (is_many, True, False)[_CDIST_MODES.index(compute_mode)]:
         return ttml.norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
     a, b = ttml.to(x1, ttml.float32), ttml.to(x2, ttml.float32)
     squares = ttml.add(
