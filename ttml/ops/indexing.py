@@ -222,7 +222,7 @@ def _fitted(values: device.Tensor, shape: Sizes) -> device.Tensor:
     """The view of `values` that has one for each element of `shape`."""
     if values.spec.shape == shape:
         return values
-    return device.Tensor(_fitted_spec(values.spec, shape), values.buffer, values.offset)
+    return view_of(values, _fitted_spec(values.spec, shape))
 
 
 def _as_elements(value: Operand, dtype: DataType) -> Raw:
@@ -281,7 +281,7 @@ def _plan_index_select(shape: Sizes, dim: int, index: Spec) -> tuple[Sizes, Spec
         )
     if index.dtype is BOOL:
         raise TypeError("index_select: the index is a mask; give its positions, as from nonzero(), or write x[mask]")
-    return (normalize_dim("index_select", dim, len(shape)),), index.expanded(index.shape or (1,))
+    return (normalize_dim("index_select", dim, len(shape)),), index.with_an_axis()
 
 
 def index_select(input: Operand, dim: int, index: Operand) -> Tensor:

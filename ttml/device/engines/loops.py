@@ -1,5 +1,6 @@
 """The fewest and longest loops that do a job, for the two fast engines."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ttml.device.kernels.jobs import KernelJob, MatmulJob
@@ -46,3 +47,10 @@ def merged_matmul(job: MatmulJob) -> MatmulJob:
     a, out, *bias = map(view, by_row, steps[1:])
     b = job.b.view((*sizes[:-1], *job.b.shape[-2:]), (*steps[0][:-1], *job.b.strides[-2:]))
     return replace(job, a=a, b=b, out=out, bias=bias[0] if bias else None)
+
+
+def permuted_kernel(job: KernelJob, order: Sequence[int]) -> KernelJob:
+    """A pointwise job with its loops nested in another order."""
+    operands = tuple(spec and spec.permuted(order) for spec in job.operands)
+    outputs = tuple(spec.permuted(order) for spec in job.outputs)
+    return replace(job, shape=tuple(job.shape[axis] for axis in order), operands=operands, outputs=outputs)

@@ -20,7 +20,7 @@ from ttml.device.ops.transfer import check_fits, extremes
 from ttml.device.ops.views import reshaped_spec, view_reshape
 from ttml.device.runtime.launch import launch
 from ttml.device.settings import planner
-from ttml.device.tensor import Tensor
+from ttml.device.tensor import Tensor, view_of
 from ttml.device.tensor.layout import TILE
 from ttml.device.tensor.spec import Spec, make_spec
 from ttml.device.tensor.strides import Sizes, broadcast_shapes
@@ -148,7 +148,7 @@ def integer_matmul(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -
     """Exact, and on the host: the matrix engine takes only floats. A sum that does not fit raises."""
     left, right = _factors(a.spec, b.spec, transpose_a, transpose_b)
     dtype = INT32 if a.dtype is b.dtype is BOOL else promote(a.dtype, b.dtype)
-    operands = Tensor(left, a.buffer, a.offset), Tensor(right, b.buffer, b.offset), dtype
+    operands = view_of(a, left), view_of(b, right), dtype
     return run_on_host(_integer_matmul, operands, make_spec(_product_shape(left.shape, right.shape), dtype))[0]
 
 

@@ -132,7 +132,7 @@ def _median(keys: Array, x: Array, axis: int, largest: bool, first: int, places:
 @planner
 def _plan_ranks(spec: Spec, k: int, dim: int, largest: bool, function: Any) -> tuple[Spec, int, Plan, Plan]:
     """The tensor with an axis, that axis, and the plans of its keys and of the choice among them."""
-    rows = spec.expanded(spec.shape or (1,))
+    rows = spec.with_an_axis()
     shape, axis = rows.shape, normalize_dim("topk", dim, len(rows.shape))
     if not 0 <= k <= shape[axis]:
         raise ValueError(f"topk: k is {k}, but dim {dim} of shape {spec.shape} allows 0 to {shape[axis]}")

@@ -326,7 +326,7 @@ def scan(name: str, op: str, tensor: Tensor, axis: int, reverse: bool = False) -
 @planner
 def _plan_extremes(name: str, op: Any, spec: Spec, axis: int) -> Plan:
     outputs = tuple(make_spec(spec.shape, dtype, spec.layout) for dtype in (spec.dtype, INT32))
-    values, out, places = (each.expanded(spec.shape or (1,)) for each in (spec, *outputs))
+    values, out, places = (each.with_an_axis() for each in (spec, *outputs))
     return Plan(
         name, ScanJob(op, values, out, axis, False, places), (spec,), outputs, spec.shape, spec.dtype is FLOAT32
     )

@@ -92,15 +92,11 @@ def _places_check(op: str, shape: Sizes, axis: int) -> IndexCheck:
     return functools.partial(check_range, op, "index", count=shape[axis] if shape else 1)
 
 
-def _with_an_axis(spec: Spec) -> Spec:
-    return spec.expanded(spec.shape or (1,))
-
-
 @planner
 def plan_gather(values: Spec, dim: int, index: Spec, check: IndexCheck | None) -> Plan:
     """An index that is out of range, if `check` lets it pass, gets any value."""
     axis, out = _gather_axis("gather", values.shape, dim, index), make_spec(index.shape, values.dtype, values.layout)
-    job = GatherJob(_with_an_axis(values), _with_an_axis(index), _with_an_axis(out), axis, check)
+    job = GatherJob(values.with_an_axis(), index.with_an_axis(), out.with_an_axis(), axis, check)
     return plan_move("gather", job, (values, index), out)
 
 
@@ -136,9 +132,9 @@ def _check_on_host(op: str, shape: Sizes, dim: int, index: Tensor) -> None:
 
 @planner
 def _plan_scatter(name: str, op: Any, values: Spec, dim: int, index: Spec, out: Spec) -> Plan:
-    axis, places = _gather_axis(name, out.shape, dim, index), _with_an_axis(index)
+    axis, places = _gather_axis(name, out.shape, dim, index), index.with_an_axis()
     check = _places_check(name, out.shape, axis)
-    job = ScatterJob(values.expanded(places.shape), places, _with_an_axis(out), axis, op, check)
+    job = ScatterJob(values.expanded(places.shape), places, out.with_an_axis(), axis, op, check)
     return plan_move(name, job, (values, index), out)
 
 

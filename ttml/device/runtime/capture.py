@@ -112,7 +112,7 @@ def traced(function: Callable[..., Tensors], constants: tuple[Any, ...], tensors
 
     It must only launch jobs that fill new tensors, and depend on nothing but `constants` and the tensors' specs.
     """
-    if current_device.special or settings.active.limited:
+    if current_device.special:
         return None
     specs = tuple([None if each is None else each.spec for each in tensors])
     calls, trace_of = _tracer(settings.active.plans, function, constants, specs)

@@ -13,7 +13,6 @@ from ttml.device.kernels.steps import Number, Slots, Step, View, placed, taking_
 from ttml.device.numerics.dtypes import UINT8
 from ttml.device.runtime.context import current_device
 from ttml.device.runtime.launch import allocate, launch
-from ttml.device.settings import active
 from ttml.device.tensor import Tensor
 from ttml.device.tensor.buffer import Buffer
 from ttml.device.tensor.layout import ROW_MAJOR
@@ -122,7 +121,7 @@ def commands_for(steps: Sequence[Step], fixed: Slots | None = None) -> list[Comm
 
 def run_steps(steps: Sequence[Step], commands: Sequence[Command], slots: Slots) -> None:
     """Run the steps' `commands`, or launch them one by one if anything must see each launch."""
-    if current_device.special or active.limited or not commands:
+    if current_device.special or not commands:
         for step in steps:
             launch(step.plan, *step.bound(slots))
     else:

@@ -79,6 +79,10 @@ class Spec:
         own = [stride if size else 1 for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.view(shape, [0] * (len(shape) - len(own)) + own)
 
+    def with_an_axis(self) -> "Spec":
+        """A scalar as a vector of one."""
+        return self.expanded(self.shape or (1,))
+
     def compact(self) -> "Spec":
         """This spec with ones along the axes that it is broadcast over."""
         return self.view(

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from ttml.device.engines.llvm.commands import SMALLEST_TASK
 from ttml.device.engines.llvm.kernel_access import Access, Edge, KernelSplit, Step, Variant
 from ttml.device.engines.llvm.kernel_code import ROWS_AT_ONCE, SLOT, write_kernel
 from ttml.device.engines.llvm.transposes import transpose_call
-from ttml.device.engines.loops import merged_kernel
+from ttml.device.engines.loops import merged_kernel, permuted_kernel
 from ttml.device.kernels.jobs import Executable, KernelJob, Source
 from ttml.device.kernels.tracing import Graph
 from ttml.device.tensor.layout import ceil_div, round_up
@@ -117,11 +116,7 @@ def _with_long_runs(job: KernelJob) -> KernelJob:
     for inner in (-1, -2)[not is_strided : len(order) - 1]:
         if job.shape[order[inner]] < min(SHORTEST_RUN, job.shape[order[inner - 1]]):
             order[inner], order[inner - 1] = order[inner - 1], order[inner]
-    if order == sorted(order):
-        return job
-    operands = tuple(spec and spec.permuted(order) for spec in job.operands)
-    outputs = tuple(spec.permuted(order) for spec in job.outputs)
-    return replace(job, shape=tuple(job.shape[axis] for axis in order), operands=operands, outputs=outputs)
+    return job if order == sorted(order) else permuted_kernel(job, order)
 
 
 def _variant(job: KernelJob) -> tuple[Variant, list[Sequence[int]], list[Sequence[int]]]:

@@ -6,13 +6,12 @@ import math
 import operator
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ttml.device import settings
-from ttml.device.engines.loops import merged_kernel
+from ttml.device.engines.loops import merged_kernel, permuted_kernel
 from ttml.device.engines.numpy.functions import SHORT_RUN
 from ttml.device.engines.numpy.pending import Place, stored, wait_for
 from ttml.device.engines.numpy.rewrites import quickest_graph
@@ -186,10 +185,4 @@ def _short_axes_first(job: KernelJob) -> KernelJob:
     short = [n for n, size in enumerate(job.shape[:-1]) if size <= SHORT_AXIS and not all(s.strides[n] for s in specs)]
     if math.prod(job.shape) < LONG_KERNEL * math.prod(job.shape[axis] for axis in short):
         return job
-    order = [*short, *(axis for axis in range(len(job.shape)) if axis not in short)]
-    shape = tuple(job.shape[axis] for axis in order)
-
-    def turned(specs: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(spec and spec.view(shape, [spec.strides[axis] for axis in order]) for spec in specs)
-
-    return replace(job, shape=shape, operands=turned(job.operands), outputs=turned(job.outputs))
+    return permuted_kernel(job, [*short, *(axis for axis in range(len(job.shape)) if axis not in short)])
